@@ -1,0 +1,9 @@
+"""The errors that callers tell apart."""
+
+
+class InputError(ValueError):
+    """A spec, flag or data file is wrong. The message says what, where, and what to do."""
+
+
+class DivergedError(ArithmeticError):
+    """A loss or a prediction is not finite. The same configuration would diverge again."""
