@@ -1,0 +1,39 @@
+"""The rules that hold for a user's data in any format."""
+
+from collections.abc import Collection, Iterable
+
+import psutil
+
+from instaparam_core.errors import InputError
+
+SMALLEST_SIDE = 4
+_MOST_LISTED = 5
+
+
+def require_memory(needed_bytes: int, what: str, advice: str) -> None:
+    """Refuses `what` before it is decoded, since the system would kill the process without a word."""
+    free_bytes = psutil.virtual_memory().available
+    if needed_bytes > free_bytes:
+        raise InputError(
+            f"{what} would take {needed_bytes / 1e9:,.1f} GB of memory, "
+            f"and {free_bytes / 1e9:,.1f} GB is free. {advice}"
+        )
+
+
+def require_same_classes(splits: dict[str, Collection[str]]) -> None:
+    """`splits` holds the names of each split's classes, under the split's name as the user knows it."""
+    everywhere = set().union(*splits.values())
+    for split, classes in splits.items():
+        if missing := everywhere.difference(classes):
+            raise InputError(
+                f"{split} has no images of class {listing(sorted(missing))}, which the other split has. "
+                "Add some, or remove the class from both splits."
+            )
+
+
+def listing(items: Iterable[object], separator: str = ", ") -> str:
+    """The first few items and a count of the rest, so that a message stays readable."""
+    names = [str(item) for item in items]
+    if len(names) > _MOST_LISTED:
+        names[_MOST_LISTED:] = [f"and {len(names) - _MOST_LISTED:,} more"]
+    return separator.join(names)

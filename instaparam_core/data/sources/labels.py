@@ -1,0 +1,94 @@
+"""Brings arrays of labels, in any usual notation, to indices into a tuple of class names."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from instaparam_core.data.dataset import Labels
+from instaparam_core.data.sources.checks import listing, require_same_classes
+from instaparam_core.errors import InputError
+
+
+def as_labels(
+    y_train: NDArray[Any], y_test: NDArray[Any], classes: NDArray[Any] | None
+) -> tuple[Labels, Labels, tuple[str, ...]]:
+    """Both splits' labels counted from 0 without gaps, and the names of the classes."""
+    train, test = _as_text("y_train", y_train), _as_text("y_test", y_test)
+    require_same_classes({"y_train": set(train), "y_test": set(test)})
+    names = _name_labels(set(train), None if classes is None else _class_names(classes))
+    index = {label: position for position, label in enumerate(names)}
+    return (
+        np.array([index[label] for label in train], dtype=np.int64),
+        np.array([index[label] for label in test], dtype=np.int64),
+        tuple(names.values()),
+    )
+
+
+def _as_text(name: str, labels: NDArray[Any]) -> list[str]:
+    """One string for each image, so that 7, 7.0, "7" and a one-hot row all read "7"."""
+    if labels.ndim == 2 and 1 in labels.shape:
+        labels = labels.ravel()
+    elif labels.ndim == 2 and labels.dtype.kind in "biuf":
+        labels = _from_one_hot(name, labels)
+    if labels.ndim != 1 or labels.size == 0 or labels.dtype.kind not in "biufSU":
+        raise InputError(
+            f"{name} holds {labels.dtype} in shape {labels.shape}. "
+            "Give one whole number, name or one-hot row for each image."
+        )
+    if labels.dtype.kind in "SU":
+        return _strings(name, labels)
+    is_class = np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))
+    if not is_class.all():
+        first = is_class.argmin()
+        raise InputError(
+            f"{name}[{first}] is {labels[first]}, which is not a class. "
+            "Number the classes with whole numbers from 0 or 1, and drop unlabelled images."
+        )
+    return [str(int(label)) for label in labels]
+
+
+def _from_one_hot(name: str, rows: NDArray[Any]) -> Labels:
+    is_one_hot = ((rows == 1).sum(axis=1) == 1) & (np.count_nonzero(rows, axis=1) == 1)
+    if not is_one_hot.all():
+        raise InputError(
+            f"{name} has shape {rows.shape}, but {name}[{is_one_hot.argmin()}] is not one-hot. "
+            "Give each image exactly one class."
+        )
+    return np.nonzero(rows)[1].astype(np.int64)
+
+
+def _strings(name: str, array: NDArray[Any]) -> list[str]:
+    try:
+        return [item.decode() if isinstance(item, bytes) else str(item) for item in array.ravel().tolist()]
+    except UnicodeDecodeError:
+        raise InputError(f"{name} holds bytes that are not UTF-8. Save the names as str.") from None
+
+
+def _class_names(classes: NDArray[Any]) -> list[str]:
+    names = _strings("classes", classes)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"classes repeats {listing(repeated)}. Give each class a name of its own.")
+    return names
+
+
+def _name_labels(labels: set[str], classes: list[str] | None) -> dict[str, str]:
+    """The name of each label, in the order of the classes."""
+    are_numbers = all(label.isdecimal() for label in labels)
+    ordered = sorted(sorted(labels), key=int) if are_numbers else sorted(labels)
+    if classes is None:
+        return {label: label for label in ordered}
+    if labels == set(classes) or (not are_numbers and labels < set(classes)):
+        return {name: name for name in classes if name in labels}
+    if not are_numbers:
+        raise InputError(f"classes lacks {listing(sorted(labels - set(classes)))}. List every label in it.")
+    if len(classes) == len(ordered):
+        return dict(zip(ordered, classes, strict=True))
+    # With names to spare, only a label 0 shows that the labels index them from 0 and not from 1.
+    if int(ordered[0]) == 0 and int(ordered[-1]) < len(classes):
+        return {label: classes[int(label)] for label in ordered}
+    raise InputError(
+        f"classes has {len(classes)} names for {len(ordered)} labels ({listing(ordered)}). "
+        "Give one name for each label, in ascending order of the labels."
+    )
