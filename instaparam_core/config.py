@@ -46,4 +46,4 @@ class Protocol(Config):
     tune_tasks: int | None = Field(None, ge=2)
     """A sweep sees only this many tasks; `train` and `confirm` see them all. null: all."""
     evaluate_every: int | None = Field(None, ge=1)
-    """Batches between extra evaluations on the validation split. null: none."""
+    """Batches between extra evaluations, on the validation split where there is one. null: none."""

@@ -112,9 +112,10 @@ class Learner(ABC):
         """Goes with `pretrain`. Takes the place of the first task, in a fresh learner."""
         raise NotImplementedError
 
-    def pretrain_key(self) -> Mapping[str, Any]:
+    @classmethod
+    def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
         """The parameters that `pretrain` depends on. Trials that agree on them share one pre-training."""
-        return dict(self.params.model_dump(mode="json"))
+        return dict(params.model_dump(mode="json"))
 
     def architectures(self, x: Tensor, task: int) -> tuple[Tensor, Tensor] | None:
         """Optional. Each module's probability and whether it is picked, both (batch, layers, modules)."""

@@ -1,0 +1,45 @@
+"""Flip, crop and cutout, drawn for each image of a batch of shape (batch, channels, height, width).
+
+Random numbers come from the CPU's generator on every device. Images are normalised, so the
+zeros that fill a border or a hole are the mean colour.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def augment(x: Tensor, *, flip: bool, crop: int, cutout: int) -> Tensor:
+    if flip:
+        x = _flip(x)
+    if crop:
+        x = _crop(x, crop)
+    if cutout:
+        x = _cutout(x, cutout)
+    return x
+
+
+def _flip(x: Tensor) -> Tensor:
+    mirrored = (torch.rand(len(x), 1, 1, 1) < 0.5).to(x.device)
+    return torch.where(mirrored, x.flip(3), x)
+
+
+def _crop(x: Tensor, padding: int) -> Tensor:
+    height, width = x.shape[2:]
+    corners = torch.randint(2 * padding + 1, (len(x), 2)).tolist()
+    padded = F.pad(x, [padding] * 4)
+    return torch.stack(
+        [
+            image[:, top : top + height, left : left + width]
+            for image, (top, left) in zip(padded, corners, strict=True)
+        ]
+    )
+
+
+def _cutout(x: Tensor, side: int) -> Tensor:
+    def covered(length: int) -> Tensor:
+        offset = torch.arange(length) - (torch.randint(length, (len(x), 1)) - side // 2)
+        return (offset >= 0) & (offset < side)
+
+    hole = covered(x.shape[2])[:, None, :, None] & covered(x.shape[3])[:, None, None, :]
+    return x.masked_fill(hole.to(x.device), 0.0)

@@ -1,0 +1,71 @@
+"""Asks a learner about held-out images."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from instaparam_core.data.dataset import Labels
+from instaparam_core.data.stream import Split, TaskStream
+from instaparam_core.errors import DivergedError
+from instaparam_core.measurements import SAMPLES_PER_TASK, Routes
+from instaparam_core.learner import Learner
+
+
+@torch.no_grad()
+def classify(learner: Learner, x: Tensor, task: int | None, tasks_seen: int) -> Labels:
+    """The most likely label among the classes of `task`, or of all tasks seen when it is None."""
+    info = learner.stream_info
+    logits = learner.predict(x.to(learner.device), task)
+    if logits.shape != (len(x), info.num_classes):
+        raise ValueError(
+            f"{type(learner).__name__}.predict must give logits over all classes, of shape "
+            f"{(len(x), info.num_classes)}, but gave {tuple(logits.shape)}"
+        )
+    first = 0 if task is None else sum(info.classes_per_task[:task])
+    last = sum(info.classes_per_task[: tasks_seen if task is None else task + 1])
+    highest, labels = logits[:, first:last].max(dim=1)
+    if not highest.isfinite().all():
+        raise DivergedError(f"the predictions are not finite in task {tasks_seen}")
+    return labels.cpu().numpy() + first
+
+
+def guesses(learner: Learner, stream: TaskStream, split: Split, tasks_seen: int) -> list[Labels]:
+    """For each task seen, the predicted labels of its held-out images. No true label is read."""
+    return [
+        np.concatenate(
+            [
+                classify(learner, stream.normalise(x), task if stream.info.task_known else None, tasks_seen)
+                for x in stream.held_out_images(split, task)
+            ]
+        )
+        for task in range(tasks_seen)
+    ]
+
+
+def accuracies(stream: TaskStream, split: Split, guessed: list[Labels]) -> list[float]:
+    """A row of the accuracy matrix."""
+    return [float(np.mean(labels == stream.held_out_labels(split, t))) for t, labels in enumerate(guessed)]
+
+
+@torch.no_grad()
+def routes(learner: Learner, stream: TaskStream) -> list[Routes]:
+    """How each task's sample images are routed. Empty for a learner that does not route."""
+    found = []
+    for task in range(stream.info.num_tasks):
+        images = stream.samples(task, SAMPLES_PER_TASK)
+        routed = (
+            learner.architectures(stream.normalise(images).to(learner.device), task) if len(images) else None
+        )
+        if routed is None:
+            return []
+        probabilities, picked = (tensor.cpu().double().numpy() for tensor in routed)
+        found.append(
+            Routes(
+                mean_probability=probabilities.mean(axis=0).round(5).tolist(),
+                share_picked=picked.mean(axis=0).round(5).tolist(),
+                architectures=[
+                    " ".join("".join(str(int(bit)) for bit in layer) for layer in image) for image in picked
+                ],
+            )
+        )
+    return found

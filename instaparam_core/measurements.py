@@ -1,0 +1,41 @@
+"""What a run has measured so far, as plain data that can be stored and read without torch."""
+
+from pydantic import BaseModel, ConfigDict
+
+from instaparam_core.metrics import Matrix
+
+SAMPLES_PER_TASK = 64
+"""Validation images of each task whose routes are recorded."""
+
+
+class CurvePoint(BaseModel):
+    """An evaluation during training."""
+
+    batch: int
+    """Batches of the online stream that had been seen."""
+    accuracies: list[float]
+    """On each task begun."""
+
+
+class Routes(BaseModel):
+    """How one task's sample images are routed at the end of a run."""
+
+    mean_probability: list[list[float]]
+    """The mean of C(x), of shape (layers, modules)."""
+    share_picked: list[list[float]]
+    """The fraction of the images that pass through each module."""
+    architectures: list[str]
+    """One for each image: a 0 or 1 for each module, and a space between layers."""
+
+
+class Measurements(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    validation: Matrix = []
+    test: Matrix = []
+    curve: list[CurvePoint] = []
+    """Under `evaluate_every`; on the validation split where there is one."""
+    routes: list[Routes] = []
+    cpu_seconds: float = 0.0
+    parameter_count: int = 0
+    stored_bytes: dict[str, int] = {}

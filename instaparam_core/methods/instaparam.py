@@ -1,0 +1,225 @@
+"""InstAParam (Chen et al., NeurIPS 2020). `InstAParam._step` is the paper's Algorithm 1."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from instaparam_core.learner import StreamInfo
+from instaparam_core.methods import routing
+from instaparam_core.methods.elastic import ElasticPenalty
+from instaparam_core.methods.network import NetworkLearner
+from instaparam_core.methods.params import InstAParamParams
+from instaparam_core.models import MODELS
+from instaparam_core.models.controller import Controller
+from instaparam_core.models.meta_graph import Architecture
+
+_UNUSED_BELOW = 0.05  # of one task's images
+
+
+class InstAParam(NetworkLearner):
+    Params = InstAParamParams
+    params: InstAParamParams
+
+    def __init__(
+        self, params: InstAParamParams, stream_info: StreamInfo, seed: int, device: torch.device
+    ) -> None:
+        super().__init__(params, stream_info, seed, device, params.modules)
+        self._start_controller()
+        self.elastic = ElasticPenalty(self.meta_graph, params.ewc_lambda)
+        self.pretrained = False
+        # The controller as it was when each task ended, by task.
+        self.kept: dict[int, Controller] = {}
+        # For each task, how often each module was counted and how many architectures were.
+        self.picks = torch.zeros(stream_info.num_tasks, *self.meta_graph.shape, dtype=torch.int64)
+        self.counted = torch.zeros(stream_info.num_tasks, dtype=torch.int64)
+
+    @property
+    def history(self) -> Tensor:
+        """H, of shape (layers, modules)."""
+        return self.picks.sum(dim=0).float()
+
+    def begin_task(self, task: int) -> None:
+        super().begin_task(task)
+        if self.params.fresh_controller:
+            self._start_controller()
+        if self.params.freeze_stem and task > 0:
+            self.meta_graph.stem.requires_grad_(False)
+        # A pre-trained task uses every module, so none is free to be overwritten.
+        if self.params.inherit_modules and task > 0 and not self.pretrained:
+            self._inherit_modules()
+        self._renew_penalty()
+
+    def observe(self, x: Tensor, y: Tensor) -> Tensor:
+        self.begin_batch()
+        for iteration in range(self.params.iterations):
+            loss = self._step(self.augment(x), y, first=iteration == 0)
+        if self.params.consolidate == "batch" and self.params.ewc_lambda:
+            self._consolidate_on_predictions(x, y)
+        return loss
+
+    def _step(self, x: Tensor, y: Tensor, *, first: bool) -> Tensor:
+        params, penalty = self.params, self.controller.penalty
+
+        # Draw an architecture for each image, steered away from modules that have been used.
+        p = self.controller(x)
+        q = routing.explore(p, penalty, params.alpha)
+        drawn = routing.draw(q)
+        architecture = routing.force(drawn, p, penalty, params)
+        chosen = routing.greedy(p, penalty, params)
+        greedy = routing.force(chosen, p, penalty, params)
+
+        # Reward the architectures whose child networks are right.
+        stem = self.meta_graph.stem(x)
+        logits = self._child_logits(stem, y, architecture)
+        reward = routing.reward(logits.argmax(dim=1) == y, architecture, params)
+        if params.baseline == "greedy":
+            baseline = self._greedy_reward(stem, y, greedy, architecture, reward)
+        else:
+            baseline = reward.mean()
+
+        # Update the controller by policy gradient.
+        self.controller_optimizer.zero_grad()
+        routing.policy_loss(q, drawn, reward - baseline, params.beta).backward()
+        self.controller_optimizer.step()
+
+        # Update the history.
+        if params.history == "sampled":
+            self._count(drawn)
+            self._renew_penalty()
+        elif first:
+            self._count(greedy if params.history == "greedy_forced" else chosen)
+
+        # Update the picked modules (equation 7). The others have no gradient, and do not move.
+        loss = F.cross_entropy(logits, y)
+        self.optimizer.zero_grad()
+        loss.backward()
+        if first and params.consolidate == "task":
+            self.elastic.accumulate()
+        if self.kept:  # from the second online task on
+            self.elastic.add_gradient()
+        self._step_picked(architecture)
+        return loss.detach()
+
+    def end_task(self, task: int) -> None:
+        self.elastic.consolidate()
+        self.controller.zero_grad()
+        self.kept[task] = copy.deepcopy(self.controller)
+
+    def predict(self, x: Tensor, task: int | None) -> Tensor:
+        if task is None:  # each task's classes are scored on that task's own route
+            return torch.stack([self.predict(x, known) for known in range(self.task + 1)]).amax(dim=0)
+        logits: Tensor = self.meta_graph(x, self._route(x, task)[1], [task])
+        return logits
+
+    def architectures(self, x: Tensor, task: int) -> tuple[Tensor, Tensor]:
+        p, architecture = self._route(x, task)
+        return p, torch.from_numpy(architecture)
+
+    def load_pretrained(self, weights: Mapping[str, Any]) -> None:
+        super().load_pretrained(weights)
+        self.pretrained = True
+
+    def stored_bytes(self) -> dict[str, int]:
+        copies = sum(t.nbytes for controller in self.kept.values() for t in controller.state_dict().values())
+        return {"controller_copies": copies} | self.elastic.stored_bytes()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "controller": self.controller.state_dict(),
+            "controller_optimizer": self.controller_optimizer.state_dict(),
+            "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
+            "elastic": self.elastic.state_dict(),
+            "picks": self.picks,
+            "counted": self.counted,
+            "pretrained": self.pretrained,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.kept = {}
+        for task, weights in state["kept"].items():
+            self.kept[task] = copy.deepcopy(self.controller)
+            self.kept[task].load_state_dict(weights)
+        self.controller.load_state_dict(state["controller"])
+        self.controller_optimizer.load_state_dict(state["controller_optimizer"])
+        self.elastic.load_state_dict(state["elastic"])
+        self.picks.copy_(state["picks"])
+        self.counted.copy_(state["counted"])
+        self.pretrained = state["pretrained"]
+
+    def _start_controller(self) -> None:
+        body, features = MODELS[self.params.model].controller_body(self.stream_info.image_shape)
+        self.controller = Controller(body, features, self.meta_graph.shape, self.params.controller_bias)
+        self.controller.to(self.device)
+        self.controller_optimizer = torch.optim.Adam(
+            self.controller.parameters(), self.params.controller_lr, fused=True
+        )
+
+    def _route(self, x: Tensor, task: int) -> tuple[Tensor, Architecture]:
+        """A task's probabilities and greedy architectures, as at test time."""
+        if self.pretrained and task == 0:
+            return x.new_ones(len(x), *self.meta_graph.shape), self.meta_graph.all_modules(len(x))
+        controller = self.kept.get(task, self.controller)
+        with torch.no_grad():
+            p = controller(x)
+        chosen = routing.greedy(p, controller.penalty, self.params)
+        return p, routing.force(chosen, p, controller.penalty, self.params)
+
+    def _child_logits(self, stem: Tensor, y: Tensor, architecture: Architecture) -> Tensor:
+        logits = self.meta_graph.from_stem(stem, architecture, self.heads_for(y))
+        return self.stream_info.mask_logits(logits, y, self.task)
+
+    @torch.no_grad()
+    def _greedy_reward(
+        self, stem: Tensor, y: Tensor, greedy: Architecture, sampled: Architecture, sampled_reward: Tensor
+    ) -> Tensor:
+        """Only the images whose greedy architecture differs from the sampled one are run again."""
+        reward = sampled_reward.clone()
+        rows = (greedy != sampled).any(axis=(1, 2)).nonzero()[0]
+        if len(rows):
+            correct = self._child_logits(stem[rows], y[rows], greedy[rows]).argmax(dim=1) == y[rows]
+            reward[rows] = routing.reward(correct, greedy[rows], self.params)
+        return reward
+
+    def _count(self, architecture: Architecture) -> None:
+        self.picks.numpy()[self.task] += architecture.sum(axis=0)
+        self.counted.numpy()[self.task] += len(architecture)
+
+    def _renew_penalty(self) -> None:
+        self.controller.penalty.copy_(routing.exploration_penalty(self.history, self.params.gamma))
+
+    def _step_picked(self, architecture: Architecture) -> None:
+        """An optimiser step that leaves in place the taps of a superkernel that no image used."""
+        params = self.params
+        moves_without_gradient = params.optimizer == "adam" or params.momentum or params.ewc_lambda
+        resting = self.meta_graph.resting_taps(architecture) if moves_without_gradient else {}
+        before = {kernel: kernel.detach().clone() for kernel in resting}
+        for kernel, mask in resting.items():
+            cast(Tensor, kernel.grad).masked_fill_(mask, 0.0)
+        self.optimizer.step()
+        for kernel, mask in resting.items():
+            kernel.detach().copy_(torch.where(mask, before[kernel], kernel.detach()))
+
+    def _consolidate_on_predictions(self, x: Tensor, y: Tensor) -> None:
+        """The authors' rule: θ* and F move after every batch, with F from the labels that are predicted."""
+        logits = self._child_logits(self.meta_graph.stem(x), y, self._route(x, self.task)[1])
+        self.optimizer.zero_grad()
+        F.cross_entropy(logits, logits.argmax(dim=1)).backward()
+        self.elastic.accumulate()
+        self.elastic.consolidate()
+
+    def _inherit_modules(self) -> None:
+        """Starts each module that no task has used from the previous task's favourite in its layer."""
+        shares = self.picks[: self.task] / self.counted[: self.task, None, None]
+        favourites = shares[-1].argmax(dim=1).tolist()
+        for layer, module in (shares.amax(dim=0) < _UNUSED_BELOW).nonzero().tolist():
+            if module != favourites[layer]:
+                branches = cast(nn.ModuleList, self.meta_graph.layers[layer].branches)
+                branches[module].load_state_dict(branches[favourites[layer]].state_dict())
+                self.elastic.release(branches[module].parameters())
+                for parameter in branches[module].parameters():
+                    self.optimizer.state.pop(parameter, None)

@@ -1,0 +1,39 @@
+"""Pieces that the networks share."""
+
+import math
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def conv_norm(
+    inputs: int, outputs: int, *, size: int = 3, stride: int = 1, groups: int = 1
+) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False), norm(outputs)]
+
+
+def norm(channels: int) -> nn.GroupNorm:
+    """GroupNorm treats each image alone, so an image's output does not depend on who shares its module."""
+    return nn.GroupNorm(2, channels)
+
+
+def halved(side: int, times: int) -> int:
+    """The side of a map after that many strides of 2."""
+    return -(-side // (1 << times))
+
+
+class GridPool(nn.Module):
+    """Averages a map of a known size down to at most `cells` × `cells`, and flattens it.
+
+    Adaptive pooling would do the same, but its backward pass on CUDA is not deterministic.
+    """
+
+    def __init__(self, height: int, width: int, cells: int) -> None:
+        super().__init__()
+        self.window = (math.ceil(height / cells), math.ceil(width / cells))
+        self.cells = math.ceil(height / self.window[0]) * math.ceil(width / self.window[1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.window != (1, 1):
+            x = F.avg_pool2d(x, self.window, ceil_mode=True)
+        return x.permute(0, 2, 3, 1).flatten(1)

@@ -1,0 +1,105 @@
+"""A network of L layers of K modules, in which each image passes through its own modules only."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import cast
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from instaparam_core.learner import StreamInfo
+
+Architecture = NDArray[np.bool_]
+"""Which modules each image passes through: (batch, layers, modules), or (batch, modules) for one layer.
+
+It is a numpy array on every device, since it decides which operations are launched.
+"""
+
+
+class RoutedLayer(nn.Module, ABC):
+    """K modules, of which every image picks at least one."""
+
+    @abstractmethod
+    def branch(self, module: int, *inputs: Tensor) -> Tensor:
+        """One module's output."""
+
+    def sum_picked(self, picked: Architecture, *inputs: Tensor) -> Tensor:
+        """Runs each module on the images that picked it, and adds up each image's outputs.
+
+        A module that no image picked is never called, so its gradient stays None.
+        """
+        batch = len(picked)
+        counts = picked.sum(axis=0).tolist()
+        whole = [self.branch(k, *inputs) for k, count in enumerate(counts) if count == batch]
+        total = sum(whole[1:], whole[0]) if whole else None
+        # Rows are picked and added in (batch, height, width, channels), which keeps maps channels-last.
+        parts: Tensor | None = None
+        for module, count in enumerate(counts):
+            if 0 < count < batch:
+                rows = torch.from_numpy(np.flatnonzero(picked[:, module])).to(inputs[0].device)
+                own = (x.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2) for x in inputs)
+                output = self.branch(module, *own).permute(0, 2, 3, 1)
+                if parts is None:
+                    parts = output.new_zeros(batch, *output.shape[1:])
+                parts.index_add_(0, rows, output)
+        if parts is None:
+            assert total is not None, "every image must pick a module"
+            return total
+        parts = parts.permute(0, 3, 1, 2)
+        return parts if total is None else total + parts
+
+    def resting_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
+        """Where modules share a parameter: a mask of its entries that no picked module uses."""
+        return {}
+
+
+class MetaGraph(nn.Module):
+    """A stem, the routed layers, and a linear head for each task."""
+
+    def __init__(
+        self,
+        *,
+        stem: nn.Module,
+        layers: Sequence[RoutedLayer],
+        modules: int,
+        pool: nn.Module,
+        features: int,
+        stream_info: StreamInfo,
+    ) -> None:
+        super().__init__()
+        self.stem = stem
+        self.layers = nn.ModuleList(layers)
+        self.pool = pool
+        self.heads = nn.ModuleList(nn.Linear(features, classes) for classes in stream_info.classes_per_task)
+        self.shape = (len(layers), modules)
+        self._classes_per_task = stream_info.classes_per_task
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor, architecture: Architecture, tasks: Collection[int]) -> Tensor:
+        """Logits of shape (batch, classes), which are -inf outside `tasks`: other heads get no gradient."""
+        return self.from_stem(self.stem(x.contiguous(memory_format=torch.channels_last)), architecture, tasks)
+
+    def from_stem(self, x: Tensor, architecture: Architecture, tasks: Collection[int]) -> Tensor:
+        for index, layer in enumerate(self.layers):
+            x = layer(x, architecture[:, index])
+        features = self.pool(x)
+        first, last = min(tasks), max(tasks) + 1
+        sizes = self._classes_per_task
+        logits = [
+            self.heads[task](features) if task in tasks else x.new_full((len(x), sizes[task]), -torch.inf)
+            for task in range(first, last)
+        ]
+        return F.pad(torch.cat(logits, dim=1), (sum(sizes[:first]), sum(sizes[last:])), value=-torch.inf)
+
+    def all_modules(self, batch: int) -> Architecture:
+        return np.ones((batch, *self.shape), dtype=np.bool_)
+
+    def resting_taps(self, architecture: Architecture) -> dict[Tensor, Tensor]:
+        return {
+            parameter: mask
+            for index, layer in enumerate(self.layers)
+            for parameter, mask in cast(RoutedLayer, layer).resting_taps(architecture[:, index]).items()
+        }
