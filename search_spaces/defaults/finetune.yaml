@@ -1,0 +1,2 @@
+graph_lr: {low: 0.00001, high: 0.01, log: true}
+iterations: {low: 1, high: 4}

@@ -1,0 +1,255 @@
+"""The two kinds of entry in a space: a range and a set of choices."""
+
+import json
+import math
+from collections.abc import Mapping
+from difflib import get_close_matches
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, PlainValidator, model_serializer, model_validator
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+    from optuna.trial import BaseTrial
+
+MAX_CHOICES = 1000
+# Optuna keeps every value as a double, which counts exactly only up to about 9e15.
+MAX_WHOLE_NUMBER = 10**15
+
+Value = bool | int | float | str | None
+
+
+class SpaceError(ValueError):
+    """A space is wrong. `path` holds the keys that lead to the fault."""
+
+    def __init__(self, problem: str, path: tuple[str, ...] = ()) -> None:
+        super().__init__(f"{'.'.join(path)}: {problem}" if path else problem)
+        self.problem = problem
+        self.path = path
+
+
+def show(value: Any) -> str:
+    """A value as a spec would spell it."""
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _number(given: Any) -> int | float:
+    if isinstance(given, bool):
+        raise SpaceError(f"{show(given)} is not a number.")
+    try:
+        number = given if isinstance(given, int) else float(given)
+        if math.isfinite(number):
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise SpaceError(f"must be a finite number, such as 0.5 or 1e-3, not {show(given)}.")
+
+
+def _values(given: Any) -> tuple[Value, ...]:
+    if not isinstance(given, list | tuple) or not given:
+        raise SpaceError("must be a list of at least one value.")
+    if len(given) > MAX_CHOICES:
+        raise SpaceError(f"has {len(given):,} values, and the limit is {MAX_CHOICES:,}. Use a range.")
+    seen = set()
+    for value in given:
+        if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
+            raise SpaceError(f"holds {show(value)}. A choice is a finite number, a word, a boolean or null.")
+        if value in seen:
+            raise SpaceError(f"holds {show(value)} twice.")
+        seen.add(value)
+    return tuple(given)
+
+
+def _one_or_more_values(given: Any) -> tuple[Value, ...]:
+    return _values(given if isinstance(given, list | tuple) else [given])
+
+
+Number = Annotated[int | float, PlainValidator(_number, json_schema_input_type=float)]
+Values = Annotated[tuple[Value, ...], PlainValidator(_values, json_schema_input_type=list[Value])]
+Wanted = Annotated[
+    tuple[Value, ...], PlainValidator(_one_or_more_values, json_schema_input_type=Value | list[Value])
+]
+
+
+class _Conditional(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    when: dict[str, Wanted] = {}
+    """Search this only in trials where each named parameter has the given value, or one of them."""
+
+    def _written_condition(self) -> dict[str, Any]:
+        when = {name: values[0] if len(values) == 1 else list(values) for name, values in self.when.items()}
+        return {"when": when} if when else {}
+
+
+class Range(_Conditional):
+    """Numbers from `low` to `high`, both included."""
+
+    low: Number
+    """The least value."""
+    high: Number
+    """The greatest value."""
+    log: bool = False
+    """Spread the trials evenly over orders of magnitude."""
+    step: Number | None = None
+    """The distance between neighbouring values."""
+
+    @model_validator(mode="after")
+    def _holds_values(self) -> Self:
+        if self.low > self.high:
+            raise SpaceError(f"low ({self.low}) is above high ({self.high}). Swap them.")
+        if self.log and self.low <= 0:
+            raise SpaceError(f"a log range cannot start at {self.low}. Start above 0, or list choices.")
+        if max(abs(self.low), abs(self.high)) > MAX_WHOLE_NUMBER:
+            raise SpaceError(f"a range must stay within ±{MAX_WHOLE_NUMBER:.0e}.")
+        if self.step is not None:
+            self._check_step(self.step)
+        return self
+
+    def _check_step(self, step: float) -> None:
+        if self.log:
+            raise SpaceError("a log range cannot have a step. Drop one of the two, or list choices.")
+        if step <= 0:
+            raise SpaceError(f"must be above 0, not {step}.", ("step",))
+        steps = self._steps_to(self.high)
+        if steps > MAX_WHOLE_NUMBER:
+            raise SpaceError(f"{step} is too fine for this range. Leave it out.", ("step",))
+        if steps.denominator != 1:
+            raise SpaceError(
+                f"steps of {step} from {self.low} miss high ({self.high}). "
+                f"End at {self.nth(math.floor(steps))} or {self.nth(math.ceil(steps))}."
+            )
+
+    @model_serializer
+    def written(self) -> Any:
+        """The entry as a spec holds it."""
+        scale = {"log": True} if self.log else {} if self.step is None else {"step": self.step}
+        return {"low": self.low, "high": self.high, **scale, **self._written_condition()}
+
+    @property
+    def whole(self) -> bool:
+        """Whether the values are ints. The numbers' own types say so, and thus survive being stored."""
+        return not any(isinstance(number, float) for number in (self.low, self.high, self.step))
+
+    @property
+    def size(self) -> int | None:
+        """How many values there are, or None for a continuous range."""
+        return int(self._steps_to(self.high)) + 1 if self.whole or self.step else None
+
+    def nth(self, index: int) -> int | float:
+        """A value of a range that has a size."""
+        value = _decimal(self.low) + index * _decimal(self.step or 1)
+        return int(value) if self.whole else float(value)
+
+    def _steps_to(self, value: float) -> Fraction:
+        return (_decimal(value) - _decimal(self.low)) / _decimal(self.step or 1)
+
+    def __contains__(self, value: object) -> bool:
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return False
+        if not self.low <= value <= self.high:
+            return False
+        return self.size is None or self.nth(round(self._steps_to(value))) == value
+
+    def suggest(self, trial: "BaseTrial", name: str) -> Value:
+        if self.whole:
+            step = int(self.step or 1)
+            return trial.suggest_int(name, int(self.low), int(self.high), step=step, log=self.log)
+        value = trial.suggest_float(name, self.low, self.high, step=self.step, log=self.log)
+        # Optuna steps in binary and arrives at 0.30000000000000004, which no `when` would match.
+        return self.nth(round(self._steps_to(value))) if self.step else value
+
+    def distribution(self) -> "BaseDistribution":
+        from optuna.distributions import FloatDistribution, IntDistribution
+
+        if self.whole:
+            return IntDistribution(int(self.low), int(self.high), step=int(self.step or 1), log=self.log)
+        return FloatDistribution(self.low, self.high, step=self.step, log=self.log)
+
+
+def _decimal(number: float) -> Fraction:
+    """The number as it was written: 0.1 is one tenth, not the nearest double."""
+    return Fraction(str(number))
+
+
+class Choice(_Conditional):
+    """One of a list of values."""
+
+    choices: Values
+    """The values to try."""
+
+    @model_serializer
+    def written(self) -> Any:
+        """The entry as a spec holds it."""
+        choices = list(self.choices)
+        return {"choices": choices, **self._written_condition()} if self.when else choices
+
+    @property
+    def size(self) -> int:
+        return len(self.choices)
+
+    def nth(self, index: int) -> Value:
+        return self.choices[index]
+
+    def __contains__(self, value: object) -> bool:
+        return is_among(value, self.choices)
+
+    def suggest(self, trial: "BaseTrial", name: str) -> Value:
+        return trial.suggest_categorical(name, self.choices)
+
+    def distribution(self) -> "BaseDistribution":
+        from optuna.distributions import CategoricalDistribution
+
+        return CategoricalDistribution(self.choices)
+
+
+Entry = Range | Choice
+
+
+def is_among(value: object, values: tuple[Value, ...]) -> bool:
+    """Like `in`, except that true is not 1."""
+    return any(value == other and isinstance(value, bool) == isinstance(other, bool) for other in values)
+
+
+def parse_entry(written: Any) -> Entry:
+    """The entry that a spec's list or mapping stands for. Raises a ValueError if it is neither kind."""
+    if isinstance(written, Entry):
+        return written
+    if isinstance(written, list | tuple):
+        return Choice(choices=_values(written))
+    if not isinstance(written, Mapping):
+        raise SpaceError(
+            f"must be a range, {{low: 0.1, high: 1}}, or a list of choices, not {show(written)}. "
+            "A fixed value goes under params."
+        )
+    if written.keys() & {"min", "max", "values", "value", "distribution"}:
+        raise SpaceError(f"this is how W&B writes an entry. {_from_wandb(written)}")
+    kind = Choice if "choices" in written else Range
+    for key in written:
+        if key in kind.model_fields:
+            continue
+        if key in Range.model_fields:
+            raise SpaceError("belongs to a range, and cannot go with choices.", (key,))
+        close = get_close_matches(str(key).lower(), [*Range.model_fields, "choices"], n=1)
+        advice = f"Did you mean {close[0]}?" if close else "An entry has low, high, log, step, choices, when."
+        raise SpaceError(f"there is no such key. {advice}", (str(key),))
+    return kind.model_validate(written)
+
+
+def _from_wandb(written: Mapping[str, Any]) -> str:
+    if "value" in written:
+        return f"Here a fixed value, {show(written['value'])}, goes under params."
+    if "values" in written:
+        return f"Write {show(written['values'])}."
+    low, high = written.get("min", written.get("low", "…")), written.get("max", written.get("high", "…"))
+    distribution = str(written.get("distribution"))
+    if distribution.endswith("log_uniform"):
+        # Without the suffix _values, W&B's min and max are natural logarithms.
+        low, high = f"exp({low})", f"exp({high})"
+    scale = ""
+    if "log" in distribution or written.get("log"):
+        scale = ", log: true"
+    elif step := written.get("q", written.get("step")):
+        scale = f", step: {step}"
+    return f"Write {{low: {low}, high: {high}{scale}}}."

@@ -1,0 +1,41 @@
+# Split Tiny-ImageNet in 10 tasks, with the paper's model, pre-training and settings.
+# The model is large. On a GPU, add `resources: {gpus: 1}`; on a CPU, lower params.width.
+# The paper holds nothing out: `instaparam train` with --set data.validation=0 does the same.
+name: tiny_imagenet_paper
+
+data:
+  source: tiny_imagenet   # or npz or folder, with a path, for your own data
+  tasks: 10               # of 20 classes each
+  validation: 0.1         # the share of the training images that trials are scored on
+
+protocol:
+  pretrain_epochs: 50     # on task 1, which is then left out of the averages
+
+method: instaparam
+
+# Trial 0, and what `instaparam train` runs. The six searched values are the paper's Table 4.
+params:
+  model: paper            # also brings the paper's recipe: SGD, flips and crops
+  graph_lr: 7e-3
+  controller_lr: 3e-2
+  gamma: 0.1
+  mu: 0.5
+  ewc_lambda: 30
+  iterations: 3
+  cutout: 16              # the paper uses cutout here; the size is our choice
+
+# What is searched. A list is a set of choices.
+space:
+  graph_lr: {low: 5e-4, high: 3e-2, log: true}        # the meta-graph's learning rate
+  controller_lr: {low: 1e-3, high: 1e-1, log: true}   # the controller's
+  gamma: {low: 0.02, high: 0.8, log: true}            # γ: steers a new task away from used modules
+  mu: {low: 0.3, high: 0.7}                           # μ: the probability from which a module is picked
+  ewc_lambda: [0, 10, 30, 50, 70]                     # λ: the weight of the EWC penalty
+  iterations: {low: 1, high: 6}                       # steps on each batch
+
+# The least forgetting wins, among the trials whose accuracy is this close to the highest.
+objective:
+  accuracy_within: 0.01
+
+search:
+  trials: 30              # run again with a larger --trials to go on

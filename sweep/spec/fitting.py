@@ -1,0 +1,145 @@
+"""Fits a space to a method: gives its entries the parameters' types, and tries their values out."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from search_spaces import Choice, Entry, Range, Space, Value, parse_entry
+from sweep.spec.document import KeyPath, SpecError
+from sweep.spec.parameters import Parameters
+from sweep.spec.spelling import show
+from sweep.spec.validation import explaining
+
+# Each choice of a switch is tried with the values of every other entry, which must stay quick.
+_MAX_SWITCH_CHOICES = 16
+
+
+def typed_entry(name: str, written: Any, parameters: Parameters) -> Entry:
+    """An entry whose values, and those in its condition, have the types of their parameters."""
+    path = ("space", name)
+    with explaining(path):
+        entry = parse_entry(written)
+        when = {
+            parent: [parameters.convert(parent, value, (*path, "when", parent)) for value in wanted]
+            for parent, wanted in entry.when.items()
+        }
+        if isinstance(entry, Choice):
+            choices = parse_entry([parameters.convert(name, value, path) for value in entry.choices])
+            return parse_entry({"choices": choices.written(), "when": when})
+        numbers = _typed_numbers(entry, parameters.types(name), path)
+        return parse_entry({**numbers, "log": entry.log, "when": when})
+
+
+def _typed_numbers(entry: Range, types: set[Any], path: KeyPath) -> dict[str, float]:
+    numbers = {"low": entry.low, "high": entry.high} | ({"step": entry.step} if entry.step else {})
+    if float in types or (Any in types and not entry.whole):
+        return {key: float(number) for key, number in numbers.items()}
+    if not types & {int, Any}:
+        raise SpecError(path, "cannot be searched over a range. List its choices.")
+    for key, number in numbers.items():
+        if number != int(number):
+            raise SpecError((*path, key), f"must be a whole number, as {path[-1]} is, not {number}.")
+    return {key: int(number) for key, number in numbers.items()}
+
+
+def without_dead_entries(
+    entries: Mapping[str, Entry], fixed: Mapping[str, Any], by_flag: set[str]
+) -> dict[str, Entry]:
+    """Drops what the flags have switched off: under --set params.optimizer=adam, the entry for momentum."""
+    alive = dict(entries)
+
+    def is_dead(entry: Entry) -> bool:
+        return any(
+            (parent in by_flag and fixed[parent] not in wanted) or (parent in entries and parent not in alive)
+            for parent, wanted in entry.when.items()
+        )
+
+    while dead := [name for name, entry in alive.items() if is_dead(entry)]:
+        alive = {name: entry for name, entry in alive.items() if name not in dead}
+    return alive
+
+
+def settled_params(space: Space, given: Mapping[str, Any], parameters: Parameters) -> dict[str, Any]:
+    """Trial 0's parameters, less the defaults that follow a searched parameter and so must stay open.
+
+    Raises if the method refuses an end or a choice of an entry, on its own or with a switch.
+    """
+    baseline = parameters.resolve(given)
+    inherited = parameters.unsearched(given, space)
+    following: set[str] = set()
+    for switch in [{}, *_switches(space, parameters)]:
+        for name, entry in space.items():
+            for value in _probes(entry):
+                pins = _with_requirements(space, switch | {name: value})
+                if pins is None:
+                    continue
+                try:
+                    resolved = _resolve_somewhere(space, pins, inherited, baseline, parameters)
+                except SpecError as error:
+                    raise SpecError(("space", name), _refusal(name, entry, value, switch, error)) from None
+                following |= {key for key in baseline if resolved[key] != baseline[key]}
+    return {
+        key: value for key, value in baseline.items() if key in given or key in space or key not in following
+    }
+
+
+def _switches(space: Space, parameters: Parameters) -> Iterator[dict[str, Value]]:
+    """The choices that are words or booleans, which tend to decide what other parameters may be."""
+    for name in parameters.fields:
+        entry = space.get(name)
+        if isinstance(entry, Choice) and entry.size <= _MAX_SWITCH_CHOICES:
+            yield from ({name: value} for value in entry.choices if isinstance(value, str | bool))
+
+
+def _probes(entry: Entry) -> tuple[Value, ...]:
+    if isinstance(entry, Choice):
+        return entry.choices
+    # The second value shows a step that does not keep to the parameter's multiples.
+    return (entry.low, entry.high, entry.nth(1)) if (entry.size or 0) > 2 else (entry.low, entry.high)
+
+
+def _with_requirements(space: Space, pins: dict[str, Value]) -> dict[str, Value] | None:
+    """The pinned values and others that make them all active, or None if no trial has them together."""
+    allowed = {name: [value] for name, value in pins.items()}
+    for name in pins:
+        for parent, wanted in space.requirements(name).items():
+            allowed[parent] = [value for value in allowed.get(parent, wanted) if value in wanted]
+    return {name: values[0] for name, values in allowed.items()} if all(allowed.values()) else None
+
+
+def _resolve_somewhere(
+    space: Space,
+    pins: dict[str, Value],
+    inherited: dict[str, Any],
+    baseline: dict[str, Any],
+    parameters: Parameters,
+) -> dict[str, Any]:
+    """Resolves the pinned values with the other entries at their defaults, or else elsewhere.
+
+    Two numbers may constrain each other, and a value that suits some trials is no fault of the spec.
+    """
+    try:
+        return parameters.resolve(inherited | pins)
+    except SpecError:
+        lows = {name: _probes(entry)[0] for name, entry in space.items()}
+        highs = {name: e.high if isinstance(e, Range) else e.choices[-1] for name, e in space.items()}
+        for others in (baseline, lows, highs):
+            try:
+                return parameters.resolve(inherited | space.point((others | pins).get))
+            except SpecError:
+                continue
+        raise
+
+
+def _refusal(name: str, entry: Entry, value: Value, switch: dict[str, Value], error: SpecError) -> str:
+    if switch:
+        ((other, choice),) = switch.items()
+        return (
+            f"{show(value)} cannot go with {other}: {show(choice)}, which is searched too: {error.problem} "
+            f"Limit this entry with when: {{{other}: …}}."
+        )
+    problem = error.problem
+    if error.path != ("params", name) or problem.startswith(name):
+        return f"{show(value)} cannot be used: {problem}"
+    if isinstance(entry, Range) and value not in (entry.low, entry.high):
+        return f"{problem} Give the range a step that fits, or list choices."
+    return problem

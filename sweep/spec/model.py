@@ -1,0 +1,174 @@
+"""The structure of a spec: all that can be checked without importing its method."""
+
+import unicodedata
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from instaparam_core.config import Config, DataConfig, Protocol, Source
+from instaparam_core.methods import BUILT_IN
+from search_spaces import Entry, Space, Value, parse_entry
+from sweep.spec.spelling import did_you_mean, respell, show
+
+DEFAULT_METHOD = "instaparam"
+DEFAULT_ACCURACY_WITHIN = 0.01
+MAX_NAME_BYTES = 200
+
+Sampler = Literal["tpe", "random", "grid"]
+Pruner = Literal["median", "none"]
+WrittenEntry = Annotated[
+    Entry,
+    PlainValidator(parse_entry, json_schema_input_type=Entry | list[Value]),
+    PlainSerializer(lambda entry: entry.written()),
+]
+
+
+class Objective(Config):
+    """The least average forgetting wins, among the trials that pass one guard on average accuracy."""
+
+    accuracy_within: float | None = Field(None, ge=0, lt=1)
+    """The guard: at most this fraction below the sweep's highest accuracy. The default guard, at 0.01."""
+    min_accuracy: float | None = Field(None, ge=0, le=1)
+    """The other guard: at least this accuracy, as a fraction."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_guard(cls, given: Any) -> Any:
+        if isinstance(given, dict) and all(given.get(guard) is None for guard in cls.model_fields):
+            return given | {"accuracy_within": DEFAULT_ACCURACY_WITHIN}
+        return given
+
+    @model_validator(mode="after")
+    def _one_guard(self) -> Self:
+        if self.accuracy_within is not None and self.min_accuracy is not None:
+            raise ValueError("give accuracy_within or min_accuracy, not both.")
+        return self
+
+
+class Search(Config):
+    """How the space is searched."""
+
+    trials: int = Field(30, ge=1)
+    """How many trials, trial 0 included. For `sampler: grid`, the default covers the whole grid."""
+    sampler: Sampler = "tpe"
+    """What chooses each trial's parameters."""
+    pruner: Pruner = "median"
+    """What stops unpromising trials between tasks."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """The sampler's seed."""
+    time_budget_seconds: float | None = Field(None, gt=0)
+    """The time that the sweep may take. null: no limit."""
+    max_concurrent: int | None = Field(None, ge=1)
+    """Trials at a time. null: as many as fit."""
+
+    @field_validator("sampler", mode="before")
+    @classmethod
+    def _spell_sampler(cls, given: Any) -> Any:
+        return respell(given, get_args(Sampler))
+
+    @field_validator("pruner", mode="before", json_schema_input_type=Pruner | None)
+    @classmethod
+    def _spell_pruner(cls, given: Any) -> Any:
+        return "none" if given is None else respell(given, get_args(Pruner))
+
+
+class Resources(Config):
+    """What one trial takes."""
+
+    cpus: int = Field(1, ge=1)
+    """Cores, and so threads."""
+    gpus: float = Field(0.0, ge=0, le=1)
+    """The share of one GPU: 0.25 puts four trials on each."""
+
+
+class Spec(Config):
+    """A sweep or a single run."""
+
+    name: str
+    """Names the sweep's folder and its MLflow experiment. By default, the file's name."""
+    data: DataConfig
+    protocol: Protocol = Protocol()
+    method: str = DEFAULT_METHOD
+    """instaparam, finetune, ewc, replay, or your own as module:Class."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """The seed of every trial."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """The method's parameters. For one that is searched, its value in trial 0."""
+    space: dict[str, WrittenEntry] = Field(default_factory=dict)
+    """The searched parameters. Without this key, a built-in method gets its default space."""
+    objective: Objective = Objective()
+    search: Search = Search()
+    resources: Resources = Resources()
+
+    method_folder: SkipJsonSchema[Path | None] = Field(None, exclude=True)
+    """Where a user's module is looked for. It belongs to this machine, so it is not dumped or compared."""
+
+    @property
+    def search_space(self) -> Space:
+        return Space(self.space, fixed=self.params)
+
+    def __eq__(self, other: object) -> bool:
+        return self.model_dump() == other.model_dump() if isinstance(other, Spec) else NotImplemented
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_origin(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("origin"), dict | None):
+            return {key: value for key, value in given.items() if key != "origin"}
+        return given
+
+    @field_validator("name")
+    @classmethod
+    def _fit_for_a_folder(cls, name: str) -> str:
+        if not name.strip(". ") or any(c in "/\\" or unicodedata.category(c) == "Cc" for c in name):
+            raise ValueError(f"{show(name)} cannot name a folder. Use a word or two, without slashes.")
+        if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
+            raise ValueError(f"is too long to name a folder. The limit is {MAX_NAME_BYTES} bytes.")
+        return name
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _spell_source(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "source" in given:
+            return given | {"source": respell(given["source"], get_args(Source))}
+        return given
+
+    @field_validator("method")
+    @classmethod
+    def _spell_method(cls, given: str) -> str:
+        method = canonical_method(given)
+        if method in BUILT_IN:
+            return method
+        module, colon, class_name = method.partition(":")
+        if not colon:
+            advice = did_you_mean(given, BUILT_IN, otherwise="The built-in ones are")
+            raise ValueError(f"there is no method {show(given)}. {advice} Your own is written module:Class.")
+        if not (
+            class_name.isidentifier()
+            and all(part.replace("-", "_").isidentifier() for part in module.split("."))
+        ):
+            raise ValueError(
+                f"{show(given)} is not of the form module:Class. "
+                "The module must be installed, or lie in the spec's folder or below it."
+            )
+        return method
+
+
+def canonical_method(given: str) -> str:
+    """A built-in method's own name, or `package.module:Class` for `package/module.py:Class`."""
+    module, colon, class_name = (part.strip() for part in given.partition(":"))
+    if not colon:
+        return str(respell(given, BUILT_IN))
+    return f"{module.removeprefix('./').removesuffix('.py').replace('/', '.')}:{class_name}"
+
+
+SPEC_KEYS = tuple(name for name, field in Spec.model_fields.items() if not field.exclude)
+SECTIONS: dict[str, type[Config]] = {
+    "data": DataConfig,
+    "protocol": Protocol,
+    "objective": Objective,
+    "search": Search,
+    "resources": Resources,
+}

@@ -1,0 +1,106 @@
+"""--set: changes to a spec, made before it is checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from instaparam_core.errors import InputError
+from instaparam_core.methods import BUILT_IN
+from search_spaces import default_space
+from sweep.spec.document import Document, KeyPath, Place, SpecError
+from sweep.spec.model import DEFAULT_METHOD, Objective, canonical_method
+from sweep.spec.parameters import Parameters
+from sweep.spec.reading import MAX_DEPTH, read_flag_value, read_python
+from sweep.spec.spelling import show
+
+
+@dataclass(frozen=True)
+class Override:
+    path: KeyPath
+    value: Any
+    place: Place
+
+    @property
+    def names_a_parameter(self) -> bool:
+        return self.path[0] in ("params", "space") and len(self.path) > 1
+
+
+def parse_overrides(given: Sequence[str] | Mapping[str, Any]) -> list[Override]:
+    overrides = []
+    if isinstance(given, Mapping):
+        for key, value in given.items():
+            path, place = _target(key, f"--set {key}")
+            overrides.append(Override(path, read_python(value, path, place), place))
+        return overrides
+    for flag in [given] if isinstance(given, str) else given:
+        key, _, text = (part.strip() for part in flag.partition("="))
+        if not text:
+            raise InputError(f"--set {flag}: write KEY=VALUE, such as params.gamma=0.5.")
+        path, place = _target(key, f"--set {flag}")
+        overrides.append(Override(path, read_flag_value(text, path, place), place))
+    return overrides
+
+
+def _target(key: str, label: str) -> tuple[KeyPath, Place]:
+    path = tuple(key.split("."))
+    if not all(path) or len(path) > MAX_DEPTH:
+        raise InputError(f"{label}: {show(key)} is not a key, such as params.gamma.")
+    return path, Place(label, sets=path)
+
+
+def override_settings(document: Document, overrides: Sequence[Override]) -> None:
+    """Applies the overrides that can be applied before the method's parameters are known."""
+    written_method = _method(document)
+    for override in overrides:
+        if override.path == ("method",):
+            document.set(override.path, override.value, override.place)
+    if _method(document) != written_method:
+        for section in ("params", "space"):
+            document.set((section,), None, document.place(()))
+
+    for override in overrides:
+        if override.names_a_parameter:
+            continue
+        document.set(override.path, override.value, override.place)
+        if override.path[0] == "objective" and len(override.path) == 2 and override.value is not None:
+            for guard in Objective.model_fields.keys() - {override.path[1]}:
+                document.data["objective"].pop(guard, None)
+
+    if document.data.get("space") is None and (method := _method(document)) in BUILT_IN:
+        document.set(("space",), default_space(method), Place(f"the default space of {method}"))
+
+
+def _method(document: Document) -> str:
+    return canonical_method(str(document.data.get("method", DEFAULT_METHOD)))
+
+
+def override_parameters(
+    document: Document, overrides: Sequence[Override], parameters: Parameters
+) -> set[str]:
+    """Applies the overrides of single parameters, and returns the names of those that they fix."""
+    fixed: set[str] = set()
+    searched: set[str] = set()
+    for override in overrides:
+        if override.path == ("params",):
+            fixed |= {parameters.name(("params", name)) for name in override.value or {}}
+        elif override.path == ("space",) and "space" in document.data:
+            searched |= {parameters.name(("space", name)) for name in override.value or {}}
+        elif override.names_a_parameter:
+            section, name = _apply(document, override, parameters)
+            (searched if section == "space" and name in document.data["space"] else fixed).add(name)
+    for name in fixed - searched:
+        document.data.get("space", {}).pop(name, None)
+    return fixed - searched
+
+
+def _apply(document: Document, override: Override, parameters: Parameters) -> tuple[str, str]:
+    section, _, *below = override.path
+    try:
+        name = parameters.name(override.path[:2])
+    except SpecError as error:
+        raise override.place.error(error.path, error.problem) from None
+    path = (section, name, *below)
+    document.set(path, override.value, replace(override.place, sets=path))
+    if override.value is None and not below and (section == "space" or not parameters.takes_null(name)):
+        del document.data[section][name]
+    return section, name

@@ -1,0 +1,158 @@
+"""A method's Params model, seen from a spec: its names, its types, and which values it accepts."""
+
+import json
+import unicodedata
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from instaparam_core.errors import InputError
+from sweep.spec.document import Document, KeyPath, SpecError
+from sweep.spec.model import Spec
+from sweep.spec.spelling import did_you_mean, respell, show
+from sweep.spec.validation import explaining, misplaced, refuse_booleans_as_numbers
+
+_GREEK = {
+    "α": ("alpha",),
+    "β": ("beta",),
+    "γ": ("gamma",),
+    "μ": ("mu",),
+    "λ": ("lambda", "ewc_lambda"),
+    "lambda": ("ewc_lambda",),
+}
+
+
+def trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Every parameter of a trial, validated and fit for JSON. Without `suggested`, those of trial 0.
+
+    An entry of the space that `suggested` leaves out gets the method's default.
+    """
+    with Document({}).pointing():
+        parameters = Parameters(spec.method, spec.method_folder)
+        if suggested is None:
+            return parameters.resolve(spec.params)
+        return parameters.resolve(parameters.unsearched(spec.params, spec.space) | dict(suggested))
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    """The parameters that a name may stand for, the likeliest first."""
+    letter = unicodedata.normalize("NFKC", name)  # the micro sign becomes μ
+    return (name, letter, *_GREEK.get(letter, ()))
+
+
+class Parameters:
+    def __init__(self, method: str, folder: Path | None) -> None:
+        from instaparam_core.methods.loading import load_method  # imports torch
+
+        try:
+            self.model = load_method(method, folder).Params
+        except InputError as error:
+            raise SpecError(("method",), str(error)) from error
+        self.method = method.rpartition(":")[2]
+        # A field with an alias goes by it, as that is the key which the model itself reads.
+        self._names = {
+            attribute: field.validation_alias if isinstance(field.validation_alias, str) else attribute
+            for attribute, field in self.model.model_fields.items()
+        }
+        self.fields = {self._names[attribute]: field for attribute, field in self.model.model_fields.items()}
+
+    def name(self, path: KeyPath) -> str:
+        """The parameter that the last key of `path` stands for."""
+        written = path[-1]
+        for name in spellings(written):
+            if name in self.fields or name in self._names:
+                return name if name in self.fields else self._names[name]
+        advice = misplaced(written)
+        if advice is None:
+            advice = did_you_mean(written, self.fields, otherwise="It has")
+        elif path[0] == "space":
+            advice += " It is the same for every trial, and cannot be searched."
+        raise SpecError(path, f"{self.method} has no such parameter. {advice}")
+
+    def types(self, name: str) -> set[Any]:
+        """The types that a parameter may have. A Literal counts as the type Literal."""
+        return {get_origin(option) or option for option in _options(self.fields[name].annotation)}
+
+    def takes_null(self, name: str) -> bool:
+        return bool(self.types(name) & {NoneType, Any})
+
+    def unsearched(self, params: Mapping[str, Any], searched: Mapping[str, Any]) -> dict[str, Any]:
+        """What trials inherit from trial 0: the fixed parameters, and any that lack a default to fall to."""
+        return {
+            name: value
+            for name, value in params.items()
+            if name not in searched or (name in self.fields and self.fields[name].is_required())
+        }
+
+    def convert(self, name: str, value: Any, path: KeyPath) -> Any:
+        """One value in its parameter's type ("1e-3" as a float). `resolve` is the judge of a misfit."""
+        value = self._respell(name, value)
+        try:
+            adapter: TypeAdapter[Any] = TypeAdapter(self.fields[name].annotation)
+            converted = adapter.dump_python(adapter.validate_python(value), mode="json")
+        except (ValueError, PydanticUserError):
+            return value
+        refuse_booleans_as_numbers(value, converted, path)
+        return converted
+
+    def resolve(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every parameter's value, given some."""
+        given = {self.name(("params", name)): value for name, value in given.items()}
+        given = {name: self._respell(name, value) for name, value in given.items()}
+        try:
+            with explaining(("params",)):
+                params = self.model.model_validate(given)
+            dumped = params.model_dump(mode="json", by_alias=False, round_trip=True, warnings=False)
+        except SpecError as error:
+            raise self._blame(error) from None
+        except Exception as error:  # a user's validator or serialiser may raise anything
+            problem = f"{self.method}.Params raised {type(error).__name__}: {error}"
+            raise SpecError(("params",), problem) from error
+
+        resolved = {}
+        for attribute, name in self._names.items():
+            if attribute not in dumped or not _is_finite(dumped[attribute], getattr(params, attribute)):
+                problem = f"{show(getattr(params, attribute))} cannot be stored as JSON, as parameters must."
+                raise SpecError(("params", name), problem)
+            resolved[name] = dumped[attribute]
+        refuse_booleans_as_numbers(given, resolved, ("params",))
+        return resolved
+
+    def _respell(self, name: str, value: Any) -> Any:
+        words: list[Any] = []
+        for option in _options(self.fields[name].annotation):
+            if get_origin(option) is Literal:
+                words += get_args(option)
+            elif isinstance(option, type) and issubclass(option, Enum):
+                words += [member.value for member in option]
+        return respell(value, [word for word in words if isinstance(word, str)])
+
+    def _blame(self, error: SpecError) -> SpecError:
+        """A check of the whole model has no key of its own. Its message tends to open with one."""
+        subject = error.problem.partition(" ")[0].rstrip(":")
+        if error.path == ("params",) and subject in self.fields:
+            return SpecError(("params", subject), error.problem)
+        return error
+
+
+def _options(annotation: Any) -> Iterator[Any]:
+    if get_origin(annotation) is Annotated:
+        yield from _options(get_args(annotation)[0])
+    elif get_origin(annotation) in (Union, UnionType):
+        for option in get_args(annotation):
+            yield from _options(option)
+    else:
+        yield annotation
+
+
+def _is_finite(dumped: Any, value: Any) -> bool:
+    # Depending on the field's type, pydantic dumps an infinity as itself or as None.
+    try:
+        json.dumps([dumped, value if isinstance(value, float) else None], allow_nan=False)
+    except ValueError:
+        return False
+    return True
