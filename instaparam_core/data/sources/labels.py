@@ -79,10 +79,10 @@ def _name_labels(labels: set[str], classes: list[str] | None) -> dict[str, str]:
     ordered = sorted(sorted(labels), key=int) if are_numbers else sorted(labels)
     if classes is None:
         return {label: label for label in ordered}
-    if labels == set(classes) or (not are_numbers and labels < set(classes)):
-        return {name: name for name in classes if name in labels}
     if not are_numbers:
-        raise InputError(f"classes lacks {listing(sorted(labels - set(classes)))}. List every label in it.")
+        if unlisted := labels.difference(classes):
+            raise InputError(f"classes lacks {listing(sorted(unlisted))}. List every label in it.")
+        return {name: name for name in classes if name in labels}
     if len(classes) == len(ordered):
         return dict(zip(ordered, classes, strict=True))
     # With names to spare, only a label 0 shows that the labels index them from 0 and not from 1.

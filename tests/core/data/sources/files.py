@@ -1,0 +1,31 @@
+"""Writes small data sets, and loads them as a user would."""
+
+from PIL import Image
+
+from instaparam_core.config import DataConfig
+from instaparam_core.data.sources import load_dataset
+
+
+def load(source, path=None, **settings):
+    return load_dataset(DataConfig(source=source, path=path and str(path), **settings))
+
+
+def plain(colour, mode="RGB", size=(8, 8)):
+    return Image.new(mode, size, colour)
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+
+
+def write_pets(root, mode="RGB", size=(8, 8)):
+    """Two classes of one image a split. The grey levels are 10 and 20 in train, and 30 and 40 in test."""
+    for level, folder in enumerate(["train/cat", "train/dog", "test/cat", "test/dog"], start=1):
+        save(plain(10 * level, "L", size).convert(mode), root / folder / "0.png")
+    return root
+
+
+def levels(images):
+    """The first value of each image, which tells plain images apart."""
+    return images[:, 0, 0, 0].tolist()
