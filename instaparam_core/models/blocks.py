@@ -5,11 +5,13 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from instaparam_core.models.convolution import Convolution
+
 
 def conv_norm(
     inputs: int, outputs: int, *, size: int = 3, stride: int = 1, groups: int = 1
 ) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False), norm(outputs)]
+    return [Convolution(inputs, outputs, size, stride, groups), norm(outputs)]
 
 
 def norm(channels: int) -> nn.GroupNorm:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from instaparam_core.learner import StreamInfo
 from instaparam_core.models.blocks import GridPool, conv_norm, halved
-from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer
+from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 
 
 class CompactLayer(RoutedLayer):
@@ -24,12 +24,8 @@ class CompactLayer(RoutedLayer):
             for _ in range(modules)
         )
 
-    def branch(self, module: int, *inputs: Tensor) -> Tensor:
-        output: Tensor = self.branches[module](*inputs)
-        return output
-
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
-        mean = self.sum_picked(picked, x)
+        mean = sum_picked(lambda k, rows: self.branches[k](rows), picked, x)
         counts = picked.sum(axis=1, dtype=np.float32)
         if counts.max() > 1:
             mean = mean / torch.from_numpy(counts).to(x.device).view(-1, 1, 1, 1)

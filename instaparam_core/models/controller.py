@@ -24,7 +24,6 @@ class Controller(nn.Module):
         self.output = nn.Linear(features, shape[0] * shape[1])
         nn.init.constant_(self.output.bias, bias)
         self.register_buffer("penalty", torch.zeros(shape))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.body(x.contiguous(memory_format=torch.channels_last))

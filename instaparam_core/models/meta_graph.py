@@ -1,7 +1,7 @@
 """A network of L layers of K modules, in which each image passes through its own modules only."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import cast
 
 import numpy as np
@@ -19,37 +19,34 @@ It is a numpy array on every device, since it decides which operations are launc
 """
 
 
+def sum_picked(module: Callable[..., Tensor], picked: Architecture, *inputs: Tensor) -> Tensor:
+    """Calls `module(k, *inputs)` on the images that picked module k, and adds up each image's outputs.
+
+    A module that no image picked is never called, so its gradient stays None.
+    """
+    batch = len(picked)
+    counts = picked.sum(axis=0).tolist()
+    terms = [module(k, *inputs) for k, count in enumerate(counts) if count == batch]
+    # Rows are taken and added in (batch, height, width, channels), which keeps the maps channels-last.
+    scattered: Tensor | None = None
+    for k, count in enumerate(counts):
+        if 0 < count < batch:
+            rows = torch.from_numpy(np.flatnonzero(picked[:, k])).to(inputs[0].device)
+            own = (x.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2) for x in inputs)
+            output = module(k, *own).permute(0, 2, 3, 1)
+            if scattered is None:
+                scattered = output.new_zeros(batch, *output.shape[1:])
+            scattered.index_add_(0, rows, output)
+    if scattered is not None:
+        terms.append(scattered.permute(0, 3, 1, 2))
+    return sum(terms[1:], terms[0])
+
+
 class RoutedLayer(nn.Module, ABC):
     """K modules, of which every image picks at least one."""
 
     @abstractmethod
-    def branch(self, module: int, *inputs: Tensor) -> Tensor:
-        """One module's output."""
-
-    def sum_picked(self, picked: Architecture, *inputs: Tensor) -> Tensor:
-        """Runs each module on the images that picked it, and adds up each image's outputs.
-
-        A module that no image picked is never called, so its gradient stays None.
-        """
-        batch = len(picked)
-        counts = picked.sum(axis=0).tolist()
-        whole = [self.branch(k, *inputs) for k, count in enumerate(counts) if count == batch]
-        total = sum(whole[1:], whole[0]) if whole else None
-        # Rows are picked and added in (batch, height, width, channels), which keeps maps channels-last.
-        parts: Tensor | None = None
-        for module, count in enumerate(counts):
-            if 0 < count < batch:
-                rows = torch.from_numpy(np.flatnonzero(picked[:, module])).to(inputs[0].device)
-                own = (x.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2) for x in inputs)
-                output = self.branch(module, *own).permute(0, 2, 3, 1)
-                if parts is None:
-                    parts = output.new_zeros(batch, *output.shape[1:])
-                parts.index_add_(0, rows, output)
-        if parts is None:
-            assert total is not None, "every image must pick a module"
-            return total
-        parts = parts.permute(0, 3, 1, 2)
-        return parts if total is None else total + parts
+    def forward(self, x: Tensor, picked: Architecture) -> Tensor: ...
 
     def resting_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
         """Where modules share a parameter: a mask of its entries that no picked module uses."""
@@ -76,7 +73,6 @@ class MetaGraph(nn.Module):
         self.heads = nn.ModuleList(nn.Linear(features, classes) for classes in stream_info.classes_per_task)
         self.shape = (len(layers), modules)
         self._classes_per_task = stream_info.classes_per_task
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor, architecture: Architecture, tasks: Collection[int]) -> Tensor:
         """Logits of shape (batch, classes), which are -inf outside `tasks`: other heads get no gradient."""

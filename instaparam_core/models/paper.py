@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from instaparam_core.learner import StreamInfo
 from instaparam_core.models.blocks import GridPool, conv_norm, halved
-from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer
+from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 
 _GROUPS = (1, 2, 8, 1, 2)
 
@@ -28,12 +28,8 @@ class PaperLayer(RoutedLayer):
             for groups in _GROUPS[:modules]
         )
 
-    def branch(self, module: int, *inputs: Tensor) -> Tensor:
-        output: Tensor = self.branches[module](*inputs)
-        return output
-
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
-        return self.sum_picked(picked, x)
+        return sum_picked(lambda k, rows: self.branches[k](rows), picked, x)
 
 
 def resnet_shaped(

@@ -6,28 +6,29 @@ from torch import Tensor, nn
 
 from instaparam_core.learner import StreamInfo
 from instaparam_core.models.blocks import conv_norm, norm
-from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer
+from instaparam_core.models.convolution import Convolution, convolve
+from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 from instaparam_core.models.paper import resnet_shaped
 
 KERNEL_SIZES = (7, 5, 3, 1)
+_GROUPS = 4
 
 
 def centre(kernel: Tensor, size: int) -> Tensor:
-    """A view of the middle `size` × `size` taps."""
-    margin = (kernel.shape[-1] - size) // 2
-    return kernel[..., margin : margin + size, margin : margin + size] if margin else kernel
+    """A view of the middle taps of a kernel of shape (outputs, size, size, inputs)."""
+    margin = (kernel.shape[1] - size) // 2
+    return kernel[:, margin : margin + size, margin : margin + size] if margin > 0 else kernel
 
 
-class Superkernel(nn.Conv2d):
-    """A 7×7 convolution that can be applied as any of its centred parts, whose gradients add up."""
+def parts(superkernel: Tensor, side: int) -> list[Tensor]:
+    """A view for each module, without the taps that would only meet the padding of a map of that side.
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__(inputs, outputs, KERNEL_SIZES[0], stride, groups=4, bias=False)
-
-    def part(self, x: Tensor, size: int) -> Tensor:
-        # Taps further out than the map is wide would only ever meet padding.
-        size = min(size, 2 * max(x.shape[2:]) - 1)
-        return F.conv2d(x, centre(self.weight, size), None, self.stride, size // 2, 1, self.groups)
+    Each is a view of the one before, so that a small part's gradient is not padded to full size.
+    """
+    views = [superkernel]
+    for size in KERNEL_SIZES:
+        views.append(centre(views[-1], min(size, 2 * side - 1)))
+    return views[1:]
 
 
 class SingleLayer(RoutedLayer):
@@ -36,26 +37,29 @@ class SingleLayer(RoutedLayer):
     def __init__(self, inputs: int, outputs: int, modules: int) -> None:
         super().__init__()
         stride = outputs // inputs
-        self.first, self.first_norm = Superkernel(inputs, outputs, stride), norm(outputs)
-        self.second, self.second_norm = Superkernel(outputs, outputs, 1), norm(outputs)
+        self.first = Convolution(inputs, outputs, KERNEL_SIZES[0], stride, _GROUPS)
+        self.second = Convolution(outputs, outputs, KERNEL_SIZES[0], 1, _GROUPS)
+        self.first_norm, self.second_norm = norm(outputs), norm(outputs)
         self.shortcut = nn.Sequential(*conv_norm(inputs, outputs, size=1, stride=2) if stride > 1 else [])
 
-    def branch(self, module: int, *inputs: Tensor) -> Tensor:
-        x, shortcut = inputs
-        size = KERNEL_SIZES[module]
-        x = F.relu(self.first_norm(self.first.part(x, size)), inplace=True)
-        return F.relu(self.second_norm(self.second.part(x, size)) + shortcut, inplace=True)
-
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
-        return self.sum_picked(picked, x, self.shortcut(x))
+        shortcut = self.shortcut(x)
+        first = parts(self.first.kernel, max(x.shape[2:]))
+        second = parts(self.second.kernel, max(shortcut.shape[2:]))
+
+        def module(k: int, x: Tensor, shortcut: Tensor) -> Tensor:
+            x = F.relu(self.first_norm(convolve(x, first[k], self.first.stride, _GROUPS)), inplace=True)
+            return F.relu(self.second_norm(convolve(x, second[k], 1, _GROUPS)) + shortcut, inplace=True)
+
+        return sum_picked(module, picked, x, shortcut)
 
     def resting_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
-        largest = KERNEL_SIZES[picked.any(axis=0).argmax()]
-        if largest == KERNEL_SIZES[0]:
+        full, largest = KERNEL_SIZES[0], KERNEL_SIZES[picked.any(axis=0).argmax()]
+        if largest == full:
             return {}
-        resting = torch.ones(self.first.kernel_size, dtype=torch.bool, device=self.first.weight.device)
+        resting = torch.ones(1, full, full, 1, dtype=torch.bool, device=self.first.kernel.device)
         centre(resting, largest).fill_(False)
-        return {self.first.weight: resting, self.second.weight: resting}
+        return {self.first.kernel: resting, self.second.kernel: resting}
 
 
 def single_graph(stream_info: StreamInfo, width: int, modules: int) -> MetaGraph:

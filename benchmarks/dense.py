@@ -1,0 +1,67 @@
+"""The plain form of a meta-graph: every module runs on every image, and a mask picks the outputs.
+
+It is written with torch's own convolution, in its default layout, and shares no forward code with
+the routed graph. The tests check the routed graph against it, and the benchmarks time the two.
+"""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from instaparam_core.models.compact import CompactLayer
+from instaparam_core.models.convolution import Convolution
+from instaparam_core.models.meta_graph import MetaGraph
+from instaparam_core.models.single import KERNEL_SIZES, SingleLayer
+
+
+def plain_copy(network: nn.Module) -> nn.Module:
+    """A copy with the same weights, in which each of our convolutions is an nn.Conv2d."""
+    network = copy.deepcopy(network)
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, Convolution):
+                outputs, size, _, inputs = child.kernel.shape
+                plain = nn.Conv2d(
+                    inputs * child.groups, outputs, size, child.stride, size // 2, groups=child.groups, bias=False
+                )
+                plain.weight = nn.Parameter(child.kernel.detach().permute(0, 3, 1, 2).contiguous())
+                setattr(parent, name, plain)
+    return network
+
+
+class DenseGraph(nn.Module):
+    def __init__(self, routed: MetaGraph) -> None:
+        super().__init__()
+        self.graph = plain_copy(routed)
+
+    def forward(self, x: Tensor, mask: Tensor, task: int) -> Tensor:
+        """The logits of one task's classes. `mask` has shape (batch, layers, modules)."""
+        x = self.graph.stem(x.contiguous())
+        for layer, weights in zip(self.graph.layers, mask.to(x.dtype).permute(1, 2, 0), strict=True):
+            weights = weights[..., None, None, None]
+            total = sum(w * output for w, output in zip(weights, _module_outputs(layer, x), strict=True))
+            if isinstance(layer, CompactLayer):
+                if total.shape != x.shape:
+                    x = F.avg_pool2d(x, 2, ceil_mode=True)
+                    x = torch.cat([x, torch.zeros_like(x)], dim=1)
+                total = F.relu(total / weights.sum(dim=0) + x)
+            x = total
+        return self.graph.heads[task](self.graph.pool(x))
+
+
+def _module_outputs(layer: nn.Module, x: Tensor) -> list[Tensor]:
+    if not isinstance(layer, SingleLayer):
+        return [branch(x) for branch in layer.branches]
+
+    def part(convolution: nn.Conv2d, x: Tensor, size: int) -> Tensor:
+        taps = slice(3 - size // 2, 4 + size // 2)
+        return F.conv2d(x, convolution.weight[..., taps, taps], None, convolution.stride, size // 2, groups=4)
+
+    shortcut = layer.shortcut(x)
+    outputs = []
+    for size in KERNEL_SIZES:
+        hidden = F.relu(layer.first_norm(part(layer.first, x, size)))
+        outputs.append(F.relu(layer.second_norm(part(layer.second, hidden, size)) + shortcut))
+    return outputs
