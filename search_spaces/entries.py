@@ -1,6 +1,5 @@
 """The two kinds of entry in a space: a range and a set of choices."""
 
-import json
 import math
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -9,29 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, model_serializer, model_validator
 
+from search_spaces.errors import SpaceError, show
+
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
     from optuna.trial import BaseTrial
 
 MAX_CHOICES = 1000
 # Optuna keeps every value as a double, which counts exactly only up to about 9e15.
-MAX_WHOLE_NUMBER = 10**15
+MAX_MAGNITUDE = 10**15
 
 Value = bool | int | float | str | None
-
-
-class SpaceError(ValueError):
-    """A space is wrong. `path` holds the keys that lead to the fault."""
-
-    def __init__(self, problem: str, path: tuple[str, ...] = ()) -> None:
-        super().__init__(f"{'.'.join(path)}: {problem}" if path else problem)
-        self.problem = problem
-        self.path = path
-
-
-def show(value: Any) -> str:
-    """A value as a spec would spell it."""
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _number(given: Any) -> int | float:
@@ -101,8 +88,8 @@ class Range(_Conditional):
             raise SpaceError(f"low ({self.low}) is above high ({self.high}). Swap them.")
         if self.log and self.low <= 0:
             raise SpaceError(f"a log range cannot start at {self.low}. Start above 0, or list choices.")
-        if max(abs(self.low), abs(self.high)) > MAX_WHOLE_NUMBER:
-            raise SpaceError(f"a range must stay within ±{MAX_WHOLE_NUMBER:.0e}.")
+        if max(abs(self.low), abs(self.high)) > MAX_MAGNITUDE:
+            raise SpaceError(f"a range must stay within ±{MAX_MAGNITUDE:.0e}.")
         if self.step is not None:
             self._check_step(self.step)
         return self
@@ -113,7 +100,7 @@ class Range(_Conditional):
         if step <= 0:
             raise SpaceError(f"must be above 0, not {step}.", ("step",))
         steps = self._steps_to(self.high)
-        if steps > MAX_WHOLE_NUMBER:
+        if steps > MAX_MAGNITUDE:
             raise SpaceError(f"{step} is too fine for this range. Leave it out.", ("step",))
         if steps.denominator != 1:
             raise SpaceError(

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
-from search_spaces.entries import Entry, SpaceError, Value, is_among, parse_entry, show
+from search_spaces.entries import Entry, Value, is_among, parse_entry
+from search_spaces.errors import SpaceError, show
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -133,7 +134,8 @@ class Space(Mapping[str, Entry]):
     def _check_condition(self, parent: str, wanted: tuple[Value, ...], path: tuple[str, ...]) -> None:
         if parent in self._fixed:
             if not is_among(self._fixed[parent], wanted):
-                raise SpaceError(f"can never hold: {parent} is fixed at {show(self._fixed[parent])}.", path)
+                fixed = show(self._fixed[parent])
+                raise SpaceError(f"can never hold: {parent} is fixed at {fixed}. Change or search it.", path)
         elif parent not in self:
             raise SpaceError(f"{parent} is neither searched nor fixed. Put it in space or in params.", path)
         elif self[parent].size is None:

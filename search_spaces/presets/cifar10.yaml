@@ -1,5 +1,4 @@
 # Split CIFAR-10 in 5 tasks, with the compact model.
-name: cifar10
 
 data:
   source: cifar10         # or npz or folder, with a path, for your own data

@@ -1,5 +1,4 @@
 # Split CIFAR-100 in 10 tasks, with the compact model.
-name: cifar100
 
 data:
   source: cifar100        # or npz or folder, with a path, for your own data

@@ -1,7 +1,6 @@
 # Split CIFAR-100 in 10 tasks, with the paper's model, pre-training and settings.
 # The model is large. On a GPU, add `resources: {gpus: 1}`; on a CPU, lower params.width.
 # The paper holds nothing out: `instaparam train` with --set data.validation=0 does the same.
-name: cifar100_paper
 
 data:
   source: cifar100        # or npz or folder, with a path, for your own data

@@ -1,5 +1,4 @@
 # Handwritten 8×8 digits in 5 tasks: a quick first sweep, with no download.
-name: digits
 
 data:
   source: digits          # or npz or folder, with a path, for your own data

@@ -1,5 +1,4 @@
 # Split Tiny-ImageNet in 10 tasks, with the compact model.
-name: tiny_imagenet
 
 data:
   source: tiny_imagenet   # or npz or folder, with a path, for your own data

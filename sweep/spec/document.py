@@ -34,6 +34,8 @@ class Place:
 
 @dataclass
 class Document:
+    """`places` always has the empty path: the file as a whole."""
+
     data: dict[str, Any]
     places: dict[KeyPath, Place] = field(default_factory=lambda: {(): Place("")})
 
@@ -45,6 +47,7 @@ class Document:
 
     @contextmanager
     def pointing(self) -> Iterator[None]:
+        """Turns a SpecError into an InputError that says where its key was written."""
         try:
             yield
         except SpecError as error:

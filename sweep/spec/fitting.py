@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from search_spaces import Choice, Entry, Range, Space, Value, parse_entry
+from search_spaces import Choice, Entry, Range, Space, Value, parse_entry, show
 from sweep.spec.document import KeyPath, SpecError
 from sweep.spec.parameters import Parameters
-from sweep.spec.spelling import show
 from sweep.spec.validation import explaining
 
 # Each choice of a switch is tried with the values of every other entry, which must stay quick.
@@ -82,7 +81,7 @@ def settled_params(space: Space, given: Mapping[str, Any], parameters: Parameter
     }
 
 
-def _switches(space: Space, parameters: Parameters) -> Iterator[dict[str, Value]]:
+def _switches(space: Space, parameters: Parameters) -> Iterator[dict[str, Any]]:
     """The choices that are words or booleans, which tend to decide what other parameters may be."""
     for name in parameters.fields:
         entry = space.get(name)

@@ -9,8 +9,8 @@ from pydantic.json_schema import SkipJsonSchema
 
 from instaparam_core.config import Config, DataConfig, Protocol, Source
 from instaparam_core.methods import BUILT_IN
-from search_spaces import Entry, Space, Value, parse_entry
-from sweep.spec.spelling import did_you_mean, respell, show
+from search_spaces import Entry, Space, Value, parse_entry, show
+from sweep.spec.spelling import did_you_mean, respell
 
 DEFAULT_METHOD = "instaparam"
 DEFAULT_ACCURACY_WITHIN = 0.01

@@ -1,17 +1,16 @@
 """--set: changes to a spec, made before it is checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from instaparam_core.errors import InputError
 from instaparam_core.methods import BUILT_IN
-from search_spaces import default_space
+from search_spaces import default_space, show
 from sweep.spec.document import Document, KeyPath, Place, SpecError
 from sweep.spec.model import DEFAULT_METHOD, Objective, canonical_method
 from sweep.spec.parameters import Parameters
 from sweep.spec.reading import MAX_DEPTH, read_flag_value, read_python
-from sweep.spec.spelling import show
 
 
 @dataclass(frozen=True)
@@ -26,19 +25,26 @@ class Override:
 
 
 def parse_overrides(given: Sequence[str] | Mapping[str, Any]) -> list[Override]:
-    overrides = []
+    """The overrides in order, less those that a later one replaces."""
+    kept: list[Override] = []
+    for override in _read(given):
+        kept = [earlier for earlier in kept if earlier.path[: len(override.path)] != override.path]
+        kept.append(override)
+    return kept
+
+
+def _read(given: Sequence[str] | Mapping[str, Any]) -> Iterator[Override]:
     if isinstance(given, Mapping):
         for key, value in given.items():
             path, place = _target(key, f"--set {key}")
-            overrides.append(Override(path, read_python(value, path, place), place))
-        return overrides
+            yield Override(path, read_python(value, path, place), place)
+        return
     for flag in [given] if isinstance(given, str) else given:
         key, _, text = (part.strip() for part in flag.partition("="))
         if not text:
             raise InputError(f"--set {flag}: write KEY=VALUE, such as params.gamma=0.5.")
         path, place = _target(key, f"--set {flag}")
-        overrides.append(Override(path, read_flag_value(text, path, place), place))
-    return overrides
+        yield Override(path, read_flag_value(text, path, place), place)
 
 
 def _target(key: str, label: str) -> tuple[KeyPath, Place]:
@@ -59,7 +65,7 @@ def override_settings(document: Document, overrides: Sequence[Override]) -> None
             document.set((section,), None, document.place(()))
 
     for override in overrides:
-        if override.names_a_parameter:
+        if override.names_a_parameter or override.path == ("method",):
             continue
         document.set(override.path, override.value, override.place)
         if override.path[0] == "objective" and len(override.path) == 2 and override.value is not None:
@@ -83,7 +89,7 @@ def override_parameters(
     for override in overrides:
         if override.path == ("params",):
             fixed |= {parameters.name(("params", name)) for name in override.value or {}}
-        elif override.path == ("space",) and "space" in document.data:
+        elif override.path == ("space",):
             searched |= {parameters.name(("space", name)) for name in override.value or {}}
         elif override.names_a_parameter:
             section, name = _apply(document, override, parameters)

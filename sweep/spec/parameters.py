@@ -8,12 +8,14 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import AliasChoices, BaseModel, PydanticUserError, RootModel, TypeAdapter
+from pydantic.fields import FieldInfo
 
 from instaparam_core.errors import InputError
+from search_spaces import show
 from sweep.spec.document import Document, KeyPath, SpecError
 from sweep.spec.model import Spec
-from sweep.spec.spelling import did_you_mean, respell, show
+from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.validation import explaining, misplaced, refuse_booleans_as_numbers
 
 _GREEK = {
@@ -45,6 +47,8 @@ def spellings(name: str) -> tuple[str, ...]:
 
 
 class Parameters:
+    """The parameters of one method. Faults are raised as SpecError."""
+
     def __init__(self, method: str, folder: Path | None) -> None:
         from instaparam_core.methods.loading import load_method  # imports torch
 
@@ -53,10 +57,8 @@ class Parameters:
         except InputError as error:
             raise SpecError(("method",), str(error)) from error
         self.method = method.rpartition(":")[2]
-        # A field with an alias goes by it, as that is the key which the model itself reads.
         self._names = {
-            attribute: field.validation_alias if isinstance(field.validation_alias, str) else attribute
-            for attribute, field in self.model.model_fields.items()
+            attribute: _key(attribute, field) for attribute, field in self.model.model_fields.items()
         }
         self.fields = {self._names[attribute]: field for attribute, field in self.model.model_fields.items()}
 
@@ -92,7 +94,7 @@ class Parameters:
         """One value in its parameter's type ("1e-3" as a float). `resolve` is the judge of a misfit."""
         value = self._respell(name, value)
         try:
-            adapter: TypeAdapter[Any] = TypeAdapter(self.fields[name].annotation)
+            adapter: TypeAdapter[Any] = TypeAdapter(self.fields[name].annotation or Any)
             converted = adapter.dump_python(adapter.validate_python(value), mode="json")
         except (ValueError, PydanticUserError):
             return value
@@ -118,6 +120,7 @@ class Parameters:
             if attribute not in dumped or not _is_finite(dumped[attribute], getattr(params, attribute)):
                 problem = f"{show(getattr(params, attribute))} cannot be stored as JSON, as parameters must."
                 raise SpecError(("params", name), problem)
+            _refuse_ignored_keys(given.get(name), getattr(params, attribute), ("params", name))
             resolved[name] = dumped[attribute]
         refuse_booleans_as_numbers(given, resolved, ("params",))
         return resolved
@@ -137,6 +140,25 @@ class Parameters:
         if error.path == ("params",) and subject in self.fields:
             return SpecError(("params", subject), error.problem)
         return error
+
+
+def _key(attribute: str, field: FieldInfo) -> str:
+    """The key that a model reads a field from: its alias, if it has one."""
+    alias = field.validation_alias
+    aliases = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return next((alias for alias in aliases if isinstance(alias, str)), attribute)
+
+
+def _refuse_ignored_keys(given: Any, parsed: Any, path: KeyPath) -> None:
+    """By default, a model nested in Params drops a mistyped key in silence."""
+    if not (isinstance(given, dict) and isinstance(parsed, BaseModel)) or isinstance(parsed, RootModel):
+        return
+    attributes = {_key(name, field): name for name, field in type(parsed).model_fields.items()}
+    for key, value in given.items():
+        if key not in attributes:
+            advice = did_you_mean(key, attributes, otherwise="The keys here are")
+            raise SpecError((*path, key), f"there is no such key. {advice}")
+        _refuse_ignored_keys(value, getattr(parsed, attributes[key]), (*path, key))
 
 
 def _options(annotation: Any) -> Iterator[Any]:

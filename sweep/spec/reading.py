@@ -32,6 +32,9 @@ _INT = re.compile(rf"[-+]?{_DIGITS}")
 _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
 _COMMA_NUMBER = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?")
 _MAX_NUMBER_LENGTH = 100
+# Text copied from a web page has these where YAML needs a space, and would be read as part of a key.
+_NO_BREAK_SPACE = re.compile(r"""^(?:[ -]*|[^#"'\n]*:)\xa0""", re.MULTILINE)
+_FOREIGN_LINE = re.compile(r"^ *(```|//|/\*)", re.MULTILINE)
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep, or holds itself."
 _TOO_MANY = f"holds more than {MAX_VALUES:,} values, with every alias written out."
 
@@ -130,24 +133,30 @@ class _Composer(yaml.BaseLoader):
 
 
 class _LimitError(yaml.MarkedYAMLError):
-    pass
+    """The text may be valid YAML, but is too deep or too long."""
 
 
 class _Reader:
+    """Reads one text, and notes the line of each key."""
+
     def __init__(self, text: str, place: Place) -> None:
-        # JSON may be indented with tabs, and has none inside its strings.
-        self._text = text.replace("\t", " ") if _is_json(text) else text
+        self._text = _json_as_yaml(text)
         self._place = place
         self._count = 0
         self.places: dict[KeyPath, Place] = {(): place}
 
     def read(self, path: KeyPath) -> Any:
+        if found := _NO_BREAK_SPACE.search(self._text):
+            raise self._at_index(found.start()).error(path, "holds a no-break space. Type a plain one.")
         try:
             root = yaml.compose(self._text, _Composer)
         except yaml.reader.ReaderError as error:
-            place = self._at(self._text.count("\n", 0, error.position))
+            place = self._at_index(error.position)
             raise place.error(path, f"holds the control character U+{error.character:04X}.") from None
         except yaml.MarkedYAMLError as error:
+            if found := _FOREIGN_LINE.search(self._text):
+                problem = f"{found[1]} is not YAML. Remove the line, or start a comment with #."
+                raise self._at_index(found.start()).error(path, problem) from None
             place = self._at(error.problem_mark.line) if error.problem_mark else self._place
             raise place.error(path, self._explain(error)) from None
         except (ValueError, OverflowError):  # PyYAML hands any \U escape to chr()
@@ -164,11 +173,14 @@ class _Reader:
         context = ""
         if error.context and error.context_mark and self._place.sets is None:
             context = f" ({error.context}, from line {error.context_mark.line + 1})"
-        advice = " Put a backslash in single quotes." if "escape" in str(error.problem) else ""
+        advice = " Text with a backslash goes in single quotes." if "escape" in str(error.problem) else ""
         return f"is not valid YAML: {error.problem}{context}.{advice}"
 
     def _at(self, line_index: int) -> Place:
         return self._place if self._place.sets else Place(f"{self._place.label}:{line_index + 1}")
+
+    def _at_index(self, index: int) -> Place:
+        return self._at(self._text.count("\n", 0, index))
 
     def _error(self, node: yaml.Node, path: KeyPath, problem: str) -> InputError:
         return self._at(node.start_mark.line).error(path, problem)
@@ -259,9 +271,12 @@ def comma_advice(number: str) -> str:
     return f"{advice}."
 
 
-def _is_json(text: str) -> bool:
+def _json_as_yaml(text: str) -> str:
+    """Respells the few things in valid JSON that PyYAML refuses or takes for line breaks."""
     try:
         json.loads(text)
     except (ValueError, RecursionError):
-        return False
-    return True
+        return text
+    # In JSON, a tab stands only outside strings, and these characters only inside them.
+    awkward = r"[\x7f-\xa0\u2028\u2029\ufffe\uffff]"
+    return re.sub(awkward, lambda found: f"\\u{ord(found[0]):04x}", text.replace("\t", " "))

@@ -1,6 +1,5 @@
-"""Finds the name that a user meant, and spells values back to them."""
+"""Finds the name that a user meant."""
 
-import json
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -25,9 +24,3 @@ def did_you_mean(given: str, names: Iterable[str], *, otherwise: str) -> str:
     if close := get_close_matches(given.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[close[0]]}?"
     return f"{otherwise} {', '.join(by_lower_case.values()) or 'none'}."
-
-
-def show(value: Any) -> str:
-    """A value as a spec would spell it, cut short if it is long."""
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 80 else f"{text[:79]}…"

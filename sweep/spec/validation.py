@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from search_spaces import SpaceError
+from search_spaces import SpaceError, show
 from sweep.spec.document import KeyPath, SpecError
 from sweep.spec.model import SECTIONS, SPEC_KEYS, Spec
 from sweep.spec.reading import comma_advice
-from sweep.spec.spelling import did_you_mean, show
+from sweep.spec.spelling import did_you_mean
 
 _MUST_BE = {
     "greater_than": "above {gt}",
@@ -28,6 +28,8 @@ _MUST_BE = {
     **dict.fromkeys(["literal_error", "enum"], "{expected}"),
     "string_type": "text",
 }
+_RUN_TOGETHER = re.compile(r"\w+(:\S| ?=)")
+_SEPARATE = "Put a colon and a space between a key and its value."
 _FROM_WANDB = {"parameters": "space", "metric": "objective", "run_cap": "search.trials"}
 
 
@@ -50,10 +52,13 @@ def _refuse_unknown_keys(given: Mapping[str, Any], path: KeyPath, known: tuple[s
             continue
         if not path and key in _FROM_WANDB:
             advice = f"What W&B calls {key} is {_FROM_WANDB[key]} here."
-        elif re.search(r"\w[:=]\S", key):
-            advice = "Put a colon and a space between a key and its value."
+        elif _RUN_TOGETHER.match(key):
+            advice = _SEPARATE
         else:
-            advice = misplaced(key) or did_you_mean(key, known, otherwise="The keys here are")
+            listing = (
+                "The keys here are" if path else "A method's parameter goes under params. The keys here are"
+            )
+            advice = misplaced(key) or did_you_mean(key, known, otherwise=listing)
         raise SpecError((*path, key), f"there is no such key. {advice}")
 
 
@@ -106,10 +111,15 @@ def _problem(error: ErrorDetails) -> str:
 
     wanted = _MUST_BE[kind].format_map({key: _tidy(value) for key, value in context.items()})
     problem = f"must be {wanted}, not {show(given)}."
+    if kind in ("dict_type", "model_type") and isinstance(given, str):
+        if _RUN_TOGETHER.match(given):
+            return f"{problem} {_SEPARATE}"
+        if error["loc"] == ("data",):
+            return f"{problem} Write data: {{source: {given}}}."
     too_large = 1 in (context.get("lt"), context.get("le")) and error["loc"][-1:] != ("gpus",)
     percent = re.fullmatch(r"(\d+(?:\.\d+)?) ?(%?)", str(given))
     if percent and float(percent[1]) <= 100 and (too_large or (percent[2] and kind == "float_parsing")):
-        problem += f" It is a fraction: for {percent[1]}%, write {float(percent[1]) / 100:g}."
+        problem += f" It is a fraction: for {float(percent[1]):g}%, write {float(percent[1]) / 100:g}."
     return problem
 
 

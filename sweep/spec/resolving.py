@@ -1,0 +1,64 @@
+"""Fills in a spec's params and space, once its method is known."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from search_spaces import Space
+from sweep.spec.document import Document, SpecError
+from sweep.spec.fitting import settled_params, typed_entry, without_dead_entries
+from sweep.spec.model import Spec
+from sweep.spec.overrides import Override, override_parameters
+from sweep.spec.parameters import Parameters
+from sweep.spec.validation import explaining
+
+
+def resolve(spec: Spec, document: Document, overrides: Sequence[Override], parameters: Parameters) -> Spec:
+    """`spec` with the document's params and space, overridden, validated and completed."""
+    _spell_out_names(document, parameters)
+    fixed_by_flag = override_parameters(document, overrides, parameters)
+    _spell_out_names(document, parameters)  # an override may have brought a `when`
+
+    given = document.data.get("params", {})
+    try:
+        baseline = parameters.resolve(given)
+    except SpecError as error:
+        raise _with_advice(error, document, parameters) from error.__cause__
+    if parameters.resolve(baseline) != baseline:
+        raise SpecError(
+            ("method",), "its Params change values that they have already validated, so no run would repeat."
+        )
+    written = document.data.get("space", {})
+    entries = {name: typed_entry(name, entry, parameters) for name, entry in written.items()}
+    entries = without_dead_entries(entries, baseline, fixed_by_flag)
+    with explaining(("space",)):
+        params = settled_params(Space(entries, fixed=baseline), given, parameters)
+        Space(entries, fixed=params)  # a condition cannot rest on a default that was left open
+    return spec.model_copy(update={"params": params, "space": entries})
+
+
+def _spell_out_names(document: Document, parameters: Parameters) -> None:
+    """Refuses unknown parameters, and renames γ to gamma."""
+
+    def spell_out(names: Any, *path: str) -> None:
+        for name in list(names) if isinstance(names, dict) else []:
+            document.rename((*path, name), parameters.name((*path, name)))
+
+    for section in ("params", "space"):
+        spell_out(document.data.get(section), section)
+    for name, entry in document.data.get("space", {}).items():
+        if isinstance(entry, dict):
+            spell_out(entry.get("when"), "space", name, "when")
+
+
+def _with_advice(error: SpecError, document: Document, parameters: Parameters) -> SpecError:
+    """Says what to do about a missing value, or one that was right until a flag changed another."""
+    if len(error.path) != 2:
+        return error
+    name, given = error.path[1], document.data.get("params", {})
+    if name not in given and name in document.data.get("space", {}) and parameters.fields[name].is_required():
+        return SpecError(error.path, "has no default, so trial 0 needs a value for it here.")
+    flag = document.place(("params", "model"))
+    if name in given and flag.sets and not document.place(error.path).sets and error.problem.startswith(name):
+        advice = f"{flag.label} keeps the spec's other params. Add --set params.{name}=null to drop this one."
+        return SpecError(error.path, f"{error.problem} {advice}")
+    return error

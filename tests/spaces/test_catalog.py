@@ -1,0 +1,25 @@
+import pytest
+
+from search_spaces import Space, default_space, preset_description, preset_names, preset_text
+
+
+def test_the_presets_are_listed():
+    compact = ["cifar10", "cifar100", "tiny_imagenet"]
+    assert preset_names() == sorted(["digits", *compact, *(f"{name}_paper" for name in compact)])
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_preset_opens_with_its_description(name):
+    assert preset_text(name).startswith(f"# {preset_description(name)}\n")
+    assert preset_description(name).endswith(".")
+
+
+@pytest.mark.parametrize("method", ["instaparam", "finetune", "ewc", "replay"])
+def test_each_built_in_method_has_a_default_space(method):
+    assert Space(default_space(method))["graph_lr"].log
+
+
+@pytest.mark.parametrize("look_up", [preset_text, default_space])
+def test_an_unknown_name_is_a_key_error(look_up):
+    with pytest.raises(KeyError):
+        look_up("../defaults/ewc")

@@ -1,0 +1,59 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from search_spaces import preset_names, preset_text
+from sweep.spec import json_schema, load_spec, spec_document
+from sweep.spec.model import SECTIONS, SPEC_KEYS
+from sweep.spec.reading import read_text
+
+DOCS = Path(__file__).parents[3] / "docs"
+
+
+@pytest.fixture(scope="module")
+def validator():
+    Draft202012Validator.check_schema(json_schema())
+    return Draft202012Validator(json_schema())
+
+
+def test_the_published_schema_is_current():
+    published = json.loads((DOCS / "spec.schema.json").read_text(encoding="utf-8"))
+    assert published == json_schema(), "docs/spec.md has the command that writes it again"
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_preset_fits_the_schema_as_written_and_as_resolved(name, validator):
+    validator.validate(read_text(preset_text(name), name).data)
+    validator.validate(spec_document(load_spec(name, searching=True)))
+
+
+@pytest.mark.parametrize(
+    ("keys", "valid"),
+    [
+        ({"origin": {"trial": 3}}, True),
+        ({"search": {"pruner": None}}, True),
+        ({"space": {"a": {"choices": [1], "when": {"b": "x", "c": [1, 2]}}}}, True),
+        ({"serach": {}}, False),
+        ({"method_folder": "/"}, False),
+        ({"objective": {"min_accuracy": 80}}, False),
+        ({"space": {"a": {"min": 0, "max": 1}}}, False),
+        ({"space": {"a": 0.5}}, False),
+    ],
+)
+def test_the_schema_tells_right_from_wrong(keys, valid, validator):
+    assert validator.is_valid({"data": {"source": "digits"}} | keys) == valid
+
+
+def test_the_manual_names_every_key_and_its_examples_load(load, validator):
+    page = (DOCS / "spec.md").read_text(encoding="utf-8")
+    keys = [key for key in SPEC_KEYS if key not in SECTIONS]
+    keys += [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+    assert [key for key in [*keys, *preset_names()] if f"`{key}`" not in page] == []
+
+    examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    assert examples
+    for example in examples:
+        validator.validate(spec_document(load(example)))
