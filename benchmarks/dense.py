@@ -24,7 +24,13 @@ def plain_copy(network: nn.Module) -> nn.Module:
             if isinstance(child, Convolution):
                 outputs, size, _, inputs = child.kernel.shape
                 plain = nn.Conv2d(
-                    inputs * child.groups, outputs, size, child.stride, size // 2, groups=child.groups, bias=False
+                    inputs * child.groups,
+                    outputs,
+                    size,
+                    child.stride,
+                    size // 2,
+                    groups=child.groups,
+                    bias=False,
                 )
                 plain.weight = nn.Parameter(child.kernel.detach().permute(0, 3, 1, 2).contiguous())
                 setattr(parent, name, plain)

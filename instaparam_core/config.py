@@ -21,7 +21,7 @@ class DataConfig(Config):
     path: str | None = None
     """The .npz file or the folder. For a data set that is downloaded, where it is kept (default ~/data)."""
     image_size: int | None = Field(None, ge=4, le=1024)
-    """For `folder`: the side of the square that images are scaled and cropped to. null: the commonest size."""
+    """For `folder`: the side of the square that images are fitted to. null: the commonest size."""
     tasks: int = Field(5, ge=1)
     """How many tasks the classes are dealt into."""
     class_order_seed: int | None = Field(None, ge=0, lt=2**32)

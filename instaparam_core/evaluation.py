@@ -7,8 +7,8 @@ from torch import Tensor
 from instaparam_core.data.dataset import Labels
 from instaparam_core.data.stream import Split, TaskStream
 from instaparam_core.errors import DivergedError
-from instaparam_core.measurements import SAMPLES_PER_TASK, Routes
 from instaparam_core.learner import Learner
+from instaparam_core.measurements import SAMPLES_PER_TASK, Routes
 
 
 @torch.no_grad()
@@ -26,7 +26,7 @@ def classify(learner: Learner, x: Tensor, task: int | None, tasks_seen: int) -> 
     highest, labels = logits[:, first:last].max(dim=1)
     if not highest.isfinite().all():
         raise DivergedError(f"the predictions are not finite in task {tasks_seen}")
-    return labels.cpu().numpy() + first
+    return (labels + first).cpu().numpy()
 
 
 def guesses(learner: Learner, stream: TaskStream, split: Split, tasks_seen: int) -> list[Labels]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -88,6 +89,10 @@ class Trainer:
             "tasks_done": self.tasks_done,
             "measurements": self.measurements.model_dump(),
             "learner": self.learner.state_dict(),
+            # What a TrainedModel needs in place of the data set.
+            "stream_info": asdict(self.stream.info),
+            "class_names": self.stream.class_names,
+            "normaliser": asdict(self.stream.normalise),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -1,1 +1,20 @@
-"""The search."""
+"""Tunes continual-learning methods. The names here are the public ones; the submodules are internal."""
+
+from instaparam_core.errors import InputError
+from sweep.errors import SweepError
+from sweep.verbs import confirm, export, load_model, presets, report, status, sweep, sync, train, ui
+
+__all__ = [
+    "InputError",
+    "SweepError",
+    "confirm",
+    "export",
+    "load_model",
+    "presets",
+    "report",
+    "status",
+    "sweep",
+    "sync",
+    "train",
+    "ui",
+]

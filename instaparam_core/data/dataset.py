@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,9 +28,10 @@ class Dataset:
         """What a sweep is given, so that test data cannot choose anything."""
         return replace(self, x_test=self.x_test[:0].copy(), y_test=self.y_test[:0].copy())
 
-    def fingerprint(self) -> str:
-        """Identifies the training images and labels, whatever file they came from."""
-        digest = hashlib.sha256(repr(self.x_train.shape).encode())
-        for array in (self.x_train, self.y_train):
+    def fingerprint(self, split: Literal["train", "test"] = "train") -> str:
+        """Identifies a split's images and labels, whatever file they came from."""
+        arrays = (self.x_train, self.y_train) if split == "train" else (self.x_test, self.y_test)
+        digest = hashlib.sha256(repr(arrays[0].shape).encode())
+        for array in arrays:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]

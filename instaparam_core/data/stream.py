@@ -31,7 +31,7 @@ class Normaliser:
     def fit(cls, images: Images) -> Self:
         pixels = images.reshape(-1, images.shape[-1])
         mean, std = (statistic(pixels, axis=0, dtype=np.float64) for statistic in (np.mean, np.std))
-        std[std == 0] = 1
+        std = np.where(std == 0, 1.0, std)
         return cls(*(torch.tensor(values, dtype=torch.float32).view(-1, 1, 1) for values in (mean, std)))
 
     def __call__(self, images: Images) -> Tensor:

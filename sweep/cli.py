@@ -1,0 +1,227 @@
+"""The `instaparam` command."""
+
+import sys
+from contextlib import redirect_stdout
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from pydantic import BaseModel
+
+from instaparam_core.errors import InputError
+from sweep import verbs
+from sweep.display import tables
+from sweep.display.live import console
+from sweep.errors import SweepError
+from sweep.results import Results
+from sweep.runner.signals import Interrupted, interruptible
+from sweep.secrets import redact
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="A spec file, or a preset's name.")]
+Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep directory.")]
+Directories = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweep directories.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec. Repeats.")
+]
+Address = Annotated[str | None, typer.Option(help="Join a running Ray cluster: HOST:PORT, or auto.")]
+Storage = Annotated[
+    str | None,
+    typer.Option(help="A folder that all nodes share, or s3://bucket/prefix, for checkpoints. Default: DIR."),
+]
+TrackingUri = Annotated[
+    str | None, typer.Option(help="An MLflow server. Default: MLFLOW_TRACKING_URI, or else DIR/mlflow.db.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("instaparam-sweep"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Tune online continual-learning methods. To begin: instaparam sweep digits"""
+
+
+@app.command()
+def sweep(
+    spec: Annotated[
+        str, typer.Argument(metavar="SPEC", help="A spec file, a preset's name or a sweep directory.")
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: sweeps/<name>.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Trials in all, with those already run.")
+    ] = None,
+    overrides: Overrides = None,
+    address: Address = None,
+    storage: Storage = None,
+    tracking_uri: TrackingUri = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check everything, show sample trials and estimate the time.")
+    ] = False,
+) -> None:
+    """Start a sweep. Run again, it resumes or extends."""
+    if dry_run:
+        resolved, directory = verbs.resolve_sweep(spec, out, trials, overrides or ())
+        from sweep.launch import Launch
+        from sweep.search.rehearsal import rehearse
+
+        launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri)
+        console().print(rehearse(resolved, directory, launch))
+        return
+    outcome = verbs.sweep(
+        spec,
+        out=out,
+        trials=trials,
+        overrides=overrides or (),
+        address=address,
+        storage=storage,
+        tracking_uri=tracking_uri,
+    )
+    console().print(tables.summary(outcome._results))
+
+
+@app.command()
+def train(spec: SpecArgument, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Train one configuration, and test it."""
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a user's method may print
+        run = verbs.train(spec, overrides=overrides or ())
+    _print_json(run) if as_json else console().print(tables.run_summary(run))
+
+
+@app.command()
+def status(directory: Directory, as_json: Json = False) -> None:
+    """Show the trials so far."""
+    results = Results.read(directory)
+    _print_json(results.status()) if as_json else console().print(tables.status(results))
+
+
+@app.command()
+def confirm(
+    directory: Directory,
+    top: Annotated[int, typer.Option(metavar="K", help="Leaders to run, besides trial 0.")] = 3,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Fresh seeds for each.")] = 5,
+    fresh_class_orders: Annotated[
+        bool, typer.Option("--fresh-class-orders", help="Give each seed a class order of its own.")
+    ] = False,
+    overrides: Overrides = None,
+    address: Address = None,
+    storage: Storage = None,
+    tracking_uri: TrackingUri = None,
+    as_json: Json = False,
+) -> None:
+    """Run the leaders on fresh seeds, and test them."""
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        outcome = verbs.confirm(
+            directory,
+            top=top,
+            seeds=seeds,
+            fresh_class_orders=fresh_class_orders,
+            overrides=overrides or (),
+            address=address,
+            storage=storage,
+            tracking_uri=tracking_uri,
+        )
+    from sweep.display.confirmation import confirmation_summary
+
+    _print_json(outcome) if as_json else console().print(confirmation_summary(outcome))
+    if all(trial.error for trial in outcome.trials):
+        raise typer.Exit(1)
+
+
+@app.command()
+def export(
+    directory: Directory,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Its suffix chooses the format. Default: standard output."),
+    ] = None,
+    top: Annotated[int | None, typer.Option(metavar="K", help="The K best, not just the winner.")] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            help="yaml or json: a spec. csv: all trials. markdown or latex: a table. weights: the model.",
+        ),
+    ] = None,
+) -> None:
+    """Write the best configuration, a table, or weights."""
+    exported = verbs.export(directory, out, top=top, format=kind)
+    if isinstance(exported, str):
+        sys.stdout.write(exported)
+    else:
+        print(f"Wrote {', '.join(map(str, exported))}")
+
+
+@app.command()
+def report(
+    directories: Directories,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: DIR/report.html, or ./report.html for several."),
+    ] = None,
+) -> None:
+    """Write an HTML report on sweeps."""
+    print(f"Wrote {verbs.report(*directories, out=out)}")
+
+
+@app.command()
+def ui(
+    directories: Directories,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 5000, or a free one.")] = None,
+) -> None:
+    """Open sweeps in the MLflow UI."""
+    verbs.ui(*directories, port=port)
+
+
+@app.command()
+def sync(directory: Directory, tracking_uri: TrackingUri = None) -> None:
+    """Rebuild MLflow from a sweep directory."""
+    verbs.sync(directory, tracking_uri=tracking_uri)
+    print(f"MLflow is up to date with {directory}")
+
+
+@app.command()
+def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """List the presets, or print one to start from."""
+    found = verbs.presets(name)
+    if isinstance(found, str):
+        sys.stdout.write(found)
+    else:
+        width = max(map(len, found))
+        print("\n".join(f"{preset:{width}}  {description}" for preset, description in found.items()))
+
+
+def main() -> None:
+    try:
+        with interruptible():
+            app(prog_name="instaparam")
+    except InputError as error:
+        _exit(f"Error: {error}", 2)
+    except (SweepError, OSError) as error:
+        _exit(f"Error: {error}", 1)
+    except Interrupted as interruption:
+        resumable = sys.argv[1:2] in (["sweep"], ["confirm"])
+        _exit("Stopped. The same command resumes." if resumable else "Stopped.", interruption.exit_code)
+
+
+def _print_json(outcome: BaseModel) -> None:
+    print(outcome.model_dump_json(indent=2))
+
+
+def _exit(message: str, code: int) -> NoReturn:
+    print(redact(message), file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,1 @@
+"""What is taken out of a sweep: specs, tables and weights."""

@@ -1,0 +1,88 @@
+"""What `sweep` and `confirm` share: where a launch runs, keeps its checkpoints and is tracked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.errors import InputError
+from sweep.display.live import LiveView
+from sweep.errors import HOW_TO_RESUME, SweepError
+from sweep.results import Results
+from sweep.runner.jobs import Schedule
+from sweep.runner.session import check_this_machine, ray_session
+from sweep.runner.tuner import run_jobs
+from sweep.secrets import redact
+from sweep.spec import Spec
+from sweep.store.checkpoints import Checkpoints
+from sweep.store.directory import SweepDirectory
+from sweep.tracking.background import BackgroundMirror
+from sweep.tracking.store import Store
+
+_MIRROR_SECONDS_WHEN_INTERRUPTED = 20.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """None of this is stored: it may differ between launches, and may hold secrets."""
+
+    address: str | None = None
+    storage: str | None = None
+    tracking_uri: str | None = None
+    quiet: bool = False
+
+    def check(self, spec: Spec, directory: SweepDirectory) -> None:
+        """All that can be refused before anything is started or written."""
+        Store.chosen(directory, self.tracking_uri)
+        if self.address is None:
+            check_this_machine(spec.resources)
+        if self.storage is not None and "://" in self.storage:
+            if not self.storage.startswith("s3://"):
+                raise InputError(f"--storage: {redact(self.storage)} is neither a folder nor an s3:// URI.")
+            if "@" in self.storage.partition("?")[0]:
+                raise InputError(
+                    "--storage: keys in the URI would end up in Ray's logs. Give each node its own, "
+                    "as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or as an instance role."
+                )
+
+    def checkpoints(self, directory: SweepDirectory, sweep_id: str) -> Checkpoints:
+        if self.storage is None:
+            return Checkpoints(str(directory.checkpoints))
+        if "://" not in self.storage:
+            return Checkpoints(str(Path(self.storage).expanduser().resolve() / sweep_id))
+        uri = urlsplit(self.storage)
+        return Checkpoints(uri._replace(path=f"{uri.path.rstrip('/')}/{sweep_id}").geturl())
+
+    @contextmanager
+    def watched(self, directory: SweepDirectory) -> Iterator[tuple[LiveView, BackgroundMirror]]:
+        """A view and a mirror. However the work ends, MLflow is left as the directory has it."""
+        with LiveView(quiet=self.quiet) as view:
+            mirror = BackgroundMirror(Store.chosen(directory, self.tracking_uri), view.warn)
+            timeout = None
+            try:
+                yield view, mirror
+            except KeyboardInterrupt:
+                timeout = _MIRROR_SECONDS_WHEN_INTERRUPTED
+                raise
+            except OSError as error:
+                raise SweepError(f"{error}\n{HOW_TO_RESUME}") from error
+            finally:
+                view.update("Bringing MLflow up to date", 1.0)
+                mirror.close(Results.of(directory, live=False), timeout)
+
+    def run(
+        self, schedule: Schedule, spec: Spec, dataset: Dataset, checkpoints: Checkpoints, view: LiveView
+    ) -> None:
+        if schedule.exhausted:
+            return
+        with ray_session(spec, dataset, checkpoints, self.address, view.say) as session:
+            run_jobs(
+                schedule,
+                session,
+                dataset=dataset,
+                checkpoints=checkpoints,
+                resources=spec.resources,
+                warn=view.warn,
+            )

@@ -1,0 +1,134 @@
+"""Starts Ray on this machine, closed to the network, or joins a cluster."""
+
+import logging
+import shutil
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import psutil
+import ray
+import torch
+from ray._private import node, ray_constants, utils
+
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.errors import InputError
+from sweep.environment import environment
+from sweep.spec import Resources, Spec
+from sweep.store.checkpoints import Checkpoints
+
+_LOCAL_SETTINGS = {
+    # Despite its name, this also holds on Linux. Without it Ray listens on every interface, and
+    # finds its own address by connecting to a public DNS server.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+}
+_SMALLEST_OBJECT_STORE = 200 * 2**20
+
+
+@dataclass(frozen=True)
+class Session:
+    slots: Callable[[], int]
+    """How many jobs to have in Tune's hands now."""
+
+
+def check_this_machine(resources: Resources) -> int:
+    """How many trials fit on this machine at a time. Tune would wait for ever for one that does not."""
+    cpus, gpus = utils.get_num_cpus(), torch.cuda.device_count() if resources.gpus else 0
+    slots = trials_that_fit({"CPU": cpus, "GPU": gpus}, resources)
+    if resources.cpus > cpus:
+        raise InputError(f"resources.cpus: a trial asks for {resources.cpus}, and this machine has {cpus}.")
+    if not slots:
+        raise InputError("resources.gpus: torch sees no CUDA device here. Add --set resources.gpus=0.")
+    return slots
+
+
+def trials_that_fit(available: dict[str, float], resources: Resources) -> int:
+    """On one node. A share of a GPU cannot span two."""
+    by_cpu = int(available.get("CPU", 0) // resources.cpus)
+    if not resources.gpus:
+        return by_cpu
+    return min(by_cpu, int(available.get("GPU", 0)) * int(1 / resources.gpus + 1e-9))
+
+
+@contextmanager
+def ray_session(
+    spec: Spec, dataset: Dataset, checkpoints: Checkpoints, address: str | None, say: Callable[[str], None]
+) -> Iterator[Session]:
+    if ray.is_initialized():
+        raise InputError("Ray is already running in this process. Call ray.shutdown() first.")
+    with ExitStack() as stack:
+        stack.enter_context(_without_banners())
+        if address is None:
+            slots = stack.enter_context(_local_ray(spec, dataset))
+        else:
+            from sweep.cluster.joining import joined_cluster
+
+            slots = stack.enter_context(joined_cluster(address, spec, checkpoints, say))
+        yield Session(lambda: min(slots(), spec.search.max_concurrent or sys.maxsize))
+
+
+def init_ray(**options: Any) -> Any:
+    # Ray would take over SIGTERM, and exit with 1.
+    with mock.patch.object(utils, "set_sigterm_handler"):
+        return ray.init(configure_logging=False, log_to_driver=False, **options)
+
+
+@contextmanager
+def _local_ray(spec: Spec, dataset: Dataset) -> Iterator[Callable[[], int]]:
+    slots = check_this_machine(spec.resources)
+    arrays = dataset.x_train.nbytes + dataset.x_test.nbytes
+    others = set(psutil.Process().children())
+    logs = None
+    with (
+        environment(_LOCAL_SETTINGS),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
+        # Even with the dashboard and usage statistics off, this server probes cloud metadata addresses.
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        try:
+            context = init_ray(
+                address="local",
+                include_dashboard=False,
+                num_gpus=None if spec.resources.gpus else 0,
+                object_store_memory=_SMALLEST_OBJECT_STORE + 2 * arrays,
+            )
+            logs = context.address_info["session_dir"]
+            yield lambda: slots
+        finally:
+            _end_processes([child for child in psutil.Process().children() if child not in others])
+    # They are kept after an error, when they may explain it.
+    shutil.rmtree(logs, ignore_errors=True)
+
+
+def _end_processes(daemons: list[psutil.Process]) -> None:
+    """ray.shutdown leaves workers and agents running for seconds, and all of a start that was cut short."""
+    started = list(daemons)
+    for daemon in daemons:
+        with suppress(psutil.Error):
+            started += daemon.children(recursive=True)
+    try:
+        ray.shutdown()
+    finally:
+        for process in started:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(started, timeout=1)
+
+
+@contextmanager
+def _without_banners() -> Iterator[None]:
+    logger = logging.getLogger("ray")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"ray(\.|$)")
+            yield
+    finally:
+        logger.setLevel(level)

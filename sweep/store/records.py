@@ -1,0 +1,113 @@
+"""What is stored about a sweep and its runs. Later releases must read these: add only optional fields."""
+
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from instaparam_core.measurements import Measurements
+from instaparam_core.metrics import Scores, score
+from sweep.outcomes import State
+from sweep.spec import Resources
+
+FORMAT = 1
+
+
+class Manifest(BaseModel):
+    """What never changes about a sweep."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    id: str
+    created_at: float
+    data_fingerprint: str
+    task_classes: list[list[str]]
+    """The names of the classes of each task that the sweep sees."""
+    validation_images: list[int]
+    """For each of those tasks."""
+
+
+class RunRecord(BaseModel):
+    """One training run. Times are seconds since 1970."""
+
+    model_config = ConfigDict(frozen=True)
+
+    state: State = "waiting"
+    params: dict[str, Any]
+    resources: Resources
+    first_scored_task: int
+    measurements: Measurements = Measurements()
+    error: str | None = None
+    traceback: str | None = None
+    node: str | None = None
+    """The Ray node that last reported on it."""
+    versions: dict[str, str] = {}
+    created_at: float
+    row_times: list[float] = []
+    """When each row of the matrix came in."""
+    ended_at: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("complete", "pruned", "failed")
+
+    @cached_property
+    def scores(self) -> Scores:
+        """Of the rows so far, of which there must be one."""
+        return score(self.measurements.validation, self.first_scored_task)
+
+    def changed(self, **changes: Any) -> Self:
+        # Not model_copy, which would carry the cached scores along.
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
+
+
+class TrialRecord(RunRecord):
+    number: int
+
+
+class SeedRecord(RunRecord):
+    """A run of a trial's parameters on a fresh seed."""
+
+    trial: int
+    seed: int
+    class_order_seed: int | None
+
+
+class SeedResult(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    """The name of its SeedRecord."""
+    seed: int
+    class_order_seed: int | None
+    validation: Scores | None
+    test: Scores | None
+    error: str | None
+    cpu_seconds: float
+
+
+class Contender(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    trial: int
+    runs: list[SeedResult]
+    """In the order of their seeds, which all contenders share."""
+
+
+class ConfirmationRecord(BaseModel):
+    """The outcome of the latest `confirm`. Test scores are added only after `winner` has been stored."""
+
+    model_config = ConfigDict(frozen=True)
+
+    winner: int | None
+    contenders: list[Contender]
+    spec: dict[str, Any]
+    """The sweep's spec, with the overrides that `confirm` was given."""
+    sweep_best: int | None
+    """The sweep's own best trial at the time."""
+    test_fingerprint: str | None = None
+    """None until the test scores are in."""
+
+
+Record = TypeVar("Record", bound=RunRecord)

@@ -1,0 +1,59 @@
+"""Decides whether a spec goes on with a stored sweep, or describes another one."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from instaparam_core.errors import InputError
+from sweep.spec import Spec, spec_document, trial_params
+from sweep.store.directory import SweepDirectory
+
+# The data may move or change its format: the fingerprint says whether it is the same.
+_FREE_TO_CHANGE = ("name", "objective", "resources", "search", "data.source", "data.path", "data.image_size")
+
+
+def require_same_sweep(directory: SweepDirectory, spec: Spec) -> None:
+    stored = directory.read_spec()
+    before, now = spec_document(stored), spec_document(spec)
+    if stored.method != spec.method:
+        differences = [f"method: {stored.method} before, {spec.method} now"]
+    else:
+        # A parameter that was added since the sweep began counts as having had its default.
+        if added := now["params"].keys() - before["params"].keys():
+            same_code = stored.model_copy(update={"method_folder": spec.method_folder})
+            defaults = trial_params(same_code, None)
+            before["params"] |= {name: defaults[name] for name in added}
+        differences = list(_differences(before, now))
+    if differences:
+        raise _refusal(directory, differences)
+
+
+def require_same_data(directory: SweepDirectory, spec: Spec, fingerprint: str) -> None:
+    stored = directory.read_manifest().data_fingerprint
+    if fingerprint != stored:
+        where = spec.data.path or spec.data.source
+        raise InputError(
+            f"data: {where} does not hold the training images that {directory.as_given} was run on "
+            f"(fingerprint {stored} before, {fingerprint} now). "
+            "Point data.path at those, or start a new sweep."
+        )
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in {**before, **now}:
+        path, old, new = prefix + key, before.get(key), now.get(key)
+        if path in _FREE_TO_CHANGE or old == new:
+            continue
+        if not prefix and isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new, f"{path}.")
+        else:
+            old, new = (json.dumps(side[key]) if key in side else "absent" for side in (before, now))
+            yield f"{path}: {old} before, {new} now"
+
+
+def _refusal(directory: SweepDirectory, differences: list[str]) -> InputError:
+    listed = "".join(f"\n  {difference}" for difference in differences)
+    return InputError(
+        f"{directory.as_given} holds a sweep with other settings:{listed}\n"
+        f"Give --out a new folder, or go on with the stored settings: instaparam sweep {directory.as_given}"
+    )

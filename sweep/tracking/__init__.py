@@ -1,0 +1,20 @@
+"""MLflow, as a mirror of the sweep directory. Nothing is ever read back from it."""
+
+import logging
+import os
+
+# MLflow reads these when it is imported.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
+os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
+os.environ["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
+# By default, one call to a server that is down takes four minutes to fail. The mirror retries by itself.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
+
+import mlflow  # noqa: F401 - it sets up its loggers, which are then turned down
+
+# Besides banners, their messages hold the tracking URI, password and all.
+for _name in ("mlflow", "alembic", "urllib3.connectionpool"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL)

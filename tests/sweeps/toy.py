@@ -1,0 +1,93 @@
+"""Sweeps of the toy method, and what must hold of any of them when it has ended."""
+
+import json
+import shutil
+from pathlib import Path
+
+import yaml
+
+import sweep
+from instaparam_core.data.sources import load_dataset
+from sweep.results import Results
+from sweep.runner.trainable import JobRun
+from sweep.search.driver import create_sweep
+from sweep.search.schedule import SearchSchedule
+from sweep.spec import load_spec
+from sweep.store.checkpoints import Checkpoints
+from sweep.store.directory import SweepDirectory
+from sweep.tracking.store import Store
+
+SPACE = {"lr": {"low": 1e-4, "high": 0.1, "log": True}, "decay": {"low": 0.0, "high": 0.1}}
+
+
+def toy_spec(folder, **changes):
+    """Writes a spec with the toy method beside it. `changes` replace top-level keys."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(Path(__file__).with_name("toy_method.py"), folder)
+    spec = {
+        "data": {"source": "digits"},
+        "method": "toy_method:Toy",
+        "space": SPACE,
+        "search": {"trials": 6, "pruner": "none"},
+    }
+    (folder / "toy.yaml").write_text(yaml.safe_dump(spec | changes), encoding="utf-8")
+    return folder / "toy.yaml"
+
+
+def sweep_in_process(spec_file, out, overrides=()):
+    """Runs a real schedule on real trainers, one job at a time. For tests that are not about Ray."""
+    spec, directory = load_spec(spec_file, overrides, searching=True), SweepDirectory(out)
+    dataset = load_dataset(spec.data).without_test()
+    if not directory.holds_a_sweep:
+        create_sweep(directory, spec, dataset)
+    directory.write_spec(spec)
+    checkpoints = Checkpoints(str(directory.checkpoints))
+    schedule = SearchSchedule(Results.read(out), checkpoints, lambda *_: None)
+    while job := schedule.next_job():
+        run = JobRun(job, dataset, checkpoints)
+        while schedule.record(job, run.step()):
+            pass
+    return Results.read(out)
+
+
+def logged(log):
+    return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def mlflow_runs(directory, tracking_uri=None):
+    """The client, and the sweep's runs: deleted ones too."""
+    from mlflow import MlflowClient
+    from mlflow.entities import ViewType
+
+    results = Results.read(directory)
+    client = MlflowClient(Store.chosen(results.directory, tracking_uri).uri)
+    experiment = client.get_experiment_by_name(results.spec.name)
+    found = client.search_runs(
+        [experiment.experiment_id], f"tags.sweep_id = '{results.manifest.id}'", ViewType.ALL
+    )
+    return client, list(found)
+
+
+def assert_whole(directory, trials, tracking_uri=None):
+    """Exactly that many trials, each with one finished MLflow run and the matrix of an unbroken run."""
+    status = sweep.status(directory)
+    assert [(trial.number, trial.state) for trial in status.trials] == [
+        (n, "complete") for n in range(trials)
+    ]
+
+    client, runs = mlflow_runs(directory, tracking_uri)
+    assert {(run.info.status, run.info.lifecycle_stage) for run in runs} == {("FINISHED", "active")}
+    assert len(runs) == trials + 1
+    by_number = {int(run.data.tags["trial_number"]): run for run in runs if "trial_number" in run.data.tags}
+    for trial in status.trials:
+        overrides = {
+            f"params.{name}": value for name, value in (trial.params | {"seconds_a_task": 0}).items()
+        }
+        unbroken = sweep.train(Path(directory) / "spec.yaml", overrides=overrides, quiet=True).validation
+        assert trial.validation == unbroken
+        run = by_number[trial.number]
+        assert run.data.metrics["average_forgetting"] == unbroken.average_forgetting
+        history = client.get_metric_history(run.info.run_id, "accuracy/task_1")
+        assert [m.value for m in sorted(history, key=lambda m: m.step)] == [
+            r[0] for r in unbroken.accuracy_matrix
+        ]
