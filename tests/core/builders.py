@@ -1,0 +1,87 @@
+"""Small streams, learners and trainers."""
+
+import io
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from instaparam_core.config import DataConfig, Protocol
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.sources import load_dataset
+from instaparam_core.data.stream import TaskStream
+from instaparam_core.learner import StreamInfo
+from instaparam_core.methods.loading import load_method
+from instaparam_core.trainer import Trainer
+
+MODELS = ["compact", "paper", "single"]
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+]
+
+
+@cache
+def digits():
+    return load_dataset(DataConfig(source="digits"))
+
+
+def digit_stream(seed=0, limit=None, protocol=None, dataset=None, **data):
+    config = DataConfig(source="digits", **data)
+    return TaskStream(dataset or digits(), config, Protocol(**protocol or {}), seed, limit)
+
+
+def info(shape=(3, 8, 8), tasks=3, task_known=True):
+    return StreamInfo(
+        image_shape=shape, classes_per_task=(2,) * tasks, batches_per_task=(4,) * tasks, task_known=task_known
+    )
+
+
+def learner(method="instaparam", stream_info=None, **params):
+    """A fresh learner at the start of its first task."""
+    torch.manual_seed(0)
+    kind = load_method(method)
+    made = kind(kind.Params(**{"width": 8} | params), stream_info or info(), 0, torch.device("cpu"))
+    made.begin_task(0)
+    return made
+
+
+def batch(task=0, size=10, shape=(3, 8, 8)):
+    return torch.randn(size, *shape), 2 * task + torch.arange(size) % 2
+
+
+def trainer(method="instaparam", stream=None, seed=0, device="cpu", **params):
+    params = {"width": 8, "flip": False} | params
+    return Trainer(stream or digit_stream(seed), load_method(method), params, seed=seed, device=device)
+
+
+def finish(run):
+    while not run.finished:
+        run.step()
+    return run
+
+
+def through_a_file(state):
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    buffer.seek(0)
+    return torch.load(buffer, map_location="cpu", weights_only=True)
+
+
+def weights(network):
+    return {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@cache
+def colours():
+    """Four classes that differ in their colour. Even a deep network without shortcuts soon learns them."""
+    generator = np.random.RandomState(0)
+    y = np.arange(800) % 4
+    palette = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0]])
+    x = (palette[y][:, None, None] + 0.2 * generator.randn(800, 12, 12, 3)).astype(np.float32)
+    return Dataset(x_train=x, y_train=y, x_test=x[:0], y_test=y[:0], class_names=tuple("abcd"))

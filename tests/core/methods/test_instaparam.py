@@ -1,0 +1,214 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from instaparam_core.methods import routing
+from instaparam_core.models.single import centre
+from tests.core.builders import assert_identical, batch, digit_stream, finish, info, learner, trainer, weights
+
+OPTIMISERS = [{"optimizer": "adam"}, {"optimizer": "sgd"}, {"optimizer": "sgd", "momentum": 0.9}]
+
+
+def draw_only(monkeypatch, *modules):
+    def draw(q):
+        drawn = np.zeros(q.shape, dtype=bool)
+        drawn[:, :, list(modules)] = True
+        return drawn
+
+    monkeypatch.setattr(routing, "draw", draw)
+
+
+def in_second_task(monkeypatch, **params):
+    """Every module has momentum, a Fisher and a distance from its anchor, all of which would move it."""
+    method = learner(**{"ewc_lambda": 10, "graph_lr": 0.01, "iterations": 1, "consolidate": "task"} | params)
+    draw_only(monkeypatch, *range(method.params.modules))
+    method.observe(*batch(0))
+    method.end_task(0)
+    method.begin_task(1)
+    for _ in range(2):
+        method.observe(*batch(1))
+    return method
+
+
+@pytest.mark.parametrize("optimiser", OPTIMISERS)
+@pytest.mark.parametrize("model", ["compact", "paper"])
+def test_a_module_that_no_image_picked_does_not_move(model, optimiser, monkeypatch):
+    method = in_second_task(monkeypatch, model=model, **optimiser)
+    before = copy.deepcopy(method.meta_graph)
+    draw_only(monkeypatch, 1)
+    method.observe(*batch(1))
+    for old, new in zip(before.layers, method.meta_graph.layers, strict=True):
+        assert not old.branches[1][0].kernel.equal(new.branches[1][0].kernel)
+        for module in (0, 2, 3, 4):
+            assert_identical(weights(old.branches[module]), weights(new.branches[module]))
+    assert_identical(weights(before.heads[0]), weights(method.meta_graph.heads[0]))
+
+
+@pytest.mark.parametrize("optimiser", [*OPTIMISERS, {"optimizer": "sgd", "ewc_lambda": 0}])
+def test_taps_outside_the_largest_picked_kernel_do_not_move(optimiser, monkeypatch):
+    method = in_second_task(monkeypatch, model="single", **optimiser)
+    kernel = method.meta_graph.layers[0].first.kernel
+    before = kernel.detach().clone()
+    draw_only(monkeypatch, 2, 3)
+    method.observe(*batch(1))
+    moved = kernel != before
+    assert centre(moved, 3).any(dim=(0, 3)).all()
+    assert moved.sum() == centre(moved, 3).sum()
+
+
+class Expert(nn.Module):
+    """Reads the label from one input channel. It has a parameter only so that there is a gradient."""
+
+    def __init__(self, channel):
+        super().__init__()
+        self.channel, self.gain = channel, nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        return self.gain * x[:, self.channel, None]
+
+
+def test_the_controller_learns_routes_where_only_routing_can_win():
+    """One channel of each image tells the label and the other contradicts it. A third tells which is which."""
+
+    def images(count):
+        kind, y = torch.randint(2, (2, count))
+        truthful = (2 * y - 1) * (1 - 2 * kind)
+        channels = torch.stack([truthful, -truthful, 2 * kind - 1], dim=1).float()
+        return channels[..., None, None] + 0.1 * torch.randn(count, 3, 4, 4), y, kind
+
+    def accuracy_and_right_routes(controller_lr):
+        method = learner(
+            stream_info=info((3, 4, 4), tasks=1),
+            modules=2,
+            graph_lr=0,
+            controller_lr=controller_lr,
+            controller_bias=0,
+        )
+        graph = method.meta_graph
+        graph.stem, graph.layers, graph.shape = nn.Identity(), graph.layers[:1], (1, 2)
+        graph.layers[0].branches = nn.ModuleList([Expert(0), Expert(1)])
+        graph.pool = nn.Flatten()
+        graph.heads[0] = nn.Linear(3 * 16, 2, bias=False)
+        # The head adds channels 0 and 1, so the layer's shortcut cancels and the picked expert remains.
+        reader = torch.tensor([1.0, 1.0, 0.0]).repeat_interleave(16)
+        graph.heads[0].weight.data = torch.stack([-reader, reader])
+        method.picks = torch.zeros(1, 1, 2, dtype=torch.int64)
+        method.begin_task(0)
+        for _ in range(300):
+            method.observe(*images(10)[:2])
+        x, y, kind = images(500)
+        routes = method.architectures(x, 0)[1][:, 0]
+        right = (routes == torch.eye(2, dtype=torch.bool)[kind]).all(dim=1)
+        return (method.predict(x, 0).argmax(dim=1) == y).float().mean(), right.float().mean()
+
+    accuracy, right_routes = accuracy_and_right_routes(controller_lr=3e-3)
+    assert accuracy > 0.97
+    assert right_routes > 0.97
+    assert accuracy_and_right_routes(controller_lr=0)[0] < 0.8
+
+
+def test_the_greedy_baseline_equals_a_second_pass_over_all_images():
+    method = learner(model="paper")
+    x, y = batch(size=40)
+    sampled = np.random.default_rng(0).random((40, 8, 5)) < 0.4
+    sampled[:, :, 2] = True
+    greedy = np.concatenate([sampled[:20], sampled[:20]])
+
+    def rewards(architecture):
+        correct = method.meta_graph(x, architecture, [0]).argmax(dim=1) == y
+        return routing.reward(correct, architecture, method.params)
+
+    assert not rewards(greedy).equal(rewards(sampled))
+    baseline = method._greedy_reward(method.meta_graph.stem(x), y, greedy, sampled, rewards(sampled))
+    assert baseline.equal(rewards(greedy))
+
+
+@pytest.mark.parametrize(
+    ("history", "counts", "live"),
+    [
+        ("greedy", [0, 0, 0, 0, 0], False),
+        ("greedy_forced", [0, 0, 10, 0, 0], False),
+        ("sampled", [0, 30, 0, 0, 30], True),
+    ],
+)
+def test_what_the_history_counts(history, counts, live, monkeypatch):
+    method = learner(model="paper", history=history, iterations=3, mu=1)
+    draw_only(monkeypatch, 1, 4)
+    method.observe(*batch())
+    assert method.history.tolist() == [counts] * 8
+    assert method.controller.penalty.any() == live
+    method.end_task(0)
+    method.begin_task(1)
+    assert method.controller.penalty.equal(routing.exploration_penalty(method.history, 0.25))
+
+
+def test_exploration_keeps_a_new_task_off_the_modules_of_an_old_one():
+    def shared(gamma):
+        routes = finish(
+            trainer(stream=digit_stream(limit=2), gamma=gamma, fresh_controller=False)
+        ).measurements.routes
+        return np.minimum(routes[0].share_picked, routes[1].share_picked).sum(axis=1).mean()
+
+    assert shared(gamma=0.8) < 0.1 < 0.5 < shared(gamma=0)
+
+
+def test_an_old_task_is_routed_by_the_controller_that_it_left():
+    run = trainer(stream=digit_stream(limit=2), fresh_controller=False, controller_lr=0.01)
+    x = run.stream.normalise(run.stream.samples(0, 20))
+    run.step()
+    before = run.learner.architectures(x, 0)
+    run.step()
+    assert_identical(run.learner.architectures(x, 0), before)
+    assert not run.learner.architectures(x, 1)[0].equal(before[0])
+
+
+def test_unused_modules_inherit_and_the_stem_freezes():
+    method = learner()
+    method.observe(*batch())
+    method.picks[0], method.counted[0] = torch.tensor([0, 90, 4, 6, 0]), 100
+    method.end_task(0)
+    before = copy.deepcopy(method.meta_graph)
+    method.begin_task(1)
+    for old, new in zip(before.layers, method.meta_graph.layers, strict=True):
+        for module, source in enumerate([1, 1, 1, 3, 1]):
+            assert_identical(weights(new.branches[module]), weights(old.branches[source]))
+    method.observe(*batch(1))
+    assert_identical(weights(method.meta_graph.stem), weights(before.stem))
+
+
+@pytest.mark.parametrize(("iterations", "acts"), [(1, False), (2, True)])
+def test_under_the_papers_recipe_lambda_acts_within_a_batch_and_from_the_second_task(iterations, acts):
+    def by_task(strength):
+        stream = digit_stream(limit=2, samples_per_task=30)
+        run = trainer(stream=stream, model="paper", iterations=iterations, ewc_lambda=strength, graph_lr=0.01)
+        return [run.step() or run.learner.meta_graph.stem[0].kernel.detach().clone() for _ in range(2)]
+
+    without, with_penalty = by_task(0), by_task(30)
+    assert without[0].equal(with_penalty[0])
+    assert without[1].equal(with_penalty[1]) != acts
+
+
+def test_a_pretrained_task_is_tested_with_all_modules_on():
+    run = finish(
+        trainer(stream=digit_stream(limit=2, protocol={"pretrain_epochs": 8}), pretrain_batch_size=50)
+    )
+    assert run.measurements.validation[0][0] > 0.9
+    assert np.min(run.measurements.routes[0].share_picked) == 1
+    assert np.min(run.measurements.routes[1].share_picked) < 1
+
+
+def test_what_is_stored_is_counted():
+    run = finish(trainer(stream=digit_stream(limit=2, samples_per_task=20)))
+    controller = (9 * 16 + 32) + (9 * 16 * 32 + 64) + (128 * 20 + 20)
+    graph = (
+        (9 * 8 + 16) + 5 * sum(9 * a * b + 2 * b for a, b in [(8, 8), (8, 16), (16, 32), (32, 64)]) + 2 * 130
+    )
+    assert run.measurements.parameter_count == graph + controller
+    assert run.measurements.stored_bytes == {
+        "controller_copies": 2 * 4 * (controller + 20),
+        "fisher": 0,
+        "anchor": 0,
+    }

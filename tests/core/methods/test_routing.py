@@ -1,0 +1,58 @@
+"""The equations, against values worked by hand."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from instaparam_core.methods import routing
+from instaparam_core.methods.params import InstAParamParams
+
+COMPACT, PAPER = InstAParamParams(), InstAParamParams(model="paper")
+
+
+def test_the_penalty():
+    penalty = routing.exploration_penalty(torch.tensor([[0.0, 25.0, 100.0]]), gamma=0.5)
+    assert penalty[0].tolist() == pytest.approx([0.5 / (1 + math.e**5), 0.25, 0.5 / (1 + math.e**-5)])
+    assert not routing.exploration_penalty(torch.zeros(1, 3), gamma=0.5).any()
+
+
+def test_exploration():
+    q = routing.explore(torch.tensor([[[0.0, 1.0, 0.25]]]), torch.tensor([[0.3, 0.1, 0.0]]), alpha=0.8)
+    assert q.flatten().tolist() == pytest.approx([0.0, 0.7, 0.35])
+
+
+def test_draws_follow_q():
+    torch.manual_seed(0)
+    drawn = routing.draw(torch.tensor([0.0, 0.3, 1.0]).expand(5000, 1, 3))
+    assert drawn.mean(axis=0)[0] == pytest.approx([0.0, 0.3, 1.0], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"), [(COMPACT, [[0, 1, 0, 0], [0, 0, 0, 1]]), (PAPER, [[1, 1, 0, 0], [0, 0, 1, 0]])]
+)
+def test_the_greedy_rule_and_the_forced_module(params, expected):
+    p = torch.tensor([[[0.6, 0.5, 0.1, 0.1], [0.4, 0.1, 0.1, 0.3]]])
+    penalty = torch.tensor([[0.2, 0.0, 0.0, 0.0], [0.2, 0.0, 0.0, 0.0]])
+    assert routing.force(routing.greedy(p, penalty, params), p, penalty, params).astype(int).tolist() == [
+        expected
+    ]
+
+
+def test_the_reward():
+    architecture = np.zeros((3, 2, 5), dtype=bool)
+    architecture[:, :, 0] = architecture[2] = True
+    correct = torch.tensor([True, False, True])
+    assert routing.reward(correct, architecture, COMPACT).tolist() == [30, 0, 30]
+    assert routing.reward(correct, architecture, PAPER).tolist() == pytest.approx([30 * math.log(8), 0, 0])
+
+
+def test_the_policy_loss():
+    q = torch.tensor([[[0.5, 0.2]], [[0.1, 0.0]]])
+    drawn = np.array([[[True, False]], [[True, False]]])
+    loss = routing.policy_loss(q, drawn, advantage=torch.tensor([3.0, -1.0]), beta=0.8)
+    entropy = sum(value * math.log(value) for value in (0.5, 0.2, 0.1))
+    assert loss.item() == pytest.approx(
+        (-3 * math.log(0.5 * 0.8) + math.log(0.1) + 0.8 * entropy) / 2, abs=1e-4
+    )

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from benchmarks.dense import DenseGraph
+from instaparam_core.models import MODELS as BUILDERS
+from instaparam_core.models.single import KERNEL_SIZES, parts
+from tests.core.builders import DEVICES, MODELS, batch, info, learner
+
+
+def random_architecture(graph, images, share):
+    """Some modules get every image, some none, and the rest a few."""
+    generator = np.random.default_rng(0)
+    picked = generator.random((images, *graph.shape)) < share
+    picked[:, 0, 0], picked[:, 1, 0] = True, False
+    picked[:, :, 1] |= ~picked.any(axis=2)
+    return picked
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("share", [0.0, 0.4])
+@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 9, 6)])
+@pytest.mark.parametrize("model", MODELS)
+def test_routing_equals_the_dense_masked_pass(model, shape, share, device):
+    graph = learner(stream_info=info(shape), model=model).meta_graph.double().to(device)
+    dense = DenseGraph(graph)
+    x, y = (tensor.to(device) for tensor in batch(task=1, size=6, shape=shape))
+    picked = random_architecture(graph, 6, share)
+
+    logits = graph(x.double(), picked, [1])
+    expected = dense(x.double(), torch.from_numpy(picked).to(device), 1)
+    torch.testing.assert_close(logits[:, 2:4], expected)
+    assert logits[:, [0, 1, 4, 5]].isneginf().all()
+
+    F.cross_entropy(logits, y).backward()
+    F.cross_entropy(expected, y - 2).backward()
+    for (name, routed), plain in zip(graph.named_parameters(), dense.parameters(), strict=True):
+        if routed.grad is None:
+            assert plain.grad is None or not plain.grad.any(), name
+        else:
+            gradient = routed.grad.permute(0, 3, 1, 2) if name.endswith("kernel") else routed.grad
+            torch.testing.assert_close(gradient, plain.grad, msg=name)
+
+
+def test_a_superkernels_gradient_is_the_sum_of_its_parts():
+    superkernel = torch.randn(4, 7, 7, 2, requires_grad=True)
+    views = parts(superkernel, side=8)
+    assert [view.shape[1] for view in views] == list(KERNEL_SIZES)
+    assert {view.untyped_storage().data_ptr() for view in views} == {superkernel.untyped_storage().data_ptr()}
+
+    x = torch.randn(3, 2, 8, 8)
+
+    def loss(kernel):
+        return F.conv2d(x, kernel.permute(0, 3, 1, 2), padding="same").sin().sum()
+
+    sum(map(loss, views)).backward()
+    expected = torch.zeros_like(superkernel)
+    for view in views:
+        alone = view.detach().clone().requires_grad_()
+        loss(alone).backward()
+        expected += F.pad(alone.grad, [0, 0] + [(7 - view.shape[1]) // 2] * 4)
+    torch.testing.assert_close(superkernel.grad, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_single_has_the_papers_size():
+    with torch.device("meta"):
+        graph = BUILDERS["single"].meta_graph(info((3, 32, 32), tasks=5), 64, 4)
+    assert sum(parameter.numel() for parameter in graph.parameters()) == pytest.approx(15.1e6, abs=0.05e6)
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 4), (4, 28, 28), (3, 64, 64), (3, 33, 70)])
+@pytest.mark.parametrize("model", MODELS)
+def test_any_image_shape_and_a_batch_of_one(model, shape):
+    method = learner(stream_info=info(shape), model=model, width=4, iterations=1)
+    x, y = batch(size=1, shape=shape)
+    assert method.observe(x, y).isfinite()
+    assert method.predict(x, 0).isfinite().tolist() == [[True, True, False, False, False, False]]

@@ -1,0 +1,53 @@
+import pytest
+
+from instaparam_core.metrics import score
+
+# Table 2 of the paper's supplement.
+WITH_EXPLORATION = [
+    [87.1],
+    [87.6, 73.8],
+    [87.4, 73.7, 74.9],
+    [87.3, 73.9, 74.5, 89.9],
+    [89.0, 73.9, 75.0, 90.2, 90.8],
+]
+WITHOUT = [
+    [91.7],
+    [78.9, 78.7],
+    [66.1, 66.2, 82.3],
+    [34.7, 52.1, 63.2, 92.6],
+    [80.0, 61.5, 49.3, 57.5, 92.1],
+]
+
+
+def figures(scores):
+    return (
+        scores.average_accuracy,
+        scores.average_forgetting,
+        scores.backward_transfer,
+        scores.learning_accuracy,
+    )
+
+
+@pytest.mark.parametrize(
+    ("matrix", "expected"),
+    [(WITH_EXPLORATION, (83.78, -0.45, 0.60, 83.30)), (WITHOUT, (68.08, 24.25, -24.25, 87.48))],
+)
+def test_the_papers_table(matrix, expected):
+    assert figures(score(matrix)) == pytest.approx(expected)
+
+
+def test_forgetting_is_absent_after_one_task():
+    assert figures(score([[0.9]])) == (0.9, None, None, 0.9)
+
+
+def test_a_pretrained_task_is_left_out():
+    matrix = [[1.0], [0.1, 0.8], [0.0, 0.6, 0.9]]
+    assert figures(score(matrix, first_scored_task=2)) == pytest.approx((0.75, 0.2, -0.2, 0.85))
+    assert figures(score(matrix[:2], first_scored_task=2)) == (0.8, None, None, 0.8)
+    assert figures(score(matrix[:1], first_scored_task=2)) == (None,) * 4
+
+
+@pytest.mark.parametrize("matrix", [[], [[0.9, 0.1], [0.9, 0.8]]])
+def test_a_matrix_must_be_triangular(matrix):
+    with pytest.raises(ValueError, match="row i"):
+        score(matrix)
