@@ -1,12 +1,14 @@
 """Starts Ray on this machine, closed to the network, or joins a cluster."""
 
+import gc
 import logging
+import secrets
 import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
 
@@ -14,6 +16,7 @@ import psutil
 import ray
 import torch
 from ray._private import node, ray_constants, utils
+from ray._raylet import AuthenticationTokenLoader
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
@@ -27,6 +30,7 @@ _LOCAL_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "RAY_worker_niceness": "0",  # at Ray's 15, trials all but stop on a machine that is in use
 }
 _SMALLEST_OBJECT_STORE = 200 * 2**20
 
@@ -35,6 +39,10 @@ _SMALLEST_OBJECT_STORE = 200 * 2**20
 class Session:
     slots: Callable[[], int]
     """How many jobs to have in Tune's hands now."""
+    admit: Callable[[str | None], None] = lambda node: None
+    """Raises unless a report from that node can be believed. None stands for a worker that died."""
+    ships_method: bool = False
+    """Whether workers get a copy of the method, and so must not look in the spec's folder."""
 
 
 def check_this_machine(resources: Resources) -> int:
@@ -65,18 +73,29 @@ def ray_session(
     with ExitStack() as stack:
         stack.enter_context(_without_banners())
         if address is None:
-            slots = stack.enter_context(_local_ray(spec, dataset))
+            session = Session(stack.enter_context(_local_ray(spec, dataset)))
         else:
             from sweep.cluster.joining import joined_cluster
 
-            slots = stack.enter_context(joined_cluster(address, spec, checkpoints, say))
-        yield Session(lambda: min(slots(), spec.search.max_concurrent or sys.maxsize))
+            session = stack.enter_context(joined_cluster(address, spec, checkpoints, say))
+        yield replace(session, slots=lambda: min(session.slots(), spec.search.max_concurrent or sys.maxsize))
 
 
 def init_ray(**options: Any) -> Any:
     # Ray would take over SIGTERM, and exit with 1.
     with mock.patch.object(utils, "set_sigterm_handler"):
         return ray.init(configure_logging=False, log_to_driver=False, **options)
+
+
+def shut_down_ray() -> None:
+    # If another thread collects one of Ray's handles while Ray shuts down, Ray ends the whole process.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager
@@ -87,6 +106,7 @@ def _local_ray(spec: Spec, dataset: Dataset) -> Iterator[Callable[[], int]]:
     logs = None
     with (
         environment(_LOCAL_SETTINGS),
+        _own_token(),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
         # Even with the dashboard and usage statistics off, this server probes cloud metadata addresses.
         mock.patch.object(node.Node, "start_api_server"),
@@ -106,6 +126,18 @@ def _local_ray(spec: Spec, dataset: Dataset) -> Iterator[Callable[[], int]]:
     shutil.rmtree(logs, ignore_errors=True)
 
 
+@contextmanager
+def _own_token() -> Iterator[None]:
+    """Keeps the machine's other users out. Left to itself, Ray would write a token to the home folder."""
+    tokens = AuthenticationTokenLoader.instance()
+    try:
+        with environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+            tokens.reset_cache()
+            yield
+    finally:
+        tokens.reset_cache()
+
+
 def _end_processes(daemons: list[psutil.Process]) -> None:
     """ray.shutdown leaves workers and agents running for seconds, and all of a start that was cut short."""
     started = list(daemons)
@@ -113,7 +145,7 @@ def _end_processes(daemons: list[psutil.Process]) -> None:
         with suppress(psutil.Error):
             started += daemon.children(recursive=True)
     try:
-        ray.shutdown()
+        shut_down_ray()
     finally:
         for process in started:
             with suppress(psutil.Error):
