@@ -8,6 +8,7 @@ import pickle
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ray import tune
@@ -117,6 +118,8 @@ class _Dispatch:
         if pretraining and pretraining not in self._pretrained:
             self._pretraining[trial_id] = pretraining
         self._running[trial_id], self._next = job, None
+        if self._session.ships_method:
+            return replace(job, spec=job.spec.model_copy(update={"method_folder": None}))
         return job
 
     def report(self, trial_id: str, progress: Progress) -> bool:
@@ -126,6 +129,7 @@ class _Dispatch:
             self._pretrained.add(pretraining)
         going_on = False
         try:
+            self._session.admit(progress.node)
             if progress.storage_error:
                 raise SweepError(
                     f"Checkpoints cannot be kept in {self._checkpoints.location}: {progress.storage_error}\n"
@@ -175,6 +179,8 @@ class _JobScheduler(FIFOScheduler):
         return TrialScheduler.CONTINUE if going_on else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        if trial.status == Trial.ERROR:
+            return  # Tune also calls this, in that state, just before each restart
         reason = (
             f"its worker died {_RESTARTS + 1} times. It may have run out of memory, "
             "or failed to import the project. Ray's logs on the node say which."
