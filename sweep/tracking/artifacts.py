@@ -1,20 +1,31 @@
-"""The files of each MLflow run. Each function fills an empty folder."""
+"""The files of each MLflow run. Each function fills an empty folder.
+
+A server need not let files be deleted. So one that no longer applies is overwritten, and says why.
+"""
 
 import csv
+import html
+from collections.abc import Callable
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from instaparam_core.metrics import Matrix, Scores
 from sweep import pictures
 from sweep.exports.specs import spec_text
 from sweep.results import Results
+from sweep.secrets import redact
 from sweep.spec import dump_spec
 from sweep.store.records import RunRecord, SeedRecord, TrialRecord
 
 
 def of_sweep(results: Results, folder: Path) -> None:
+    winner = (
+        f"# {results.why_no_winner()}\n" if results.winner is None else spec_text(results, results.winner)
+    )
+    (folder / "winner.yaml").write_text(winner, encoding="utf-8")
     (folder / "spec.yaml").write_text(dump_spec(results.spec), encoding="utf-8")
-    if results.winner is not None:
-        (folder / "winner.yaml").write_text(spec_text(results, results.winner), encoding="utf-8")
+    (folder / "report.html").write_text(_report(results), encoding="utf-8")
 
 
 def of_trial(results: Results, trial: TrialRecord, folder: Path) -> None:
@@ -28,20 +39,40 @@ def of_seed_run(run: SeedRecord, test: Scores | None, folder: Path) -> None:
         _matrix(test.accuracy_matrix, "Test", folder / "test_accuracy_matrix")
 
 
+def _report(results: Results) -> str:
+    try:
+        from sweep.reports import report_html  # here, since it loads Optuna and scikit-learn
+
+        return report_html([results])
+    except Exception as error:  # the runs matter more than their report
+        cause = html.escape(redact(repr(error)))
+        return (
+            f"<p>The report could not be made: {cause}</p><p><code>instaparam report</code> tries again.</p>"
+        )
+
+
 def _of_run(run: RunRecord, folder: Path) -> None:
     if run.measurements.validation:
         _matrix(run.measurements.validation, "Validation", folder / "accuracy_matrix")
     if run.measurements.routes:
-        pictures.architectures(run.measurements.routes).savefig(folder / "architectures.png")
+        _picture(lambda: pictures.architectures(run.measurements.routes), folder / "architectures")
     if run.error:
-        (folder / "error.txt").write_text(run.traceback or run.error, encoding="utf-8")
+        (folder / "error.txt").write_text(redact(run.traceback or run.error), encoding="utf-8")
 
 
 def _matrix(matrix: Matrix, split: str, stem: Path) -> None:
+    """As CSV, which the UI shows as a table. MLflow's `log_table` would append at each repeat."""
     with stem.with_suffix(".csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["after_task", *(f"task_{task}" for task in range(1, len(matrix) + 1))])
         table.writerows(
             [task, *row, *[""] * (len(matrix) - task)] for task, row in enumerate(matrix, start=1)
         )
-    pictures.accuracy_matrix(matrix, split).savefig(stem.with_suffix(".png"))
+    _picture(lambda: pictures.accuracy_matrix(matrix, split), stem)
+
+
+def _picture(draw: Callable[[], Figure], stem: Path) -> None:
+    try:
+        draw().savefig(stem.with_suffix(".png"))
+    except (ValueError, TypeError, LookupError) as error:  # a user's method may report routes of any shape
+        stem.with_suffix(".txt").write_text(f"This could not be drawn: {error!r}\n", encoding="utf-8")

@@ -2,7 +2,8 @@
 
 import shlex
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from sweep.errors import SweepError
 from sweep.results import Results
@@ -16,25 +17,41 @@ _RETRY_SECONDS = 5.0
 
 def mirror_now(store: Store, results: Results) -> Mirror:
     """For commands that have nothing else to do, and so wait."""
-    try:
+    with explained(store), store.writing():
         mirror = Mirror(store, results)
         mirror.update(results)
-    except Exception as error:
-        raise SweepError(f"MLflow at {store!r} cannot be written to: {_cause(error)}") from None
+        mirror.draw(results)
     return mirror
 
 
-def _cause(error: Exception) -> str:
-    """The gist of one of MLflow's long messages."""
+@contextmanager
+def explained(store: Store) -> Iterator[None]:
+    """Turns any failure into a SweepError, without the original, which may hold a password."""
+    try:
+        yield
+    except Exception as error:
+        raise SweepError(f"MLflow at {store!r} cannot be written to: {_cause(error)}") from None
+
+
+def _cause(error: BaseException) -> str:
+    """The gist of one of MLflow's long messages. That of a failed connection lies at the end of its chain."""
+    link: BaseException | None = error
+    while link is not None:
+        if isinstance(link, OSError) and link.strerror:
+            return f"{link.strerror}."
+        link = link.__cause__ or link.__context__
     lines = redact(str(error)).strip().splitlines() or [type(error).__name__]
     return lines[0][:300]
 
 
 class BackgroundMirror:
+    """Whatever goes wrong with MLflow, it warns once, tries again, and raises nothing."""
+
     def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
         self._store = store
         self._warn = warn
         self._latest: Results | None = None
+        self._mirror: Mirror | None = None
         self._closing = threading.Event()
         self._warned = False
         self._caught_up = False
@@ -55,30 +72,45 @@ class BackgroundMirror:
             self._warn(f"MLflow is behind the sweep. To catch up: instaparam sync {folder}{elsewhere}")
 
     def _work(self) -> None:
-        mirror: Mirror | None = None
-        shown: Results | None = None
-        pause = _PAUSE_SECONDS
-        while not self._closing.wait(pause):
-            if (results := self._latest) is not None and results is not shown:
-                mirror = self._attempt(mirror, results)
-                shown, pause = (results, _PAUSE_SECONDS) if mirror else (None, _RETRY_SECONDS)
-        # A new mirror, which also finds finished runs that were deleted meanwhile.
-        self._caught_up = self._latest is not None and self._attempt(None, self._latest) is not None
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self._store.writing())
+            except OSError as error:
+                self._warn_of(error)
+                return
+            shown: Results | None = None
+            while not self._closing.wait(_RETRY_SECONDS if self._failing else _PAUSE_SECONDS):
+                if (results := self._latest) is not None and results is not shown and self._attempt(results):
+                    shown = results
+            self._mirror = None  # a new one also finds finished runs that were deleted meanwhile
+            self._caught_up = self._latest is not None and self._attempt(self._latest)
 
-    def _attempt(self, mirror: Mirror | None, results: Results) -> Mirror | None:
+    @property
+    def _failing(self) -> bool:
+        return self._warned and self._mirror is None
+
+    def _attempt(self, results: Results) -> bool:
+        """Whether MLflow now has all of `results`. Pictures give way to newer figures."""
+        fresh = self._mirror is None
         try:
-            if mirror is None:
-                mirror = Mirror(self._store, results)
-                if mirror.restored:
+            if self._mirror is None:
+                self._mirror = Mirror(self._store, results)
+                if self._mirror.restored:
                     self._warn_once("runs of this sweep had been deleted in MLflow, and were restored.")
-            mirror.update(results)
-        except Exception as error:  # whatever is wrong with MLflow, the sweep goes on
-            self._warn_once(
-                f"MLflow at {self._store!r} cannot be written to. Training goes on, and MLflow is "
-                f"brought up to date when it can be. The cause: {_cause(error)}"
-            )
-            return None
-        return mirror
+            self._mirror.update(results)
+            return self._mirror.draw(results, until=lambda: self._latest is not results)
+        except Exception as error:
+            self._mirror = None
+            if fresh:
+                self._warn_of(error)
+                return False
+        return self._attempt(results)  # a run may have been deleted, which a fresh look mends
+
+    def _warn_of(self, error: Exception) -> None:
+        self._warn_once(
+            f"MLflow at {self._store!r} cannot be written to. Training goes on, and MLflow is "
+            f"brought up to date when it can be. The cause: {_cause(error)}"
+        )
 
     def _warn_once(self, text: str) -> None:
         if not self._warned:

@@ -1,100 +1,168 @@
 """Brings an MLflow store into line with a sweep. Every step can be repeated, so any can be cut short."""
 
 import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from mlflow import MlflowClient
-from mlflow.entities import LifecycleStage, Param, RunTag, ViewType
+from mlflow.entities import LifecycleStage, Param, Run, RunTag, ViewType
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from sweep.results import Results
-from sweep.tracking.runs import PARENT, Wanted, wanted_runs
+from sweep.tracking.experiments import claim_experiment, experiment_tags
+from sweep.tracking.names import digest
+from sweep.tracking.runs import PARENT, Content, Wanted, wanted_runs
 from sweep.tracking.store import Store
+from sweep.tracking.views import view_tags
 
-SWEEP_ID, _KEY, _REVISION = "sweep_id", "mlflow.instaparam.key", "mlflow.instaparam.revision"
-_METRICS_A_BATCH, _OTHERS_A_BATCH = 800, 100  # MLflow's limits
+_SWEEP_ID, _NAME, _PARENT_ID = "sweep_id", "mlflow.runName", "mlflow.parentRunId"
+# The mirror's own books. The UI hides tags that begin with "mlflow.".
+_KEY = "mlflow.instaparam.key"
+_REVISION = "mlflow.instaparam.revision"
+_HISTORY = "mlflow.instaparam.history"
+_DRAWN = "mlflow.instaparam.artifacts"
+_MOST_STEPS_COMPARED = 500  # their digests have to fit into a tag
 
 
 @dataclass
 class _Known:
     run_id: str
+    artifact_uri: str
+    status: str
     tags: dict[str, str]
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        return cls(run.info.run_id, run.info.artifact_uri, run.info.status, dict(run.data.tags))
 
 
 class Mirror:
-    """It looks at the store once. After an error, or to notice changes made by others, make a new one."""
+    """It looks at the store once. After an error, or to notice changes made by others, make a new one.
 
-    def __init__(self, store: Store, results: Results) -> None:
+    Among other sweeps, `label` names the experiment and begins the name of each run.
+    """
+
+    def __init__(self, store: Store, results: Results, label: str | None = None) -> None:
+        self._store = store
         self._client = store.connect()
         self._sweep_id = results.manifest.id
-        self.experiment_id = _experiment(self._client, store, results.spec.name)
+        self._prefix = f"{label}: " if label else ""
         self._known: dict[str, _Known] = {}
-        self.restored = 0
-        """How many runs had been deleted in the UI."""
+
+        experiment = claim_experiment(self._client, store, results, label or results.spec.name)
+        self.experiment_id: str = experiment.experiment_id
+        self._experiment_tags: dict[str, str] = dict(experiment.tags)
+        self.restored: bool = experiment.lifecycle_stage == LifecycleStage.DELETED
+        """Whether the experiment or a run had been deleted. MLflow refuses to log to those."""
+        if self.restored:
+            self._client.restore_experiment(self.experiment_id)
         self._find_runs()
 
-    def update(self, results: Results) -> None:
+    def update(self, results: Results, among: Sequence[Results] = ()) -> None:
+        """Everything but the artifacts. The views get the columns of all the sweeps in `among`."""
+        for key, value in (view_tags(among or [results]) | experiment_tags(results)).items():
+            if self._experiment_tags.get(key) != value:
+                self._client.set_experiment_tag(self.experiment_id, key, value)
+                self._experiment_tags[key] = value
+
         for run in wanted_runs(results):
+            standing = run.standing | {_NAME: self._prefix + run.name}
+            if run.key != PARENT:
+                standing[_PARENT_ID] = self._known[PARENT].run_id
             known = self._known.get(run.key)
             if known is None or known.tags.get(_REVISION) != run.revision:
-                self._write(run, known)
-            elif not run.standing.items() <= known.tags.items():
-                self._tag(known, run.standing)
+                self._write(run, standing)
+            elif not standing.items() <= known.tags.items():
+                self._tag(known, standing)
+
+    def draw(self, results: Results, until: Callable[[], bool] = lambda: False) -> bool:
+        """Adds the artifacts after `update`, and says whether it got through them. They take most time."""
+        parent, *children = wanted_runs(results)
+        children.sort(key=lambda run: run.standing.get("eligible") != "true")
+        for run in (*children, parent):
+            known = self._known[run.key]
+            if run.write_artifacts is None or known.tags.get(_DRAWN) == run.revision:
+                continue
+            with tempfile.TemporaryDirectory() as folder:
+                run.write_artifacts(Path(folder))
+                # The client's own method remembers a run's folder, and would write a copy's artifacts there.
+                get_artifact_repository(known.artifact_uri, self._store.uri).log_artifacts(folder)
+            self._tag(known, {_DRAWN: run.revision})
+            if until():
+                return False
+        return True
 
     def _find_runs(self) -> None:
-        token = None
+        for run in list(self._search()):
+            if (key := run.data.tags.get(_KEY)) is None:
+                continue
+            if run.info.lifecycle_stage == LifecycleStage.DELETED:
+                self._client.restore_run(run.info.run_id)
+                self.restored = True
+            known = _Known.of(run)
+            if key in self._known:  # a request to create it timed out, and was sent again
+                self._retire(known)
+                continue
+            self._known[key] = known
+            if (
+                self._store.file
+                and self._store.artifacts
+                and not (self._store.artifacts / known.run_id).exists()
+            ):
+                known.tags.pop(_DRAWN, None)
+
+    def _search(self) -> Iterator[Run]:
+        ours, token = f"tags.{_SWEEP_ID} = '{self._sweep_id}'", None
         while True:
-            page = self._client.search_runs(
-                [self.experiment_id],
-                f"tags.{SWEEP_ID} = '{self._sweep_id}'",
-                ViewType.ALL,
-                200,
-                page_token=token,
-            )
-            for run in page:
-                if (key := run.data.tags.get(_KEY)) is not None:
-                    self._known[key] = _Known(run.info.run_id, run.data.tags)
-                    if run.info.lifecycle_stage == LifecycleStage.DELETED:
-                        self._client.restore_run(run.info.run_id)
-                        self.restored += 1
+            page = self._client.search_runs([self.experiment_id], ours, ViewType.ALL, 500, page_token=token)
+            yield from page
             if not (token := page.token):
                 return
 
-    def _write(self, run: Wanted, known: _Known | None) -> None:
+    def _write(self, run: Wanted, standing: dict[str, str]) -> None:
         content = run.content()
+        history = _history(content)
+        known = self._known.get(run.key)
+        logged = known.tags.get(_HISTORY, "").split() if known else []
+        # A param cannot change, and a step cannot be taken back. A run made again differently starts afresh.
+        if known and (not logged or any(old != new for old, new in zip(logged, history, strict=False))):
+            self._retire(self._known.pop(run.key))
+            known, logged = None, []
         if known is None:
-            tags = {SWEEP_ID: self._sweep_id, _KEY: run.key} | content.tags
-            if run.key != PARENT:
-                tags["mlflow.parentRunId"] = self._known[PARENT].run_id
-            created = self._client.create_run(self.experiment_id, content.start, tags, content.name)
-            known = self._known[run.key] = _Known(created.info.run_id, tags)
+            tags = content.tags | standing | {_SWEEP_ID: self._sweep_id, _KEY: run.key, _HISTORY: history[0]}
+            created = self._client.create_run(self.experiment_id, content.start, tags, standing[_NAME])
+            known = self._known[run.key] = _Known.of(created)
 
-        params = [Param(key, value) for key, value in content.params.items()]
-        for start in range(0, len(params), _OTHERS_A_BATCH):
-            self._client.log_batch(known.run_id, params=params[start : start + _OTHERS_A_BATCH])
-        for start in range(0, len(content.metrics), _METRICS_A_BATCH):
-            self._client.log_batch(known.run_id, metrics=content.metrics[start : start + _METRICS_A_BATCH])
-        if content.write_artifacts is not None:
-            with tempfile.TemporaryDirectory() as folder:
-                content.write_artifacts(Path(folder))
-                self._client.log_artifacts(known.run_id, folder)
-        if content.status == "RUNNING":
-            self._client.update_run(known.run_id, status="RUNNING")
-        else:
+        params = [] if _REVISION in known.tags else [Param(*item) for item in content.params.items()]
+        metrics = [metric for metric in content.metrics if not 0 < metric.step < len(logged)]
+        self._client.log_batch(known.run_id, metrics, params, synchronous=True)
+        if content.end is not None:
             self._client.set_terminated(known.run_id, content.status, content.end)
+        elif content.status != known.status:
+            self._client.update_run(known.run_id, content.status)
+        known.status = content.status
         # The revision goes last: a run that has it has the rest.
-        self._tag(known, content.tags | run.standing | {_REVISION: run.revision})
+        books = {_HISTORY: " ".join(max(logged, history, key=len)), _REVISION: run.revision}
+        self._tag(known, content.tags | standing | books)
+
+    def _retire(self, known: _Known) -> None:
+        """Takes a run out of the sweep, so that it is not restored."""
+        self._client.set_terminated(known.run_id, "KILLED")
+        self._tag(known, {_NAME: "replaced", "eligible": "false", "best": "false", _SWEEP_ID: "replaced"})
+        self._client.delete_run(known.run_id)
 
     def _tag(self, known: _Known, tags: dict[str, str]) -> None:
         changed = [RunTag(key, value) for key, value in tags.items() if known.tags.get(key) != value]
-        self._client.log_batch(known.run_id, tags=changed)
-        known.tags = known.tags | tags
+        self._client.log_batch(known.run_id, tags=changed, synchronous=True)
+        known.tags |= tags
 
 
-def _experiment(client: MlflowClient, store: Store, name: str) -> str:
-    experiment = client.get_experiment_by_name(name)
-    if experiment is None:
-        return str(client.create_experiment(name, store.artifacts.as_uri() if store.artifacts else None))
-    if experiment.lifecycle_stage == LifecycleStage.DELETED:  # its name cannot be used again
-        client.restore_experiment(experiment.experiment_id)
-    return str(experiment.experiment_id)
+def _history(content: Content) -> list[str]:
+    """A digest of what a run began with, and one of each step."""
+    steps = defaultdict(list)
+    for metric in content.metrics:
+        if 0 < metric.step <= _MOST_STEPS_COMPARED:
+            steps[metric.step].append((metric.key, metric.value, metric.timestamp))
+    return [digest([content.start, content.params]), *map(digest, steps.values())]

@@ -1,22 +1,23 @@
 """Opens an MLflow store: the SQLite file in a sweep directory, or whatever a tracking URI names."""
 
 import os
-import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import sqlalchemy
+from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.store.db.utils import _initialize_tables
 
 from instaparam_core.errors import InputError
 from sweep.secrets import redact
 from sweep.store.directory import SweepDirectory
+from sweep.tracking import database
 
-_SERVERS = ("http", "https", "databricks")
+_SERVERS = ("http", "https")
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 
 
@@ -31,71 +32,76 @@ class Store:
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
         file = folder / "mlflow.db"
-        return cls(f"sqlite:///{quote(str(file))}", folder / "mlartifacts", file)
+        return cls(database.uri_of(file), folder / "mlartifacts", file)
 
     @classmethod
     def chosen(cls, directory: SweepDirectory, tracking_uri: str | None) -> Self:
         uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
         if not uri:
             return cls.in_folder(directory.path)
-        try:
-            scheme = "databricks" if uri == "databricks" else urlsplit(uri).scheme.partition("+")[0]
-        except ValueError:
-            scheme = ""
-        if scheme not in _SERVERS + _DATABASES:
-            shown = redact(uri if "://" in uri else f"://{uri}").removeprefix("://")
+        if fault := _fault(uri):
             raise InputError(
-                f"{'--tracking-uri' if tracking_uri else 'MLFLOW_TRACKING_URI'}: {shown} is neither a "
-                "server nor a database. Write it as http://host:5000 or sqlite:////path/mlflow.db."
+                f"{'--tracking-uri' if tracking_uri else 'MLFLOW_TRACKING_URI'}: {_shown(uri)} {fault}"
             )
-        return cls(uri, None if scheme in _SERVERS else directory.artifacts)
+        if _scheme(uri) in _SERVERS:
+            return cls(uri, None)
+        if _scheme(uri) != "sqlite":
+            return cls(uri, directory.artifacts)
+        # Other sweeps may share this file, so their artifacts lie beside it and outlive any one of them.
+        file = Path(sqlalchemy.make_url(uri).database or "").resolve()
+        if file == directory.mlflow_file:
+            return cls.in_folder(directory.path)
+        return cls(uri, file.with_name("mlartifacts"))
 
     def __repr__(self) -> str:
-        return str(self.file) if self.file else redact(self.uri)
+        return str(self.file) if self.file else _shown(self.uri)
+
+    @contextmanager
+    def writing(self, *, wait: bool = True) -> Iterator[None]:
+        """Admits one mirror to our own file, since two would each create every run. Raises TimeoutError."""
+        if self.file is None:
+            yield
+            return
+        with FileLock(self.file.with_name(".mlflow.lock"), timeout=-1 if wait else 0):
+            yield
 
     def connect(self) -> MlflowClient:
-        if self.file is not None and self.artifacts is not None:
-            if self.file.exists():
-                _follow_move(self.file, self.artifacts)
-            if not self.file.exists():
-                _create(self.file)
-        return MlflowClient(self.uri)
+        """A client to write with."""
+        if self.file is None or self.artifacts is None:
+            return MlflowClient(self.uri)
+        database.make_usable(self.file)
+        client = MlflowClient(self.uri)
+        database.point_at(self.file, self.artifacts)
+        return client
 
 
-def _create(file: Path) -> None:
-    """MLflow makes its tables in many steps, and cannot open a database in which they were cut short."""
-    draft = file.with_name(f".{file.name}.draft")
-    for stale in (draft, *(path.with_name(f"{path.name}-journal") for path in (draft, file))):
-        stale.unlink(missing_ok=True)
-    engine = sqlalchemy.create_engine(sqlalchemy.URL.create("sqlite", database=str(draft)))
+def _shown(uri: str) -> str:
+    """`redact` looks for addresses in running text, where they have a scheme and end at a space."""
+    whole = uri.replace(" ", "%20")
+    return redact(whole if "://" in whole else f"://{whole}").removeprefix("://")
+
+
+def _scheme(uri: str) -> str:
+    return uri.partition("://")[0].partition("+")[0] if "://" in uri else ""
+
+
+def _fault(uri: str) -> str | None:
+    if _scheme(uri) not in _SERVERS + _DATABASES:
+        return (
+            "is neither a server nor a database. Write it as http://host:5000 or sqlite:////path/mlflow.db."
+        )
+    if not _is_well_formed(uri):
+        return "is not a well-formed address. In a password, write / as %2F, @ as %40 and the like."
+    return None
+
+
+def _is_well_formed(uri: str) -> bool:
+    """Libraries quote pieces of a URI that they misread, in ways that `redact` cannot know."""
     try:
-        _initialize_tables(engine)
-    finally:
-        engine.dispose()
-    draft.replace(file)
-
-
-def _follow_move(file: Path, artifacts: Path) -> None:
-    """MLflow stores absolute paths, so a directory that was moved or copied would show no artifacts.
-
-    The paths are rewritten in place, which keeps the notes that people made in the UI. A database
-    that is damaged is set aside, to be built again.
-    """
-    try:
-        with closing(sqlite3.connect(file, timeout=30)) as database, database:
-            here = artifacts.as_uri()
-            query = "SELECT experiment_id, artifact_location FROM experiments WHERE artifact_location LIKE ?"
-            for experiment, before in database.execute(query, [f"%/{artifacts.name}"]).fetchall():
-                if before != here:
-                    database.execute(
-                        "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
-                        [here, experiment],
-                    )
-                    database.execute(
-                        "UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?) WHERE experiment_id = ?",
-                        [before, here, experiment],
-                    )
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"):
-            raise
-        file.replace(file.with_name(f"{file.name}.damaged"))
+        if _scheme(uri) in _SERVERS:
+            parts = urlsplit(uri)
+            return bool(parts.hostname) and parts.port != 0 and uri.count("@") == parts.netloc.count("@")
+        url = sqlalchemy.make_url(uri)
+        return bool(url.database) and "@" not in (url.host or "")
+    except (ValueError, sqlalchemy.exc.ArgumentError):
+        return False

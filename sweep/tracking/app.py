@@ -1,0 +1,58 @@
+"""The process behind `instaparam ui`: python -m sweep.tracking.app FOLDER SOCKET.
+
+It serves only MLflow's tracking pages. `mlflow server` would add a job runner, a gateway to language
+models and an assistant that runs shell commands, in processes that outlive a parent that is killed.
+"""
+
+import logging
+import os
+import sys
+import threading
+from pathlib import Path
+
+from flask import Response, current_app
+from werkzeug.serving import make_server
+
+from sweep.tracking.store import Store
+
+# The browser itself then refuses whatever a page would fetch from another host.
+_ONLY_THIS_SERVER = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
+# Only a browser's storage can keep the UI from opening on its pages for language models, with the
+# assistant's panel over a quarter of the window. What a user has chosen since is left as it is.
+_FIRST_VISIT = b"""<head><script>
+localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
+</script><style>button[data-assistant-ui] { display: none }</style>"""
+
+
+def main(folder: Path, socket: int) -> None:
+    store = Store.in_folder(folder)
+    # `mlflow server` hands these to its workers. MLflow reads them when its server is imported.
+    os.environ["_MLFLOW_SERVER_FILE_STORE"] = store.uri
+    os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = str(store.artifacts)
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
+    from mlflow.server import app
+
+    app.view_functions["serve"] = _index
+    app.after_request(_confine)
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, app, threaded=True, fd=socket)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    print("ready", flush=True)
+    sys.stdin.read()  # ends when the parent does, however that ends
+
+
+def _index() -> Response:
+    """Without an ETag, or a browser would keep the page that `mlflow server` gave it on this port."""
+    page = Path(current_app.static_folder or "", "index.html").read_bytes()
+    return Response(page.replace(b"<head>", _FIRST_VISIT, 1), mimetype="text/html")
+
+
+def _confine(response: Response) -> Response:
+    response.headers.add("Content-Security-Policy", _ONLY_THIS_SERVER)
+    return response
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

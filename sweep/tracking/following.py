@@ -1,0 +1,73 @@
+"""Keeps a store fresh from sweep directories that other processes may be writing to."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from mlflow import MlflowClient
+
+from sweep.results import Results
+from sweep.store.directory import SweepDirectory
+from sweep.tracking.background import explained
+from sweep.tracking.experiments import find_experiment
+from sweep.tracking.mirror import Mirror
+from sweep.tracking.store import Store
+
+
+class Follower:
+    def __init__(self, store: Store, sweeps: Sequence[Results]) -> None:
+        self._store = store
+        self.sweeps = list(sweeps)
+        self._labels = _labels(sweeps)
+        self._mirrored: list[object] = [None] * len(sweeps)
+
+    def refresh(self, drawing_seconds: float) -> bool:
+        """Mirrors the sweeps that changed, and says whether pictures are left for the next time."""
+        with explained(self._store), ExitStack() as stack:
+            try:
+                stack.enter_context(self._store.writing(wait=False))
+            except TimeoutError:  # the sweep's driver keeps this store fresh itself
+                return False
+            marks = [_mark(results.directory) for results in self.sweeps]
+            changed = [index for index, mark in enumerate(marks) if mark != self._mirrored[index]]
+            for index in changed:
+                self.sweeps[index] = Results.read(self.sweeps[index].directory.as_given)
+            # New mirrors, since a driver may have written to the store in between.
+            mirrors = {
+                index: Mirror(self._store, self.sweeps[index], self._labels[index]) for index in changed
+            }
+            for index, mirror in mirrors.items():
+                mirror.update(self.sweeps[index], among=self.sweeps)
+            deadline = time.monotonic() + drawing_seconds
+            for index, mirror in mirrors.items():
+                if mirror.draw(self.sweeps[index], until=lambda: time.monotonic() > deadline):
+                    self._mirrored[index] = marks[index]
+            return self._mirrored != marks
+
+    def experiment_ids(self) -> list[str] | None:
+        """None while a driver has yet to create its experiment."""
+        if self._store.file is None or not self._store.file.exists():
+            return None
+        with explained(self._store):
+            client = MlflowClient(self._store.uri)
+            found = [find_experiment(client, results) for results in self.sweeps]
+        return None if None in found else [experiment.experiment_id for experiment in found if experiment]
+
+
+def _mark(directory: SweepDirectory) -> object:
+    """Changes with the sweep. Records are renamed into place, which touches their folder."""
+    paths = (directory.spec_file, directory.trials, directory.seed_runs, directory.confirmation_file)
+    return [directory.in_use, *(path.stat().st_mtime_ns for path in paths if path.exists())]
+
+
+def _labels(sweeps: Sequence[Results]) -> Sequence[str | None]:
+    """The first kind of name that tells the sweeps apart."""
+    if len(sweeps) == 1:
+        return [None]
+    for labels in (
+        [results.spec.name for results in sweeps],
+        [results.directory.path.name for results in sweeps],
+    ):
+        if len(set(labels)) == len(labels):
+            return labels
+    return [str(results.directory.as_given) for results in sweeps]

@@ -1,0 +1,139 @@
+"""`instaparam ui`: the MLflow UI on some sweeps, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import IO, NoReturn
+
+from instaparam_core.errors import InputError
+from sweep.display.figures import counted
+from sweep.display.live import console
+from sweep.errors import SweepError
+from sweep.results import Results
+from sweep.secrets import redact
+from sweep.tracking.following import Follower
+from sweep.tracking.store import Store
+from sweep.tracking.views import opening_route
+
+_HOST, _USUAL_PORT = "127.0.0.1", 5000
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2.0, 30.0
+_DRAWING_SECONDS = 30.0  # pictures that take longer come after the address, and after newer figures
+
+
+class _Server:
+    """A process of its own, since MLflow's server keeps its store in globals."""
+
+    def __init__(self, folder: Path, listener: socket.socket, log: IO[bytes]) -> None:
+        self._log = log
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "sweep.tracking.app", folder, str(listener.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=[listener.fileno()],
+            # The user's settings are for their own server, and could open this one to other origins.
+            env={name: value for name, value in os.environ.items() if "MLFLOW_" not in name},
+            start_new_session=True,  # Ctrl-C is for this process, which then ends the server
+        )
+
+    def wait_until_ready(self) -> None:
+        assert self._process.stdout is not None
+        if b"ready\n" not in self._process.stdout:
+            self._process.wait()
+        self.require_running()
+
+    def require_running(self) -> None:
+        if (code := self._process.poll()) is not None:
+            self._log.seek(0)
+            last_words = redact(self._log.read().decode(errors="replace"))[-2000:]
+            raise SweepError(f"The MLflow server ended with code {code}.\n{last_words}".rstrip())
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+def serve(sweeps: Sequence[Results], port: int | None) -> None:
+    """Prints the address, and serves until it is interrupted."""
+    sweeps = _without_copies(sweeps)
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(port))
+        if len(sweeps) == 1 and _is_writable(sweeps[0]):
+            folder = sweeps[0].directory.path
+        else:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="instaparam-ui-")))
+            _say("This view is temporary: notes that you make in it are not kept.")
+        _say(f"Loading {counted(sum(len(results.trials) for results in sweeps), 'trial')}")
+        log = stack.enter_context(tempfile.TemporaryFile("a+b"))
+        server = stack.enter_context(closing(_Server(folder, listener, log)))
+
+        follower = Follower(Store.in_folder(folder), sweeps)
+        drawing = follower.refresh(_DRAWING_SECONDS)
+        while (experiment_ids := follower.experiment_ids()) is None:
+            time.sleep(_PAUSE_SECONDS)
+            drawing = follower.refresh(_DRAWING_SECONDS)
+        server.wait_until_ready()
+
+        for results in follower.sweeps:
+            if not results.standings.eligible:
+                _say(f"No trial of {results.directory.as_given} is eligible, so all trials are shown.")
+        if drawing:
+            _say("Some runs have no artifacts yet. They are being drawn.")
+        route = opening_route(follower.sweeps, experiment_ids)
+        print(f"http://{_HOST}:{listener.getsockname()[1]}{route}", flush=True)
+        _say("Open that in a browser. Ctrl-C stops the server.")
+        _follow(follower, server)
+
+
+def _follow(follower: Follower, server: _Server) -> NoReturn:
+    warned = False
+    while True:
+        began, drawing = time.monotonic(), False
+        try:
+            drawing = follower.refresh(_DRAWING_SECONDS)
+        except SweepError as error:  # what is there can still be looked at
+            if not warned:
+                _say(f"Warning: the UI is no longer kept fresh. {error}")
+            warned = True
+        # A large sweep that is running is looked at less often, which leaves the processor to its trials.
+        rest = 0 if drawing else min(4 * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
+        time.sleep(max(_PAUSE_SECONDS, rest))
+        server.require_running()
+
+
+def _without_copies(sweeps: Sequence[Results]) -> list[Results]:
+    """A copy has its original's id, so in one store they would be the same runs."""
+    by_id: dict[str, Results] = {}
+    for results in sweeps:
+        if (first := by_id.setdefault(results.manifest.id, results)) is not results:
+            _say(f"{results.directory.as_given} is left out: it is a copy of {first.directory.as_given}.")
+    return list(by_id.values())
+
+
+def _is_writable(results: Results) -> bool:
+    directory = results.directory
+    paths = (directory.path, directory.mlflow_file, directory.artifacts)
+    return all(os.access(path, os.W_OK) for path in paths if path.exists())
+
+
+def _listen(port: int | None) -> socket.socket:
+    """The socket is handed to the server, so nothing can take its port in between."""
+    if port is None:
+        with suppress(OSError):
+            return socket.create_server((_HOST, _USUAL_PORT))
+        return socket.create_server((_HOST, 0))
+    try:
+        return socket.create_server((_HOST, port))
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "Not a port"
+        raise InputError(f"--port {port}: {cause}. Give another, or leave it out.") from error
+
+
+def _say(text: str) -> None:
+    console(stderr=True).print(text, soft_wrap=True)
