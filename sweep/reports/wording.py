@@ -1,0 +1,38 @@
+"""How parameters, data and commands are written in a report."""
+
+import shlex
+from pathlib import PurePath
+from typing import Any
+
+from instaparam_core.config import DataConfig
+from search_spaces import Choice, Entry
+from sweep.display.figures import value
+from sweep.results import Results
+
+_MOST_CHOICES = 12
+
+
+def setting(given: Any) -> str:
+    """A value of a parameter. In a report a dash means "not set", so null has to be spelt out."""
+    return "null" if given is None else value(given)
+
+
+def extent(entry: Entry) -> str:
+    """What an entry searches, and when."""
+    if isinstance(entry, Choice):
+        text = ", ".join(map(setting, entry.choices[:_MOST_CHOICES]))
+        text += f" and {entry.size - _MOST_CHOICES:,} more" if entry.size > _MOST_CHOICES else ""
+    else:
+        text = f"{entry.low:g} to {entry.high:g}"
+        text += ", log scale" if entry.log else f" in steps of {entry.step:g}" if entry.step else ""
+    conditions = [f"{name} is {' or '.join(map(setting, wanted))}" for name, wanted in entry.when.items()]
+    return f"{text}; when {' and '.join(conditions)}" if conditions else text
+
+
+def data_name(data: DataConfig) -> str:
+    """A known data set's name, or that of the user's file or folder."""
+    return PurePath(data.path).name if data.path and data.source in ("folder", "npz") else data.source
+
+
+def command(results: Results, verb: str, *options: str) -> str:
+    return shlex.join(["instaparam", verb, str(results.directory.as_given), *options])

@@ -1,0 +1,102 @@
+"""Sweeps that were never run, with whatever figures a test needs."""
+
+import base64
+import io
+import random
+import re
+from dataclasses import replace
+from html import unescape
+
+from PIL import Image
+
+from instaparam_core.measurements import Measurements
+from instaparam_core.metrics import score
+from sweep.results import Results
+from sweep.spec import Resources, Spec, spec_document
+from sweep.store.directory import SweepDirectory
+from sweep.store.records import ConfirmationRecord, Contender, Manifest, SeedResult, TrialRecord
+
+UNIT = {"low": 0.1, "high": 0.9}
+
+
+def matrix(accuracy, forgetting):
+    """Two tasks with just those averages."""
+    return [[accuracy + forgetting], [accuracy, accuracy]]
+
+
+def trial(accuracy=0.8, forgetting=0.0, *, state="complete", error=None, measured=None, **params):
+    rows = {"complete": matrix(accuracy, forgetting), "pruned": [[accuracy]]}.get(state, [])
+    return TrialRecord(
+        number=0,
+        state=state,
+        params=params,
+        resources=Resources(),
+        first_scored_task=1,
+        measurements=Measurements(**{"validation": rows} | (measured or {})),
+        error=error,
+        created_at=0,
+    )
+
+
+def results(*trials, folder="sweeps/made", fingerprint="f00d", classes=(["a", "b"], ["c", "d"]), **spec):
+    """The trials are numbered in order. `spec` replaces top-level keys."""
+    return Results(
+        directory=SweepDirectory(folder),
+        manifest=Manifest(
+            id="made-up",
+            created_at=0,
+            data_fingerprint=fingerprint,
+            task_classes=classes,
+            validation_images=[10_000] * len(classes),
+        ),
+        spec=Spec.model_validate(
+            {"name": "made", "data": {"source": "digits", "tasks": 2}, "method": "mine:Mine"} | spec
+        ),
+        trials={number: made.changed(number=number) for number, made in enumerate(trials)},
+    )
+
+
+def random_search(count, outcome, names="xyz"):
+    """Each name is drawn from UNIT, and `outcome` gives a trial's accuracy and forgetting from them."""
+    draw = random.Random(0).uniform
+    points = [{name: draw(*UNIT.values()) for name in names} for _ in range(count)]
+    return results(*(trial(*outcome(**point), **point) for point in points), space=dict.fromkeys(names, UNIT))
+
+
+def confirmed(sweep, by_trial, *, tested=True, **spec):
+    """`by_trial` holds each seed's test figures, or None for a failure. The first trial is the winner.
+
+    Validation accuracy is 5 points above test accuracy, so that a test can tell the two apart.
+    """
+
+    def run(seed, figures):
+        return SeedResult(
+            name=f"seed-{seed}",
+            seed=seed,
+            class_order_seed=None,
+            validation=figures and score(matrix(figures[0] + 0.05, figures[1])),
+            test=score(matrix(*figures)) if figures and tested else None,
+            error=None if figures else "it diverged",
+            cpu_seconds=1,
+        )
+
+    record = ConfirmationRecord(
+        winner=next(iter(by_trial)),
+        contenders=[
+            Contender(trial=number, runs=[run(*seed) for seed in enumerate(seeds, start=1)])
+            for number, seeds in by_trial.items()
+        ],
+        spec=spec_document(sweep.spec) | spec,
+        sweep_best=sweep.standings.best,
+        test_fingerprint="beef" if tested else None,
+    )
+    return replace(sweep, confirmation=record)
+
+
+def words(html):
+    """A page's text, with single spaces."""
+    return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", html, flags=re.DOTALL)).split())
+
+
+def decoded(picture):
+    return Image.open(io.BytesIO(base64.b64decode(picture.source.partition(",")[2])))

@@ -1,0 +1,128 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from instaparam_core.measurements import CurvePoint
+from sweep.display.figures import percent
+from sweep.reports import report_html
+from sweep.results import Results
+from sweep.store.records import SeedRecord
+from tests.browser import browser_page
+from tests.sweeps.reports.fabricated import confirmed, random_search, results, trial, words
+from tests.sweeps.toy import sweep_in_process, toy_spec
+
+pytestmark = pytest.mark.filterwarnings("error:::(sweep|optuna|matplotlib).*")
+
+HOSTILE = '"><img src=x onerror=alert(1)> {{7*7}} $a_$ `猫` &amp;'
+
+
+def test_one_trial_of_an_empty_space_has_nothing_about_a_search():
+    page = words(report_html([results(trial(0.8, 0.1, lr=0.5))]))
+    assert "Trial 0 leads, but is not confirmed" in page
+    assert "average accuracy (%) 80.00 average forgetting (points) 10.00" in page
+    assert "Not searched: lr=0.5" in page
+    assert "The space is empty" in page
+    assert "--set protocol.evaluate_every" in page
+    for absent in ("Pareto", "importance", "luckiest", "Architectures"):
+        assert absent not in page
+
+
+def test_a_sweep_without_trials_has_a_report():
+    assert "0 trials. There is no winner No trial has completed." in words(report_html([results()]))
+
+
+def test_with_no_trial_complete_the_errors_are_the_report():
+    failed = trial(state="failed", error="ValueError: <no>", lr=1)
+    html = report_html([results(failed, trial(state="pruned", lr=2), failed, space={"lr": [1, 2]})])
+    assert "There is no winner" in words(html)
+    assert "1 pruned after task 1 – – 2" in words(html)
+    assert "Trials 0, 2 failed with: ValueError: <no>" in words(html)
+    assert "<img" not in html
+
+
+def test_an_unmet_min_accuracy_shows_the_nearest_trial_and_crowns_none():
+    page = words(report_html([results(trial(0.7), trial(0.8), objective={"min_accuracy": 0.9})]))
+    assert "No trial reaches objective.min_accuracy (90.00%): the highest is 80.00%" in page
+    assert "The nearest to a winner: trial 1" in page
+    assert "best.yaml" not in page
+
+
+def test_2000_trials_give_a_short_page():
+    html = report_html([random_search(2000, lambda x, y: (0.5 + x / 3, y / 10), names="xy")])
+    assert "These are 16 of 2,000 trials" in words(html)
+    assert "The leaders, close up" in words(html)
+    assert len(html) < 1_500_000
+
+
+def test_after_confirm_the_page_is_about_its_winner_and_takes_its_finer_curve():
+    sweep = results(trial(0.8), trial(0.9), trial(0.85))
+    sweep = confirmed(sweep, {2: [(0.84, 0), (0.86, 0)], 1: [(0.8, 0), None], 0: [(0.74, 0), (0.76, 0)]})
+    run = trial(measured={"curve": [CurvePoint(batch=5, accuracies=[0.5])]}).model_dump()
+    sweep = replace(sweep, seed_runs={"seed-1": SeedRecord(**run, trial=2, seed=1, class_order_seed=None)})
+    page = words(report_html([sweep]))
+    assert "2 85.00 [72.29, 97.71] 0.00 [0.00, 0.00] +10.00 [+10.00, +10.00]" in page
+    assert "Trial 1 failed on seed 2: it diverged" in page
+    assert "The winner: trial 2" in page
+    assert "as the mean of 2 fresh seeds" in page
+    assert "This is the run on seed 1." in page
+
+
+def test_a_real_sweep_with_tune_tasks_and_pre_training_is_reported_without_the_heavy_packages(tmp_path):
+    spec = toy_spec(
+        tmp_path,
+        protocol={"tune_tasks": 3, "pretrain_epochs": 1, "evaluate_every": 10},
+        space={"lr": [0.001, 0.01]},
+        search={"sampler": "grid", "pruner": "none"},
+    )
+    sweep = sweep_in_process(spec, tmp_path / "out")
+    script = (
+        "import sys, sweep; sweep.report(sys.argv[1]);"
+        "print(*{'torch', 'ray', 'mlflow', 'matplotlib.pyplot'} & set(sys.modules), end='')"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "out"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+    page = words((tmp_path / "out" / "report.html").read_text(encoding="utf-8"))
+    assert f"average accuracy of {percent(sweep.trials[sweep.winner].scores.average_accuracy)}%" in page
+    assert "only the first 3 of 5 tasks" in page
+    assert "Task 1 was pre-trained" in page
+    assert "Dotted lines are the ends of tasks" in page
+    assert "too few complete trials" not in page
+
+
+def test_a_lost_samples_file_costs_only_its_picture():
+    routes = [{"mean_probability": [[0.5]], "share_picked": [[1]], "architectures": ["1"]}] * 2
+    html = report_html([results(trial(measured={"routes": routes}))])
+    assert "Heat maps of each task" in html
+    assert "This picture needs samples.npz" in words(html)
+
+
+def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(digits_sweep, tmp_path):
+    real = Results.read(digits_sweep[0])
+    classes = {"task_classes": [[HOSTILE, "b"]] * real.task_count}
+    real = replace(real, manifest=real.manifest.model_copy(update=classes))
+    trials = [trial(**{HOSTILE: HOSTILE}), trial(state="failed", error=HOSTILE, **{HOSTILE: "b"})]
+    made = results(*trials, name=HOSTILE, folder=HOSTILE, space={HOSTILE: [HOSTILE, "b"]})
+    file = tmp_path / "report.html"
+    file.write_text(report_html([real, made]), encoding="utf-8")
+
+    with browser_page(viewport={"width": 375, "height": 700}) as page:
+        requests, complaints = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(file.as_uri())
+
+        assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
+        assert complaints == []
+        assert page.locator("script, [onerror]").count() == 0
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+        assert page.locator(".verdict").first.bounding_box()["y"] < 200
+
+        assert page.locator("h1").all_inner_texts() == ["2 sweeps compared", "digits", HOSTILE]
+        assert page.inner_text("#sweep-1 .verdict h2") == f"Trial {real.winner} leads, but is not confirmed"
+        assert page.locator("#sweep-1 .effects img").count() == len(real.spec.space)
+        assert page.locator(".task h4").all_inner_texts() == [f"Task {n} {HOSTILE}, b" for n in range(1, 6)]
+        assert page.inner_text("#sweep-2 .effects figcaption") == f"{HOSTILE} #1 {HOSTILE}, #2 b"

@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import pytest
+
+from sweep.reports.caveats import caveats
+from sweep.reports.verdict import verdict
+from tests.sweeps.reports.fabricated import confirmed, results, trial
+
+SWEEP = results(trial(0.80, 0.05), trial(0.83, 0.01), folder="my sweeps/one")
+START = [(0.70, 0.10), (0.75, 0.12), (0.80, 0.14)]
+
+
+def moved(accuracy, forgetting):
+    """Trial 0's seeds, each changed by about that much. Only pairing by seed can tell 2 points from noise."""
+    wobbles = (-0.001, 0, 0.001)
+    return [(a + accuracy + w, f + forgetting + w) for (a, f), w in zip(START, wobbles, strict=True)]
+
+
+def test_an_unconfirmed_winner_is_said_to_rest_on_one_seed():
+    found = verdict(SWEEP)
+    assert (found.tone, found.headline) == ("unsure", "Trial 1 leads, but is not confirmed")
+    assert "83.00% and an average forgetting of 1.00 points" in found.reasons
+    assert "+3.00 points of accuracy and -4.00 of forgetting" in found.reasons
+    assert "one seed" in found.reasons
+    assert found.next_command == "instaparam confirm 'my sweeps/one'"
+
+
+def test_no_gain_is_claimed_over_a_failed_trial_0():
+    assert "the gain is unknown" in verdict(results(trial(state="failed"), trial())).reasons
+
+
+@pytest.mark.parametrize(
+    ("seeds", "tone", "headline"),
+    [
+        (moved(0.02, -0.02), "good", "The gain is real: trial 1 beats trial 0 in accuracy and forgetting"),
+        (moved(0, -0.02), "good", "The gain is real: trial 1 beats trial 0 in forgetting"),
+        (
+            moved(-0.02, -0.02),
+            "unsure",
+            "Trial 1 is a trade: better than trial 0 in forgetting, worse in accuracy",
+        ),
+        (moved(-0.02, 0), "bad", "Trial 1 won on validation, but tests worse than trial 0 in accuracy"),
+        (moved(0.001, 0), "unsure", "Trial 1's lead over trial 0 cannot be told from noise"),
+        (START, "unsure", "Trial 1's lead over trial 0 cannot be told from noise"),
+    ],
+)
+def test_a_confirmed_winner_is_judged_by_its_paired_difference(seeds, tone, headline):
+    found = verdict(confirmed(SWEEP, {1: seeds, 0: START}))
+    assert (found.tone, found.headline) == (tone, headline)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "headline"),
+    [
+        (confirmed(SWEEP, {0: START, 1: START}), "The search did not improve on trial 0"),
+        (confirmed(SWEEP, {1: START, 0: START}, tested=False), "Trial 1 leads, but is not yet tested"),
+        (confirmed(SWEEP, {1: START, 0: [*START[:2], None]}), "Trial 1 wins, but its gain is unknown"),
+        (results(trial(state="failed")), "There is no winner"),
+        (results(trial(0.8), objective={"min_accuracy": 0.9}), "There is no winner"),
+        (replace(results(trial(state="running")), live=True), "There is no winner yet"),
+    ],
+)
+def test_other_outcomes_are_never_called_good(sweep, headline):
+    assert verdict(sweep).headline == headline
+    assert verdict(sweep).tone != "good"
+
+
+def test_a_sound_sweep_has_no_caveats():
+    assert list(caveats(confirmed(SWEEP, {1: START, 0: START}))) == []
+
+
+def test_a_confirmation_that_the_sweep_has_outgrown_is_flagged():
+    before = confirmed(SWEEP, {1: START, 0: START})
+    after = replace(before, trials={**before.trials, 2: trial(0.9).changed(number=2)})
+    assert list(caveats(after)) == [
+        "Trial 2 has taken the lead since `confirm` ran without it. Run `confirm` again."
+    ]
+
+
+def test_a_confirmation_under_other_conditions_is_flagged():
+    sweep = confirmed(SWEEP, {1: START, 0: START}, protocol={"batch_size": 20, "evaluate_every": 5})
+    assert list(caveats(sweep)) == [
+        "`confirm` ran under other conditions than the sweep: protocol.batch_size 20 in place of 10."
+    ]
