@@ -12,6 +12,7 @@ from instaparam_core.learner import StreamInfo
 from instaparam_core.methods import routing
 from instaparam_core.methods.elastic import ElasticPenalty
 from instaparam_core.methods.network import NetworkLearner
+from instaparam_core.methods.optimizer import Optimizer
 from instaparam_core.methods.params import InstAParamParams
 from instaparam_core.models import MODELS
 from instaparam_core.models.controller import Controller
@@ -155,9 +156,7 @@ class InstAParam(NetworkLearner):
         body, features = MODELS[self.params.model].controller_body(self.stream_info.image_shape)
         self.controller = Controller(body, features, self.meta_graph.shape, self.params.controller_bias)
         self.controller.to(self.device)
-        self.controller_optimizer = torch.optim.Adam(
-            self.controller.parameters(), self.params.controller_lr, fused=True
-        )
+        self.controller_optimizer = Optimizer(self.controller.parameters(), self.params.controller_lr)
 
     def _route(self, x: Tensor, task: int) -> tuple[Tensor, Architecture]:
         """A task's probabilities and greedy architectures, as at test time."""
@@ -221,5 +220,4 @@ class InstAParam(NetworkLearner):
                 branches = cast(nn.ModuleList, self.meta_graph.layers[layer].branches)
                 branches[module].load_state_dict(branches[favourites[layer]].state_dict())
                 self.elastic.release(branches[module].parameters())
-                for parameter in branches[module].parameters():
-                    self.optimizer.state.pop(parameter, None)
+                self.optimizer.forget(branches[module].parameters())

@@ -9,6 +9,7 @@ from torch import Tensor
 from instaparam_core.data.augment import augment
 from instaparam_core.errors import DivergedError
 from instaparam_core.learner import Batches, Learner, StreamInfo
+from instaparam_core.methods.optimizer import Optimizer
 from instaparam_core.methods.params import NetworkParams
 from instaparam_core.models import MODELS
 from instaparam_core.models.meta_graph import Architecture
@@ -40,7 +41,7 @@ class NetworkLearner(Learner):
     def begin_batch(self) -> None:
         """Moves the learning rate along its schedule."""
         progress = min(1.0, self._batches_seen / self.stream_info.batches_per_task[self.task])
-        self.optimizer.param_groups[0]["lr"] = self.params.graph_lr * (1 - self.params.lr_decay * progress)
+        self.optimizer.lr = self.params.graph_lr * (1 - self.params.lr_decay * progress)
         self._batches_seen += 1
 
     def augment(self, x: Tensor) -> Tensor:
@@ -95,9 +96,5 @@ class NetworkLearner(Learner):
         self.meta_graph.load_state_dict(state["meta_graph"])
         self.optimizer.load_state_dict(state["optimizer"])
 
-    def _optimizer(self, lr: float) -> torch.optim.Optimizer:
-        parameters = self.meta_graph.parameters()
-        if self.params.optimizer == "adam":
-            return torch.optim.Adam(parameters, lr, fused=True)
-        # Not fused: that SGD cannot start the momentum of one module while others have theirs.
-        return torch.optim.SGD(parameters, lr, momentum=self.params.momentum)
+    def _optimizer(self, lr: float) -> Optimizer:
+        return Optimizer(self.meta_graph.parameters(), lr, self.params.optimizer, self.params.momentum)

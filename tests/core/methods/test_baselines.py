@@ -54,5 +54,5 @@ def test_the_learning_rate_decays_within_each_task():
         method.begin_task(task)
         for _ in range(4):
             method.observe(torch.zeros(2, 3, 8, 8), batch(task, size=2)[1])
-            rates.append(method.optimizer.param_groups[0]["lr"])
+            rates.append(method.optimizer.lr)
     assert rates == [1.0, 0.875, 0.75, 0.625] * 2
