@@ -1,0 +1,33 @@
+"""Whether the driver's cost for each trial grows with the sweep."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.watching import watch_sweep
+
+SPEC = {
+    "data": {"source": "digits", "tasks": 2, "samples_per_task": 10},
+    "method": "trivial:Trivial",
+    "space": {"threshold": {"low": -3.0, "high": 3.0}},
+    "search": {"sampler": "random"},
+}
+
+
+def measure(data: list[str], folder: Path) -> Iterator[str]:
+    shutil.copy(Path(__file__).with_name("trivial.py"), folder)
+    (folder / "spec.json").write_text(json.dumps(SPEC))
+    seen = {
+        n: watch_sweep(folder / "spec.json", folder / f"sweep-{n}", [f"search.trials={n}"])
+        for n in (200, 2000)
+    }
+    for trials, run in seen.items():
+        yield (
+            f"{trials} trials: {1e3 * run.driver_cpu_seconds / trials:.0f} ms of the driver's CPU and "
+            f"{1e3 * run.wall_seconds / trials:.0f} ms of wall time a trial, {run.driver_bytes / 1e6:.0f} MB"
+        )
+    yield (
+        f"{seen[2000].driver_cpu_seconds / seen[200].driver_cpu_seconds / 10:.2f} times the CPU time a trial, "
+        f"{seen[2000].driver_bytes / seen[200].driver_bytes:.2f} times the memory"
+    )

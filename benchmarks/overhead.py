@@ -1,0 +1,28 @@
+"""What a sweep costs beyond its trials' training, in wall time and in a worker's memory."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import sweep
+from benchmarks.watching import watch_sweep
+
+SETTINGS = ["data.samples_per_task=1000", "search.trials=20", "search.pruner=none", "search.max_concurrent=2"]
+
+
+def measure(data: list[str], folder: Path) -> Iterator[str]:
+    seen = watch_sweep("cifar10", folder / "sweep", [*data, *SETTINGS])
+    seconds = [trial.cpu_seconds for trial in sweep.status(folder / "sweep").trials]
+    half = sum(seconds) / 2
+    yield (
+        f"20 trials in {seen.wall_seconds:.0f} s; half their training time is {half:.0f} s and the longest took "
+        f"{max(seconds):.0f} s, which allows {1.05 * half + 15 + max(seconds) / 2:.0f} s"
+    )
+    probe = "import psutil, torch, benchmarks.watching as w; print(w.private_bytes(psutil.Process()))"
+    torch_alone = int(subprocess.check_output([sys.executable, "-c", probe]))
+    most = max(seen.worker_bytes.values())
+    yield (
+        f"{len(seen.worker_bytes)} workers, of at most {most / 1e6:.0f} MB: "
+        f"{(most - torch_alone) / 1e6:.0f} MB more than importing torch"
+    )

@@ -1,0 +1,103 @@
+"""Training time until a sweep is as good as plain glue gets, and how often pruning would cut a winner."""
+
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+import sweep
+from benchmarks.glue import glue_sweep
+from instaparam_core.data.sources import load_dataset
+from sweep.objective import Figures, standings
+from sweep.results import Results
+from sweep.search.pruning import should_prune
+from sweep.spec import Objective, load_spec
+from sweep.store.records import TrialRecord
+
+SEEDS = (0, 1, 2)
+TOLERANCE = 0.005
+SHUFFLES = 100
+# The middle of each of the preset's ranges.
+UNTUNED = {
+    "graph_lr": 1e-3,
+    "controller_lr": 5e-4,
+    "gamma": 0.03,
+    "mu": 0.08,
+    "ewc_lambda": 10,
+    "iterations": 2,
+}
+
+_TRIALS = TypeAdapter(list[TrialRecord])
+
+
+def measure(data: list[str], folder: Path) -> Iterator[str]:
+    preset = load_spec("cifar10", [*data, "data.samples_per_task=1000", "search.trials=30"], searching=True)
+    dataset = load_dataset(preset.data).without_test()
+    for seed in SEEDS:
+        document = preset.model_dump(mode="json")
+        document["params"] |= UNTUNED
+        document["search"]["seed"] = seed
+        recorded = folder / f"glue-{seed}.json"
+        if not recorded.exists():
+            recorded.write_bytes(_TRIALS.dump_json(glue_sweep(load_spec(document, searching=True), dataset)))
+        glue = _TRIALS.validate_json(recorded.read_bytes())
+        sweep.sweep(document, out=folder / f"ours-{seed}", quiet=True)
+        ours = sorted(Results.read(folder / f"ours-{seed}").trials.values(), key=lambda trial: trial.ended_at)
+
+        goal = Figures.of(_best(glue).scores)
+        for name, trials in [("glue", glue), ("ours", ours)]:
+            final, reached = Figures.of(_best(trials).scores), _seconds_until(goal, trials)
+            yield (
+                f"seed {seed}, {name}: near glue's best {f'after {reached:.0f} s' if reached else 'never'}; "
+                f"{_seconds(trials):.0f} s in all, for {final.accuracy:.2%} with {final.forgetting:.2%} forgetting"
+            )
+        yield f"seed {seed}, {_pruning_replayed(glue)}"
+
+
+def _seconds(trials: list[TrialRecord]) -> float:
+    return sum(trial.measurements.cpu_seconds for trial in trials)
+
+
+def _best(trials: list[TrialRecord]) -> TrialRecord:
+    complete = {trial.number: trial for trial in trials if trial.state == "complete"}
+    return complete[
+        standings({n: Figures.of(trial.scores) for n, trial in complete.items()}, Objective()).best
+    ]
+
+
+def _seconds_until(goal: Figures, trials: list[TrialRecord]) -> float | None:
+    for count in range(1, len(trials) + 1):
+        if trials[count - 1].state == "complete":
+            accuracy, forgetting = Figures.of(_best(trials[:count]).scores)
+            if accuracy >= goal.accuracy - TOLERANCE and forgetting <= goal.forgetting + TOLERANCE:
+                return _seconds(trials[:count])
+    return None
+
+
+def _pruning_replayed(trials: list[TrialRecord]) -> str:
+    """Passes an unpruned sweep's trials through the pruner, as they came and in random orders."""
+
+    def tasks_run(order: list[TrialRecord]) -> dict[int, int]:
+        complete, tasks = [], {}
+        for trial in order:
+            matrix = trial.measurements.validation
+            partial = (
+                trial.changed(
+                    measurements=trial.measurements.model_copy(update={"validation": matrix[:rows]})
+                )
+                for rows in range(1, len(matrix))
+            )
+            cut = next((p for p in partial if should_prune(p, complete)), None)
+            tasks[trial.number] = len((cut or trial).measurements.validation)
+            complete += [] if cut else [trial]
+        return tasks
+
+    winner, whole = _best(trials).number, len(trials[0].measurements.validation)
+    as_recorded = tasks_run(trials)
+    shuffled = [tasks_run(random.Random(seed).sample(trials, len(trials))) for seed in range(SHUFFLES)]
+    return (
+        f"pruning glue's trials: saves {1 - sum(as_recorded.values()) / (whole * len(trials)):.0%} of the tasks and "
+        f"{'cuts' if as_recorded[winner] < whole else 'keeps'} the winner; cuts it in "
+        f"{sum(tasks[winner] < whole for tasks in shuffled)} of {SHUFFLES} random orders"
+    )

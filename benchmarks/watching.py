@@ -1,0 +1,48 @@
+"""Runs a sweep as a user does, and watches its processes from outside."""
+
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+
+@dataclass
+class Watched:
+    wall_seconds: float = 0.0
+    driver_cpu_seconds: float = 0.0
+    driver_bytes: int = 0
+    worker_bytes: dict[int, int] = field(default_factory=dict)
+    """The most memory that each worker had to itself, by its process id."""
+
+
+def private_bytes(process: psutil.Process) -> int:
+    """Leaves out what is mapped from files: libraries, and the data set in Ray's object store."""
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def watch_sweep(spec: str | Path, out: Path, settings: list[str]) -> Watched:
+    shutil.rmtree(out, ignore_errors=True)
+    command = [sys.executable, "-m", "sweep", "sweep", spec, "--out", out, *(f"--set={s}" for s in settings)]
+    seen, started = Watched(), time.perf_counter()
+    with out.with_suffix(".log").open("w") as log:
+        driver = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+    while driver.poll() is None:
+        with suppress(psutil.Error):
+            seen.driver_cpu_seconds = sum(driver.cpu_times()[:2])
+            seen.driver_bytes = max(seen.driver_bytes, private_bytes(driver))
+            for child in driver.children(recursive=True):
+                if "Trainable" in "".join(child.cmdline()):
+                    seen.worker_bytes[child.pid] = max(
+                        seen.worker_bytes.get(child.pid, 0), private_bytes(child)
+                    )
+        with suppress(psutil.TimeoutExpired):
+            driver.wait(0.5)
+    seen.wall_seconds = time.perf_counter() - started
+    assert driver.returncode == 0, out.with_suffix(".log").read_text()
+    return seen

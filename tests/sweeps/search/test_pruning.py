@@ -1,0 +1,52 @@
+from instaparam_core.measurements import Measurements
+from sweep.search.pruning import should_prune
+from sweep.spec import Resources
+from sweep.store.records import TrialRecord
+from tests.sweeps.toy import sweep_in_process, toy_spec
+
+
+def record(*running_accuracies, number=9, state="running", first_scored_task=1):
+    matrix = [[accuracy] * (task + 1) for task, accuracy in enumerate(running_accuracies)]
+    return TrialRecord(
+        number=number,
+        state=state,
+        params={},
+        resources=Resources(),
+        first_scored_task=first_scored_task,
+        measurements=Measurements(validation=matrix),
+        created_at=0,
+    )
+
+
+def complete(**settings):
+    return [record(*[a] * 5, number=n, state="complete", **settings) for n, a in enumerate([0.7, 0.8, 0.9])]
+
+
+def test_a_trial_below_the_median_is_cut():
+    assert should_prune(record(0.9, 0.79), complete())
+    assert not should_prune(record(0.1, 0.81), complete())
+
+
+def test_a_trial_that_starts_well_and_then_forgets_is_not_spared():
+    assert should_prune(record(1.0, 1.0, 0.6), complete())
+
+
+def test_nothing_is_cut_before_forgetting_exists():
+    assert not should_prune(record(0.1), complete())
+    assert not should_prune(record(0.1, 0.1, first_scored_task=2), complete(first_scored_task=2))
+    assert should_prune(record(0.1, 0.1, 0.1, first_scored_task=2), complete(first_scored_task=2))
+
+
+def test_neither_trial_0_nor_an_early_trial_is_cut():
+    assert not should_prune(record(0.1, 0.1, number=0), complete())
+    assert not should_prune(record(0.1, 0.1), complete()[:2])
+
+
+def test_the_pruner_knows_as_much_after_a_resume(tmp_path):
+    space = {"lr": [0.02, 0.03, 1e-9]}
+    spec = toy_spec(tmp_path, space=space, search={"sampler": "grid", "pruner": "median"})
+    sweep_in_process(spec, tmp_path / "out", ["search.trials=3"])
+    status = sweep_in_process(spec, tmp_path / "out").status()
+    last = status.trials[3]
+    assert (last.state, last.validation, len(last.partial_matrix)) == ("pruned", None, 2)
+    assert status.study().trials[3].state.name == "PRUNED"

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import sweep
+from sweep.store.checkpoints import Checkpoints
+from tests.core.builders import digits
+from tests.sweeps.toy import logged, sweep_in_process, toy_spec
+
+GRID = {"sampler": "grid", "pruner": "none"}
+
+
+def test_a_trial_that_diverges_fails_once_and_never_wins(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_LOG", str(tmp_path / "log"))
+    spec = toy_spec(tmp_path, params={"fault": "nan"}, space={"fault": ["idle"]}, search=GRID)
+    for _ in range(2):
+        sweep_in_process(spec, tmp_path / "out")
+    status = sweep.status(tmp_path / "out")
+    failed = status.trials[0]
+    assert (failed.state, failed.error) == ("failed", "the loss became nan in batch 1 of task 2")
+    assert (failed.validation, len(failed.partial_matrix), status.best) == (None, 1, 1)
+    assert [line["task"] for line in logged(tmp_path / "log") if line["params"]["fault"] == "nan"] == [0, 1]
+
+
+def test_the_sweep_stops_when_its_first_trials_fail_for_one_reason(tmp_path):
+    with pytest.raises(
+        sweep.SweepError, match=r"first 3 trials all failed .* the toy was told to fail"
+    ) as stop:
+        sweep_in_process(toy_spec(tmp_path, params={"fault": "raise"}), tmp_path / "out")
+    assert "in begin_task" in str(stop.value)
+    assert len(sweep.status(tmp_path / "out").trials) == 3
+
+
+def test_failures_after_a_success_do_not_stop_the_sweep(tmp_path):
+    spec = toy_spec(tmp_path, space={"fault": ["raise"], "lr": [0.1, 0.2, 0.3, 0.4]}, search=GRID)
+    assert [t.state for t in sweep_in_process(spec, tmp_path / "out").trials.values()] == ["complete"] + [
+        "failed"
+    ] * 4
+
+
+def test_only_the_pareto_front_keeps_its_checkpoints(tmp_path):
+    results = sweep_in_process(toy_spec(tmp_path, search={"trials": 12}), tmp_path / "out")
+    front = results.standings.pareto_front
+    assert results.standings.best in front < results.trials.keys()
+    assert Checkpoints(str(tmp_path / "out" / "checkpoints")).names() == {
+        f"trial-{number}" for number in front
+    }
+
+
+def test_no_trial_starts_once_the_time_is_spent(tmp_path):
+    spec = toy_spec(tmp_path, search={"trials": 50, "time_budget_seconds": 1e-6})
+    assert [trial.state for trial in sweep_in_process(spec, tmp_path / "out").trials.values()] == ["complete"]
+
+
+def test_tune_tasks_shows_a_sweep_only_the_first_tasks(tmp_path):
+    spec = toy_spec(tmp_path, protocol={"tune_tasks": 2}, search={"trials": 1})
+    results = sweep_in_process(spec, tmp_path / "out")
+    assert results.manifest.task_classes == [["0", "1"], ["2", "3"]]
+    assert len(results.trials[0].scores.accuracy_matrix) == 2
+    assert len(sweep.train(spec, quiet=True).test.accuracy_matrix) == 5
+
+
+def test_a_sweep_is_the_same_when_the_test_labels_are_scrambled(tmp_path):
+    data, outcomes = digits(), []
+    for name, labels in [
+        ("true", data.y_test),
+        ("scrambled", np.random.RandomState(0).permutation(data.y_test)),
+    ]:
+        np.savez(
+            tmp_path / name, x_train=data.x_train, y_train=data.y_train, x_test=data.x_test, y_test=labels
+        )
+        search = {"trials": 8, "max_concurrent": 1}
+        spec = toy_spec(tmp_path, data={"source": "npz", "path": f"{name}.npz"}, search=search)
+        status = sweep.sweep(spec, out=tmp_path / name, quiet=True)
+        trials = [trial.model_dump(exclude={"cpu_seconds"}) for trial in status.trials]
+        outcomes.append((status.best, trials, sweep.train(spec, quiet=True).test.average_accuracy))
+    assert outcomes[0][:2] == outcomes[1][:2]
+    assert outcomes[0][2] > 0.9 > 0.7 > outcomes[1][2]

@@ -1,0 +1,54 @@
+import pytest
+import torch
+
+from instaparam_core.data.sources import load_dataset
+from sweep.runner.jobs import Job
+from sweep.runner.trainable import JobRun
+from sweep.spec import load_spec
+from sweep.store.checkpoints import Checkpoints
+from tests.sweeps.toy import logged, toy_spec
+
+
+@pytest.mark.parametrize(
+    ("damage", "tasks_begun"),
+    [
+        (lambda content: content, [0, 1, 2, 3, 4]),
+        (lambda content: content[: len(content) // 2], [0, 1, 0, 1, 2, 3, 4]),
+        (lambda content: content[:2000] + bytes([content[2000] ^ 1]) + content[2001:], [0, 1, 0, 1, 2, 3, 4]),
+        (lambda content: b"", [0, 1, 0, 1, 2, 3, 4]),
+    ],
+    ids=["whole", "torn", "one bit", "empty"],
+)
+def test_a_job_goes_on_from_a_whole_checkpoint_and_starts_over_otherwise(
+    tmp_path, monkeypatch, damage, tasks_begun
+):
+    job = Job(name="job", spec=load_spec(toy_spec(tmp_path, params={"decay": 0.05}), searching=False))
+    dataset = load_dataset(job.spec.data)
+
+    def run(folder, steps):
+        running = JobRun(job, dataset, Checkpoints(str(tmp_path / folder)))
+        return [running.step() for _ in range(steps)][-1]
+
+    unbroken = run("unbroken", 5)
+    monkeypatch.setenv("TOY_LOG", str(tmp_path / "log"))
+    run("broken", 2)
+    file = tmp_path / "broken" / "job.checkpoint"
+    file.write_bytes(damage(file.read_bytes()))
+    assert run("broken", 6).measurements.validation == unbroken.measurements.validation
+    assert [line["task"] for line in logged(tmp_path / "log")] == tasks_begun
+
+
+def test_another_runs_checkpoint_reads_as_absent(tmp_path):
+    checkpoints = Checkpoints(str(tmp_path))
+    checkpoints.save("name", "owner", {"weights": torch.ones(2)})
+    assert checkpoints.load("name", "owner")["weights"].tolist() == [1, 1]
+    assert checkpoints.load("name", "another") is None
+
+
+def test_a_checkpoint_that_cannot_be_written_is_no_fault_of_the_job(tmp_path):
+    job = Job(name="job", spec=load_spec(toy_spec(tmp_path), searching=False))
+    progress = JobRun(
+        job, load_dataset(job.spec.data), Checkpoints(str(tmp_path / "toy.yaml" / "below"))
+    ).step()
+    assert progress.error is None
+    assert "toy.yaml" in progress.storage_error

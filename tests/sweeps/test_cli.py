@@ -1,0 +1,127 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import sweep
+from tests.commands import instaparam
+from tests.sweeps.toy import toy_spec
+
+SCORES = {
+    "accuracy_matrix",
+    "first_scored_task",
+    "average_accuracy",
+    "average_forgetting",
+    "backward_transfer",
+    "learning_accuracy",
+}
+
+
+def test_a_sweep_says_what_it_found_and_how_to_go_on(digits_sweep):
+    directory, done = digits_sweep
+    status = sweep.status(directory)
+    best, first = (status.trials[number].validation for number in (status.best, 0))
+    lines = [line.split() for line in done.stdout.splitlines()]
+    assert ["accuracy", "(%)", *(f"{100 * s.average_accuracy:.2f}" for s in (best, first))] in lines
+    assert ["5", *(f"{100 * accuracy:.1f}" for accuracy in best.accuracy_matrix[-1])] in lines
+    assert f"instaparam export {directory} --out best.yaml" in done.stdout
+
+
+def test_without_a_terminal_there_is_a_line_a_trial_and_no_banner(digits_sweep):
+    heading, *lines = digits_sweep[1].stderr.splitlines()
+    assert heading.startswith("Sweep digits: 8 trials of instaparam on 5 tasks")
+    assert [line[: len("[1 of 8 trials")] for line in lines] == [f"[{n} of 8 trials" for n in range(1, 9)]
+
+
+def test_training_the_export_gives_the_winners_matrix(digits_sweep, tmp_path):
+    status = json.loads(instaparam("status", digits_sweep[0], "--json").stdout)
+    instaparam("export", digits_sweep[0], "--out", tmp_path / "best.yaml")
+    run = json.loads(instaparam("train", tmp_path / "best.yaml", "--json").stdout)
+    winner = status["trials"][status["best"]]
+    assert run["validation"] == winner["validation"]
+    assert winner.keys() >= {"number", "state", "params", "validation", "partial_matrix", "error"}
+    assert run["test"].keys() == run["validation"].keys() == SCORES
+    assert run["cpu_seconds"] > 0
+
+
+def test_status_lists_every_trial(digits_sweep):
+    rows = [line.split() for line in instaparam("status", digits_sweep[0]).stdout.splitlines()]
+    trials = [row for row in rows if row and row[0].isdigit()]
+    assert [int(row[0]) for row in trials] == list(range(8))
+    assert [int(row[0]) for row in trials if row[1] == "best"] == [sweep.status(digits_sweep[0]).best]
+
+
+def test_json_output_holds_nothing_that_a_method_prints(tmp_path):
+    spec = toy_spec(tmp_path, data={"source": "digits", "validation": 0})
+    with (tmp_path / "toy_method.py").open("a") as file:
+        file.write("print('hello')\n")
+    done = instaparam("train", spec, "--json")
+    assert json.loads(done.stdout)["validation"] is None
+    assert "hello" in done.stderr
+
+
+def test_a_run_that_diverges_exits_with_1(tmp_path):
+    done = instaparam("train", toy_spec(tmp_path, params={"fault": "nan"}), expect=1)
+    assert "Error: Training diverged: the loss became nan in batch 1 of task 2" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("data: {source: digits}\nserach: {}", "bad.yaml:2: serach:"),
+        (
+            "data: {source: digits}\nspace:\n  gama: [1]",
+            "bad.yaml:3: space.gama: instaparam has no such parameter",
+        ),
+        ("data: {source: npz, path: absent.npz}", "absent.npz"),
+    ],
+)
+def test_bad_input_gets_one_message_and_exit_2_and_writes_nothing(tmp_path, text, message):
+    (tmp_path / "bad.yaml").write_text(text)
+    done = instaparam("sweep", "bad.yaml", expect=2, cwd=tmp_path)
+    assert message in done.stderr
+    assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"overrides": ["resources.cpus=4096"]}, "a trial asks for 4096"),
+        ({"overrides": ["data.tasks=6"]}, "10 classes do not fill 6 tasks"),
+        ({"trials": 0}, "--trials must be"),
+        ({"tracking_uri": "localhost:5000"}, "--tracking-uri"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_anything_is_written(tmp_path, arguments, message):
+    with pytest.raises(sweep.InputError, match=message):
+        sweep.sweep("digits", out=tmp_path / "out", **arguments)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["presets"], ["sweep", "digits", "--set", "serach.trials=1"]]
+)
+def test_quick_answers_import_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "sweep", *arguments]
+    lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    imported = {line.split("|")[-1].strip() for line in lines}
+    assert "typer" in imported
+    assert not imported & {"torch", "ray", "mlflow", "optuna", "numpy"}
+
+
+def test_a_dry_run_shows_the_first_trials_and_writes_nothing(digits_sweep, tmp_path):
+    text = instaparam("sweep", digits_sweep[0] / "spec.yaml", "--dry-run", "--trials", 7, cwd=tmp_path).stdout
+    for trial in sweep.status(digits_sweep[0]).trials[1:5]:
+        assert f"{trial.params['gamma']:.3g}" in text
+    assert "7 trials to run" in text
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_preset_is_printed_as_a_spec_that_runs(tmp_path):
+    assert "cifar100_paper" in instaparam("presets").stdout
+    (tmp_path / "mine.yaml").write_text(instaparam("presets", "digits").stdout)
+    assert sweep.train(tmp_path / "mine.yaml", quiet=True).test.average_accuracy > 0.9
+    assert "Did you mean digits?" in instaparam("presets", "digit", expect=2).stderr

@@ -1,0 +1,168 @@
+import json
+import shutil
+import signal
+from statistics import fmean
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+import sweep
+from instaparam_core.metrics import score
+from sweep.confirmation import driver
+from sweep.confirmation.estimates import estimate, summarise
+from sweep.results import Results
+from sweep.store.records import ConfirmationRecord, Contender, SeedResult
+from tests.commands import instaparam, start, wait_until
+from tests.sweeps.toy import logged, mlflow_runs, sweep_in_process, toy_spec
+
+FLAGS = ["--top", 2, "--seeds", 3, "--fresh-class-orders", "--set", "data.samples_per_task=null"]
+
+
+@pytest.fixture(scope="module")
+def confirmed(tmp_path_factory):
+    """A sweep on two short tasks, confirmed on the whole stream. The confirmation is interrupted once."""
+    folder = tmp_path_factory.mktemp("confirm")
+    data = {"source": "digits", "samples_per_task": 50}
+    spec = toy_spec(folder, data=data, protocol={"tune_tasks": 2}, params={"decay": 0.3})
+    results = sweep_in_process(spec, folder / "out")
+    assert 0 not in results.standings.order[:2]
+
+    (folder / "gate").touch()
+    env = {"TOY_LOG": str(folder / "log"), "TOY_GATE": str(folder / "gate")}
+    process = start("confirm", folder / "out", *FLAGS, log=folder / "output", env=env)
+    wait_until(lambda: any(line["task"] == 2 for line in logged(folder / "log")))
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    (folder / "gate").unlink()
+    return folder / "out", json.loads(instaparam("confirm", folder / "out", *FLAGS, "--json", env=env).stdout)
+
+
+def fresh_runs(directory, number):
+    params = sweep.status(directory).trials[number].params
+    overrides = {f"params.{name}": value for name, value in params.items()} | {"data.samples_per_task": None}
+    return [
+        sweep.train(
+            directory / "spec.yaml", overrides=overrides | {"seed": s, "data.class_order_seed": s}, quiet=True
+        )
+        for s in (1, 2, 3)
+    ]
+
+
+def test_the_figures_are_those_of_single_runs_and_the_intervals_scipys(confirmed):
+    directory, outcome = confirmed
+    assert outcome["seeds"] == [1, 2, 3]
+    assert {t["number"] for t in outcome["trials"]} == {0, *Results.read(directory).standings.order[:2]}
+    winner = outcome["trials"][0]
+    runs, baseline = fresh_runs(directory, outcome["winner"]), fresh_runs(directory, 0)
+    assert len(runs[0].test.accuracy_matrix) == 5
+    for figure in ("average_accuracy", "average_forgetting"):
+        own, theirs = ([getattr(run.test, figure) for run in side] for side in (runs, baseline))
+        assert winner["validation"][figure]["mean"] == fmean(getattr(run.validation, figure) for run in runs)
+        assert winner["test"][figure]["mean"] == fmean(own)
+        paired = winner["test_minus_trial_0"][figure]
+        assert (paired["low"], paired["high"]) == pytest.approx(
+            stats.ttest_rel(own, theirs).confidence_interval()
+        )
+
+
+def test_an_interrupted_confirmation_goes_on_from_its_checkpoints(confirmed):
+    log = logged(confirmed[0].parent / "log")
+    assert (
+        sum(line["task"] == 0 for line in log) <= 9 + 1
+    )  # the second worker may have been cut off in task 1
+    first = next(line for line in log if line["task"] == 2)
+    same_run = [
+        line["task"] for line in log if (line["seed"], line["params"]) == (first["seed"], first["params"])
+    ]
+    assert same_run == [0, 1, 2, 2, 3, 4]
+
+
+def test_each_run_is_in_mlflow_apart_from_the_trials(confirmed):
+    runs = [run for run in mlflow_runs(confirmed[0])[1] if "confirms_trial" in run.data.tags]
+    assert [run.info.status for run in runs] == ["FINISHED"] * 9
+    assert all("confirm/test/average_accuracy" in run.data.metrics for run in runs)
+    assert not any("average_forgetting" in run.data.metrics for run in runs)
+
+
+def test_export_gives_the_confirmed_winner_as_it_was_confirmed(confirmed, tmp_path):
+    directory = shutil.copytree(confirmed[0], tmp_path / "copy")
+    results = Results.read(directory)
+    other = next(
+        c.trial for c in results.confirmation.contenders if c.trial not in (0, results.standings.best)
+    )
+    contenders = sorted(results.confirmation.contenders, key=lambda contender: contender.trial != other)
+    results.directory.write_confirmation(
+        results.confirmation.model_copy(update={"winner": other, "contenders": contenders})
+    )
+    exported = yaml.safe_load(sweep.export(directory))
+    assert exported["params"] == results.trials[other].params
+    assert (exported["data"]["samples_per_task"], exported["protocol"]["tune_tasks"]) == (None, None)
+    assert "test figures, as the mean ± half of its 95% interval over 3 seeds" in sweep.export(
+        directory, format="markdown"
+    )
+
+
+def test_the_choice_is_stored_before_a_test_label_is_read(confirmed, tmp_path, monkeypatch):
+    directory = shutil.copytree(confirmed[0], tmp_path / "copy")
+    (directory / "confirmation.json").unlink()
+
+    def no_test_labels(*arguments):
+        raise LookupError
+
+    monkeypatch.setattr(driver, "accuracies", no_test_labels)
+    with pytest.raises(LookupError):
+        sweep.confirm(directory, top=2, seeds=3, fresh_class_orders=True, overrides=FLAGS[-1:], quiet=True)
+    results = Results.read(directory)
+    assert results.confirmation.winner == confirmed[1]["winner"]
+    assert not any(run.measurements.test for run in results.seed_runs.values())
+    assert not any(run.test for contender in results.confirmation.contenders for run in contender.runs)
+
+
+def test_what_a_terminal_is_told(confirmed):
+    text = instaparam("confirm", confirmed[0], *FLAGS).stdout
+    accuracy = confirmed[1]["trials"][0]["test"]["average_accuracy"]
+    assert "{mean:.2f} [{low:.2f}, {high:.2f}]".format(**{k: 100 * v for k, v in accuracy.items()}) in text
+    assert confirmed[1]["verdict"] in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"seeds": 1}, "at least 2"), ({"overrides": ["params.lr=1"]}, "own method and parameters")],
+)
+def test_bad_arguments_are_refused(confirmed, arguments, message):
+    with pytest.raises(sweep.InputError, match=message):
+        sweep.confirm(confirmed[0], **arguments)
+
+
+@pytest.mark.parametrize("count", [2, 3, 10])
+def test_an_estimate_agrees_with_scipy(count):
+    values = np.random.RandomState(count).rand(count)
+    figure = estimate(values.tolist())
+    assert figure.std == pytest.approx(stats.tstd(values))
+    assert (figure.low, figure.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(0.95))
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "words"),
+    [
+        ([0.62, 0.721, 0.82], "its accuracy is better (+2.03 [+1.89, +2.18] points)"),
+        ([0.58, 0.679, 0.78], "its accuracy is worse"),
+        ([0.65, 0.68, 0.81], "the difference in accuracy cannot be told from noise"),
+    ],
+)
+def test_the_verdict_rests_on_paired_differences(accuracies, words):
+    def contender(trial, by_seed):
+        results = [score([[accuracy], [accuracy, accuracy]]) for accuracy in by_seed]
+        fixed = {"name": "", "class_order_seed": None, "error": None, "cpu_seconds": 1}
+        return Contender(
+            trial=trial,
+            runs=[SeedResult(seed=i, validation=s, test=s, **fixed) for i, s in enumerate(results)],
+        )
+
+    contenders = [contender(4, accuracies), contender(0, [0.6, 0.7, 0.8])]
+    verdict = summarise(ConfirmationRecord(winner=4, contenders=contenders, spec={}, sweep_best=2)).verdict
+    assert words in verdict
+    assert "the difference in forgetting cannot be told from noise" in verdict
+    assert "trial 2, did not keep its lead" in verdict

@@ -1,0 +1,59 @@
+"""The presets, trained."""
+
+import numpy as np
+import pytest
+
+import sweep
+from instaparam_core.data.dataset import Dataset
+from search_spaces import Range, preset_names
+from sweep.spec import load_spec
+from sweep.training import build_trainer
+from tests.core.builders import digits, finish
+
+SIX = ["graph_lr", "controller_lr", "gamma", "mu", "ewc_lambda", "iterations"]
+
+
+@pytest.mark.parametrize("name", SIX)
+@pytest.mark.parametrize("preset", ["digits", "cifar10"])
+def test_each_searched_parameter_changes_the_outcome_inside_its_range(preset, name):
+    entry = load_spec(preset, searching=True).space[name]
+    ends = (entry.low, entry.high) if isinstance(entry, Range) else (entry.choices[0], entry.choices[-1])
+    # λ acts on modules that tasks share, and μ on those that the penalty has not ruled out.
+    settings = {
+        "data.source": "digits",
+        "data.samples_per_task": 100,
+        "params.width": 8,
+        "params.gamma": 0.001,
+    }
+
+    def matrix(value):
+        spec = load_spec(preset, settings | {f"params.{name}": value}, searching=False)
+        return finish(build_trainer(spec, digits())).measurements.validation
+
+    assert matrix(ends[0]) != matrix(ends[1])
+
+
+@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"digits"}))
+def test_each_preset_trains_on_a_stand_in_for_its_data(preset):
+    settings = {"params.width": 4, "params.iterations": 1, "data.samples_per_task": 10}
+    spec = load_spec(preset, settings, searching=False)
+    protocol = spec.protocol.model_copy(update={"pretrain_epochs": min(spec.protocol.pretrain_epochs, 1)})
+    classes = {"cifar10": 10, "cifar100": 100, "tiny_imagenet": 200}[spec.data.source]
+    y = np.arange(3 * classes) % classes
+    x = np.random.RandomState(0).randint(256, size=(len(y), 8, 8, 3), dtype=np.uint8)
+    dataset = Dataset(x_train=x, y_train=y, x_test=x, y_test=y, class_names=tuple(map(str, range(classes))))
+    run = finish(build_trainer(spec.model_copy(update={"protocol": protocol}), dataset, task_limit=2))
+    assert run.stream.info.classes_per_task == ({10: 2, 100: 10, 200: 20}[classes],) * 2
+    assert run.stream.first_scored_task == (2 if preset in ("cifar100_paper", "tiny_imagenet_paper") else 1)
+    assert np.shape(run.measurements.routes[1].share_picked)[0] == (8 if preset.endswith("_paper") else 4)
+
+
+def test_instaparam_forgets_less_than_finetuning():
+    settings = {"params.width": 16, "params.flip": False, "params.graph_lr": 3e-3}
+    ours, theirs = (
+        sweep.train(
+            {"data": {"source": "digits"}, "method": method}, overrides=settings, quiet=True
+        ).validation
+        for method in ("instaparam", "finetune")
+    )
+    assert ours.average_forgetting < 0.03 < theirs.average_forgetting

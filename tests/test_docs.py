@@ -1,0 +1,95 @@
+"""The manual's examples run, and its tables and links are current."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+import sweep
+from instaparam_core.methods.params import InstAParamParams
+from sweep.cli import app
+from tests.sweeps.toy import mlflow_runs
+
+ROOT = Path(__file__).parent.parent
+
+
+def follow(page, folder):
+    """Saves each block that opens with a file's name, and runs each shell block. Gives each command's output."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    outputs = {}
+    for language, block in re.findall(
+        r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
+    ):
+        if language != "sh":
+            name, _, content = block.partition("\n")
+            (folder / name.removeprefix("# ")).write_text(content)
+            continue
+        for command in block.splitlines():
+            done = subprocess.run(
+                command,
+                shell=True,
+                cwd=folder,
+                env=os.environ | {"PATH": path},
+                capture_output=True,
+                text=True,
+            )
+            assert done.returncode == 0, f"{command}\n{done.stderr}"
+            outputs[command] = done.stdout
+    return outputs
+
+
+@pytest.mark.system
+def test_the_first_sweep(tmp_path):
+    outputs = follow("first-sweep.md", tmp_path)
+    status = sweep.status(tmp_path / "sweeps" / "mine")
+    assert len(status.trials) == 8
+    assert rf"{status.confirmed} (winner) &" in (tmp_path / "results.tex").read_text()
+    classes, predictions = map(yaml.safe_load, outputs["python predict.py"].splitlines())
+    assert classes == ["digit 2", "digit 3"]
+    assert predictions.count("digit 3") > 0.75 * len(predictions)
+
+
+def test_your_own_method(tmp_path):
+    run = json.loads(follow("own-method.md", tmp_path)["instaparam train export/best.yaml --json"])
+    assert len((tmp_path / "anchored.py").read_text().splitlines()) < 40
+    status = sweep.status(tmp_path / "sweeps" / "anchored")
+    assert run["validation"] == status.trials[status.best].validation.model_dump()
+    assert run["validation"]["learning_accuracy"] > 0.7
+    assert run["parameter_count"] == 650
+    assert len(mlflow_runs(tmp_path / "sweeps" / "anchored")[1]) == 1 + 6
+
+
+def test_the_table_of_parameters_holds_the_defaults():
+    rows = re.findall(r"^\| `(\w+)` \| ?(\S*) \| ?(\S*) \|", (ROOT / "docs" / "method.md").read_text(), re.M)
+    written = {name: cells for name, *cells in rows}
+    compact, paper = (
+        InstAParamParams(model=model).model_dump(exclude={"model"}) for model in ("compact", "paper")
+    )
+    for name in compact:
+        assert written[name] == [str(d[name]).lower().removesuffix(".0") for d in (compact, paper)], name
+
+
+def test_every_command_and_flag_is_described():
+    text = (ROOT / "docs" / "commands.md").read_text()
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"instaparam {name}" in text
+        assert [
+            flag for option in command.params for flag in option.opts if flag[0] == "-" and flag not in text
+        ] == []
+    assert [name for name in sweep.__all__ if f"sweep.{name}" not in text] == []
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    pages = sorted((ROOT / "docs").glob("*.md"))
+    for page in [ROOT / "README.md", *pages]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    assert [
+        page.name for page in pages if f"(docs/{page.name})" not in (ROOT / "README.md").read_text()
+    ] == []
