@@ -27,7 +27,8 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
             f"{trials} trials: {1e3 * run.driver_cpu_seconds / trials:.0f} ms of the driver's CPU and "
             f"{1e3 * run.wall_seconds / trials:.0f} ms of wall time a trial, {run.driver_bytes / 1e6:.0f} MB"
         )
+    short, long = seen.values()
     yield (
-        f"{seen[2000].driver_cpu_seconds / seen[200].driver_cpu_seconds / 10:.2f} times the CPU time a trial, "
-        f"{seen[2000].driver_bytes / seen[200].driver_bytes:.2f} times the memory"
+        f"{long.driver_cpu_seconds / short.driver_cpu_seconds / 10:.2f} times the CPU time a trial, "
+        f"{long.driver_bytes / short.driver_bytes:.2f} times the memory"
     )

@@ -36,7 +36,7 @@ def _train(config: dict[str, Any], spec: Spec, dataset: Dataset) -> None:
 
 
 def glue_sweep(spec: Spec, dataset: Dataset) -> list[TrialRecord]:
-    """The trials, in the order in which they ended. Ray is started as we start it, to keep it off the network."""
+    """The trials, in the order in which they ended. Ray is started our way, to keep it off the network."""
     search = OptunaSearch(
         spec.search_space.distributions(),
         metric=["accuracy", "forgetting"],

@@ -16,8 +16,8 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
     seconds = [trial.cpu_seconds for trial in sweep.status(folder / "sweep").trials]
     half = sum(seconds) / 2
     yield (
-        f"20 trials in {seen.wall_seconds:.0f} s; half their training time is {half:.0f} s and the longest took "
-        f"{max(seconds):.0f} s, which allows {1.05 * half + 15 + max(seconds) / 2:.0f} s"
+        f"20 trials in {seen.wall_seconds:.0f} s; half their training time is {half:.0f} s and the "
+        f"longest took {max(seconds):.0f} s, which allows {1.05 * half + 15 + max(seconds) / 2:.0f} s"
     )
     probe = "import psutil, torch, benchmarks.watching as w; print(w.private_bytes(psutil.Process()))"
     torch_alone = int(subprocess.check_output([sys.executable, "-c", probe]))

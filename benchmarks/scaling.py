@@ -24,4 +24,5 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         return time.perf_counter() - started
 
     before, long, after = seconds(900), seconds(9000), seconds(900)
-    yield f"900 images a task {before:.1f} s and {after:.1f} s, 9,000 {long:.1f} s: {2 * long / (before + after):.1f} times"
+    ratio = 2 * long / (before + after)
+    yield f"900 images a task: {before:.1f} s and {after:.1f} s; 9,000: {long:.1f} s: {ratio:.1f} times"

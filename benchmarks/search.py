@@ -48,9 +48,10 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         goal = Figures.of(_best(glue).scores)
         for name, trials in [("glue", glue), ("ours", ours)]:
             final, reached = Figures.of(_best(trials).scores), _seconds_until(goal, trials)
+            when = f"after {reached:.0f} s" if reached else "never"
             yield (
-                f"seed {seed}, {name}: near glue's best {f'after {reached:.0f} s' if reached else 'never'}; "
-                f"{_seconds(trials):.0f} s in all, for {final.accuracy:.2%} with {final.forgetting:.2%} forgetting"
+                f"seed {seed}, {name}: near glue's best {when}; {_seconds(trials):.0f} s in all, "
+                f"for {final.accuracy:.2%} with {final.forgetting:.2%} forgetting"
             )
         yield f"seed {seed}, {_pruning_replayed(glue)}"
 
@@ -96,8 +97,9 @@ def _pruning_replayed(trials: list[TrialRecord]) -> str:
     winner, whole = _best(trials).number, len(trials[0].measurements.validation)
     as_recorded = tasks_run(trials)
     shuffled = [tasks_run(random.Random(seed).sample(trials, len(trials))) for seed in range(SHUFFLES)]
+    saved = 1 - sum(as_recorded.values()) / (whole * len(trials))
     return (
-        f"pruning glue's trials: saves {1 - sum(as_recorded.values()) / (whole * len(trials)):.0%} of the tasks and "
+        f"pruning glue's trials: saves {saved:.0%} of the tasks and "
         f"{'cuts' if as_recorded[winner] < whole else 'keeps'} the winner; cuts it in "
         f"{sum(tasks[winner] < whole for tasks in shuffled)} of {SHUFFLES} random orders"
     )

@@ -47,3 +47,8 @@ class Protocol(Config):
     """A sweep sees only this many tasks; `train` and `confirm` see them all. null: all."""
     evaluate_every: int | None = Field(None, ge=1)
     """Batches between extra evaluations, on the validation split where there is one. null: none."""
+
+    @property
+    def first_scored_task(self) -> int:
+        """Counted from 1."""
+        return 2 if self.pretrain_epochs else 1

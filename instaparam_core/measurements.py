@@ -1,6 +1,6 @@
 """What a run has measured so far, as plain data that can be stored and read without torch."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from instaparam_core.metrics import Matrix
 
@@ -29,8 +29,6 @@ class Routes(BaseModel):
 
 
 class Measurements(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
     validation: Matrix = []
     test: Matrix = []
     curve: list[CurvePoint] = []

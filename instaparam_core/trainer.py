@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from instaparam_core import evaluation
 from instaparam_core.data.dataset import Labels
@@ -88,7 +90,7 @@ class Trainer:
         return {
             "tasks_done": self.tasks_done,
             "measurements": self.measurements.model_dump(),
-            "learner": self.learner.state_dict(),
+            "learner": _plain(self.learner.state_dict(), "state_dict()"),
             # What a TrainedModel needs in place of the data set.
             "stream_info": asdict(self.stream.info),
             "class_names": self.stream.class_names,
@@ -127,11 +129,11 @@ class Trainer:
 
         if self._method.pretrain is not Learner.pretrain:
             # A learner of its own pre-trains, so that a run is the same with and without the cache.
-            self.learner.load_pretrained(
-                self._pretraining_cache(
-                    lambda: self._build_learner().pretrain(epoch, protocol.pretrain_epochs)
-                )
-            )
+            def pretrain() -> Weights:
+                weights = self._build_learner().pretrain(epoch, protocol.pretrain_epochs)
+                return dict(_plain(weights, "pretrain()"))
+
+            self.learner.load_pretrained(self._pretraining_cache(pretrain))
             return
         self._begin(0)
         for number in range(1, protocol.pretrain_epochs + 1):
@@ -154,3 +156,16 @@ class Trainer:
 
     def _batches_before(self, task: int) -> int:
         return sum(self.stream.info.batches_per_task[self.stream.first_scored_task - 1 : task])
+
+
+def _plain(state: Any, where: str) -> Any:
+    """Stored states are never unpickled, so one with other objects in it could not be read back."""
+    if type(state) in (dict, OrderedDict, Counter, list, tuple):
+        for key, value in state.items() if isinstance(state, dict) else enumerate(state):
+            _plain(key, f"a key of {where}")
+            _plain(value, f"{where}[{key!r}]")
+    elif type(state) not in (Tensor, Parameter, bool, int, float, str, bytes, type(None)):
+        raise TypeError(
+            f"{where} is a {type(state).__name__}. Use tensors, Python numbers, strings, lists and dicts."
+        )
+    return state

@@ -36,13 +36,19 @@ class Results:
         def settled(run: Record) -> Record:
             return run.changed(state="waiting") if run.state == "running" and not live else run
 
+        trials = {trial.number: settled(trial) for trial in directory.read_trials()}
+        confirmation = directory.read_confirmation()
+        # A trial whose record was deleted may have come back with other parameters.
+        for contender in confirmation.contenders if confirmation else []:
+            if contender.trial not in trials or contender.params not in ({}, trials[contender.trial].params):
+                confirmation = None
         return cls(
             directory=directory,
             manifest=directory.read_manifest(),
             spec=directory.read_spec(),
-            trials={trial.number: settled(trial) for trial in directory.read_trials()},
+            trials=trials,
             seed_runs={name: settled(run) for name, run in directory.read_seed_runs().items()},
-            confirmation=directory.read_confirmation(),
+            confirmation=confirmation,
             live=live,
         )
 
@@ -79,6 +85,15 @@ class Results:
         return (
             f"No trial reaches objective.min_accuracy ({percent(least)}%): the highest is "
             f"{percent(highest)}%. Run the sweep again with more trials or a lower guard."
+        )
+
+    def confirmation_warning(self) -> str | None:
+        """Says so when the sweep has moved on since `confirm` chose the winner."""
+        if self.confirmation is None or self.confirmation.sweep_best == self.standings.best:
+            return None
+        return (
+            "the sweep's best trial has changed since `confirm` ran. `export` keeps to the confirmed "
+            "outcome until you confirm again."
         )
 
     def guard_warning(self) -> str | None:

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def follow(page, folder):
-    """Saves each block that opens with a file's name, and runs each shell block. Gives each command's output."""
+    """Saves each block that opens with a file's name, runs each shell block, and gives the outputs."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     outputs = {}
     for language, block in re.findall(

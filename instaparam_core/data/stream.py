@@ -78,7 +78,7 @@ class TaskStream:
 
     @property
     def first_scored_task(self) -> int:
-        return 2 if self.protocol.pretrain_epochs else 1
+        return self.protocol.first_scored_task
 
     def batches(self, task: int) -> Batches:
         """The one pass over a task."""

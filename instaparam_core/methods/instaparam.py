@@ -34,14 +34,10 @@ class InstAParam(NetworkLearner):
         self.pretrained = False
         # The controller as it was when each task ended, by task.
         self.kept: dict[int, Controller] = {}
-        # For each task, how often each module was counted and how many architectures were.
-        self.picks = torch.zeros(stream_info.num_tasks, *self.meta_graph.shape, dtype=torch.int64)
-        self.counted = torch.zeros(stream_info.num_tasks, dtype=torch.int64)
-
-    @property
-    def history(self) -> Tensor:
-        """H, of shape (layers, modules)."""
-        return self.picks.sum(dim=0).float()
+        self.history = torch.zeros(self.meta_graph.shape, dtype=torch.int64)
+        # For each task, its images and how many went through each module. H may leave out forced ones.
+        self.images = torch.zeros(stream_info.num_tasks, dtype=torch.int64)
+        self.traffic = torch.zeros(stream_info.num_tasks, *self.meta_graph.shape, dtype=torch.int64)
 
     def begin_task(self, task: int) -> None:
         super().begin_task(task)
@@ -88,11 +84,7 @@ class InstAParam(NetworkLearner):
         self.controller_optimizer.step()
 
         # Update the history.
-        if params.history == "sampled":
-            self._count(drawn)
-            self._renew_penalty()
-        elif first:
-            self._count(greedy if params.history == "greedy_forced" else chosen)
+        self._count(drawn, chosen, greedy, first=first)
 
         # Update the picked modules (equation 7). The others have no gradient, and do not move.
         loss = F.cross_entropy(logits, y)
@@ -134,8 +126,9 @@ class InstAParam(NetworkLearner):
             "controller_optimizer": self.controller_optimizer.state_dict(),
             "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
             "elastic": self.elastic.state_dict(),
-            "picks": self.picks,
-            "counted": self.counted,
+            "history": self.history,
+            "traffic": self.traffic,
+            "images": self.images,
             "pretrained": self.pretrained,
         }
 
@@ -148,8 +141,9 @@ class InstAParam(NetworkLearner):
         self.controller.load_state_dict(state["controller"])
         self.controller_optimizer.load_state_dict(state["controller_optimizer"])
         self.elastic.load_state_dict(state["elastic"])
-        self.picks.copy_(state["picks"])
-        self.counted.copy_(state["counted"])
+        self.history.copy_(state["history"])
+        self.traffic.copy_(state["traffic"])
+        self.images.copy_(state["images"])
         self.pretrained = state["pretrained"]
 
     def _start_controller(self) -> None:
@@ -184,12 +178,19 @@ class InstAParam(NetworkLearner):
             reward[rows] = routing.reward(correct, greedy[rows], self.params)
         return reward
 
-    def _count(self, architecture: Architecture) -> None:
-        self.picks.numpy()[self.task] += architecture.sum(axis=0)
-        self.counted.numpy()[self.task] += len(architecture)
+    def _count(self, drawn: Architecture, chosen: Architecture, greedy: Architecture, *, first: bool) -> None:
+        """`chosen` is the greedy architecture before forcing. It is counted at a batch's first step."""
+        if self.params.history == "sampled":
+            self.history.numpy()[:] += drawn.sum(axis=0)
+            self._renew_penalty()
+        elif first:
+            self.history.numpy()[:] += (chosen if self.params.history == "greedy" else greedy).sum(axis=0)
+        if first:
+            self.traffic.numpy()[self.task] += greedy.sum(axis=0)
+            self.images.numpy()[self.task] += len(greedy)
 
     def _renew_penalty(self) -> None:
-        self.controller.penalty.copy_(routing.exploration_penalty(self.history, self.params.gamma))
+        self.controller.penalty.copy_(routing.exploration_penalty(self.history.float(), self.params.gamma))
 
     def _step_picked(self, architecture: Architecture) -> None:
         """An optimiser step that leaves in place the taps of a superkernel that no image used."""
@@ -213,7 +214,7 @@ class InstAParam(NetworkLearner):
 
     def _inherit_modules(self) -> None:
         """Starts each module that no task has used from the previous task's favourite in its layer."""
-        shares = self.picks[: self.task] / self.counted[: self.task, None, None]
+        shares = self.traffic[: self.task] / self.images[: self.task, None, None]
         favourites = shares[-1].argmax(dim=1).tolist()
         for layer, module in (shares.amax(dim=0) < _UNUSED_BELOW).nonzero().tolist():
             if module != favourites[layer]:

@@ -4,10 +4,8 @@ A test matrix needs the model as it was after each task. So each run keeps its p
 the test images, and none is compared with a label until the choice is on disk.
 """
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
@@ -23,11 +21,10 @@ from sweep.objective import Figures, standings
 from sweep.results import Results
 from sweep.runner.jobs import Job
 from sweep.spec import Spec, load_spec, spec_document
+from sweep.spec.overrides import Overrides, require_only
 from sweep.store.directory import SweepDirectory, read_arrays
 from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult
 from sweep.store.resuming import require_same_data
-
-_MAY_BE_SET = ("data", "protocol", "objective", "resources", "search")
 
 
 def run_confirmation(
@@ -37,7 +34,7 @@ def run_confirmation(
     top: int,
     seeds: int,
     fresh_class_orders: bool,
-    overrides: Sequence[str] | Mapping[str, Any],
+    overrides: Overrides,
 ) -> ConfirmationRecord:
     spec = _overridden(directory, overrides)
     launch.check(spec, directory)
@@ -47,11 +44,11 @@ def run_confirmation(
             raise SweepError("No trial has completed, so there is nothing to confirm.")
         dataset = load_dataset(spec.data)
         require_same_data(directory, spec, dataset.fingerprint())
-        _require_same_test_images(results, dataset)
         TaskStream(dataset, spec.data, spec.protocol, spec.seed)  # refuses overrides that do not fit the data
 
         numbers = dict.fromkeys([*results.standings.order[:top], 0])
-        jobs = {n: seed_jobs(spec, results.trials[n], seeds, fresh_class_orders) for n in numbers}
+        inputs = f"{directory.method_code()} {dataset.fingerprint('test')}"
+        jobs = {n: seed_jobs(spec, results.trials[n], seeds, fresh_class_orders, inputs) for n in numbers}
         checkpoints = launch.checkpoints(directory, results.manifest.id)
         queue = [(number, jobs[number][index]) for index in range(seeds) for number in numbers]
 
@@ -77,31 +74,22 @@ def run_confirmation(
             directory.write_confirmation(choice)
             outcome = _with_test_scores(choice, directory, jobs, dataset)
             directory.write_confirmation(outcome)
+    errors = [next((run.error for run in c.runs if run.error), None) for c in outcome.contenders]
+    if all(errors):
+        raise SweepError(f"Every trial failed on some seed. Trial {outcome.contenders[0].trial}: {errors[0]}")
     return outcome
 
 
-def _overridden(directory: SweepDirectory, overrides: Sequence[str] | Mapping[str, Any]) -> Spec:
-    for key in overrides:
-        if key.partition("=")[0].partition(".")[0].strip() not in _MAY_BE_SET:
-            raise InputError(
-                f"--set {key}: confirm runs the trials' own method and parameters. "
-                f"It takes changes to {', '.join(_MAY_BE_SET)}."
-            )
+def _overridden(directory: SweepDirectory, overrides: Overrides) -> Spec:
+    require_only(
+        overrides, ("data", "protocol", "objective", "resources", "search.max_concurrent"), "confirm"
+    )
     spec = load_spec(directory.spec_file, overrides, searching=False)
-    if not spec.data.validation or spec.data.tasks < 2 + bool(spec.protocol.pretrain_epochs):
+    if not spec.data.validation or spec.data.tasks <= spec.protocol.first_scored_task:
         raise InputError(
             "--set: confirm chooses by forgetting on validation, so it needs that split and two tasks."
         )
     return spec.model_copy(update={"protocol": spec.protocol.model_copy(update={"tune_tasks": None})})
-
-
-def _require_same_test_images(results: Results, dataset: Dataset) -> None:
-    before = results.confirmation and results.confirmation.test_fingerprint
-    if before and before != dataset.fingerprint("test"):
-        raise InputError(
-            "data: the test split is not the one that earlier runs of confirm predicted. Point data.path at "
-            f"that, or delete {results.directory.seed_runs} and {results.directory.confirmation_file}."
-        )
 
 
 def _choose(results: Results, spec: Spec, jobs: dict[int, list[Job]]) -> ConfirmationRecord:
@@ -110,6 +98,7 @@ def _choose(results: Results, spec: Spec, jobs: dict[int, list[Job]]) -> Confirm
         runs = {job.name: results.seed_runs[job.name] for job in own}
         contenders[number] = Contender(
             trial=number,
+            params=results.trials[number].params,
             runs=[
                 SeedResult(
                     name=name,
@@ -144,16 +133,14 @@ def _with_test_scores(
         rows = [[next(cells) for _ in range(task + 1)] for task in range(len(stream.tasks))]
         return score([accuracies(stream, "test", row) for row in rows], stream.first_scored_task)
 
-    contenders = [
-        Contender(
-            trial=contender.trial,
-            runs=[
-                run.model_copy(update={"test": test_scores(job)}) if run.validation else run
-                for run, job in zip(contender.runs, jobs[contender.trial], strict=True)
-            ],
-        )
-        for contender in choice.contenders
-    ]
+    def tested(contender: Contender) -> Contender:
+        runs = [
+            run.model_copy(update={"test": test_scores(job)}) if run.validation else run
+            for run, job in zip(contender.runs, jobs[contender.trial], strict=True)
+        ]
+        return contender.model_copy(update={"runs": runs})
+
+    contenders = [tested(contender) for contender in choice.contenders]
     return choice.model_copy(
         update={"contenders": contenders, "test_fingerprint": dataset.fingerprint("test")}
     )

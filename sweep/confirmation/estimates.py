@@ -25,6 +25,11 @@ def interval(figure: Estimate, *, sign: bool = False) -> str:
     return f"{mean} [{low}, {high}]"
 
 
+def direction(difference: Estimate) -> int:
+    """1 or -1, or 0 if the interval holds zero. Equal means of counts can differ in their last bits."""
+    return (round(difference.low, 12) > 0) - (round(difference.high, 12) < 0)
+
+
 def summarise(record: ConfirmationRecord) -> Confirmation:
     tests = {c.trial: _figures([run.test for run in c.runs]) for c in record.contenders}
     trials = []
@@ -82,6 +87,6 @@ def _verdict(record: ConfirmationRecord, leader: ConfirmedTrial, seeds: int) -> 
 
 def _difference(name: str, difference: Estimate, *, higher_is_better: bool) -> str:
     points = f"({interval(difference, sign=True)} points)"
-    if round(difference.low, 12) <= 0 <= round(difference.high, 12):
+    if not direction(difference):
         return f"the difference in {name} cannot be told from noise {points}"
     return f"its {name} is {'better' if (difference.mean > 0) == higher_is_better else 'worse'} {points}"

@@ -3,17 +3,18 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from zipfile import is_zipfile
 
 from sweep.provenance import versions
 from sweep.results import Results
-from sweep.runner.jobs import Job, Progress, advanced
+from sweep.runner.jobs import Job, Progress, advanced, afresh
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import write_arrays
 from sweep.store.records import SeedRecord, TrialRecord
 
 
-def seed_jobs(spec: Spec, trial: TrialRecord, seeds: int, fresh_class_orders: bool) -> list[Job]:
+def seed_jobs(spec: Spec, trial: TrialRecord, seeds: int, fresh_class_orders: bool, inputs: str) -> list[Job]:
     """A job's name stands for all its settings, so a run is found again, and never taken for another."""
     jobs = []
     for offset in range(1, seeds + 1):
@@ -23,7 +24,7 @@ def seed_jobs(spec: Spec, trial: TrialRecord, seeds: int, fresh_class_orders: bo
                 update={"class_order_seed": ((data.class_order_seed or 0) + offset) % 2**32}
             )
         changes = {"params": trial.params, "seed": (spec.seed + offset) % 2**32, "data": data}
-        job = Job(name="", spec=spec.model_copy(update=changes), guess_test=True)
+        job = Job(name="", spec=spec.model_copy(update=changes), inputs=inputs, guess_test=True)
         jobs.append(replace(job, name=f"trial-{trial.number}-seed-{job.spec.seed}-{job.experiment}"))
     return jobs
 
@@ -42,6 +43,7 @@ class SeedSchedule:
         self._checkpoints = checkpoints
         self._on_change = on_change
         self._versions = versions(None)
+        self._code = results.directory.method_code()
         self._waiting = [(trial, job) for trial, job in jobs if not self._is_done(job.name)]
 
     @property
@@ -58,10 +60,17 @@ class SeedSchedule:
             class_order_seed=job.spec.data.class_order_seed,
             params=job.spec.params,
             resources=job.spec.resources,
-            first_scored_task=self.results.trials[trial].first_scored_task,
+            first_scored_task=job.spec.protocol.first_scored_task,
             created_at=time.time(),
         )
-        self._store(job, run.changed(state="running", resources=job.spec.resources, versions=self._versions))
+        if run.state == "failed":  # perhaps for want of memory, which must not rule its trial out for good
+            run = afresh(run)
+        self._store(
+            job,
+            run.changed(
+                state="running", resources=job.spec.resources, versions=self._versions, method_code=self._code
+            ),
+        )
         return job
 
     def record(self, job: Job, progress: Progress) -> bool:
@@ -75,9 +84,11 @@ class SeedSchedule:
 
     def _is_done(self, name: str) -> bool:
         run = self.results.seed_runs.get(name)
-        if run is None or not run.finished:
-            return False
-        return run.state == "failed" or self.results.directory.guesses_file(name).exists()
+        return (
+            run is not None
+            and run.state == "complete"
+            and is_zipfile(self.results.directory.guesses_file(name))
+        )
 
     def _store(self, job: Job, run: SeedRecord) -> None:
         self.results.directory.write_seed_run(job.name, run)

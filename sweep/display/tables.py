@@ -84,6 +84,8 @@ def status(results: Results) -> RenderableType:
     parts.append(_guard_line(results))
     if results.confirmation and results.confirmation.winner is not None:
         parts.append(f"`confirm` chose trial {results.confirmation.winner}.")
+    if warning := results.confirmation_warning():
+        parts.append(Text(f"Warning: {warning}", style="yellow"))
     if not results.live and any(not trial.finished for trial in results.trials.values()):
         parts.append(f"The sweep is not running. To resume: instaparam sweep {_folder(results)}")
     return Group(*parts)
@@ -109,7 +111,7 @@ def summary(results: Results) -> RenderableType:
             matrix(results.trials[best].scores, f"Validation accuracy of trial {best} (%)"),
             "",
         ]
-    if warning := results.guard_warning():
+    for warning in filter(None, (results.guard_warning(), results.confirmation_warning())):
         parts += [Text(f"Warning: {warning}", style="yellow"), ""]
 
     folder = _folder(results)

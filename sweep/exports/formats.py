@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 from instaparam_core.errors import InputError
-from sweep.exports.specs import leaders, spec_json, spec_text
+from sweep.exports.specs import exported_spec, leaders, spec_json, spec_text
 from sweep.exports.trials import trials_csv
 from sweep.results import Results
+from sweep.spec.overrides import Overrides
 from sweep.store.files import write_file
 
 _BY_SUFFIX = {
@@ -22,12 +23,14 @@ FORMATS = tuple(dict.fromkeys(_BY_SUFFIX.values()))
 _ROWS_OF_A_TABLE = 5
 
 
-def export_text(results: Results, top: int | None, kind: str | None) -> str:
+def export_text(results: Results, top: int | None, kind: str | None, overrides: Overrides = ()) -> str:
     kind = _checked(kind or "yaml", top)
     if kind == "yaml":
-        return "---\n".join(spec_text(results, number) for number in leaders(results, top or 1))
+        return "---\n".join(
+            spec_text(results, number, None, overrides) for number in leaders(results, top or 1)
+        )
     if kind == "json":
-        texts = [spec_json(results, number) for number in leaders(results, top or 1)]
+        texts = [spec_json(results, number, None, overrides) for number in leaders(results, top or 1)]
         return json.dumps([json.loads(text) for text in texts], indent=2) + "\n" if top else texts[0]
     if kind == "csv":
         return trials_csv(results)
@@ -39,7 +42,9 @@ def export_text(results: Results, top: int | None, kind: str | None) -> str:
     return table.markdown() if kind == "markdown" else table.latex()
 
 
-def export_files(results: Results, out: Path, top: int | None, kind: str | None) -> list[Path]:
+def export_files(
+    results: Results, out: Path, top: int | None, kind: str | None, overrides: Overrides = ()
+) -> list[Path]:
     """Specs and weights take a file each: `out` for the winner, then `out` with -2, -3 and so on."""
     kind = kind or _BY_SUFFIX.get(out.suffix.lower())
     if kind is None:
@@ -50,13 +55,25 @@ def export_files(results: Results, out: Path, top: int | None, kind: str | None)
     if kind in ("yaml", "json", "weights"):
         for rank, number in enumerate(leaders(results, top or 1), start=1):
             path = out if rank == 1 else out.with_stem(f"{out.stem}-{rank}")
-            files[path] = _runnable(results, number, kind, out.resolve().parent)
+            files[path] = _runnable(results, number, kind, out.resolve().parent, overrides)
         files |= _method_files(results, out.parent)
     else:
         files[out] = export_text(results, top, kind)
     for path, content in files.items():
         write_file(path, content)
     return list(files)
+
+
+def export_warnings(results: Results) -> list[str]:
+    warnings = [results.confirmation_warning()]
+    if (
+        results.winner is not None
+        and results.trials[results.winner].method_code != results.directory.method_code()
+    ):
+        warnings.append(
+            f"the method's code has changed since trial {results.winner} ran, so it may not repeat."
+        )
+    return [warning for warning in warnings if warning]
 
 
 def _checked(kind: str, top: int | None) -> str:
@@ -67,12 +84,12 @@ def _checked(kind: str, top: int | None) -> str:
     return kind
 
 
-def _runnable(results: Results, number: int, kind: str, folder: Path) -> str | bytes:
+def _runnable(results: Results, number: int, kind: str, folder: Path, overrides: Overrides) -> str | bytes:
     if kind == "weights":
         from sweep.exports.weights import weights_file  # the only export that needs torch
 
-        return weights_file(results, number)
-    return (spec_text if kind == "yaml" else spec_json)(results, number, folder)
+        return weights_file(results, number, exported_spec(results, number, overrides))
+    return (spec_text if kind == "yaml" else spec_json)(results, number, folder, overrides)
 
 
 def _method_files(results: Results, folder: Path) -> dict[Path, str | bytes]:

@@ -9,7 +9,8 @@ import yaml
 
 from sweep.errors import SweepError
 from sweep.results import Results
-from sweep.spec import Spec, dump_spec, spec_document
+from sweep.spec import Spec, dump_spec, load_spec, spec_document
+from sweep.spec.overrides import Overrides, require_only
 
 _FIGURES = {"average_accuracy", "average_forgetting"}
 
@@ -23,7 +24,7 @@ def leaders(results: Results, top: int) -> list[int]:
     return list(dict.fromkeys([*confirmed, *results.standings.order]))[:top]
 
 
-def exported_spec(results: Results, number: int) -> Spec:
+def exported_spec(results: Results, number: int, overrides: Overrides = ()) -> Spec:
     """After `confirm`, the data and protocol are those that it ran on."""
     spec = results.spec
     if results.confirmation:
@@ -31,7 +32,13 @@ def exported_spec(results: Results, number: int) -> Spec:
             update={"method_folder": spec.method_folder}
         )
     protocol = spec.protocol.model_copy(update={"tune_tasks": None})
-    return results.run_spec(results.trials[number], spec.model_copy(update={"protocol": protocol}))
+    spec = results.run_spec(results.trials[number], spec.model_copy(update={"protocol": protocol}))
+    if not overrides:
+        return spec
+    require_only(overrides, ("data.source", "data.path", "resources"), "export")
+    # Without the method, whose parameters cannot be set here and which may not be importable.
+    moved = load_spec(spec.model_dump(include={"data", "resources"}), overrides, searching=False)
+    return spec.model_copy(update={"data": moved.data, "resources": moved.resources})
 
 
 def origin(results: Results, number: int) -> dict[str, Any]:
@@ -50,7 +57,7 @@ def origin(results: Results, number: int) -> dict[str, Any]:
     return found | {"data_fingerprint": results.manifest.data_fingerprint, "versions": trial.versions}
 
 
-def spec_text(results: Results, number: int, folder: Path | None = None) -> str:
+def spec_text(results: Results, number: int, folder: Path | None = None, overrides: Overrides = ()) -> str:
     """YAML, for a file in `folder` if that is known."""
     note = yaml.safe_dump(
         origin(results, number),
@@ -60,12 +67,12 @@ def spec_text(results: Results, number: int, folder: Path | None = None) -> str:
         width=sys.maxsize,
     )
     lines = ["Run it with: instaparam train FILE", *note.splitlines()]
-    body = dump_spec(_portable(exported_spec(results, number), folder), searching=False)
+    body = dump_spec(_portable(exported_spec(results, number, overrides), folder), searching=False)
     return "".join(f"# {line}\n" for line in lines) + body
 
 
-def spec_json(results: Results, number: int, folder: Path | None = None) -> str:
-    document = spec_document(_portable(exported_spec(results, number), folder), searching=False)
+def spec_json(results: Results, number: int, folder: Path | None = None, overrides: Overrides = ()) -> str:
+    document = spec_document(_portable(exported_spec(results, number, overrides), folder), searching=False)
     return json.dumps({"origin": origin(results, number)} | document, indent=2, ensure_ascii=False) + "\n"
 
 

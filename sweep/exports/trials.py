@@ -9,7 +9,7 @@ from sweep.results import Results
 
 _FIGURES = ("average_accuracy", "average_forgetting", "backward_transfer", "learning_accuracy")
 _STANDING = ("number", "state", "eligible", "best")
-_COSTS = ("tasks_done", "cpu_seconds", "parameter_count", "stored_bytes", "error")
+_COSTS = ("tasks_done", "cpu_seconds", "parameter_count", "stored_bytes_total", "error")
 
 
 def trial_columns(results: Results) -> list[str]:

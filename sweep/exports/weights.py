@@ -1,7 +1,6 @@
 """A trial's trained model as one file, and the way back from it."""
 
 import io
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.methods.loading import load_method
 from instaparam_core.trained import TrainedModel
 from sweep.display.live import LiveView
-from sweep.errors import SweepError
-from sweep.exports.specs import exported_spec, origin
+from sweep.exports.specs import origin
 from sweep.results import Results
 from sweep.runner.jobs import Job
 from sweep.spec import Spec
@@ -24,8 +22,7 @@ from sweep.training import build_trainer, on_this_machine, train_to_the_end
 FORMAT = 1
 
 
-def weights_file(results: Results, number: int) -> bytes:
-    spec = exported_spec(results, number)
+def weights_file(results: Results, number: int, spec: Spec) -> bytes:
     content = {
         "format": FORMAT,
         "origin": origin(results, number),
@@ -33,13 +30,6 @@ def weights_file(results: Results, number: int) -> bytes:
     }
     buffer = io.BytesIO()
     torch.save(content | spec.model_dump(mode="json", include={"method", "params", "seed"}), buffer)
-    try:
-        torch.load(io.BytesIO(buffer.getbuffer()), map_location="meta", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise SweepError(
-            f"The state_dict of {spec.method} holds objects that cannot be loaded safely. "
-            "Keep it to tensors, numbers, strings, lists and dicts."
-        ) from error
     return buffer.getvalue()
 
 
@@ -58,7 +48,9 @@ def read_weights(path: Path, device: str) -> TrainedModel:
 
 
 def _trainer_state(results: Results, number: int, spec: Spec) -> dict[str, Any]:
-    job = Job(name=f"trial-{number}", spec=spec)
+    trial = results.trials[number]
+    as_trained = spec.model_copy(update={"resources": trial.resources})
+    job = Job(name=f"trial-{number}", spec=as_trained, inputs=trial.method_code)
     checkpoint = Checkpoints(str(results.directory.checkpoints)).load(job.name, job.identity)
     if checkpoint is not None and checkpoint["trainer"]["tasks_done"] == spec.data.tasks:
         return dict(checkpoint["trainer"])

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sweep.confirmation.estimates import summarise
+from sweep.confirmation.estimates import direction, summarise
 from sweep.display.figures import percent
 from sweep.objective import Figures
-from sweep.outcomes import Confirmation, Estimate
+from sweep.outcomes import Confirmation
 from sweep.reports.wording import command
 from sweep.results import Results
 
@@ -70,8 +70,8 @@ def _confirmed(results: Results, confirmation: Confirmation) -> Verdict:
         return Verdict("unsure", f"{name} wins, but its gain is unknown", reasons)
 
     gains = {
-        "accuracy": _sign(leader.test_minus_trial_0.average_accuracy),
-        "forgetting": -_sign(leader.test_minus_trial_0.average_forgetting),
+        "accuracy": direction(leader.test_minus_trial_0.average_accuracy),
+        "forgetting": -direction(leader.test_minus_trial_0.average_forgetting),
     }
     better, worse = (" and ".join(figure for figure in gains if gains[figure] == sign) for sign in (1, -1))
     if better and worse:
@@ -83,8 +83,3 @@ def _confirmed(results: Results, confirmation: Confirmation) -> Verdict:
     if worse:
         return Verdict("bad", f"{name} won on validation, but tests worse than trial 0 in {worse}", reasons)
     return Verdict("unsure", f"{name}'s lead over trial 0 cannot be told from noise", reasons)
-
-
-def _sign(difference: Estimate) -> int:
-    """0 if the interval holds zero. Equal means of counts can differ in their last bits."""
-    return (round(difference.low, 12) > 0) - (round(difference.high, 12) < 0)

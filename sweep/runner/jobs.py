@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from instaparam_core.data.dataset import Labels
 from instaparam_core.measurements import Measurements
 from instaparam_core.methods.loading import load_method
-from sweep.spec import Spec, spec_document
+from sweep.spec import Spec
 from sweep.store.records import Record
 
 
@@ -21,6 +21,8 @@ class Job:
     """Names it in Tune, and names its checkpoint."""
     spec: Spec
     task_limit: int | None = None
+    inputs: str = ""
+    """Identifies what else the result depends on, such as the code of a user's method."""
     guess_test: bool = False
     """Also predict the test images after each task. The worker does not score the predictions."""
 
@@ -44,9 +46,10 @@ class Job:
         return self._digest(self.spec.params)
 
     def _digest(self, *more: Any) -> str:
-        document = spec_document(self.spec, searching=False)
-        data = {key: value for key, value in document["data"].items() if key not in ("source", "path")}
-        parts = [data, document["protocol"], self.spec.method, self.spec.seed, self.task_limit, *more]
+        # Defaults are left out, so that a key which a later release adds does not change stored names.
+        data = self.spec.data.model_dump(exclude_defaults=True, exclude={"source", "path"})
+        protocol = self.spec.protocol.model_dump(exclude_defaults=True)
+        parts = [data, protocol, self.spec.method, self.spec.seed, self.task_limit, self.inputs, *more]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
@@ -77,6 +80,13 @@ class Schedule(Protocol):
 
     def record(self, job: Job, progress: Progress) -> bool:
         """Stores a job's progress, and says whether the job is to go on."""
+
+
+def afresh(record: Record) -> Record:
+    """A failed run, to be tried again."""
+    return record.changed(
+        state="waiting", measurements=Measurements(), row_times=[], error=None, traceback=None, ended_at=None
+    )
 
 
 def advanced(record: Record, progress: Progress) -> Record:

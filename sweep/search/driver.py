@@ -83,7 +83,7 @@ def _search(spec: Spec, directory: SweepDirectory, dataset: Dataset, launch: Lau
     results = replace(Results.of(directory, live=False), spec=spec, live=True)
     checkpoints = launch.checkpoints(directory, results.manifest.id)
     with launch.watched(directory) as (view, mirror):
-        _keep_method(spec, directory, checkpoints, view)
+        _keep_method(spec, directory, view)
 
         def on_change(results: Results, trial: TrialRecord | None = None) -> None:
             mirror.show(results)
@@ -114,11 +114,13 @@ def _search(spec: Spec, directory: SweepDirectory, dataset: Dataset, launch: Lau
             _bring_best_home(schedule.results, checkpoints)
 
 
-def _keep_method(spec: Spec, directory: SweepDirectory, checkpoints: Checkpoints, view: LiveView) -> None:
+def _keep_method(spec: Spec, directory: SweepDirectory, view: LiveView) -> None:
     files, before = method_files(spec), directory.read_method_files()
     if changed := [path for path, content in files.items() if before.get(path, content) != content]:
-        view.warn(f"{changed[0]} has changed since the last launch. Finished trials keep their old results.")
-        checkpoints.delete(checkpoints.names())
+        view.warn(
+            f"{changed[0]} has changed since the last launch. Complete and pruned trials keep their "
+            "results, and the others start over."
+        )
     directory.write_method_files(files)
 
 

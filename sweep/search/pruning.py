@@ -1,5 +1,6 @@
 """Median pruning, on the running average accuracy."""
 
+from collections import deque
 from collections.abc import Iterable
 from statistics import fmean
 
@@ -9,6 +10,7 @@ from optuna.trial import create_trial
 from sweep.store.records import TrialRecord
 
 _COMPLETE_BEFORE_PRUNING = 3
+_LATEST_COMPARED = 100  # keeps the cost of a report from growing with the sweep
 
 
 def should_prune(trial: TrialRecord, complete: Iterable[TrialRecord]) -> bool:
@@ -26,9 +28,10 @@ def should_prune(trial: TrialRecord, complete: Iterable[TrialRecord]) -> bool:
 
     # Optuna's pruners need one objective, and judge a trial by its best value so far, which would
     # spare one that starts well and then forgets. So they are shown this one step alone.
+    latest = deque(complete, _LATEST_COMPARED)
     pruner = optuna.pruners.MedianPruner(n_startup_trials=_COMPLETE_BEFORE_PRUNING)
     view = optuna.create_study(direction="maximize", pruner=pruner, sampler=optuna.samplers.RandomSampler())
-    view.add_trials(create_trial(value=0, intermediate_values={tasks: running_accuracy(t)}) for t in complete)
+    view.add_trials(create_trial(value=0, intermediate_values={tasks: running_accuracy(t)}) for t in latest)
     candidate = view.ask()
     candidate.report(running_accuracy(trial), tasks)
     return candidate.should_prune()

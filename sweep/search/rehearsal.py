@@ -85,7 +85,8 @@ def _trial_seconds(spec: Spec, stream: TaskStream) -> float:
         return time.perf_counter() - started
 
     with on_this_machine(spec):
-        learner = build_trainer(spec, stream.dataset, task_limit=spec.protocol.tune_tasks).learner
+        trainer = build_trainer(spec, stream.dataset, task_limit=spec.protocol.tune_tasks)
+        learner, identity = trainer.learner, 0 if spec.protocol.task_known else None
         with seeded(learner.device, spec.seed):
             learner.begin_task(0)
             steps: list[float] = []
@@ -93,8 +94,10 @@ def _trial_seconds(spec: Spec, stream: TaskStream) -> float:
                 steps.append(timed(partial(learner.observe, x.to(learner.device), y.to(learner.device))))
                 if len(steps) > 1 and sum(steps) > _SECONDS_A_SAMPLE:
                     break
+            learner.end_task(0)
+            trainer.state_dict()  # refuses one that could not be read back
             x = stream.normalise(stream.held_out_images("validation", 0)[0])
-            an_image = min(timed(partial(classify, learner, x, 0, 1)) for _ in range(2)) / len(x)
+            an_image = min(timed(partial(classify, learner, x, identity, 1)) for _ in range(2)) / len(x)
 
     total, held_out = 0.0, 0
     every = spec.protocol.evaluate_every or math.inf

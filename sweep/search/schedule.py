@@ -4,12 +4,13 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 
 from instaparam_core.errors import InputError
 from sweep.errors import SweepError
 from sweep.provenance import versions
 from sweep.results import Results
-from sweep.runner.jobs import Job, Progress, advanced
+from sweep.runner.jobs import Job, Progress, advanced, afresh
 from sweep.search.pruning import should_prune
 from sweep.search.sampling import Sampler
 from sweep.search.study import StoredStudy
@@ -22,7 +23,9 @@ _FAILURES_BEFORE_GIVING_UP = 3
 
 def trial_job(results: Results, trial: TrialRecord) -> Job:
     spec = results.run_spec(trial)
-    return Job(name=f"trial-{trial.number}", spec=spec, task_limit=spec.protocol.tune_tasks)
+    return Job(
+        name=f"trial-{trial.number}", spec=spec, task_limit=spec.protocol.tune_tasks, inputs=trial.method_code
+    )
 
 
 class SearchSchedule:
@@ -36,7 +39,7 @@ class SearchSchedule:
         self._on_change = on_change
         self._sampler = Sampler(results.spec)
         self._versions = versions(results.spec.method_folder)
-        self._failures: list[TrialRecord] = []
+        self._code = results.directory.method_code()
         self._numbers: dict[str, int] = {}
         self._kept: frozenset[int] = results.standings.pareto_front
         budget = results.spec.search.time_budget_seconds
@@ -44,6 +47,9 @@ class SearchSchedule:
 
         for number in sorted(set(range(max(results.trials, default=0))) - results.trials.keys()):
             self._store(self._new_trial(number))  # its record was deleted
+        for trial in results.trials.values():
+            if trial.state == "failed" and trial.method_code not in ("", self._code):
+                self._store(afresh(trial))  # the user may have mended what made it fail
         self._study = StoredStudy(self.results)
         self._unfinished = [number for number, trial in self.results.trials.items() if not trial.finished]
 
@@ -68,7 +74,10 @@ class SearchSchedule:
                 self._on_change(self.results, trial)
                 continue
             trial = trial.changed(
-                state="running", resources=self.results.spec.resources, versions=self._versions
+                state="running",
+                resources=self.results.spec.resources,
+                versions=self._versions,
+                method_code=self._code,
             )
             self._store(trial)
             self._on_change(self.results, trial)
@@ -90,7 +99,7 @@ class SearchSchedule:
             self._kept = front
         self._on_change(self.results, trial)
         if trial.state == "failed":
-            self._give_up_on_a_common_cause(trial)
+            self._give_up_on_a_common_cause()
         return not trial.finished
 
     def tidy_checkpoints(self) -> None:
@@ -107,7 +116,7 @@ class SearchSchedule:
             number=number,
             params=spec.params | (searched or {}),
             resources=spec.resources,
-            first_scored_task=2 if spec.protocol.pretrain_epochs else 1,
+            first_scored_task=spec.protocol.first_scored_task,
             created_at=time.time(),
         )
         try:
@@ -122,15 +131,13 @@ class SearchSchedule:
             trials = dict(sorted(trials.items()))
         self.results = replace(self.results, trials=trials)
 
-    def _give_up_on_a_common_cause(self, trial: TrialRecord) -> None:
-        self._failures.append(trial)
-        # Trials may fail at once while a sound one is still at work, so any finished task counts as hope.
-        if self.results.complete or len(self._failures) < _FAILURES_BEFORE_GIVING_UP:
+    def _give_up_on_a_common_cause(self) -> None:
+        """Goes by the order in which trials began, since bad ones fail while sound ones are at work."""
+        first = [self.results.trials[n] for n in islice(self._numbers.values(), _FAILURES_BEFORE_GIVING_UP)]
+        if self.results.complete or sum(t.state == "failed" for t in first) < _FAILURES_BEFORE_GIVING_UP:
             return
-        if any(other.row_times and not other.finished for other in self.results.trials.values()):
-            return
-        if len({re.sub(r"\d+|nan|-?inf", "", failure.error or "") for failure in self._failures}) == 1:
+        if len({re.sub(r"\d+|nan|-?inf", "", trial.error or "") for trial in first}) == 1:
             raise SweepError(
-                f"The sweep stopped because its first {len(self._failures)} trials all failed for one "
-                f"reason: {trial.error}\n{trial.traceback or ''}".rstrip()
+                f"The sweep stopped because its first {len(first)} trials all failed for one reason: "
+                f"{first[0].error}\n{first[0].traceback or ''}".rstrip()
             )

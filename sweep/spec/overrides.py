@@ -12,6 +12,8 @@ from sweep.spec.model import DEFAULT_METHOD, Objective, canonical_method
 from sweep.spec.parameters import Parameters
 from sweep.spec.reading import MAX_DEPTH, read_flag_value, read_python
 
+Overrides = Sequence[str] | Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Override:
@@ -24,7 +26,7 @@ class Override:
         return self.path[0] in ("params", "space") and len(self.path) > 1
 
 
-def parse_overrides(given: Sequence[str] | Mapping[str, Any]) -> list[Override]:
+def parse_overrides(given: Overrides) -> list[Override]:
     """The overrides in order, less those that a later one replaces."""
     kept: list[Override] = []
     for override in _read(given):
@@ -33,7 +35,14 @@ def parse_overrides(given: Sequence[str] | Mapping[str, Any]) -> list[Override]:
     return kept
 
 
-def _read(given: Sequence[str] | Mapping[str, Any]) -> Iterator[Override]:
+def require_only(given: Overrides, keys: Sequence[str], command: str) -> None:
+    """For a command that works on a stored sweep, most of whose settings stand."""
+    for override in _read(given):
+        if not any(f"{'.'.join(override.path)}.".startswith(f"{key}.") for key in keys):
+            raise InputError(f"{override.place.label}: {command} takes changes only to {', '.join(keys)}.")
+
+
+def _read(given: Overrides) -> Iterator[Override]:
     if isinstance(given, Mapping):
         for key, value in given.items():
             path, place = _target(key, f"--set {key}")

@@ -1,5 +1,6 @@
 """Reads and writes a sweep directory."""
 
+import hashlib
 import io
 import json
 import os
@@ -147,6 +148,11 @@ class SweepDirectory:
         paths = (self.path / name for name in self._method_index.read_text(encoding="utf-8").splitlines())
         inside = (path for path in paths if path.resolve().is_relative_to(self.path) and path.is_file())
         return {path.relative_to(self.path): path.read_bytes() for path in inside}
+
+    def method_code(self) -> str:
+        """A digest of those copies; empty for a method that has none."""
+        files = sorted((path.as_posix(), content) for path, content in self.read_method_files().items())
+        return hashlib.sha256(repr(files).encode()).hexdigest()[:12] if files else ""
 
     def write_method_files(self, files: Mapping[Path, bytes]) -> None:
         """They lie beside spec.yaml, which is where a spec's method is looked for."""

@@ -43,6 +43,8 @@ class RunRecord(BaseModel):
     node: str | None = None
     """The Ray node that last reported on it."""
     versions: dict[str, str] = {}
+    method_code: str = ""
+    """A digest of the files of a user's method, as they were when it ran."""
     created_at: float
     row_times: list[float] = []
     """When each row of the matrix came in."""
@@ -91,6 +93,7 @@ class Contender(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     trial: int
+    params: dict[str, Any] = {}
     runs: list[SeedResult]
     """In the order of their seeds, which all contenders share."""
 

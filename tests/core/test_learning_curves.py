@@ -1,4 +1,4 @@
-"""Stored loss curves, which catch a change in what the trainer learns. Run this module to store them again."""
+"""Stored loss curves catch a change in what the trainer learns. Run this module to store them again."""
 
 import json
 from pathlib import Path

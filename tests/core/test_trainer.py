@@ -177,3 +177,9 @@ def test_a_huge_learning_rate_is_reported_as_divergence(method):
 def test_bad_predictions_are_named(logits, error, message):
     with pytest.raises(error, match=message):
         spy(type("Wrong", (Spy,), {"predict": lambda _, x, task: logits(x)})).step()
+
+
+def test_a_state_that_could_not_be_read_back_is_named():
+    run = spy(type("Loose", (Spy,), {"state_dict": lambda _: {"buffer": [1.0, np.float64(2)]}}))
+    with pytest.raises(TypeError, match=r"state_dict\(\)\['buffer'\]\[1\] is a float64"):
+        run.state_dict()

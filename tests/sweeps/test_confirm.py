@@ -12,7 +12,9 @@ import sweep
 from instaparam_core.metrics import score
 from sweep.confirmation import driver
 from sweep.confirmation.estimates import estimate, summarise
+from sweep.confirmation.schedule import SeedSchedule, seed_jobs
 from sweep.results import Results
+from sweep.spec import Spec
 from sweep.store.records import ConfirmationRecord, Contender, SeedResult
 from tests.commands import instaparam, start, wait_until
 from tests.sweeps.toy import logged, mlflow_runs, sweep_in_process, toy_spec
@@ -120,6 +122,39 @@ def test_the_choice_is_stored_before_a_test_label_is_read(confirmed, tmp_path, m
     assert not any(run.test for contender in results.confirmation.contenders for run in contender.runs)
 
 
+def test_a_confirmation_that_the_sweep_has_outgrown_is_flagged_or_dropped(confirmed, tmp_path):
+    directory = shutil.copytree(confirmed[0], tmp_path / "copy")
+    results = Results.read(directory)
+    assert results.confirmation_warning() is None
+    perfect = results.trials[1].measurements.model_copy(update={"validation": [[0.5], [1.0, 1.0]]})
+    results.directory.write_trial(results.trials[1].changed(number=6, measurements=perfect))
+    assert "has changed since `confirm` ran" in instaparam("export", directory).stderr
+
+    winner = results.trials[results.winner]
+    results.directory.write_trial(winner.changed(params=winner.params | {"lr": 0.123}))
+    assert sweep.status(directory).confirmed is None
+
+
+def test_runs_are_reused_only_for_the_same_code_and_test_images_and_if_whole(confirmed, tmp_path):
+    results = Results.read(shutil.copytree(confirmed[0], tmp_path / "copy"))
+    spec = Spec.model_validate(results.confirmation.spec)
+    inputs = f"{results.directory.method_code()} {results.confirmation.test_fingerprint}"
+
+    def to_run(inputs):
+        jobs = [(0, job) for job in seed_jobs(spec, results.trials[0], 3, True, inputs)]
+        schedule = SeedSchedule(Results.read(tmp_path / "copy"), jobs, None, lambda *_: None)
+        return [job.spec.seed for job in iter(schedule.next_job, None)]
+
+    assert to_run(inputs) == []
+    torn, failed, _ = (job.name for job in seed_jobs(spec, results.trials[0], 3, True, inputs))
+    results.directory.guesses_file(torn).write_bytes(b"PK")
+    results.directory.write_seed_run(
+        failed, results.seed_runs[failed].changed(state="failed", error="no memory")
+    )
+    assert to_run(inputs) == [1, 2]
+    assert to_run("other code") == [1, 2, 3]
+
+
 def test_what_a_terminal_is_told(confirmed):
     text = instaparam("confirm", confirmed[0], *FLAGS).stdout
     accuracy = confirmed[1]["trials"][0]["test"]["average_accuracy"]
@@ -129,7 +164,10 @@ def test_what_a_terminal_is_told(confirmed):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"seeds": 1}, "at least 2"), ({"overrides": ["params.lr=1"]}, "own method and parameters")],
+    [
+        ({"seeds": 1}, "at least 2"),
+        ({"overrides": ["params.lr=1"]}, "confirm takes changes only to data, protocol"),
+    ],
 )
 def test_bad_arguments_are_refused(confirmed, arguments, message):
     with pytest.raises(sweep.InputError, match=message):
@@ -158,6 +196,7 @@ def test_the_verdict_rests_on_paired_differences(accuracies, words):
         fixed = {"name": "", "class_order_seed": None, "error": None, "cpu_seconds": 1}
         return Contender(
             trial=trial,
+            params={},
             runs=[SeedResult(seed=i, validation=s, test=s, **fixed) for i, s in enumerate(results)],
         )
 

@@ -71,7 +71,7 @@ class Expert(nn.Module):
 
 
 def test_the_controller_learns_routes_where_only_routing_can_win():
-    """One channel of each image tells the label and the other contradicts it. A third tells which is which."""
+    """One channel of an image tells the label and another contradicts it. A third tells which is which."""
 
     def images(count):
         kind, y = torch.randint(2, (2, count))
@@ -95,7 +95,7 @@ def test_the_controller_learns_routes_where_only_routing_can_win():
         # The head adds channels 0 and 1, so the layer's shortcut cancels and the picked expert remains.
         reader = torch.tensor([1.0, 1.0, 0.0]).repeat_interleave(16)
         graph.heads[0].weight.data = torch.stack([-reader, reader])
-        method.picks = torch.zeros(1, 1, 2, dtype=torch.int64)
+        method.history, method.traffic = torch.zeros(1, 2).long(), torch.zeros(1, 1, 2).long()
         method.begin_task(0)
         for _ in range(300):
             method.observe(*images(10)[:2])
@@ -142,7 +142,7 @@ def test_what_the_history_counts(history, counts, live, monkeypatch):
     assert method.controller.penalty.any() == live
     method.end_task(0)
     method.begin_task(1)
-    assert method.controller.penalty.equal(routing.exploration_penalty(method.history, 0.25))
+    assert method.controller.penalty.equal(routing.exploration_penalty(method.history.float(), 0.25))
 
 
 def test_exploration_keeps_a_new_task_off_the_modules_of_an_old_one():
@@ -168,7 +168,7 @@ def test_an_old_task_is_routed_by_the_controller_that_it_left():
 def test_unused_modules_inherit_and_the_stem_freezes():
     method = learner()
     method.observe(*batch())
-    method.picks[0], method.counted[0] = torch.tensor([0, 90, 4, 6, 0]), 100
+    method.traffic[0], method.images[0] = torch.tensor([0, 90, 4, 6, 0]), 100
     method.end_task(0)
     before = copy.deepcopy(method.meta_graph)
     method.begin_task(1)
@@ -177,6 +177,17 @@ def test_unused_modules_inherit_and_the_stem_freezes():
             assert_identical(weights(new.branches[module]), weights(old.branches[source]))
     method.observe(*batch(1))
     assert_identical(weights(method.meta_graph.stem), weights(before.stem))
+
+
+@pytest.mark.parametrize("history", ["greedy_forced", "greedy", "sampled"])
+def test_a_module_in_use_is_never_overwritten_whatever_the_history_counts(history):
+    method = learner(history=history, controller_lr=0, flip=False)
+    x, y = batch()
+    method.observe(x, y)
+    method.end_task(0)
+    before = method.predict(x, 0)
+    method.begin_task(1)
+    assert method.predict(x, 0).equal(before)
 
 
 @pytest.mark.parametrize(("iterations", "acts"), [(1, False), (2, True)])

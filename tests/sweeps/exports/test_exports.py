@@ -47,6 +47,15 @@ def test_data_beside_the_export_is_named_from_there(results, tmp_path):
     assert yaml.safe_load((tmp_path / "best.yaml").read_text())["data"]["path"] == "./data/images"
 
 
+def test_an_export_can_be_pointed_at_another_machines_data(results, tmp_path):
+    settings = ["data.source=npz", f"data.path={tmp_path}/elsewhere.npz", "resources.cpus=3"]
+    exported = yaml.safe_load(sweep.export(results.directory.path, overrides=settings))
+    assert (exported["data"]["source"], exported["resources"]["cpus"]) == ("npz", 3)
+    assert exported["data"]["path"].endswith("/elsewhere.npz")
+    with pytest.raises(sweep.InputError, match="export takes changes only to"):
+        sweep.export(results.directory.path, overrides=["seed=1"])
+
+
 def test_the_csv_and_the_dataframe_hold_every_trial(results):
     rows = list(csv.DictReader(io.StringIO(sweep.export(results.directory.path, format="csv"))))
     frame = sweep.status(results.directory.path).dataframe()

@@ -1,7 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import sweep
+from sweep.results import Results
+from sweep.runner.jobs import Progress
+from sweep.search.schedule import SearchSchedule
+from sweep.spec import Search
 from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
 from tests.sweeps.toy import logged, sweep_in_process, toy_spec
@@ -75,3 +81,26 @@ def test_a_sweep_is_the_same_when_the_test_labels_are_scrambled(tmp_path):
         outcomes.append((status.best, trials, sweep.train(spec, quiet=True).test.average_accuracy))
     assert outcomes[0][:2] == outcomes[1][:2]
     assert outcomes[0][2] > 0.9 > 0.7 > outcomes[1][2]
+
+
+def test_trials_that_failed_are_run_again_once_the_methods_code_has_changed(tmp_path):
+    spec, code = toy_spec(tmp_path, search={"trials": 2}), tmp_path / "out" / "toy_method.py"
+    assert {t.state for t in sweep_in_process(spec, tmp_path / "out").trials.values()} == {"complete"}
+    results = Results.read(tmp_path / "out")
+    results.directory.write_trial(results.trials[0].changed(state="failed", error="a typo"))
+    assert sweep_in_process(spec, tmp_path / "out").trials[0].state == "failed"
+
+    code.write_text(code.read_text() + "# mended\n")
+    mended = sweep_in_process(spec, tmp_path / "out")
+    assert (mended.trials[0].error, mended.trials[0].scores) == (None, results.trials[0].scores)
+    assert mended.trials[1] == results.trials[1]
+
+
+def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work(tmp_path):
+    results = sweep_in_process(toy_spec(tmp_path, search={"trials": 1}), tmp_path / "out")
+    unstarted = replace(results, trials={}, spec=results.spec.model_copy(update={"search": Search(trials=5)}))
+    schedule = SearchSchedule(unstarted, Checkpoints(str(tmp_path)), lambda *_: None)
+    first, *others = (schedule.next_job() for _ in range(5))
+    assert [schedule.record(job, Progress(error="the loss became nan")) for job in others] == [False] * 4
+    with pytest.raises(sweep.SweepError, match="all failed for one reason"):
+        schedule.record(first, Progress(error="the loss became inf"))
