@@ -82,8 +82,11 @@ def ray_session(
 
 
 def init_ray(**options: Any) -> Any:
-    # Ray would take over SIGTERM, and exit with 1.
-    with mock.patch.object(utils, "set_sigterm_handler"):
+    # Ray would take over SIGTERM, and exit with 1. Its crash handler would abort the process 3 s after one.
+    with (
+        mock.patch.object(utils, "set_sigterm_handler"),
+        mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+    ):
         return ray.init(configure_logging=False, log_to_driver=False, **options)
 
 

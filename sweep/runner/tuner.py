@@ -109,6 +109,13 @@ class _Dispatch:
     def exhausted(self) -> bool:
         return self._next is None and self._schedule.exhausted
 
+    def check_session(self) -> None:
+        """A lost cluster must also be noticed once all jobs are out, when `start` is no longer called."""
+        try:
+            self._session.slots()
+        except SweepError as error:
+            self.error = self.error or error
+
     def start(self, trial_id: str) -> Job | None:
         if self.error or len(self._running) >= self._session.slots():
             return None
@@ -208,6 +215,7 @@ class _Watch(tune.Callback):
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         raise_if_interrupted()
+        self._dispatch.check_session()
         if self._dispatch.error:
             raise _Abort(self._dispatch.error)
         now = time.monotonic()
