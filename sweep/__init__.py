@@ -2,7 +2,7 @@
 
 from instaparam_core.errors import InputError
 from sweep.errors import SweepError
-from sweep.verbs import confirm, export, load_model, presets, report, status, sweep, sync, train, ui
+from sweep.verbs import confirm, export, load_model, presets, report, status, submit, sweep, sync, train, ui
 
 __all__ = [
     "InputError",
@@ -13,6 +13,7 @@ __all__ = [
     "presets",
     "report",
     "status",
+    "submit",
     "sweep",
     "sync",
     "train",

@@ -1,8 +1,8 @@
 """The `instaparam` command."""
 
+import shlex
 import sys
 from contextlib import redirect_stdout
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -14,6 +14,7 @@ from sweep import verbs
 from sweep.display import tables
 from sweep.display.live import console
 from sweep.errors import SweepError
+from sweep.provenance import own_version
 from sweep.results import Results
 from sweep.runner.signals import Interrupted, interruptible
 from sweep.secrets import redact
@@ -32,6 +33,7 @@ Directories = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweep
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec. Repeats.")
 ]
+Trials = Annotated[int | None, typer.Option(metavar="N", help="Trials in all, with those already run.")]
 Address = Annotated[str | None, typer.Option(help="Join a running Ray cluster: HOST:PORT, or auto.")]
 Storage = Annotated[
     str | None,
@@ -45,7 +47,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(version("instaparam-sweep"))
+        print(own_version())
         raise typer.Exit
 
 
@@ -62,9 +64,7 @@ def sweep(
         str, typer.Argument(metavar="SPEC", help="A spec file, a preset's name or a sweep directory.")
     ],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: sweeps/<name>.")] = None,
-    trials: Annotated[
-        int | None, typer.Option(metavar="N", help="Trials in all, with those already run.")
-    ] = None,
+    trials: Trials = None,
     overrides: Overrides = None,
     address: Address = None,
     storage: Storage = None,
@@ -92,6 +92,40 @@ def sweep(
         tracking_uri=tracking_uri,
     )
     console().print(tables.summary(outcome._results))
+
+
+@app.command()
+def submit(
+    spec: SpecArgument,
+    address: Annotated[str, typer.Option(metavar="URL", help="The cluster's dashboard.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The sweep directory, on the cluster's head.")],
+    trials: Trials = None,
+    overrides: Overrides = None,
+    storage: Storage = None,
+    tracking_uri: Annotated[
+        str | None, typer.Option(help="An MLflow server that the head can reach. Default: DIR/mlflow.db.")
+    ] = None,
+) -> None:
+    """Run a sweep as a Ray job, which goes on without this machine."""
+    job = verbs.submit(
+        spec,
+        address=address,
+        out=out,
+        trials=trials,
+        overrides=overrides or (),
+        storage=storage,
+        tracking_uri=tracking_uri,
+    )
+    there, here = f"{out.rstrip('/')}/", f"{Path(out).name}/"
+    print(
+        redact(
+            f"Submitted job {job}. It reads data.path on the head, and checks the cluster first.\n"
+            f"  Follow it:  ray job logs --address {shlex.quote(address)} --follow {job}\n"
+            f"  Stop it:    ray job stop --address {shlex.quote(address)} {job}\n"
+            f"  Fetch it:   ray rsync-down CLUSTER.yaml {shlex.quote(there)} {shlex.quote(here)}\n"
+            "Submitted again, it resumes."
+        )
+    )
 
 
 @app.command()

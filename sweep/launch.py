@@ -8,13 +8,14 @@ from urllib.parse import urlsplit
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
+from sweep.cluster.head import joinable_address
+from sweep.cluster.storage import check_storage_option, storage_fault
 from sweep.display.live import LiveView
 from sweep.errors import HOW_TO_RESUME, SweepError
 from sweep.results import Results
 from sweep.runner.jobs import Schedule
 from sweep.runner.session import check_this_machine, ray_session
 from sweep.runner.tuner import run_jobs
-from sweep.secrets import redact
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
@@ -36,16 +37,19 @@ class Launch:
     def check(self, spec: Spec, directory: SweepDirectory) -> None:
         """All that can be refused before anything is started or written."""
         Store.chosen(directory, self.tracking_uri)
+        if self.storage is not None:
+            check_storage_option(self.storage)
         if self.address is None:
             check_this_machine(spec.resources)
-        if self.storage is not None and "://" in self.storage:
-            if not self.storage.startswith("s3://"):
-                raise InputError(f"--storage: {redact(self.storage)} is neither a folder nor an s3:// URI.")
-            if "@" in self.storage.partition("?")[0]:
-                raise InputError(
-                    "--storage: keys in the URI would end up in Ray's logs. Give each node its own, "
-                    "as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or as an instance role."
-                )
+        else:
+            joinable_address(self.address)
+        if self.storage is not None:
+            checkpoints = self.checkpoints(directory, "")
+            try:
+                with checkpoints.marked():
+                    checkpoints.names()  # resuming takes the right to list, too
+            except OSError as error:
+                raise InputError(storage_fault("This machine", checkpoints.location, error)) from error
 
     def checkpoints(self, directory: SweepDirectory, sweep_id: str) -> Checkpoints:
         if self.storage is None:

@@ -46,6 +46,25 @@ def sweep(
         return run_sweep(resolved, directory, launch).status()
 
 
+def submit(
+    spec: StrPath | Mapping[str, Any],
+    *,
+    address: str,
+    out: StrPath,
+    trials: int | None = None,
+    overrides: Overrides = (),
+    storage: str | None = None,
+    tracking_uri: str | None = None,
+) -> str:
+    """Has a cluster's head run `sweep`, and returns the Ray job's id. `out` is a folder on the head."""
+    resolved, _ = resolve_sweep(spec, None, trials, overrides)
+    from sweep.cluster.submitting import submit_sweep
+
+    return submit_sweep(
+        resolved, address=address, out=os.fspath(out), storage=storage, tracking_uri=tracking_uri
+    )
+
+
 def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet: bool = False) -> Run:
     """One run on the whole stream, in this process. The spec's space is ignored."""
     resolved = load_spec(spec, overrides, searching=False)

@@ -3,16 +3,24 @@
 import contextlib
 import hashlib
 import io
+import os
 import pickle
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import torch
 from pyarrow import fs
 
+from sweep.environment import environment
+
 _SUFFIX = ".checkpoint"
+_S3_ATTEMPTS = 3
+_S3_SECONDS_TO_CONNECT = 5
+_S3_SECONDS_OF_SILENCE = 20
 
 
 class Checkpoints:
@@ -22,39 +30,24 @@ class Checkpoints:
     `owner`, a description of the run, so a torn file and another run's file both read as absent.
     """
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, marker: str | None = None) -> None:
         self.location = location
+        self.marker = marker
 
-    def __reduce__(self) -> tuple[type["Checkpoints"], tuple[str]]:
-        return type(self), (self.location,)  # each node connects with credentials of its own
+    def __reduce__(self) -> tuple[type["Checkpoints"], tuple[str, str | None]]:
+        return type(self), (self.location, self.marker)  # each node connects with credentials of its own
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
         if "://" in self.location:
-            filesystem, folder = fs.FileSystem.from_uri(self.location)
-            return filesystem, folder
+            return _s3_root(self.location)
         return fs.LocalFileSystem(), self.location
 
     def save(self, name: str, owner: str, state: dict[str, Any]) -> None:
         buffer = io.BytesIO()
         torch.save(state, buffer)
         content = buffer.getbuffer()
-        filesystem, folder = self._root
-        target = draft = f"{folder}/{name}{_SUFFIX}"
-        # An object store replaces a file in one step by itself.
-        if isinstance(filesystem, fs.LocalFileSystem):
-            filesystem.create_dir(folder)
-            draft = f"{folder}/.{uuid.uuid4().hex}{_SUFFIX}"
-        try:
-            with filesystem.open_output_stream(draft) as file:
-                file.write(_digest(owner, content))
-                file.write(content)
-            if draft != target:
-                filesystem.move(draft, target)
-        except OSError:
-            with contextlib.suppress(OSError):
-                filesystem.delete_file(draft)
-            raise
+        self._write(name, _digest(owner, content), content)
 
     def load(self, name: str, owner: str) -> dict[str, Any] | None:
         filesystem, folder = self._root
@@ -85,6 +78,86 @@ class Checkpoints:
     def delete_drafts(self) -> None:
         """Removes what killed workers left half written. Call it only while no run is being trained."""
         self.delete([name for name in self.names() if name.startswith(".")])
+
+    @contextlib.contextmanager
+    def marked(self) -> Iterator[None]:
+        """Puts a marker in the storage. Meanwhile, copies of this object write only where they see it.
+
+        A node that lacks the shared folder would otherwise make one of that name on its own disk.
+        Afterwards the marker goes, and with it any whose name begins with its own.
+        """
+        folder = Path(self.location)
+        new = [] if "://" in self.location else [f for f in (folder, *folder.parents) if not f.exists()]
+        marker = f".marker-{uuid.uuid4().hex}"
+        self.write_marker(marker)
+        self.marker = marker
+        try:
+            yield
+        finally:
+            self.marker = None
+            with contextlib.suppress(OSError):
+                self.delete([name for name in self.names() if name.startswith(marker)])
+                for made in new:  # a dry run leaves nothing behind
+                    made.rmdir()
+
+    def write_marker(self, name: str) -> None:
+        """`name` begins with a dot, so that a marker which is left behind goes with the drafts."""
+        self._write(name, b"marker")
+
+    def has_marker(self, name: str) -> bool:
+        filesystem, folder = self._root
+        try:
+            with filesystem.open_input_stream(f"{folder}/{name}{_SUFFIX}") as file:
+                return bool(file.read())
+        except FileNotFoundError:
+            return False
+
+    def _write(self, name: str, *parts: bytes | memoryview) -> None:
+        if self.marker is not None and not self.has_marker(self.marker):
+            raise OSError("it does not see the file that the driver wrote there")
+        filesystem, folder = self._root
+        target = f"{folder}/{name}{_SUFFIX}"
+
+        def write_to(path: str) -> None:
+            with filesystem.open_output_stream(path) as file:
+                for part in parts:
+                    file.write(part)
+
+        if not isinstance(filesystem, fs.LocalFileSystem):
+            write_to(target)  # an object store replaces a file in one step by itself
+            return
+        filesystem.create_dir(folder)
+        draft = f"{folder}/.{uuid.uuid4().hex}{_SUFFIX}"
+        try:
+            write_to(draft)
+            filesystem.move(draft, target)
+        except OSError:
+            with contextlib.suppress(OSError):
+                filesystem.delete_file(draft)
+            raise
+
+
+def _s3_root(location: str) -> tuple[Any, str]:
+    """FileSystem.from_uri takes no time limits, and retries a silent server for many minutes."""
+    uri = urlsplit(location)
+    options, settings = dict(parse_qsl(uri.query)), {}
+    own_server = "endpoint_override" in options or {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"} & {*os.environ}
+    if own_server:
+        options.setdefault(
+            "region", os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION") or "us-east-1"
+        )
+        # Amazon's library would ask the EC2 metadata address for keys, wherever it runs.
+        settings["AWS_EC2_METADATA_DISABLED"] = os.getenv("AWS_EC2_METADATA_DISABLED", "true")
+    with environment(settings):
+        if "region" not in options:
+            options["region"] = fs.resolve_s3_region(uri.netloc)
+        filesystem = fs.S3FileSystem(
+            connect_timeout=_S3_SECONDS_TO_CONNECT,
+            request_timeout=_S3_SECONDS_OF_SILENCE,
+            retry_strategy=fs.AwsStandardS3RetryStrategy(_S3_ATTEMPTS),
+            **options,
+        )
+    return filesystem, f"{uri.netloc}{uri.path}".rstrip("/")
 
 
 def _digest(owner: str, content: bytes | memoryview) -> bytes:

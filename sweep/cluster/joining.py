@@ -1,0 +1,84 @@
+"""Joins a running cluster as a driver, and checks it before the first trial."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import ray
+from ray._private import ray_constants, utils
+from ray.exceptions import GetTimeoutError, RayError
+
+from instaparam_core.errors import InputError
+from sweep.cluster.autoscaler import Autoscaler, find_autoscaler
+from sweep.cluster.capacity import Node, require_room, slots_now
+from sweep.cluster.head import joinable_address
+from sweep.cluster.probe import Probe, releases
+from sweep.cluster.shipping import shipment
+from sweep.cluster.storage import storage_fault
+from sweep.cluster.watch import SECONDS_FOR_A_CHECK, NodeWatch, cannot_run, live_nodes, run_on
+from sweep.display.figures import counted
+from sweep.environment import environment
+from sweep.runner.session import Session, init_ray, shut_down_ray
+from sweep.secrets import redact
+from sweep.spec import Spec
+from sweep.store.checkpoints import Checkpoints
+
+
+@contextmanager
+def joined_cluster(
+    address: str, spec: Spec, checkpoints: Checkpoints, say: Callable[[str], None]
+) -> Iterator[Session]:
+    """What is wrong from the start is an InputError. What goes wrong later is a SweepError."""
+    address = joinable_address(address)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(checkpoints.marked())
+        except OSError as error:
+            raise InputError(storage_fault("This machine", checkpoints.location, error)) from error
+        stack.callback(shut_down_ray)  # the head then ends this driver's actors, also in mid-step
+        _connect(address, spec)
+
+        nodes = live_nodes()
+        say(f"Checking {counted(len(nodes), 'node')} of the cluster at {address}")
+        autoscaler = _autoscaler(next(node for node in nodes if node.is_head))
+        require_room(live_nodes(), autoscaler, spec.resources)
+        probe = Probe(
+            method=spec.method,
+            releases=releases(),
+            needs_cuda=bool(spec.resources.gpus),
+            checkpoints=checkpoints,
+        )
+        watch = stack.enter_context(NodeWatch(probe, spec.resources, autoscaler, say))
+        watch.settle()
+        if watch.faults:
+            raise InputError("\n".join(watch.faults))
+
+        now = slots_now(watch.nodes, spec.resources)
+        growth = ", and is asked for more nodes" if watch.slots() > now else ""
+        say(f"The cluster has room for {counted(now, 'trial')} at a time{growth}")
+        yield Session(watch.slots, watch.admit, ships_method=True)
+
+
+def _connect(address: str, spec: Spec) -> None:
+    with (
+        shipment(spec) as folder,
+        # Inside a submitted job, which has a working directory already, Ray would refuse a second one.
+        environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}),
+        # Under `uv run`, Ray would start each worker with uv, on a project that it has not been sent.
+        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # Ray keeps the driver's command line, in which --tracking-uri may have a password.
+        mock.patch.object(utils, "get_entrypoint_name", return_value=redact(utils.get_entrypoint_name())),
+    ):
+        init_ray(address=address, runtime_env={"working_dir": str(folder)})
+
+
+def _autoscaler(head: Node) -> Autoscaler:
+    try:
+        found: Autoscaler = ray.get(run_on(head, find_autoscaler), timeout=SECONDS_FOR_A_CHECK)
+    except GetTimeoutError as error:
+        raise InputError(
+            f"The head, {head.name}, started no worker in {SECONDS_FOR_A_CHECK} s. Restart Ray there."
+        ) from error
+    except RayError as error:
+        raise InputError(cannot_run(head, error)) from error
+    return found

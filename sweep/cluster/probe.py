@@ -1,0 +1,54 @@
+"""The check that each node runs on itself, in the environment that its trials will have."""
+
+import importlib
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import torch
+
+from instaparam_core.errors import InputError
+from instaparam_core.methods.loading import load_method
+from sweep.cluster.storage import storage_fault
+from sweep.store.checkpoints import Checkpoints
+
+
+def releases() -> dict[str, str]:
+    """Those that must agree between nodes. Ray itself keeps out a node with another Ray or Python.
+
+    The build, such as +cpu, is left out: a head without a GPU needs no CUDA.
+    """
+    return {package: version(package).partition("+")[0] for package in ("torch", "torchvision")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    method: str
+    releases: dict[str, str]
+    """The driver's."""
+    needs_cuda: bool
+    checkpoints: Checkpoints
+
+
+def faults_of_this_node(probe: Probe, name: str, reply: str) -> list[str]:
+    """Also writes the marker `reply`, for the driver to look for."""
+    faults = [
+        f"{name} has {package} {here}, and the driver has {probe.releases[package]}. A trial's result would "
+        f"depend on where it ran. Install {package}=={probe.releases[package]} there."
+        for package, here in releases().items()
+        if here != probe.releases[package]
+    ]
+    if probe.needs_cuda and not torch.backends.cuda.is_built():
+        faults.append(f"{name} has a torch without CUDA. Install one with it, or --set resources.gpus=0.")
+    importlib.import_module("sweep.runner.trainable")  # what a trial imports; the driver words a failure
+    try:
+        load_method(probe.method)
+    except InputError as error:
+        faults.append(
+            f"{name} cannot import the method {probe.method}: {str(error).rstrip('.')}. The method's own "
+            "Python files are sent to the nodes, but the libraries that it uses must be installed on each."
+        )
+    try:
+        probe.checkpoints.write_marker(reply)
+    except OSError as error:
+        faults.append(storage_fault(name, probe.checkpoints.location, error))
+    return faults
