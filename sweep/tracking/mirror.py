@@ -144,7 +144,7 @@ class Mirror:
             self._client.update_run(known.run_id, content.status)
         known.status = content.status
         # The revision goes last: a run that has it has the rest.
-        books = {_HISTORY: " ".join(max(logged, history, key=len)), _REVISION: run.revision}
+        books = {_HISTORY: " ".join(history + logged[len(history) :]), _REVISION: run.revision}
         self._tag(known, content.tags | standing | books)
 
     def _retire(self, known: _Known) -> None:

@@ -18,18 +18,17 @@ def sweep_name(results: Results) -> str:
 
 def trial_name(results: Results, trial: TrialRecord) -> str:
     """Short enough for a legend. Parameters and figures have columns of their own."""
-    remarks = ["start"] if trial.number == 0 else []
     if results.confirmation and trial.number == results.winner:
-        remarks.append("confirmed")
+        standing = "confirmed"
     elif trial.number == results.standings.best:
-        remarks.append("best on one seed" if results.confirmation else "best")
+        standing = "best on one seed" if results.confirmation else "best"
+    elif trial.state == "complete":
+        standing = "eligible" if trial.number in results.standings.eligible else "below guard"
     elif trial.state == "pruned":
-        remarks.append(f"pruned at task {len(trial.measurements.validation)}")
-    elif trial.state != "complete":
-        remarks.append(trial.state)
-    elif trial.number not in results.standings.eligible:
-        remarks.append("below guard")
-    return f"trial {trial.number}" + (f" ({', '.join(remarks)})" if remarks else "")
+        standing = f"pruned at task {len(trial.measurements.validation)}"
+    else:
+        standing = trial.state
+    return f"trial {trial.number} ({'start, ' if trial.number == 0 else ''}{standing})"
 
 
 def seed_run_name(run: SeedRecord) -> str:

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 from mlflow.entities import Metric
 
 from instaparam_core.metrics import Scores, score
@@ -131,7 +133,18 @@ def _trial(results: Results, trial: TrialRecord) -> Content:
             "parameter_count": trial.measurements.parameter_count,
             "stored_bytes": sum(trial.measurements.stored_bytes.values()),
         }
-    return _child(results, trial, {"trial_number": trial.number, "trial_state": trial.state}, figures)
+    tags = {
+        "trial_number": trial.number,
+        "trial_state": trial.state,
+        "mlflow.runColor": _colour(trial.number),
+    }
+    return _child(results, trial, tags, figures)
+
+
+def _colour(number: int) -> str:
+    """The UI's own come from the run's random id, and can make every curve of a chart green."""
+    hue, shade = number % 10, number // 10 % 2
+    return to_hex(colormaps["tab20"](2 * hue + shade))
 
 
 def _seed_run(results: Results, run: SeedRecord, test: Scores | None) -> Content:

@@ -1,0 +1,138 @@
+"""Sweep directories whose records are written by hand, and ways to look at their MLflow runs."""
+
+import uuid
+from pathlib import Path
+
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+import sweep
+from instaparam_core.data.sources import load_dataset
+from instaparam_core.measurements import Measurements
+from instaparam_core.metrics import score
+from sweep.results import Results
+from sweep.search.driver import create_sweep
+from sweep.spec import Objective, load_spec, spec_document
+from sweep.store.directory import SweepDirectory
+from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult, TrialRecord
+from sweep.tracking.mirror import Mirror
+from sweep.tracking.store import Store
+from tests.sweeps.toy import mlflow_runs, toy_spec
+
+
+def matrix(accuracy, forgetting):
+    """Of three tasks, with those two figures."""
+    peak = accuracy + forgetting
+    return [[peak], [peak, peak], [accuracy] * 3]
+
+
+def empty_sweep(path, name="toy"):
+    spec_file = toy_spec(path.with_name(uuid.uuid4().hex), name=name, data={"source": "digits", "tasks": 3})
+    spec, directory = load_spec(spec_file, (), searching=True), SweepDirectory(path)
+    create_sweep(directory, spec, load_dataset(spec.data).without_test())
+    return directory
+
+
+def mixed_sweep(path):
+    """Trial 2 is best and trial 0 eligible. Trials 1 (idle) and 3 (pruned) forgot less than either."""
+    directory = empty_sweep(path)
+    add_trial(directory, 0, matrix(0.875, 0.0625))
+    add_trial(directory, 1, matrix(0.5, 0))
+    add_trial(directory, 2, matrix(0.875, 0.03125))
+    add_trial(directory, 3, [[0.75], [0.875, 0.5]], state="pruned")
+    add_trial(directory, 4, [], state="failed", error="the loss is nan", traceback="Traceback: nan")
+    return directory
+
+
+def add_trial(directory, number, rows, **changes):
+    trial = TrialRecord(number=number, **_run(directory, number, rows) | changes)
+    directory.write_trial(trial)
+    return trial
+
+
+def add_confirmation(directory):
+    """On fresh seeds, trial 0 beats trial 2."""
+    contenders = []
+    for number, accuracy in ((0, 0.875), (2, 0.75)):
+        runs = []
+        for seed in (1, 2):
+            name, rows = f"trial-{number}-seed-{seed}", matrix(accuracy, seed / 16)
+            seeds = {"seed": seed, "class_order_seed": None}
+            directory.write_seed_run(name, SeedRecord(trial=number, **seeds, **_run(directory, number, rows)))
+            scores = {"validation": score(rows), "test": score(matrix(accuracy - 0.125, 0.25))}
+            runs.append(SeedResult(name=name, error=None, cpu_seconds=1, **seeds, **scores))
+        contenders.append(Contender(trial=number, runs=runs))
+    spec = spec_document(directory.read_spec())
+    directory.write_confirmation(
+        ConfirmationRecord(winner=0, contenders=contenders, spec=spec, sweep_best=2, test_fingerprint="test")
+    )
+
+
+def set_guard(directory, min_accuracy):
+    objective = Objective(min_accuracy=min_accuracy)
+    directory.write_spec(directory.read_spec().model_copy(update={"objective": objective}))
+
+
+def _run(directory, number, rows):
+    spec, start = directory.read_spec(), directory.read_manifest().created_at + 10 * number
+    return {
+        "state": "complete",
+        "params": spec.params | {"lr": (number % 90 + 1) / 1000, "decay": number % 10 / 100},
+        "resources": spec.resources,
+        "first_scored_task": 1,
+        "measurements": Measurements(validation=rows, cpu_seconds=2),
+        "created_at": start,
+        "row_times": [start + 1 + row for row in range(len(rows))],
+        "ended_at": start + 5,
+    }
+
+
+def update(directory, *, live=False):
+    """Mirrors all but the artifacts, which take most of the time."""
+    results = Results.of(directory, live=live)
+    mirror = Mirror(Store.in_folder(directory.path), results)
+    mirror.update(results)
+    return mirror
+
+
+def synced(directory):
+    sweep.sync(directory.path)
+    return directory
+
+
+def runs_of(path, tracking_uri=None):
+    """The client, the parent, and the trials' runs by number. No trial may have two."""
+    client, runs = mlflow_runs(path, tracking_uri)
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    trials = sorted(
+        (int(r.data.tags["trial_number"]), r.info.run_id, r) for r in runs if "trial_number" in r.data.tags
+    )
+    assert len(trials) == len({number for number, *_ in trials})
+    return client, parent, {number: run for number, _, run in trials}
+
+
+def folder_of(run):
+    return Path(local_file_uri_to_path(run.info.artifact_uri))
+
+
+def history(client, run, metric):
+    return sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, metric))
+
+
+def contents(path, tracking_uri=None):
+    """All that the UI shows of a sweep, but ids and artifacts."""
+    client, runs = mlflow_runs(path, tracking_uri)
+    return [
+        (
+            (
+                run.info.run_name,
+                run.info.status,
+                run.info.lifecycle_stage,
+                run.info.start_time,
+                run.info.end_time,
+            ),
+            run.data.params,
+            {key: text for key, text in run.data.tags.items() if not key.startswith("mlflow.")},
+            {metric: history(client, run, metric) for metric in run.data.metrics},
+        )
+        for run in sorted(runs, key=lambda run: run.info.run_name)
+    ]

@@ -1,0 +1,74 @@
+"""What `ui` does to a store, without its server."""
+
+import socket
+
+import pytest
+
+import sweep
+from sweep.results import Results
+from sweep.tracking.following import Follower
+from sweep.tracking.store import Store
+from sweep.tracking.views import opening_route
+from tests.sweeps.tracking.fabricated import add_trial, empty_sweep, matrix, runs_of, set_guard
+
+pytestmark = pytest.mark.usefixtures("quick_report")
+
+
+def test_a_sweep_that_is_tracked_elsewhere_is_followed_until_its_driver_ends(empty):
+    with empty.locked():
+        follower = Follower(Store.in_folder(empty.path), [Results.read(empty.path)])
+        follower.refresh(60)
+        add_trial(empty, 0, [[0.5]], state="running", ended_at=None)
+        follower.refresh(60)
+        assert runs_of(empty.path)[2][0].info.status == "RUNNING"
+    follower.refresh(60)
+    assert runs_of(empty.path)[2][0].info.status == "KILLED"
+
+
+def test_a_store_that_a_driver_writes_to_is_left_to_it(empty):
+    store = Store.in_folder(empty.path)
+    follower = Follower(store, [Results.read(empty.path)])
+    with store.writing():
+        follower.refresh(60)
+        assert follower.experiment_ids() is None
+    follower.refresh(60)
+    assert follower.experiment_ids() == ["1"]
+
+
+def test_pictures_that_there_was_no_time_for_come_later(empty):
+    add_trial(empty, 0, matrix(0.5, 0))
+    follower = Follower(Store.in_folder(empty.path), [Results.read(empty.path)])
+    assert [follower.refresh(0), follower.refresh(60)] == [True, False]
+    assert len(list(empty.artifacts.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "folders", "labels"),
+    [("ab", ["x", "y"], ["a", "b"]), ("aa", ["x", "y"], ["x", "y"]), ("aa", ["1/x", "2/x"], ["1/x", "2/x"])],
+)
+def test_several_sweeps_are_told_apart(tmp_path, monkeypatch, names, folders, labels):
+    monkeypatch.chdir(tmp_path)
+    for name, folder in zip(names, folders, strict=True):
+        empty_sweep(tmp_path / folder, name)
+    store = Store.in_folder(tmp_path)
+    follower = Follower(store, [Results.read(folder) for folder in folders])
+    follower.refresh(60)
+
+    client, experiments = store.connect(), follower.experiment_ids()
+    assert [client.get_experiment(experiment).name for experiment in experiments] == labels
+    assert sorted(run.info.run_name for run in client.search_runs(experiments)) == [
+        f"{label}: sweep" for label in labels
+    ]
+
+
+def test_all_trials_are_shown_when_none_is_eligible(mirrored):
+    assert opening_route([Results.read(mirrored.path)], ["1"]).endswith("=eligible")
+    set_guard(mirrored, 0.99)
+    assert opening_route([Results.read(mirrored.path)], ["1"]).endswith("=all")
+
+
+def test_a_port_that_is_taken_is_refused(original):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(sweep.InputError, match=f"--port {port}: Address already in use"):
+            sweep.ui(original.path, port=port)

@@ -1,0 +1,205 @@
+"""However often it is run or cut short, and whatever was done in the UI, the mirror ends the same."""
+
+import itertools
+import shutil
+from dataclasses import replace
+
+import pytest
+from mlflow import MlflowClient
+from mlflow.entities import ViewType
+
+from sweep.results import Results
+from sweep.tracking.mirror import Mirror
+from sweep.tracking.store import Store
+from tests.sweeps.toy import sweep_in_process, toy_spec
+from tests.sweeps.tracking.fabricated import (
+    add_trial,
+    contents,
+    empty_sweep,
+    folder_of,
+    history,
+    matrix,
+    runs_of,
+    synced,
+    update,
+)
+
+WRITES = [
+    "create_experiment",
+    "set_experiment_tag",
+    "create_run",
+    "log_batch",
+    "update_run",
+    "set_terminated",
+]
+
+
+class CutShortError(Exception):
+    pass
+
+
+@pytest.fixture
+def after_each_write(monkeypatch):
+    """Has a function called whenever MLflow has taken a write."""
+
+    def install(hook):
+        def hooked(method):
+            return lambda *arguments, **options: (method(*arguments, **options), hook())[0]
+
+        for name in WRITES:
+            monkeypatch.setattr(MlflowClient, name, hooked(getattr(MlflowClient, name)))
+
+    return install
+
+
+def active_names(client, run):
+    return sorted(found.info.run_name for found in client.search_runs([run.info.experiment_id]))
+
+
+def test_a_repeat_writes_nothing(mirrored, after_each_write):
+    writes = []
+    after_each_write(lambda: writes.append(1))
+    synced(mirrored)
+    assert not writes
+
+
+@pytest.mark.parametrize("lengths", [(1, 2, 3), (2, 1, 4), (4,)])
+def test_cutting_it_short_duplicates_nothing(original, unmirrored, after_each_write, lengths):
+    def cut():
+        nonlocal writes_left
+        if not (writes_left := writes_left - 1):
+            raise CutShortError
+
+    after_each_write(cut)
+    for writes_left in itertools.islice(itertools.cycle(lengths), 200):  # noqa: B007 - `cut` counts it down
+        try:
+            update(unmirrored)
+            break
+        except CutShortError:
+            continue
+    assert contents(unmirrored.path) == contents(original.path)
+
+
+def test_a_trial_that_is_interrupted_and_resumed_stays_one_run(empty):
+    rows, seen = matrix(0.5, 0.25), []
+    for done, state, live in [
+        (0, "waiting", True),
+        (2, "running", True),
+        (2, "running", False),
+        (1, "running", True),  # its checkpoint was lost
+        (2, "running", True),
+        (3, "complete", False),
+    ]:
+        add_trial(empty, 0, rows[:done], state=state, **({} if done == 3 else {"ended_at": None}))
+        update(empty, live=live)
+        client, parent, trials = runs_of(empty.path)
+        seen.append((trials[0].info.run_id, trials[0].info.status, parent.info.status))
+
+    assert len({run_id for run_id, *_ in seen}) == 1
+    assert [run for _, run, _ in seen] == ["SCHEDULED", "RUNNING", "KILLED", "RUNNING", "RUNNING", "FINISHED"]
+    assert [sweep for *_, sweep in seen] == ["RUNNING", "RUNNING", "KILLED", "RUNNING", "RUNNING", "FINISHED"]
+    assert history(client, trials[0], "accuracy/task_1") == [(1, 0.75), (2, 0.75), (3, 0.5)]
+
+
+def test_a_trial_that_is_made_again_replaces_its_run(tmp_path):
+    """Its steps would be logged twice, at other times, and MLflow would refuse other params."""
+    spec = toy_spec(tmp_path, search={"trials": 2, "pruner": "none"})
+    directory = sweep_in_process(spec, tmp_path / "out").directory
+    update(directory)
+    (directory.trials / "0001.json").unlink()
+    trial = sweep_in_process(spec, tmp_path / "out", ["search.seed=1"]).trials[1]
+    update(directory)
+
+    client, parent, trials = runs_of(directory.path)
+    assert float(trials[1].data.params["lr"]) == trial.params["lr"]
+    assert [value for _, value in history(client, trials[1], "accuracy/task_1")] == [
+        row[0] for row in trial.measurements.validation
+    ]
+    assert len(active_names(client, parent)) == 3
+    assert not update(directory).restored
+
+
+def test_rows_that_come_out_differently_replace_the_run(empty):
+    add_trial(empty, 0, [[0.25]], state="running", ended_at=None)
+    update(empty, live=True)
+    add_trial(empty, 0, matrix(0.5, 0))
+    update(empty)
+    client, _, trials = runs_of(empty.path)
+    assert history(client, trials[0], "accuracy/task_1") == [(1, 0.5), (2, 0.5), (3, 0.5)]
+
+
+def test_a_run_that_was_created_twice_is_left_once(original, mirrored):
+    client, parent, trials = runs_of(mirrored.path)
+    tags = {key: trials[0].data.tags[key] for key in ("sweep_id", "mlflow.instaparam.key")}
+    client.create_run(parent.info.experiment_id, trials[0].info.start_time, tags)
+    update(mirrored)
+    assert contents(mirrored.path) == contents(original.path)
+    assert len(active_names(client, parent)) == 6
+
+
+@pytest.mark.parametrize("deleted", ["trial", "parent", "experiment", "runs, then experiment"])
+def test_what_was_deleted_is_restored(original, mirrored, deleted):
+    client, parent, trials = runs_of(mirrored.path)
+    runs = {"trial": [trials[2]], "parent": [parent], "experiment": []}.get(
+        deleted, [parent, *trials.values()]
+    )
+    for run in runs:
+        client.delete_run(run.info.run_id)
+    if "experiment" in deleted:
+        client.delete_experiment(parent.info.experiment_id)
+
+    assert update(mirrored).restored
+    assert client.get_experiment(parent.info.experiment_id).lifecycle_stage == "active"
+    assert contents(mirrored.path) == contents(original.path)
+
+
+def test_a_parent_that_was_purged_gets_its_children_back(mirrored):
+    client, parent, _ = runs_of(mirrored.path)
+    client.delete_run(parent.info.run_id)
+    client._tracking_client.store._hard_delete_run(parent.info.run_id)  # what `mlflow gc` does
+    update(mirrored)
+    _, parent, trials = runs_of(mirrored.path)
+    assert {run.data.tags["mlflow.parentRunId"] for run in trials.values()} == {parent.info.run_id}
+
+
+def test_a_renamed_experiment_is_found_again(mirrored):
+    client, parent, _ = runs_of(mirrored.path)
+    client.rename_experiment(parent.info.experiment_id, "for the paper")
+    assert update(mirrored).experiment_id == parent.info.experiment_id
+    assert {found.name for found in client.search_experiments(ViewType.ALL)} == {"Default", "for the paper"}
+
+
+def test_sweeps_of_one_name_share_an_experiment_and_no_run(mirrored, tmp_path):
+    store, other = Store.in_folder(mirrored.path), empty_sweep(tmp_path / "other")
+    add_trial(other, 0, matrix(0.25, 0))
+    results = Results.read(other.path)
+    Mirror(store, results).update(results)
+    assert runs_of(other.path, store.uri)[2][0].data.metrics["average_accuracy"] == 0.25
+    assert runs_of(mirrored.path)[2][0].data.metrics["average_accuracy"] == 0.875
+
+
+def test_lost_artifacts_are_drawn_again(mirrored):
+    update(mirrored)
+    folder = folder_of(runs_of(mirrored.path)[2][2])
+    shutil.rmtree(folder.parent)
+    synced(mirrored)
+    assert (folder / "accuracy_matrix.png").exists()
+
+
+def test_drawing_starts_with_the_eligible_and_can_stop(unmirrored):
+    mirror, results = update(unmirrored), Results.read(unmirrored.path)
+    assert [mirror.draw(results, until=lambda: True) for _ in range(2)] == [False, False]
+    assert [n for n, run in runs_of(unmirrored.path)[2].items() if folder_of(run).exists()] == [0, 2]
+
+
+def test_a_trial_costs_as_many_writes_late_in_a_sweep_as_early(empty, after_each_write):
+    add_trial(empty, 0, matrix(0.75, 0))
+    trial, results, mirror = add_trial(empty, 1, matrix(0.5, 0)), Results.read(empty.path), update(empty)
+    costs = []
+    after_each_write(lambda: costs.append(costs.pop() + 1))
+    for number in range(2, 30):
+        results = replace(results, trials={**results.trials, number: trial.changed(number=number)})
+        costs.append(0)
+        mirror.update(results)
+    assert set(costs) == {costs[0]}
+    assert costs[0] <= 7
