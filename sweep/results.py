@@ -40,7 +40,7 @@ class Results:
         confirmation = directory.read_confirmation()
         # A trial whose record was deleted may have come back with other parameters.
         for contender in confirmation.contenders if confirmation else []:
-            if contender.trial not in trials or contender.params not in ({}, trials[contender.trial].params):
+            if contender.trial not in trials or trials[contender.trial].params != contender.params:
                 confirmation = None
         return cls(
             directory=directory,

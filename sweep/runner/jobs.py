@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from instaparam_core.data.dataset import Labels
 from instaparam_core.measurements import Measurements
 from instaparam_core.methods.loading import load_method
+from sweep.secrets import redact
 from sweep.spec import Spec
 from sweep.store.records import Record
 
@@ -96,7 +97,6 @@ def advanced(record: Record, progress: Progress) -> Record:
     times = record.row_times + [now] * (len(measurements.validation) - len(record.row_times))
     record = record.changed(measurements=measurements, row_times=times, node=progress.node or record.node)
     if progress.error is not None:
-        return record.changed(
-            state="failed", error=progress.error, traceback=progress.traceback, ended_at=now
-        )
+        error, trace = redact(progress.error), progress.traceback and redact(progress.traceback)
+        return record.changed(state="failed", error=error, traceback=trace, ended_at=now)
     return record.changed(state="complete", ended_at=now) if progress.finished else record

@@ -93,7 +93,7 @@ class Contender(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     trial: int
-    params: dict[str, Any] = {}
+    params: dict[str, Any]
     runs: list[SeedResult]
     """In the order of their seeds, which all contenders share."""
 

@@ -83,7 +83,11 @@ def confirmed(sweep, by_trial, *, tested=True, **spec):
     record = ConfirmationRecord(
         winner=next(iter(by_trial)),
         contenders=[
-            Contender(trial=number, runs=[run(*seed) for seed in enumerate(seeds, start=1)])
+            Contender(
+                trial=number,
+                params=sweep.trials[number].params,
+                runs=[run(*seed) for seed in enumerate(seeds, start=1)],
+            )
             for number, seeds in by_trial.items()
         ],
         spec=spec_document(sweep.spec) | spec,

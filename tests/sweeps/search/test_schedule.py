@@ -5,7 +5,7 @@ import pytest
 
 import sweep
 from sweep.results import Results
-from sweep.runner.jobs import Progress
+from sweep.runner.jobs import Progress, advanced
 from sweep.search.schedule import SearchSchedule
 from sweep.spec import Search
 from sweep.store.checkpoints import Checkpoints
@@ -104,3 +104,9 @@ def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work(t
     assert [schedule.record(job, Progress(error="the loss became nan")) for job in others] == [False] * 4
     with pytest.raises(sweep.SweepError, match="all failed for one reason"):
         schedule.record(first, Progress(error="the loss became inf"))
+
+
+def test_a_secret_in_a_methods_error_is_not_stored(tmp_path):
+    trial = sweep_in_process(toy_spec(tmp_path, search={"trials": 1}), tmp_path / "out").trials[0]
+    message = "cannot reach https://me:hunter2@host/data"
+    assert "hunter2" not in advanced(trial, Progress(error=message, traceback=message)).model_dump_json()

@@ -60,7 +60,7 @@ def add_confirmation(directory):
             directory.write_seed_run(name, SeedRecord(trial=number, **seeds, **_run(directory, number, rows)))
             scores = {"validation": score(rows), "test": score(matrix(accuracy - 0.125, 0.25))}
             runs.append(SeedResult(name=name, error=None, cpu_seconds=1, **seeds, **scores))
-        contenders.append(Contender(trial=number, runs=runs))
+        contenders.append(Contender(trial=number, params=directory.read_trials()[number].params, runs=runs))
     spec = spec_document(directory.read_spec())
     directory.write_confirmation(
         ConfirmationRecord(winner=0, contenders=contenders, spec=spec, sweep_best=2, test_fingerprint="test")
