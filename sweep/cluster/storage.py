@@ -45,6 +45,6 @@ def storage_fault(who: str, location: str, error: OSError) -> str:
         advice = "Create the bucket, or name another."
     elif "NETWORK_CONNECTION" in reason or "REQUEST_TIMEOUT" in reason:
         advice = "Check that the server is up, and that endpoint_override has its scheme, host and port."
-    else:
-        advice = f"Its keys may be missing or wrong, or lack the right to write there. {_WHERE_KEYS_GO}"
+    else:  # some servers also deny access to a bucket that is not there
+        advice = f"Its keys may be missing or wrong, or the bucket may not exist. {_WHERE_KEYS_GO}"
     return f"{who} cannot keep checkpoints in {location}: {reason}. {advice}"

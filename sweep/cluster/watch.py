@@ -21,8 +21,8 @@ from sweep.spec import Resources
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_FOR_A_LOOK = 5
-# After 60 s without its head, Ray ends the driver's process on the spot. Stopping in good order
-# takes about 20 s of those.
+# After 60 s without its head, Ray ends the driver's process on the spot. Until then Tune is
+# usually stuck in a call to the head, so the watch speaks up itself, and well before.
 _SECONDS_WITHOUT_HEAD = 20
 _SECONDS_BEFORE_A_NOTICE = 60
 _SECONDS_TO_NOTICE_A_DEATH = 180
