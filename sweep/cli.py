@@ -172,8 +172,6 @@ def confirm(
     from sweep.display.confirmation import confirmation_summary
 
     _print_json(outcome) if as_json else console().print(confirmation_summary(outcome))
-    if all(trial.error for trial in outcome.trials):
-        raise typer.Exit(1)
 
 
 @app.command()
@@ -191,9 +189,10 @@ def export(
             help="yaml or json: a spec. csv: all trials. markdown or latex: a table. weights: the model.",
         ),
     ] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Write the best configuration, a table, or weights."""
-    exported = verbs.export(directory, out, top=top, format=kind)
+    exported = verbs.export(directory, out, top=top, format=kind, overrides=overrides or ())
     if isinstance(exported, str):
         sys.stdout.write(exported)
     else:

@@ -15,6 +15,7 @@ from sweep.outcomes import Confirmation, Run, Status
 from sweep.results import Results
 from sweep.runner.signals import interruptible
 from sweep.spec import Spec, load_spec
+from sweep.spec.overrides import Overrides
 from sweep.spec.spelling import did_you_mean
 from sweep.store.directory import SweepDirectory
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from instaparam_core.trained import TrainedModel
 
 StrPath = str | os.PathLike[str]
-Overrides = Sequence[str] | Mapping[str, Any]
 
 
 def sweep(
@@ -79,16 +79,24 @@ def status(directory: StrPath) -> Status:
 
 
 def export(
-    directory: StrPath, out: StrPath | None = None, *, top: int | None = None, format: str | None = None
+    directory: StrPath,
+    out: StrPath | None = None,
+    *,
+    top: int | None = None,
+    format: str | None = None,
+    overrides: Overrides = (),
 ) -> str | list[Path]:
     """Gives the text of an export or, with `out`, the files written. By default it is the winner's spec."""
-    from sweep.exports.formats import export_files, export_text
+    from sweep.display.live import LiveView
+    from sweep.exports.formats import export_files, export_text, export_warnings
 
     _require_at_least(1, top=top)
     results = Results.read(directory)
+    for warning in export_warnings(results):
+        LiveView().warn(warning)
     if out is None:
-        return export_text(results, top, format)
-    return export_files(results, Path(out).expanduser(), top, format)
+        return export_text(results, top, format, overrides)
+    return export_files(results, Path(out).expanduser(), top, format, overrides)
 
 
 def confirm(

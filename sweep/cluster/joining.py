@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from unittest import mock
 
 import ray
-from ray._private import ray_constants, utils
 from ray.exceptions import GetTimeoutError, RayError
 
 from instaparam_core.errors import InputError
@@ -19,7 +17,6 @@ from sweep.cluster.watch import SECONDS_FOR_A_CHECK, NodeWatch, cannot_run, live
 from sweep.display.figures import counted
 from sweep.environment import environment
 from sweep.runner.session import Session, init_ray, shut_down_ray
-from sweep.secrets import redact
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 
@@ -64,10 +61,6 @@ def _connect(address: str, spec: Spec) -> None:
         shipment(spec) as folder,
         # Inside a submitted job, which has a working directory already, Ray would refuse a second one.
         environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}),
-        # Under `uv run`, Ray would start each worker with uv, on a project that it has not been sent.
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        # Ray keeps the driver's command line, in which --tracking-uri may have a password.
-        mock.patch.object(utils, "get_entrypoint_name", return_value=redact(utils.get_entrypoint_name())),
     ):
         init_ray(address=address, runtime_env={"working_dir": str(folder)})
 

@@ -16,11 +16,12 @@ import psutil
 import ray
 import torch
 from ray._private import node, ray_constants, utils
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
 from sweep.environment import environment
+from sweep.secrets import redact
 from sweep.spec import Resources, Spec
 from sweep.store.checkpoints import Checkpoints
 
@@ -86,6 +87,10 @@ def init_ray(**options: Any) -> Any:
     with (
         mock.patch.object(utils, "set_sigterm_handler"),
         mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        # Under `uv run`, Ray would start each worker with uv, on a project that it has not been sent.
+        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # Ray keeps the driver's command line, in which --tracking-uri may have a password.
+        mock.patch.object(utils, "get_entrypoint_name", return_value=redact(utils.get_entrypoint_name())),
     ):
         return ray.init(configure_logging=False, log_to_driver=False, **options)
 

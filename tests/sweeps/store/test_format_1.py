@@ -1,0 +1,92 @@
+"""A sweep directory and exports of format 1. Every later release must open them, so never regenerate them.
+
+MLflow's files were left out, and the sample images were replaced by grey squares.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sweep
+from sweep.results import Results
+from sweep.search.schedule import trial_job
+from sweep.store.checkpoints import Checkpoints
+from tests.core.builders import digit_stream
+from tests.sweeps.toy import mlflow_runs, sweep_in_process
+
+FIXTURE = Path(__file__).with_name("format_1")
+STATUS = json.loads((FIXTURE / "status.json").read_text())
+CONFIRMATION = json.loads((FIXTURE / "confirm.json").read_text())
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return shutil.copytree(FIXTURE / "sweep", tmp_path / "sweep")
+
+
+def assert_holds(now, then):
+    """Later releases may add keys."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (pytest.approx(then) if isinstance(then, float) else then)
+
+
+def test_status_gives_what_it_gave(directory):
+    assert {trial["state"] for trial in STATUS["trials"]} == {"complete", "pruned", "failed", "waiting"}
+    assert_holds(sweep.status(directory).model_dump(mode="json"), STATUS)
+
+
+def test_it_is_exported_reported_and_mirrored(directory):
+    assert json.loads(sweep.export(directory, format="json"))["origin"]["trial"] == STATUS["confirmed"]
+    assert "data:image/" in sweep.report(directory).read_text()
+    sweep.sync(directory)
+    runs = mlflow_runs(directory)[1]
+    assert len(runs) == 1 + len(STATUS["trials"]) + len(CONFIRMATION["trials"]) * len(CONFIRMATION["seeds"])
+
+
+def test_its_unfinished_trial_goes_on_from_its_checkpoint(directory):
+    before = Results.read(directory)
+    waiting = next(trial for trial in before.trials.values() if not trial.finished)
+    job = trial_job(before, waiting)
+    assert (
+        Checkpoints(str(directory / "checkpoints")).load(job.name, job.identity)["trainer"]["tasks_done"] == 1
+    )
+
+    after = sweep_in_process(directory / "spec.yaml", directory, ["search.pruner=none"])
+    assert after.trials[waiting.number].state == "complete"
+    assert after.trials[waiting.number].measurements.validation[:1] == waiting.measurements.validation
+    assert [after.trials[n] for n, t in before.trials.items() if t.finished] == [
+        trial for trial in before.trials.values() if trial.finished
+    ]
+
+
+def test_confirm_finds_its_runs_again(directory):
+    before = Results.read(directory).seed_runs
+    assert_holds(sweep.confirm(directory, top=1, seeds=2, quiet=True).model_dump(mode="json"), CONFIRMATION)
+    assert Results.read(directory).seed_runs == before
+
+
+@pytest.mark.parametrize("name", ["best.yaml", "best.json"])
+def test_an_exported_spec_runs(name):
+    stored = STATUS["trials"][STATUS["confirmed"]]["validation"]["accuracy_matrix"]
+    # Only roughly, since another processor rounds differently.
+    assert sweep.train(FIXTURE / name, quiet=True).validation.accuracy_matrix[0] == pytest.approx(
+        stored[0], abs=0.1
+    )
+
+
+def test_exported_weights_predict_as_they_did():
+    model, stream = sweep.load_model(FIXTURE / "winner.pt"), digit_stream(tasks=3)
+    for task, accuracy in enumerate(
+        STATUS["trials"][STATUS["confirmed"]]["validation"]["accuracy_matrix"][-1]
+    ):
+        (images,) = stream.held_out_images("validation", task)
+        pairs = zip(model.predict(images, task), stream.held_out_labels("validation", task), strict=True)
+        assert sum(name == str(label) for name, label in pairs) / len(images) == pytest.approx(accuracy)
