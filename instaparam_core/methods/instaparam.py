@@ -79,9 +79,7 @@ class InstAParam(NetworkLearner):
             baseline = reward.mean()
 
         # Update the controller by policy gradient.
-        self.controller_optimizer.zero_grad()
-        routing.policy_loss(q, drawn, reward - baseline, params.beta).backward()
-        self.controller_optimizer.step()
+        self._step_controller(q, drawn, advantage=reward - baseline)
 
         # Update the history.
         self._count(drawn, chosen, greedy, first=first)
@@ -177,6 +175,15 @@ class InstAParam(NetworkLearner):
             correct = self._child_logits(stem[rows], y[rows], greedy[rows]).argmax(dim=1) == y[rows]
             reward[rows] = routing.reward(correct, greedy[rows], self.params)
         return reward
+
+    def _step_controller(self, q: Tensor, drawn: Architecture, advantage: Tensor) -> None:
+        self.controller_optimizer.zero_grad()
+        if self.params.beta or advantage.any():
+            routing.policy_loss(q, drawn, advantage, self.params.beta).backward()
+        else:  # as when the whole batch is right: the gradient is 0, but Adam's momentum goes on
+            for parameter in self.controller.parameters():
+                parameter.grad = torch.zeros_like(parameter)
+        self.controller_optimizer.step()
 
     def _count(self, drawn: Architecture, chosen: Architecture, greedy: Architecture, *, first: bool) -> None:
         """`chosen` is the greedy architecture before forcing. It is counted at a batch's first step."""

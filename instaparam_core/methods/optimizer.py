@@ -38,6 +38,8 @@ class Optimizer:
     @torch.no_grad()
     def step(self) -> None:
         moving = {index: (p, g) for index, p in enumerate(self._parameters) if (g := p.grad) is not None}
+        if not moving:
+            return
         for index in moving.keys() - self._state.keys():
             self._state[index] = self._initial_state(self._parameters[index])
         parameters, gradients = map(list, zip(*moving.values(), strict=True))

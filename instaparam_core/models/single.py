@@ -1,5 +1,7 @@
 """InstAParam-single: a layer's modules are the nested, centred parts of one superkernel."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,18 +19,33 @@ _GROUPS = 4
 def centre(kernel: Tensor, size: int) -> Tensor:
     """A view of the middle taps of a kernel of shape (outputs, size, size, inputs)."""
     margin = (kernel.shape[1] - size) // 2
-    return kernel[:, margin : margin + size, margin : margin + size] if margin > 0 else kernel
+    return kernel[:, margin : margin + size, margin : margin + size]
 
 
-def parts(superkernel: Tensor, side: int) -> list[Tensor]:
-    """A view for each module, without the taps that would only meet the padding of a map of that side.
+def parts(superkernel: Tensor, side: int) -> tuple[Tensor, ...]:
+    """A view for each module, without the taps that would only meet the padding of a map of that side."""
+    views: tuple[Tensor, ...] = _Parts.apply(superkernel, [min(size, 2 * side - 1) for size in KERNEL_SIZES])
+    return views
 
-    Each is a view of the one before, so that a small part's gradient is not padded to full size.
-    """
-    views = [superkernel]
-    for size in KERNEL_SIZES:
-        views.append(centre(views[-1], min(size, 2 * side - 1)))
-    return views[1:]
+
+class _Parts(torch.autograd.Function):
+    """Adds the views' gradients into one tensor, where autograd would first pad each to full size."""
+
+    @staticmethod
+    def forward(ctx: Any, superkernel: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.shape = superkernel.shape
+        return tuple(centre(superkernel, size) for size in sizes)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor, None]:
+        largest, *others = (gradient for gradient in gradients if gradient is not None)
+        margin = (ctx.shape[1] - largest.shape[1]) // 2
+        # A convolution's gradient has no other reader, so it may be added to in place.
+        total = F.pad(largest, [0, 0] + [margin] * 4) if margin else largest
+        for gradient in others:
+            centre(total, gradient.shape[1]).add_(gradient)
+        return total, None
 
 
 class SingleLayer(RoutedLayer):

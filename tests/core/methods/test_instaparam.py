@@ -110,6 +110,18 @@ def test_the_controller_learns_routes_where_only_routing_can_win():
     assert accuracy_and_right_routes(controller_lr=0)[0] < 0.8
 
 
+def test_a_batch_without_advantage_moves_the_controller_as_a_backward_pass_would():
+    fast, plain = learner(), learner()
+    x, _ = batch()
+    drawn = np.eye(fast.params.modules, dtype=bool)[np.zeros((len(x), 4), dtype=int)]
+    for advantage in (torch.linspace(-1, 1, len(x)), torch.zeros(len(x))):
+        fast._step_controller(fast.controller(x), drawn, advantage)
+        plain.controller_optimizer.zero_grad()
+        routing.policy_loss(plain.controller(x), drawn, advantage, beta=0).backward()
+        plain.controller_optimizer.step()
+    assert_identical(weights(fast.controller), weights(plain.controller))
+
+
 def test_the_greedy_baseline_equals_a_second_pass_over_all_images():
     method = learner(model="paper")
     x, y = batch(size=40)
@@ -181,7 +193,7 @@ def test_unused_modules_inherit_and_the_stem_freezes():
 
 @pytest.mark.parametrize("history", ["greedy_forced", "greedy", "sampled"])
 def test_a_module_in_use_is_never_overwritten_whatever_the_history_counts(history):
-    method = learner(history=history, controller_lr=0, flip=False)
+    method = learner(history=history, controller_lr=0, gamma=0, flip=False)
     x, y = batch()
     method.observe(x, y)
     method.end_task(0)
