@@ -73,7 +73,9 @@ def make_sweep(tmp_path):
             process.kill()
 
 
-@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("sent", "code"), [(signal.SIGINT, 130), pytest.param(signal.SIGTERM, 143, marks=pytest.mark.system)]
+)
 def test_an_interrupted_sweep_leaves_nothing_running_and_resumes_after_a_move(make_sweep, sent, code):
     running = make_sweep()
     driver = running.start()
@@ -99,6 +101,7 @@ def test_an_interrupted_sweep_leaves_nothing_running_and_resumes_after_a_move(ma
     assert_whole(running.out, 6)
 
 
+@pytest.mark.system
 def test_a_killed_workers_trial_goes_on_from_its_checkpoint(make_sweep):
     running = make_sweep()
     driver = running.start()

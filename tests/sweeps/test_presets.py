@@ -21,8 +21,9 @@ def test_each_searched_parameter_changes_the_outcome_inside_its_range(preset, na
     # λ acts on modules that tasks share, and μ on those that the penalty has not ruled out.
     settings = {
         "data.source": "digits",
-        "data.samples_per_task": 100,
+        "data.validation": 0.4,
         "params.width": 8,
+        "params.graph_lr": 3e-3,
         "params.gamma": 0.001,
     }
 

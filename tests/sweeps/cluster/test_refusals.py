@@ -13,13 +13,16 @@ import sweep
 from sweep.cluster.head import joinable_address
 from sweep.cluster.storage import check_storage_option
 from sweep.cluster.submitting import entrypoint
+from sweep.runner.session import _own_token
 from sweep.store.checkpoints import Checkpoints
 from tests.sweeps.toy import toy_spec
 
 
 @pytest.fixture(autouse=True)
-def _no_proxy(monkeypatch):
+def _a_token_and_no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with _own_token():
+        yield
 
 
 @pytest.fixture
@@ -104,14 +107,13 @@ def test_a_submission_that_cannot_work_is_refused(tmp_path, closed, options, exp
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_cluster_with_another_ray_is_refused(tmp_path, monkeypatch):
+def test_a_cluster_with_another_ray_is_refused(tmp_path):
     class OldDashboard(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps({"ray_version": "2.40.0"}).encode())
 
-    monkeypatch.setattr("ray.dashboard.modules.dashboard_sdk.get_auth_headers_if_auth_enabled", lambda _: {})
     with HTTPServer(("127.0.0.1", 0), OldDashboard) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
