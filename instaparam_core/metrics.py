@@ -41,4 +41,5 @@ def score(matrix: Matrix, first_scored_task: int = 1) -> Scores:
 
 
 def _mean(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None
+    """Rounded, so that a forgetting of 0 is not shown as 2.8e-17, or as -0.0."""
+    return round(fmean(values), 14) + 0.0 if values else None

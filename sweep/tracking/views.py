@@ -77,7 +77,7 @@ def _rows(search: str, order: str, *, ascending: bool) -> dict[str, Any]:
 
 
 def _table(columns: list[str]) -> dict[str, Any]:
-    """A figure's column holds all its digits: cut short, 2.77…e-17 would read as 2.77."""
+    """The UI does not round, so a figure's column has room for all its digits."""
     widths = {
         column: max(_FIGURE_WIDTH if column.startswith("metrics") else _LEAST_WIDTH, 7 * len(column) - 25)
         for column in columns

@@ -51,3 +51,8 @@ def test_a_pretrained_task_is_left_out():
 def test_a_matrix_must_be_triangular(matrix):
     with pytest.raises(ValueError, match="row i"):
         score(matrix)
+
+
+def test_changes_that_cancel_give_exactly_zero():
+    scores = score([[0.8], [0.8, 0.6], [0.7, 0.7, 0.9]])
+    assert (repr(scores.average_forgetting), repr(scores.backward_transfer)) == ("0.0", "0.0")
