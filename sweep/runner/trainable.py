@@ -1,10 +1,13 @@
 """The trainer as a Ray Tune trainable: one task a step."""
 
+import ctypes
 import pickle
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ray
@@ -31,6 +34,12 @@ def _storage() -> Iterator[None]:
         raise _StorageError(str(error)) from error
 
 
+def _return_free_memory() -> None:
+    """Routing allocates tensors of ever new sizes, and glibc would keep the gaps for a worker's life."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 class JobRun:
     """A job in progress. It goes on from the job's checkpoint, and saves one after each task."""
 
@@ -55,7 +64,9 @@ class JobRun:
     def _learn_a_task(self) -> Progress:
         trainer = self._trainer = self._trainer or self._restored()
         if not trainer.finished:
+            _return_free_memory()
             trainer.step()
+            _return_free_memory()
             if self._job.guess_test:
                 self._guesses += map(torch.from_numpy, trainer.guesses("test", trainer.tasks_done))
             state = {"trainer": trainer.state_dict(), "guesses": self._guesses}
@@ -70,9 +81,9 @@ class JobRun:
     def _restored(self) -> Trainer:
         job = self._job
         torch.set_num_threads(job.spec.resources.cpus)
-        trainer = build_trainer(
-            job.spec, self._dataset, task_limit=job.task_limit, pretraining_cache=self._shared_pretraining
-        )
+        # Not a method of ours: the cycle would keep a finished job's model in memory during the next jobs.
+        cache = partial(_shared_pretraining, self._checkpoints, job.pretraining)
+        trainer = build_trainer(job.spec, self._dataset, task_limit=job.task_limit, pretraining_cache=cache)
         with _storage():
             state = self._checkpoints.load(job.name, job.identity)
         if state is not None:
@@ -80,16 +91,18 @@ class JobRun:
             self._guesses = state["guesses"]
         return trainer
 
-    def _shared_pretraining(self, pretrain: Callable[[], Weights]) -> Weights:
-        name = self._job.pretraining
-        assert name is not None
+
+def _shared_pretraining(
+    checkpoints: Checkpoints, name: str | None, pretrain: Callable[[], Weights]
+) -> Weights:
+    assert name is not None
+    with _storage():
+        weights = checkpoints.load(name, name)
+    if weights is None:
+        weights = pretrain()
         with _storage():
-            weights = self._checkpoints.load(name, name)
-        if weights is None:
-            weights = pretrain()
-            with _storage():
-                self._checkpoints.save(name, name, weights)
-        return weights
+            checkpoints.save(name, name, weights)
+    return weights
 
 
 class JobTrainable(tune.Trainable):
