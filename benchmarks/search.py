@@ -16,6 +16,7 @@ from sweep.spec import Objective, load_spec
 from sweep.store.records import TrialRecord
 
 SEEDS = (0, 1, 2)
+IMAGES_PER_TASK, BATCH_SIZE = 1000, 10
 TOLERANCE = 0.005
 SHUFFLES = 100
 # The middle of each of the preset's ranges.
@@ -32,7 +33,8 @@ _TRIALS = TypeAdapter(list[TrialRecord])
 
 
 def measure(data: list[str], folder: Path) -> Iterator[str]:
-    preset = load_spec("cifar10", [*data, "data.samples_per_task=1000", "search.trials=30"], searching=True)
+    settings = [f"data.samples_per_task={IMAGES_PER_TASK}", f"protocol.batch_size={BATCH_SIZE}"]
+    preset = load_spec("cifar10", [*data, *settings, "search.trials=30"], searching=True)
     dataset = load_dataset(preset.data).without_test()
     for seed in SEEDS:
         document = preset.model_dump(mode="json")
@@ -47,17 +49,20 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
 
         goal = Figures.of(_best(glue).scores)
         for name, trials in [("glue", glue), ("ours", ours)]:
-            final, reached = Figures.of(_best(trials).scores), _seconds_until(goal, trials)
-            when = f"after {reached:.0f} s" if reached else "never"
+            final, reached = Figures.of(_best(trials).scores), _trials_until(goal, trials)
+            when = f"after {_cost(reached)}" if reached else "never"
             yield (
-                f"seed {seed}, {name}: near glue's best {when}; {_seconds(trials):.0f} s in all, "
+                f"seed {seed}, {name}: near glue's best {when}; {_cost(trials)} in all, "
                 f"for {final.accuracy:.2%} with {final.forgetting:.2%} forgetting"
             )
         yield f"seed {seed}, {_pruning_replayed(glue)}"
 
 
-def _seconds(trials: list[TrialRecord]) -> float:
-    return sum(trial.measurements.cpu_seconds for trial in trials)
+def _cost(trials: list[TrialRecord]) -> str:
+    """Unlike CPU time, the count of steps does not depend on what else the machine is doing."""
+    seconds = sum(trial.measurements.cpu_seconds for trial in trials)
+    passes = sum(trial.params["iterations"] * len(trial.measurements.validation) for trial in trials)
+    return f"{seconds:.0f} s ({passes * IMAGES_PER_TASK // BATCH_SIZE} steps)"
 
 
 def _best(trials: list[TrialRecord]) -> TrialRecord:
@@ -67,13 +72,13 @@ def _best(trials: list[TrialRecord]) -> TrialRecord:
     ]
 
 
-def _seconds_until(goal: Figures, trials: list[TrialRecord]) -> float | None:
+def _trials_until(goal: Figures, trials: list[TrialRecord]) -> list[TrialRecord]:
     for count in range(1, len(trials) + 1):
         if trials[count - 1].state == "complete":
             accuracy, forgetting = Figures.of(_best(trials[:count]).scores)
             if accuracy >= goal.accuracy - TOLERANCE and forgetting <= goal.forgetting + TOLERANCE:
-                return _seconds(trials[:count])
-    return None
+                return trials[:count]
+    return []
 
 
 def _pruning_replayed(trials: list[TrialRecord]) -> str:

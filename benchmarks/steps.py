@@ -1,7 +1,9 @@
 """The time of one training step on one core."""
 
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from unittest import mock
@@ -14,6 +16,7 @@ from torch import Tensor
 from benchmarks.dense import DenseGraph, plain_copy
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
+from instaparam_core.learner import Learner
 from instaparam_core.methods import routing
 from instaparam_core.methods.instaparam import InstAParam
 from instaparam_core.models import convolution, meta_graph
@@ -36,6 +39,15 @@ def _seconds(work: Callable[..., object], *arguments: object) -> float:
     started = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - started
+
+
+def _profile(learner: Learner, batches: Iterable[tuple[Tensor, Tensor]]) -> str:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        seconds = [_seconds(learner.observe, x, y) for x, y in batches]
+    events = profile.key_averages()
+    products = sum(e.self_cpu_time_total for e in events if re.search(r"conv|_linear_pointwise", e.key))
+    calls = sum(e.count for e in events if "::" in e.key) / len(seconds)
+    return f"{products / 1e6 / sum(seconds):.0%} of it in convolutions, among {calls:.0f} calls into torch"
 
 
 def _random_architecture(p: Tensor, *_: object) -> meta_graph.Architecture:
@@ -86,9 +98,11 @@ def _against_dense(model: str, data: list[str], dataset: Dataset) -> str:
             (_seconds(dense_step, x, y), _seconds(learner.observe, x, y))
             for (x, y), _ in zip(batches, range(ROUNDS), strict=False)
         ]
+        profile = _profile(learner, islice(batches, 3))
     dense, routed = map(median, zip(*pairs, strict=True))
     return (
-        f"{model}: {1e3 * routed:.0f} ms, dense loop {1e3 * dense:.0f} ms: {dense / routed:.2f} times as fast"
+        f"{model}: {1e3 * routed:.0f} ms, dense loop {1e3 * dense:.0f} ms: "
+        f"{dense / routed:.2f} times as fast; {profile}"
     )
 
 
@@ -118,7 +132,8 @@ def _against_finetune(data: list[str], dataset: Dataset) -> Iterator[str]:
     total, baseline = seconds.sum(axis=1)
     yield (
         f"compact: {1e3 * total / steps:.1f} ms, finetune {1e3 * baseline / steps:.1f} ms: "
-        f"{total / baseline:.2f} times its time; by task {np.round(seconds[0] / seconds[1], 2)}"
+        f"{total / baseline:.2f} times its time; by task {np.round(seconds[0] / seconds[1], 2)}; "
+        f"in the last task, {_profile(ours.learner, batches[:50])}"
     )
     left, right = torch.randn(2, 1, 1024, 1024)
     rates = {

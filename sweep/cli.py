@@ -1,5 +1,6 @@
 """The `instaparam` command."""
 
+import gc
 import shlex
 import sys
 from contextlib import redirect_stdout
@@ -239,6 +240,7 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
 
 
 def main() -> None:
+    gc.freeze()  # or the collector would go through all that was imported again, also at the exit
     try:
         with interruptible():
             app(prog_name="instaparam")
