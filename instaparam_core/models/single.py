@@ -39,13 +39,12 @@ class _Parts(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor, None]:
-        largest, *others = (gradient for gradient in gradients if gradient is not None)
-        margin = (ctx.shape[1] - largest.shape[1]) // 2
-        # A convolution's gradient has no other reader, so it may be added to in place.
-        total = F.pad(largest, [0, 0] + [margin] * 4) if margin else largest
-        for gradient in others:
-            centre(total, gradient.shape[1]).add_(gradient)
-        return total, None
+        total, *larger = (gradient for gradient in reversed(gradients) if gradient is not None)
+        for gradient in larger:  # a convolution's gradient has no other reader, so it may be changed
+            centre(gradient, total.shape[1]).add_(total)
+            total = gradient
+        margin = (ctx.shape[1] - total.shape[1]) // 2
+        return F.pad(total, [0, 0] + [margin] * 4) if margin else total, None
 
 
 class SingleLayer(RoutedLayer):
