@@ -41,6 +41,7 @@ def test_a_local_sweep_opens_nothing_but_loopback(tmp_path):
 
 
 @two_cores
+@pytest.mark.system
 def test_actors_are_reused_and_share_one_pretraining(tmp_path):
     spec = toy_spec(tmp_path, protocol={"pretrain_epochs": 1}, params={"seconds_a_task": 0.3})
     instaparam("sweep", spec, "--out", tmp_path / "out", env={"TOY_LOG": str(tmp_path / "log")})
@@ -53,6 +54,7 @@ def test_actors_are_reused_and_share_one_pretraining(tmp_path):
     assert last.validation.first_scored_task == 2
 
 
+@pytest.mark.system
 def test_a_terminal_gets_one_live_view(tmp_path):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 40, 100, 0, 0))
