@@ -10,7 +10,7 @@ import psutil
 
 from sweep.provenance import versions
 
-NAMES = ["steps", "startup", "scaling", "overhead", "driver", "search"]
+NAMES = ["steps", "gpu", "startup", "scaling", "overhead", "driver", "search"]
 
 
 def main() -> None:

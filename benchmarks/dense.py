@@ -17,11 +17,11 @@ from instaparam_core.models.single import KERNEL_SIZES, SingleLayer
 
 
 def plain_copy(network: nn.Module) -> nn.Module:
-    """A copy with the same weights, in which each of our convolutions is an nn.Conv2d."""
+    """A copy with the same weights, in which each plain convolution of ours is an nn.Conv2d."""
     network = copy.deepcopy(network)
     for parent in list(network.modules()):
         for name, child in parent.named_children():
-            if isinstance(child, Convolution):
+            if type(child) is Convolution:
                 outputs, size, _, inputs = child.kernel.shape
                 plain = nn.Conv2d(
                     inputs * child.groups,
@@ -52,12 +52,14 @@ class DenseGraph(nn.Module):
                 if total.shape != x.shape:
                     x = F.avg_pool2d(x, 2, ceil_mode=True)
                     x = torch.cat([x, torch.zeros_like(x)], dim=1)
-                total = F.relu(total / weights.sum(dim=0) + x)
+                total = total / weights.sum(dim=0) + x
             x = total
         return self.graph.heads[task](self.graph.pool(x))
 
 
 def _module_outputs(layer: nn.Module, x: Tensor) -> list[Tensor]:
+    if isinstance(layer, CompactLayer):
+        x = x - x.mean(dim=1, keepdim=True)
     if not isinstance(layer, SingleLayer):
         return [branch(x) for branch in layer.branches]
 

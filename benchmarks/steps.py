@@ -50,7 +50,7 @@ def _profile(learner: Learner, batches: Iterable[tuple[Tensor, Tensor]]) -> str:
     return f"{products / 1e6 / sum(seconds):.0%} of it in convolutions, among {calls:.0f} calls into torch"
 
 
-def _random_architecture(p: Tensor, *_: object) -> meta_graph.Architecture:
+def random_architecture(p: Tensor, *_: object) -> meta_graph.Architecture:
     """Exactly the share of each image's modules, with at least one in each layer, so that none is forced."""
     draws = torch.rand(p.shape)
     draws[draws == draws.amax(dim=2, keepdim=True)] = 2
@@ -73,7 +73,7 @@ def _against_dense(model: str, data: list[str], dataset: Dataset) -> str:
     def dense_step(x: Tensor, y: Tensor) -> None:
         x = learner.augment(x).contiguous()
         q = routing.explore(controller(x), learner.controller.penalty, learner.params.alpha)
-        sampled, greedy = _random_architecture(q), _random_architecture(q)
+        sampled, greedy = random_architecture(q), random_architecture(q)
         with torch.no_grad():
             rewards = [
                 routing.reward(
@@ -89,7 +89,7 @@ def _against_dense(model: str, data: list[str], dataset: Dataset) -> str:
             optimizer.step()
 
     batches = trainer.stream.batches(0)
-    with mock.patch.multiple(routing, draw=_random_architecture, greedy=_random_architecture):
+    with mock.patch.multiple(routing, draw=random_architecture, greedy=random_architecture):
         # oneDNN builds a kernel for each number of images that a module gets, which a real run soon has.
         for _ in range(10):
             learner.observe(*next(batches))

@@ -29,12 +29,12 @@ class InstAParam(NetworkLearner):
         self, params: InstAParamParams, stream_info: StreamInfo, seed: int, device: torch.device
     ) -> None:
         super().__init__(params, stream_info, seed, device, params.modules)
+        self.history = torch.zeros(self.meta_graph.shape, dtype=torch.int64)
         self._start_controller()
         self.elastic = ElasticPenalty(self.meta_graph, params.ewc_lambda)
         self.pretrained = False
         # The controller as it was when each task ended, by task.
         self.kept: dict[int, Controller] = {}
-        self.history = torch.zeros(self.meta_graph.shape, dtype=torch.int64)
         # For each task, its images and how many went through each module. H may leave out forced ones.
         self.images = torch.zeros(stream_info.num_tasks, dtype=torch.int64)
         self.traffic = torch.zeros(stream_info.num_tasks, *self.meta_graph.shape, dtype=torch.int64)
@@ -45,6 +45,9 @@ class InstAParam(NetworkLearner):
             self._start_controller()
         if self.params.freeze_stem and task > 0:
             self.meta_graph.stem.requires_grad_(False)
+        # Their images would come through this task's modules, and not the ones that they are tested on.
+        if self.params.freeze_heads and self.stream_info.task_known:
+            self.meta_graph.heads[:task].requires_grad_(False)
         # A pre-trained task uses every module, so none is free to be overwritten.
         if self.params.inherit_modules and task > 0 and not self.pretrained:
             self._inherit_modules()
@@ -147,6 +150,8 @@ class InstAParam(NetworkLearner):
     def _start_controller(self) -> None:
         body, features = MODELS[self.params.model].controller_body(self.stream_info.image_shape)
         self.controller = Controller(body, features, self.meta_graph.shape, self.params.controller_bias)
+        self._renew_penalty()
+        self.controller.favour_least_penalised(self.params.head_start)
         self.controller.to(self.device)
         self.controller_optimizer = Optimizer(self.controller.parameters(), self.params.controller_lr)
 

@@ -40,8 +40,10 @@ class NetworkLearner(Learner):
 
     def begin_batch(self) -> None:
         """Moves the learning rate along its schedule."""
-        progress = min(1.0, self._batches_seen / self.stream_info.batches_per_task[self.task])
-        self.optimizer.lr = self.params.graph_lr * (1 - self.params.lr_decay * progress)
+        params, batches = self.params, self.stream_info.batches_per_task[self.task]
+        risen = min(1.0, (self._batches_seen + 1) / max(1.0, params.lr_warmup * batches))
+        left = 1 - params.lr_decay * min(1.0, self._batches_seen / batches)
+        self.optimizer.lr = params.graph_lr * risen * left
         self._batches_seen += 1
 
     def augment(self, x: Tensor) -> Tensor:
@@ -86,7 +88,7 @@ class NetworkLearner(Learner):
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
-        online_only = {"graph_lr", "lr_decay", "iterations"}
+        online_only = {"graph_lr", "lr_warmup", "lr_decay", "iterations"}
         return dict(params.model_dump(include={"modules", *NetworkParams.model_fields} - online_only))
 
     def state_dict(self) -> dict[str, Any]:

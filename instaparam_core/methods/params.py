@@ -8,7 +8,15 @@ from instaparam_core.config import Config
 
 Defaults = dict[str, dict[str, Any]]
 
-_PAPER_NETWORK = {"width": 64, "optimizer": "sgd", "crop": 4, "pretrain_lr": 0.01}
+_PAPER_NETWORK = {
+    "width": 64,
+    "graph_lr": 5e-4,
+    "optimizer": "sgd",
+    "lr_warmup": 0.0,
+    "lr_decay": 0.0,
+    "crop": 4,
+    "pretrain_lr": 0.01,
+}
 _PAPER_RECIPE = {
     "controller_lr": 5e-4,
     "gamma": 0.25,
@@ -22,7 +30,9 @@ _PAPER_RECIPE = {
     "forced_module": "third",
     "fresh_controller": False,
     "controller_bias": 0.0,
+    "head_start": 0.0,
     "freeze_stem": False,
+    "freeze_heads": False,
     "inherit_modules": False,
     "consolidate": "batch",
 }
@@ -38,13 +48,15 @@ class NetworkParams(Config):
     """The network. It also chooses the defaults of the other parameters."""
     width: int = Field(32, ge=4, le=1024, multiple_of=4)
     """Channels of the stem. The last layer has eight times as many."""
-    graph_lr: float = Field(5e-4, ge=0)
+    graph_lr: float = Field(2e-3, ge=0)
     """The network's learning rate."""
     optimizer: Literal["adam", "sgd"] = "adam"
     """The network's optimiser."""
     momentum: float = Field(0.0, ge=0, lt=1)
     """Momentum, for `optimizer: sgd`."""
-    lr_decay: float = Field(0.0, ge=0, le=1)
+    lr_warmup: float = Field(0.05, ge=0, le=1)
+    """The fraction of each task over which the learning rate rises from 0."""
+    lr_decay: float = Field(1.0, ge=0, le=1)
     """The fraction of `graph_lr` that is shed, linearly, in the course of each task."""
     iterations: int = Field(1, ge=1)
     """Steps on each batch."""
@@ -107,10 +119,14 @@ class InstAParamParams(NetworkParams):
     """Where an image goes in a layer in which it has no module."""
     fresh_controller: bool = True
     """Start a new controller for each task."""
-    controller_bias: float = -4.0
+    controller_bias: float = -6.0
     """The initial bias of the controller's output."""
+    head_start: float = Field(6.0, ge=0)
+    """What a new controller adds to that bias for the least penalised module of each layer."""
     freeze_stem: bool = True
     """Stop training the stem after the first task."""
+    freeze_heads: bool = True
+    """Stop training a task's head when the task ends, if tasks are known. It matters under `data.blur`."""
     inherit_modules: bool = True
     """Start unused modules from the previous task's most used one, for `model: compact`."""
     consolidate: Literal["task", "batch"] = "task"

@@ -25,6 +25,12 @@ class Controller(nn.Module):
         nn.init.constant_(self.output.bias, bias)
         self.register_buffer("penalty", torch.zeros(shape))
 
+    @torch.no_grad()
+    def favour_least_penalised(self, lead: float) -> None:
+        """Without a favourite, a task's images scatter over many modules, and each learns from too few."""
+        favourites = F.one_hot(self.penalty.argmin(dim=1), self.penalty.shape[1])
+        self.output.bias += lead * favourites.flatten()
+
     def forward(self, x: Tensor) -> Tensor:
         features = self.body(x.contiguous(memory_format=torch.channels_last))
         return torch.sigmoid(self.output(features)).view(-1, *self.penalty.shape)

@@ -20,25 +20,39 @@ It is a numpy array on every device, since it decides which operations are launc
 
 
 def sum_picked(module: Callable[..., Tensor], picked: Architecture, *inputs: Tensor) -> Tensor:
-    """Calls `module(k, *inputs)` on the images that picked module k, and adds up each image's outputs.
+    """For each image, the sum of `module(k, *inputs)` over the modules k that it picked.
 
     A module that no image picked is never called, so its gradient stays None.
     """
-    batch = len(picked)
     counts = picked.sum(axis=0).tolist()
-    terms = [module(k, *inputs) for k, count in enumerate(counts) if count == batch]
-    # Rows are taken and added in (batch, height, width, channels), which keeps the maps channels-last.
-    scattered: Tensor | None = None
-    for k, count in enumerate(counts):
-        if 0 < count < batch:
-            rows = torch.from_numpy(np.flatnonzero(picked[:, k])).to(inputs[0].device)
-            own = (x.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2) for x in inputs)
-            output = module(k, *own).permute(0, 2, 3, 1)
-            if scattered is None:
-                scattered = output.new_zeros(batch, *output.shape[1:])
-            scattered.index_add_(0, rows, output)
-    if scattered is not None:
-        terms.append(scattered.permute(0, 3, 1, 2))
+    terms = [module(k, *inputs) for k, count in enumerate(counts) if count == len(picked)]
+    if partly := {k: picked[:, k] for k, count in enumerate(counts) if 0 < count < len(picked)}:
+        # A CPU is bound by arithmetic, and a GPU by the number of calls.
+        terms.append((_sum_gathered if inputs[0].is_cpu else _sum_masked)(module, partly, inputs))
+    return sum(terms[1:], terms[0])
+
+
+def _sum_gathered(
+    module: Callable[..., Tensor], takers: dict[int, NDArray[np.bool_]], inputs: Sequence[Tensor]
+) -> Tensor:
+    """Runs each module on its own images. Rows are moved as (height, width, channels): channels-last."""
+    total: Tensor | None = None
+    for k, takes in takers.items():
+        rows = torch.from_numpy(np.flatnonzero(takes)).to(inputs[0].device)
+        own = (x.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2) for x in inputs)
+        output = module(k, *own).permute(0, 2, 3, 1)
+        if total is None:
+            total = output.new_zeros(len(takes), *output.shape[1:])
+        total.index_add_(0, rows, output)
+    return cast(Tensor, total).permute(0, 3, 1, 2)
+
+
+def _sum_masked(
+    module: Callable[..., Tensor], takers: dict[int, NDArray[np.bool_]], inputs: Sequence[Tensor]
+) -> Tensor:
+    """Runs each module on all images, and keeps the outputs of its own."""
+    masks = torch.from_numpy(np.stack(list(takers.values()))[..., None, None, None]).to(inputs[0])
+    terms = [mask * module(k, *inputs) for k, mask in zip(takers, masks, strict=True)]
     return sum(terms[1:], terms[0])
 
 

@@ -1,2 +1,2 @@
-graph_lr: {low: 0.00001, high: 0.01, log: true}
-iterations: {low: 1, high: 4}
+graph_lr: {low: 0.0001, high: 0.01, log: true}
+iterations: {low: 1, high: 3}

@@ -9,7 +9,7 @@ method: instaparam
 
 # Trial 0, and what `instaparam train` runs. The other parameters keep their defaults.
 params:
-  graph_lr: 5e-4
+  graph_lr: 2e-3
   controller_lr: 5e-5
   gamma: 0.8
   mu: 0.5
@@ -20,10 +20,10 @@ params:
 space:
   graph_lr: {low: 1e-4, high: 1e-2, log: true}        # the meta-graph's learning rate
   controller_lr: {low: 1e-5, high: 3e-2, log: true}   # the controller's
-  gamma: {low: 1e-3, high: 1, log: true}              # γ: steers a new task away from used modules
-  mu: {low: 0.01, high: 0.7, log: true}               # μ: the probability from which a module is picked
-  ewc_lambda: [0, 1, 10, 30, 70]                      # λ: the weight of the EWC penalty
-  iterations: {low: 1, high: 4}                       # steps on each batch
+  gamma: {low: 1e-4, high: 1, log: true}              # γ: steers a new task away from used modules
+  mu: {low: 1e-3, high: 0.7, log: true}               # μ: the probability from which a module is picked
+  ewc_lambda: [0, 1, 10, 100, 1000]                   # λ: the weight of the EWC penalty
+  iterations: {low: 1, high: 3}                       # steps on each batch
 
 # The least forgetting wins, among the trials whose accuracy is this close to the highest.
 objective:

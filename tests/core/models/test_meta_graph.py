@@ -5,6 +5,7 @@ import torch.nn.functional as F
 
 from benchmarks.dense import DenseGraph
 from instaparam_core.models import MODELS as BUILDERS
+from instaparam_core.models import meta_graph
 from instaparam_core.models.single import KERNEL_SIZES, parts
 from tests.core.builders import DEVICES, MODELS, batch, info, learner
 
@@ -19,10 +20,12 @@ def random_architecture(graph, images, share):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("way", [meta_graph._sum_gathered, meta_graph._sum_masked])
 @pytest.mark.parametrize("share", [0.0, 0.4])
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 9, 6)])
 @pytest.mark.parametrize("model", MODELS)
-def test_routing_equals_the_dense_masked_pass(model, shape, share, device):
+def test_routing_equals_the_dense_masked_pass(model, shape, share, way, device, monkeypatch):
+    monkeypatch.setattr(meta_graph, "_sum_gathered" if device == "cpu" else "_sum_masked", way)
     graph = learner(stream_info=info(shape), model=model).meta_graph.double().to(device)
     dense = DenseGraph(graph)
     x, y = (tensor.to(device) for tensor in batch(task=1, size=6, shape=shape))
@@ -35,11 +38,12 @@ def test_routing_equals_the_dense_masked_pass(model, shape, share, device):
 
     F.cross_entropy(logits, y).backward()
     F.cross_entropy(expected, y - 2).backward()
-    for (name, routed), plain in zip(graph.named_parameters(), dense.parameters(), strict=True):
+    pairs = zip(graph.named_parameters(), dense.named_parameters(), strict=True)
+    for (name, routed), (plain_name, plain) in pairs:
         if routed.grad is None:
             assert plain.grad is None or not plain.grad.any(), name
         else:
-            gradient = routed.grad.permute(0, 3, 1, 2) if name.endswith("kernel") else routed.grad
+            gradient = routed.grad if plain_name.endswith(name) else routed.grad.permute(0, 3, 1, 2)
             torch.testing.assert_close(gradient, plain.grad, msg=name)
 
 
