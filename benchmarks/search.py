@@ -23,8 +23,8 @@ SHUFFLES = 100
 UNTUNED = {
     "graph_lr": 1e-3,
     "controller_lr": 5e-4,
-    "gamma": 0.03,
-    "mu": 0.08,
+    "gamma": 0.01,
+    "mu": 0.03,
     "ewc_lambda": 10,
     "iterations": 2,
 }

@@ -29,7 +29,7 @@ class Controller(nn.Module):
     def favour_least_penalised(self, lead: float) -> None:
         """Without a favourite, a task's images scatter over many modules, and each learns from too few."""
         favourites = F.one_hot(self.penalty.argmin(dim=1), self.penalty.shape[1])
-        self.output.bias += lead * favourites.flatten()
+        self.output.bias.add_(lead * favourites.flatten())
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.body(x.contiguous(memory_format=torch.channels_last))

@@ -52,7 +52,7 @@ def _sum_masked(
 ) -> Tensor:
     """Runs each module on all images, and keeps the outputs of its own."""
     masks = torch.from_numpy(np.stack(list(takers.values()))[..., None, None, None]).to(inputs[0])
-    terms = [mask * module(k, *inputs) for k, mask in zip(takers, masks, strict=True)]
+    terms: list[Tensor] = [mask * module(k, *inputs) for k, mask in zip(takers, masks, strict=True)]
     return sum(terms[1:], terms[0])
 
 

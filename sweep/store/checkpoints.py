@@ -6,10 +6,10 @@ import io
 import os
 import pickle
 import uuid
-from collections.abc import Collection, Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 from urllib.parse import parse_qsl, urlsplit
 
 import torch
@@ -26,7 +26,7 @@ _S3_SECONDS_OF_SILENCE = 20
 class Checkpoints:
     """`location` is an absolute path or a URI, and must mean the same place on every node.
 
-    A file is a SHA-256 digest followed by torch's format. The digest covers the content and
+    A file is torch's format followed by a SHA-256 digest. The digest covers the content and
     `owner`, a description of the run, so a torn file and another run's file both read as absent.
     """
 
@@ -44,19 +44,19 @@ class Checkpoints:
         return fs.LocalFileSystem(), self.location
 
     def save(self, name: str, owner: str, state: dict[str, Any]) -> None:
-        buffer = io.BytesIO()
-        torch.save(state, buffer)
-        content = buffer.getbuffer()
-        self._write(name, _digest(owner, content), content)
+        self._write(name, partial(_save_with_digest, owner, state))
 
     def load(self, name: str, owner: str) -> dict[str, Any] | None:
         filesystem, folder = self._root
         try:
             with filesystem.open_input_stream(f"{folder}/{name}{_SUFFIX}") as file:
-                digest, content = file.read(hashlib.sha256().digest_size), file.read()
+                stored = file.read()
         except FileNotFoundError:
             return None
-        if digest != _digest(owner, content):
+        digest = hashlib.sha256(owner.encode())
+        content = memoryview(stored)[: -digest.digest_size]
+        digest.update(content)
+        if not stored.endswith(digest.digest()):
             return None
         try:
             state: dict[str, Any] = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
@@ -102,7 +102,7 @@ class Checkpoints:
 
     def write_marker(self, name: str) -> None:
         """`name` begins with a dot, so that a marker which is left behind goes with the drafts."""
-        self._write(name, b"marker")
+        self._write(name, lambda file: file.write(b"marker"))
 
     def has_marker(self, name: str) -> bool:
         filesystem, folder = self._root
@@ -112,7 +112,7 @@ class Checkpoints:
         except FileNotFoundError:
             return False
 
-    def _write(self, name: str, *parts: bytes | memoryview) -> None:
+    def _write(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
         if self.marker is not None and not self.has_marker(self.marker):
             raise OSError("it does not see the file that the driver wrote there")
         filesystem, folder = self._root
@@ -120,8 +120,7 @@ class Checkpoints:
 
         def write_to(path: str) -> None:
             with filesystem.open_output_stream(path) as file:
-                for part in parts:
-                    file.write(part)
+                fill(file)
 
         if not isinstance(filesystem, fs.LocalFileSystem):
             write_to(target)  # an object store replaces a file in one step by itself
@@ -131,7 +130,7 @@ class Checkpoints:
         try:
             write_to(draft)
             filesystem.move(draft, target)
-        except OSError:
+        except Exception:
             with contextlib.suppress(OSError):
                 filesystem.delete_file(draft)
             raise
@@ -160,7 +159,30 @@ def _s3_root(location: str) -> tuple[Any, str]:
     return filesystem, f"{uri.netloc}{uri.path}".rstrip("/")
 
 
-def _digest(owner: str, content: bytes | memoryview) -> bytes:
-    digest = hashlib.sha256(owner.encode())
-    digest.update(content)
-    return digest.digest()
+def _save_with_digest(owner: str, state: dict[str, Any], file: BinaryIO) -> None:
+    """Tensor by tensor, since a whole copy of the state would be the peak of a worker's memory."""
+    writer = _DigestingWriter(owner, file)
+    torch.save(state, cast(BinaryIO, writer))
+    if writer.error is not None:
+        raise writer.error
+    file.write(writer.digest.digest())
+
+
+class _DigestingWriter:
+    """Keeps a failed write's error for the caller. torch would report it as a fault of its own."""
+
+    def __init__(self, owner: str, file: BinaryIO) -> None:
+        self.digest = hashlib.sha256(owner.encode())
+        self.error: OSError | None = None
+        self._file = file
+
+    def write(self, data: memoryview) -> None:
+        if self.error is None:
+            self.digest.update(data)
+            try:
+                self._file.write(data)
+            except OSError as error:
+                self.error = error
+
+    def flush(self) -> None:
+        """The file is flushed when it is closed."""

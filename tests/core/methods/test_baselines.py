@@ -41,18 +41,27 @@ def test_without_task_identity_only_replay_remembers():
     def forgetting(method):
         stream = digit_stream(limit=3, protocol={"task_known": False})
         return score(
-            finish(trainer(method, stream, graph_lr=3e-3)).measurements.validation
+            finish(trainer(method, stream, graph_lr=3e-3, iterations=3)).measurements.validation
         ).average_forgetting
 
     assert forgetting("finetune") > 0.6
     assert forgetting("replay") < 0.2
 
 
-def test_the_learning_rate_decays_within_each_task():
-    method, rates = learner("finetune", graph_lr=1.0, lr_decay=0.5), []
+@pytest.mark.parametrize(
+    ("warmup", "decay", "expected"),
+    [
+        (0, 0, [1, 1, 1, 1]),
+        (0, 0.5, [1, 0.875, 0.75, 0.625]),
+        (0.5, 0, [0.5, 1, 1, 1]),
+        (1, 1, [0.25, 0.375, 0.375, 0.25]),
+    ],
+)
+def test_the_learning_rate_rises_and_decays_within_each_task(warmup, decay, expected):
+    method, rates = learner("finetune", graph_lr=1.0, lr_warmup=warmup, lr_decay=decay), []
     for task in range(2):
         method.begin_task(task)
         for _ in range(4):
             method.observe(torch.zeros(2, 3, 8, 8), batch(task, size=2)[1])
             rates.append(method.optimizer.lr)
-    assert rates == [1.0, 0.875, 0.75, 0.625] * 2
+    assert rates == expected * 2

@@ -167,6 +167,37 @@ def test_exploration_keeps_a_new_task_off_the_modules_of_an_old_one():
     assert shared(gamma=0.8) < 0.1 < 0.5 < shared(gamma=0)
 
 
+def test_a_head_start_gives_each_task_an_unused_path():
+    routes = finish(trainer(stream=digit_stream(limit=3), controller_lr=0)).measurements.routes
+    for task, route in enumerate(routes):
+        assert route.share_picked == [np.eye(5)[task].tolist()] * 4
+
+
+def test_an_untrained_controller_with_a_very_low_bias_draws_one_fixed_path():
+    """docs/results.md uses it as a control."""
+    method = learner(controller_lr=0, controller_bias=-30)
+    for task in range(3):
+        method.begin_task(task)
+        x, y = batch(task, size=200)
+        assert method.controller(x).max() < 1e-8
+        method.observe(x, y)
+        assert (method.architectures(x, task)[1] == (torch.arange(5) == task)).all()
+        method.end_task(task)
+
+
+@pytest.mark.parametrize(
+    ("freeze_heads", "task_known", "moves"), [(True, True, False), (False, True, True), (True, False, True)]
+)
+def test_an_old_head_rests_when_its_images_come_again(freeze_heads, task_known, moves):
+    method = learner(stream_info=info(task_known=task_known), freeze_heads=freeze_heads)
+    method.observe(*batch(0))
+    method.end_task(0)
+    method.begin_task(1)
+    before = method.meta_graph.heads[0].weight.detach().clone()
+    method.observe(*batch(0))
+    assert method.meta_graph.heads[0].weight.equal(before) != moves
+
+
 def test_an_old_task_is_routed_by_the_controller_that_it_left():
     run = trainer(stream=digit_stream(limit=2), fresh_controller=False, controller_lr=0.01)
     x = run.stream.normalise(run.stream.samples(0, 20))

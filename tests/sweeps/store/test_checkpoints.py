@@ -1,3 +1,6 @@
+import resource
+import tracemalloc
+
 import pytest
 import torch
 
@@ -52,3 +55,28 @@ def test_a_checkpoint_that_cannot_be_written_is_no_fault_of_the_job(tmp_path):
     ).step()
     assert progress.error is None
     assert "toy.yaml" in progress.storage_error
+
+
+def test_a_write_that_fails_halfway_is_an_os_error_and_keeps_the_checkpoint_before(tmp_path):
+    checkpoints = Checkpoints(str(tmp_path))
+    checkpoints.save("name", "owner", {"weights": torch.ones(2)})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            checkpoints.save("name", "owner", {"weights": torch.zeros(2**20)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert checkpoints.names() == {"name"}
+    assert checkpoints.load("name", "owner")["weights"].tolist() == [1, 1]
+
+
+def test_saving_makes_no_copy_of_the_state(tmp_path):
+    weights = torch.zeros(2**22)
+    tracemalloc.start()
+    try:
+        Checkpoints(str(tmp_path)).save("name", "owner", {"weights": weights})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < weights.nbytes / 4

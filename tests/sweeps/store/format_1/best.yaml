@@ -1,14 +1,14 @@
 # Run it with: instaparam train FILE
 # sweep: format 1
-# sweep_id: 415141f0-e32c-4169-ba58-d63e0ba06bfb
-# trial: 0
-# validation: {average_accuracy: 0.8044258601596211, average_forgetting: -0.0026062550120288797, tasks: 3}
+# sweep_id: 26759b2d-9686-4a03-8c7b-685763ab2915
+# trial: 2
+# validation: {average_accuracy: 0.91225289902114, average_forgetting: 0.02325581395349, tasks: 3}
 # eligible: true
 # confirmed:
 #   seeds: [1, 2]
 #   test:
-#     average_accuracy: {mean: 0.7460863949126859, std: 0.03735684979575108, low: 0.41044841601589316, high: 1.0817243738094786}
-#     average_forgetting: {mean: 0.05633802816901409, std: 0.021486160669857243, low: -0.13670746632294595, high: 0.24938352266097413}
+#     average_accuracy: {mean: 0.88219067491368, std: 0.027952647529136777, low: 0.6310461010861248, high: 1.1333352487412351}
+#     average_forgetting: {mean: 0.016203703703705, std: 0.009820927516480612, low: -0.0720338291864041, high: 0.10444123659381409}
 # data_fingerprint: 62658e68f9e5b958
 # versions: {python: 3.11.7, instaparam-sweep: 0.1.0, torch: 2.14.1, numpy: 2.4.6, ray: 2.61.0, optuna: 5.1.0, mlflow: 3.18.2}
 name: format 1
@@ -32,10 +32,11 @@ seed: 0
 params:
   model: compact
   width: 4
-  graph_lr: 0.02
+  graph_lr: 0.05
   optimizer: sgd
   momentum: 0.0
-  lr_decay: 0.0
+  lr_warmup: 0.05
+  lr_decay: 1.0
   iterations: 1
   flip: false
   crop: 0
@@ -55,8 +56,10 @@ params:
   greedy_penalty: true
   forced_module: best
   fresh_controller: true
-  controller_bias: -4.0
+  controller_bias: -6.0
+  head_start: 6.0
   freeze_stem: true
+  freeze_heads: true
   inherit_modules: true
   consolidate: task
 resources:

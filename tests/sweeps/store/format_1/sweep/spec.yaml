@@ -22,7 +22,8 @@ params:
   graph_lr: 0.02
   optimizer: sgd
   momentum: 0.0
-  lr_decay: 0.0
+  lr_warmup: 0.05
+  lr_decay: 1.0
   iterations: 1
   flip: false
   crop: 0
@@ -42,8 +43,10 @@ params:
   greedy_penalty: true
   forced_module: best
   fresh_controller: true
-  controller_bias: -4.0
+  controller_bias: -6.0
+  head_start: 6.0
   freeze_stem: true
+  freeze_heads: true
   inherit_modules: true
   consolidate: task
 space:
