@@ -7,7 +7,8 @@ data:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. The other parameters keep their defaults.
+# Trial 0, and what `instaparam train` runs. It won the search in docs/results.md.
+# The other parameters keep their defaults.
 params:
   graph_lr: 2e-3
   controller_lr: 5e-5

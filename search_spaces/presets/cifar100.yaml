@@ -7,9 +7,16 @@ data:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. The other parameters keep their defaults.
+# Trial 0, and what `instaparam train` runs. It won the search in docs/results.md.
+# The other parameters keep their defaults.
 params:
   modules: 12             # enough for each task to find unused ones
+  graph_lr: 2e-3
+  controller_lr: 5e-5
+  gamma: 0.8
+  mu: 0.5
+  ewc_lambda: 0
+  iterations: 1
 
 # What is searched. A list is a set of choices.
 space:
