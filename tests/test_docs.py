@@ -55,6 +55,7 @@ def test_the_first_sweep(tmp_path):
     assert predictions.count("digit 3") > 0.75 * len(predictions)
 
 
+@pytest.mark.system
 def test_your_own_method(tmp_path):
     run = json.loads(follow("own-method.md", tmp_path)["instaparam train export/best.yaml --json"])
     assert len((tmp_path / "anchored.py").read_text().splitlines()) < 40

@@ -73,9 +73,8 @@ def make_sweep(tmp_path):
             process.kill()
 
 
-@pytest.mark.parametrize(
-    ("sent", "code"), [(signal.SIGINT, 130), pytest.param(signal.SIGTERM, 143, marks=pytest.mark.system)]
-)
+@pytest.mark.system
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_an_interrupted_sweep_leaves_nothing_running_and_resumes_after_a_move(make_sweep, sent, code):
     running = make_sweep()
     driver = running.start()
