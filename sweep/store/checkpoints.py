@@ -5,6 +5,8 @@ import hashlib
 import io
 import os
 import pickle
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
@@ -54,9 +56,10 @@ class Checkpoints:
         except FileNotFoundError:
             return None
         digest = hashlib.sha256(owner.encode())
-        content = memoryview(stored)[: -digest.digest_size]
+        content, expected = stored[: -digest.digest_size], stored[-digest.digest_size :]
+        del stored
         digest.update(content)
-        if not stored.endswith(digest.digest()):
+        if digest.digest() != expected:
             return None
         try:
             state: dict[str, Any] = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
@@ -117,20 +120,21 @@ class Checkpoints:
             raise OSError("it does not see the file that the driver wrote there")
         filesystem, folder = self._root
         target = f"{folder}/{name}{_SUFFIX}"
-
-        def write_to(path: str) -> None:
-            with filesystem.open_output_stream(path) as file:
-                fill(file)
-
         if not isinstance(filesystem, fs.LocalFileSystem):
-            write_to(target)  # an object store replaces a file in one step by itself
+            # An object store replaces a file in one step, but with whatever it has when the stream closes.
+            with tempfile.TemporaryFile() as whole:
+                fill(whole)
+                whole.seek(0)
+                with filesystem.open_output_stream(target) as file:
+                    shutil.copyfileobj(whole, file)
             return
         filesystem.create_dir(folder)
         draft = f"{folder}/.{uuid.uuid4().hex}{_SUFFIX}"
         try:
-            write_to(draft)
+            with filesystem.open_output_stream(draft) as file:
+                fill(file)
             filesystem.move(draft, target)
-        except Exception:
+        except BaseException:
             with contextlib.suppress(OSError):
                 filesystem.delete_file(draft)
             raise

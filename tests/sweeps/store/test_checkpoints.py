@@ -3,6 +3,7 @@ import tracemalloc
 
 import pytest
 import torch
+from pyarrow import fs
 
 from instaparam_core.data.sources import load_dataset
 from sweep.runner.jobs import Job
@@ -67,6 +68,18 @@ def test_a_write_that_fails_halfway_is_an_os_error_and_keeps_the_checkpoint_befo
             checkpoints.save("name", "owner", {"weights": torch.zeros(2**20)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert checkpoints.names() == {"name"}
+    assert checkpoints.load("name", "owner")["weights"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("local", [True, False])
+def test_a_state_that_cannot_be_saved_keeps_the_checkpoint_before(tmp_path, local):
+    checkpoints = Checkpoints(str(tmp_path))
+    if not local:  # any other file system is written to as an object store is
+        checkpoints._root = fs.SubTreeFileSystem(str(tmp_path.parent), fs.LocalFileSystem()), tmp_path.name
+    checkpoints.save("name", "owner", {"weights": torch.ones(2)})
+    with pytest.raises(TypeError, match="pickle"):
+        checkpoints.save("name", "owner", {"weights": (n for n in range(2))})
     assert checkpoints.names() == {"name"}
     assert checkpoints.load("name", "owner")["weights"].tolist() == [1, 1]
 
