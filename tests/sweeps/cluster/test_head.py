@@ -1,10 +1,12 @@
 """A head that autoscales, and one that dies."""
 
 import json
+import shutil
 
 import pytest
 
 import sweep
+from tests.sweeps.cluster import local_nodes
 from tests.sweeps.cluster.clusters import GatedSweep, start_head, write_spec
 from tests.sweeps.cluster.hosts import HOME, Network
 
@@ -27,12 +29,13 @@ def test_a_head_that_dies_stops_the_sweep_and_fails_no_trial(tmp_path):
 
 
 def test_a_cluster_with_no_room_grows_to_its_limit(tmp_path):
-    """Ray's real autoscaler, with its test provider, which starts nodes as processes on the head."""
+    """With Ray's real autoscaler."""
     first_node = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
     config = {
         "cluster_name": "growing",
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",
+            "module": "local_nodes.Provider",
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
@@ -61,12 +64,15 @@ def test_a_cluster_with_no_room_grows_to_its_limit(tmp_path):
     }
     with Network(tmp_path) as network:
         head = network.add("head")
+        shutil.copy(local_nodes.__file__, head.site_packages)
         head.write(HOME / "growing.json", json.dumps(config))
         env = {"RAY_FAKE_CLUSTER": "1", "RAY_OVERRIDE_NODE_ID_FOR_TESTING": first_node}
         start_head(head, "--autoscaling-config=growing.json", cpus=0, env=env)
         write_spec(head)
         with GatedSweep(network, head, "sweep", trials=3) as gated:
             gated.held(2)  # which takes both workers
+            unpacked = head.path("/run/tmp/ray").glob("session_2*/code-*/working_dir_files/*/sweep")
+            assert len(list(unpacked)) == 2
             gated.finish()
 
     assert "room for 0 trials at a time, and is asked for more nodes" in gated.output
