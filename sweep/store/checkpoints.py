@@ -50,14 +50,12 @@ class Checkpoints:
 
     def load(self, name: str, owner: str) -> dict[str, Any] | None:
         filesystem, folder = self._root
+        digest = _digest_of(owner)
         try:
-            with filesystem.open_input_stream(f"{folder}/{name}{_SUFFIX}") as file:
-                stored = file.read()
+            with filesystem.open_input_file(f"{folder}/{name}{_SUFFIX}") as file:
+                content, expected = file.read(max(0, file.size() - digest.digest_size)), file.read()
         except FileNotFoundError:
             return None
-        digest = hashlib.sha256(owner.encode())
-        content, expected = stored[: -digest.digest_size], stored[-digest.digest_size :]
-        del stored
         digest.update(content)
         if digest.digest() != expected:
             return None
@@ -134,10 +132,9 @@ class Checkpoints:
             with filesystem.open_output_stream(draft) as file:
                 fill(file)
             filesystem.move(draft, target)
-        except BaseException:
+        finally:
             with contextlib.suppress(OSError):
                 filesystem.delete_file(draft)
-            raise
 
 
 def _s3_root(location: str) -> tuple[Any, str]:
@@ -163,6 +160,11 @@ def _s3_root(location: str) -> tuple[Any, str]:
     return filesystem, f"{uri.netloc}{uri.path}".rstrip("/")
 
 
+def _digest_of(owner: str) -> "hashlib._Hash":
+    """The digest of an owner's file, before its content is added."""
+    return hashlib.sha256(owner.encode())
+
+
 def _save_with_digest(owner: str, state: dict[str, Any], file: BinaryIO) -> None:
     """Tensor by tensor, since a whole copy of the state would be the peak of a worker's memory."""
     writer = _DigestingWriter(owner, file)
@@ -176,7 +178,7 @@ class _DigestingWriter:
     """Keeps a failed write's error for the caller. torch would report it as a fault of its own."""
 
     def __init__(self, owner: str, file: BinaryIO) -> None:
-        self.digest = hashlib.sha256(owner.encode())
+        self.digest = _digest_of(owner)
         self.error: OSError | None = None
         self._file = file
 
