@@ -1,5 +1,6 @@
 """The `instaparam` command."""
 
+import atexit
 import gc
 import shlex
 import sys
@@ -240,7 +241,8 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
 
 
 def main() -> None:
-    gc.freeze()  # or the collector would go through all that was imported again, also at the exit
+    gc.freeze()  # or the collector would go through all that was imported again
+    atexit.register(gc.freeze)  # and at the exit, through torch, Ray and MLflow too
     try:
         with interruptible():
             app(prog_name="instaparam")

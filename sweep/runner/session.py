@@ -31,6 +31,7 @@ _LOCAL_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "RAY_enable_metrics_collection": "0",
     "RAY_worker_niceness": "0",  # at Ray's 15, trials all but stop on a machine that is in use
 }
 _SMALLEST_OBJECT_STORE = 200 * 2**20
@@ -118,6 +119,9 @@ def _local_ray(spec: Spec, dataset: Dataset) -> Iterator[Callable[[], int]]:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
         # Even with the dashboard and usage statistics off, this server probes cloud metadata addresses.
         mock.patch.object(node.Node, "start_api_server"),
+        # An autoscaler and forwarded logs have no use here, and would take time from the trials.
+        mock.patch.object(node.Node, "start_monitor"),
+        mock.patch.object(node.Node, "start_log_monitor"),
     ):
         try:
             context = init_ray(

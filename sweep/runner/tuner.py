@@ -225,6 +225,6 @@ class _Watch(tune.Callback):
             self._patience *= 2
             self._warn(
                 f"no trial has run for {now - self._last_at_work:.0f} s. Ray is looking for a node with "
-                f"{self._resources.cpus} CPU and {self._resources.gpus:g} GPU free: `ray status` shows what "
-                "it has. Ctrl-C stops the sweep, and the same command resumes it."
+                f"{self._resources.cpus} CPU and {self._resources.gpus:g} GPU free. On a cluster, "
+                "`ray status` shows what there is. Ctrl-C stops the sweep, and the same command resumes it."
             )
