@@ -17,7 +17,7 @@ from instaparam_core.learner import Batches, StreamInfo
 Split = Literal["validation", "test"]
 
 _NORMALISER_IMAGES = 1000
-_EVALUATION_PIXELS = 100 * 32 * 32  # a batch whose activations stay in the processor's cache
+_EVALUATION_PIXELS = 50 * 32 * 32  # a larger batch is hardly faster, and sets the peak of a trial's memory
 
 
 @dataclass(frozen=True)

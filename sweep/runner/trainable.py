@@ -1,8 +1,6 @@
 """The trainer as a Ray Tune trainable: one task a step."""
 
-import ctypes
 import pickle
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,12 +32,6 @@ def _storage() -> Iterator[None]:
         raise _StorageError(str(error)) from error
 
 
-def _return_free_memory() -> None:
-    """Routing allocates tensors of ever new sizes, and glibc would keep the gaps for a worker's life."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
 class JobRun:
     """A job in progress. It goes on from the job's checkpoint, and saves one after each task."""
 
@@ -64,9 +56,7 @@ class JobRun:
     def _learn_a_task(self) -> Progress:
         trainer = self._trainer = self._trainer or self._restored()
         if not trainer.finished:
-            _return_free_memory()
             trainer.step()
-            _return_free_memory()
             if self._job.guess_test:
                 self._guesses += map(torch.from_numpy, trainer.guesses("test", trainer.tasks_done))
             state = {"trainer": trainer.state_dict(), "guesses": self._guesses}

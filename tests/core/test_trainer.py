@@ -9,6 +9,7 @@ from instaparam_core import Learner
 from instaparam_core.errors import DivergedError
 from instaparam_core.trainer import Trainer
 from tests.core.builders import (
+    MODELS,
     assert_identical,
     colours,
     digit_stream,
@@ -183,3 +184,14 @@ def test_a_state_that_could_not_be_read_back_is_named():
     run = spy(type("Loose", (Spy,), {"state_dict": lambda _: {"buffer": [1.0, np.float64(2)]}}))
     with pytest.raises(TypeError, match=r"state_dict\(\)\['buffer'\]\[1\] is a float64"):
         run.state_dict()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_predictions_do_not_depend_on_how_images_are_batched(model):
+    """A convolution chooses its algorithm by the number of images."""
+    run = trainer(stream=digit_stream(samples_per_task=20), model=model, iterations=1, mu=0.001)
+    run.step()
+    x = run.stream.normalise(run.stream.held_out_images("validation", 0)[0])
+    with torch.no_grad():
+        apart = torch.cat([run.learner.predict(few, 0) for few in x.split(3)])
+        torch.testing.assert_close(run.learner.predict(x, 0), apart, atol=1e-4, rtol=1e-4)
