@@ -9,6 +9,7 @@ import struct
 import subprocess
 import termios
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -52,6 +53,14 @@ def test_actors_are_reused_and_share_one_pretraining(tmp_path):
     overrides = {f"params.{name}": value for name, value in (last.params | {"seconds_a_task": 0}).items()}
     assert sweep.train(spec, overrides=overrides, quiet=True).validation == last.validation
     assert last.validation.first_scored_task == 2
+
+
+@pytest.mark.system
+def test_a_worker_holds_no_copy_of_the_data_set(tmp_path):
+    shutil.copy(Path(__file__).with_name("mapped_method.py"), tmp_path)
+    spec = toy_spec(tmp_path, method="mapped_method:Mapped", search={"trials": 3})
+    instaparam("sweep", spec, "--out", tmp_path / "out")
+    assert [trial.error for trial in sweep.status(tmp_path / "out").trials] == [None] * 3
 
 
 @pytest.mark.system

@@ -50,3 +50,9 @@ def test_the_pruner_knows_as_much_after_a_resume(tmp_path):
     last = status.trials[3]
     assert (last.state, last.validation, len(last.partial_matrix)) == ("pruned", None, 2)
     assert status.study().trials[3].state.name == "PRUNED"
+
+
+def test_only_the_latest_hundred_complete_trials_are_compared():
+    weak, strong = record(0.2, 0.2, state="complete"), record(0.9, 0.9, state="complete")
+    assert should_prune(record(0.5, 0.5), [weak] * 200 + [strong] * 51)
+    assert not should_prune(record(0.5, 0.5), [weak] * 200 + [strong] * 49)
