@@ -1,7 +1,7 @@
 """The plain form of a meta-graph: every module runs on every image, and a mask picks the outputs.
 
-It is written with torch's own convolution, in its default layout, and shares no forward code with
-the routed graph. The tests check the routed graph against it, and the benchmarks time the two.
+Its layers are written with torch's own convolution, in its default layout, and share no forward code
+with the routed ones. The tests check the routed graph against it, and the benchmarks time the two.
 """
 
 import copy

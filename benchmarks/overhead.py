@@ -19,6 +19,13 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         f"20 trials in {seen.wall_seconds:.0f} s; half their training time is {half:.0f} s and the "
         f"longest took {max(seconds):.0f} s, which allows {1.05 * half + 15 + max(seconds) / 2:.0f} s"
     )
+    children = sum(seen.child_cpu_seconds.values())
+    workers = sum(seen.child_cpu_seconds[pid] for pid in seen.worker_bytes)
+    yield (
+        f"beyond training, the two cores spent {seen.driver_cpu_seconds:.0f} s in the driver, "
+        f"{workers - 2 * half:.0f} s in workers, {children - workers:.0f} s in Ray's daemons, and "
+        f"{2 * seen.wall_seconds - children - seen.driver_cpu_seconds:.0f} s idle or elsewhere"
+    )
     probe = "import psutil, torch, benchmarks.watching as w; print(w.private_bytes(psutil.Process()))"
     torch_alone = int(subprocess.check_output([sys.executable, "-c", probe]))
     most = max(seen.worker_bytes.values())

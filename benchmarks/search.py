@@ -14,6 +14,7 @@ from sweep.results import Results
 from sweep.search.pruning import should_prune
 from sweep.spec import Objective, load_spec
 from sweep.store.records import TrialRecord
+from sweep.tracking.names import digest
 
 SEEDS = (0, 1, 2)
 IMAGES_PER_TASK, BATCH_SIZE = 1000, 10
@@ -40,19 +41,20 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         document = preset.model_dump(mode="json")
         document["params"] |= UNTUNED
         document["search"]["seed"] = seed
-        recorded = folder / f"glue-{seed}.json"
+        name = f"{seed}-{digest(document)}"  # so that a kept sweep of another spec is not taken for this one
+        recorded, out = folder / f"glue-{name}.json", folder / f"ours-{name}"
         if not recorded.exists():
             recorded.write_bytes(_TRIALS.dump_json(glue_sweep(load_spec(document, searching=True), dataset)))
         glue = _TRIALS.validate_json(recorded.read_bytes())
-        sweep.sweep(document, out=folder / f"ours-{seed}", quiet=True)
-        ours = sorted(Results.read(folder / f"ours-{seed}").trials.values(), key=lambda trial: trial.ended_at)
+        sweep.sweep(document, out=out, quiet=True)
+        ours = sorted(Results.read(out).trials.values(), key=lambda trial: trial.ended_at)
 
         goal = Figures.of(_best(glue).scores)
-        for name, trials in [("glue", glue), ("ours", ours)]:
+        for side, trials in [("glue", glue), ("ours", ours)]:
             final, reached = Figures.of(_best(trials).scores), _trials_until(goal, trials)
             when = f"after {_cost(reached)}" if reached else "never"
             yield (
-                f"seed {seed}, {name}: near glue's best {when}; {_cost(trials)} in all, "
+                f"seed {seed}, {side}: near glue's best {when}; {_cost(trials)} in all, "
                 f"for {final.accuracy:.2%} with {final.forgetting:.2%} forgetting"
             )
         yield f"seed {seed}, {_pruning_replayed(glue)}"

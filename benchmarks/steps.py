@@ -119,6 +119,7 @@ def _against_finetune(data: list[str], dataset: Dataset) -> Iterator[str]:
         batches = list(ours.stream.batches(task))
         for trainer in (ours, plain):
             trainer.learner.begin_task(task)
+        plain.learner.meta_graph.stem.requires_grad_(task == 0)  # as InstAParam does
         for start in range(0, len(batches), 50):
             for row, trainer in enumerate((ours, plain)):
                 seconds[row, task] += sum(

@@ -18,6 +18,8 @@ class Watched:
     driver_bytes: int = 0
     worker_bytes: dict[int, int] = field(default_factory=dict)
     """The most memory that each worker had to itself, by its process id."""
+    child_cpu_seconds: dict[int, float] = field(default_factory=dict)
+    """Of the workers and Ray's daemons, by process id."""
 
 
 def private_bytes(process: psutil.Process) -> int:
@@ -37,6 +39,7 @@ def watch_sweep(spec: str | Path, out: Path, settings: list[str]) -> Watched:
             seen.driver_cpu_seconds = sum(driver.cpu_times()[:2])
             seen.driver_bytes = max(seen.driver_bytes, private_bytes(driver))
             for child in driver.children(recursive=True):
+                seen.child_cpu_seconds[child.pid] = sum(child.cpu_times()[:2])
                 if "Trainable" in "".join(child.cmdline()):
                     seen.worker_bytes[child.pid] = max(
                         seen.worker_bytes.get(child.pid, 0), private_bytes(child)
