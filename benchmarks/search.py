@@ -105,8 +105,10 @@ def _pruning_replayed(trials: list[TrialRecord]) -> str:
     as_recorded = tasks_run(trials)
     shuffled = [tasks_run(random.Random(seed).sample(trials, len(trials))) for seed in range(SHUFFLES)]
     saved = 1 - sum(as_recorded.values()) / (whole * len(trials))
+    left = Figures.of(_best([trial for trial in trials if as_recorded[trial.number] == whole]).scores)
     return (
         f"pruning glue's trials: saves {saved:.0%} of the tasks and "
-        f"{'cuts' if as_recorded[winner] < whole else 'keeps'} the winner; cuts it in "
+        f"{'cuts' if as_recorded[winner] < whole else 'keeps'} the winner, leaving "
+        f"{left.accuracy:.2%} with {left.forgetting:.2%} forgetting; cuts it in "
         f"{sum(tasks[winner] < whole for tasks in shuffled)} of {SHUFFLES} random orders"
     )
