@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-import psutil
-
+from instaparam_core.data.sources.memory import free_bytes
 from instaparam_core.errors import InputError
 
 SMALLEST_SIDE = 4
@@ -12,11 +11,10 @@ _MOST_LISTED = 5
 
 def require_memory(needed_bytes: int, what: str, advice: str) -> None:
     """Refuses `what` before it is decoded, since the system would kill the process without a word."""
-    free_bytes = psutil.virtual_memory().available
-    if needed_bytes > free_bytes:
+    if needed_bytes > (free := free_bytes()):
         raise InputError(
             f"{what} would take {needed_bytes / 1e9:,.1f} GB of memory, "
-            f"and {free_bytes / 1e9:,.1f} GB is free. {advice}"
+            f"and {free / 1e9:,.1f} GB is free. {advice}"
         )
 
 
