@@ -3,6 +3,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from instaparam_core.data.sources import memory
+
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
@@ -12,7 +14,9 @@ def cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def set_free_bytes(monkeypatch):
+def set_free_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")  # or this machine's own limit would count
+
     def set_to(available):
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=available))
 

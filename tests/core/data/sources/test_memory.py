@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from instaparam_core.config import DataConfig
-from instaparam_core.data.sources import load_dataset, memory
+from instaparam_core.data.sources import memory
 from instaparam_core.errors import InputError
+from tests.core.data.sources.files import load
 
 MACHINE = 10**6
 
@@ -27,12 +27,11 @@ def version_2(limit, usage=0, active=0, inactive=0):
 @pytest.fixture
 def confine(tmp_path, monkeypatch, set_free_bytes):
     set_free_bytes(MACHINE)
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_MOUNTS", tmp_path / "groups")
 
     def confine_to(membership, groups):
         if membership:
-            (tmp_path / "cgroup").write_text(f"{membership}\n")
+            memory._MEMBERSHIP.write_text(f"{membership}\n")
         for group, files in groups.items():
             (folder := tmp_path / "groups" / group).mkdir(parents=True, exist_ok=True)
             for name, content in files.items():
@@ -65,10 +64,10 @@ def test_free_memory_is_the_least_that_any_limit_leaves(confine, membership, gro
 
 def test_data_that_fits_the_machine_but_not_the_container_is_refused(confine, tmp_path):
     x, y = np.zeros((40, 8, 8), np.uint8), np.arange(40) % 2
-    np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x, y_test=y)
-    config = DataConfig(source="npz", path=str(tmp_path / "data.npz"))
-    assert len(load_dataset(config).x_train) == 40
+    path = tmp_path / "data.npz"
+    np.savez(path, x_train=x, y_train=y, x_test=x, y_test=y)
+    assert len(load("npz", path).x_train) == 40
 
     confine("0::/", {"": version_2(1000)})
     with pytest.raises(InputError, match="GB is free"):
-        load_dataset(config)
+        load("npz", path)
