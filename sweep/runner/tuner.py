@@ -224,7 +224,8 @@ class _Watch(tune.Callback):
         elif now - self._last_at_work > self._patience:
             self._patience *= 2
             self._warn(
-                f"no trial has run for {now - self._last_at_work:.0f} s. Ray is looking for a node with "
-                f"{self._resources.cpus} CPU and {self._resources.gpus:g} GPU free. On a cluster, "
-                "`ray status` shows what there is. Ctrl-C stops the sweep, and the same command resumes it."
+                f"no trial has run for {now - self._last_at_work:.0f} s. Either a worker is slow to start, "
+                f"or no node has {self._resources.cpus} CPU and {self._resources.gpus:g} GPU free. On a "
+                "cluster, `ray status` shows what there is. Ctrl-C stops the sweep, and the same command "
+                "resumes it."
             )

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import sweep
+from sweep.runner import tuner
 from tests.commands import COMMAND, instaparam
 from tests.sweeps.toy import logged, toy_spec
 
@@ -39,6 +40,15 @@ def test_a_local_sweep_opens_nothing_but_loopback(tmp_path):
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "htons(53)" not in calls
     assert not (tmp_path / ".ray").exists()
+
+
+def test_a_wait_for_a_worker_is_announced_ever_more_rarely(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(tuner, "_SILENCE_SECONDS", 0.01)
+    status = sweep.sweep(toy_spec(tmp_path, search={"trials": 1}), out=tmp_path / "out", quiet=True)
+    assert [trial.state for trial in status.trials] == ["complete"]
+    warning = r"no trial has run for \d+ s\. Either a worker is slow to start, or no node has 1 CPU and 0 GPU"
+    # Doubling gives 16 warnings in five minutes. Without it, there would be ten a second.
+    assert 1 <= len(re.findall(warning, capsys.readouterr().err)) <= 16
 
 
 @two_cores
