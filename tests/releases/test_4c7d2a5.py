@@ -1,0 +1,87 @@
+"""What release 4c7d2a5 promised, and what it wrote. Never regenerate the files in 4c7d2a5/.
+
+`stored.tar.xz` holds exported weights of every built-in method on every model, at the narrowest width, the
+logits that they gave, and a sweep of `ewc` with pre-training. tests/sweeps/store/format_1 holds a confirmed sweep.
+"""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import sweep
+from tests.releases.surface import METHODS, STORED, surface
+from tests.sweeps.toy import sweep_in_process
+
+RELEASE = Path(__file__).with_name("4c7d2a5")
+IMAGES = torch.linspace(-2, 2, 2 * 64).view(2, 1, 8, 8).sin()
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(RELEASE / "stored.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def pretrained(stored, tmp_path):
+    return shutil.copytree(stored / "pretrained", tmp_path / "pretrained")
+
+
+@torch.no_grad()
+def logits(file):
+    return sweep.load_model(file).learner.predict(IMAGES, None)
+
+
+def test_the_public_surface_is_kept(tmp_path):
+    released = (RELEASE / "surface.txt").read_text(encoding="utf-8").splitlines()
+    now = surface(shutil.copytree(STORED / "sweep", tmp_path / "sweep"))
+    assert len(released) > 500
+    assert [fact for fact in released if fact not in now] == []
+
+
+def test_the_manuals_example_method_is_swept_exported_and_trained(tmp_path):
+    for name in ("anchored.py", "anchored.yaml"):
+        shutil.copy(RELEASE / name, tmp_path)
+    sweep_in_process(tmp_path / "anchored.yaml", tmp_path / "out")
+    status = sweep.status(tmp_path / "out")
+    sweep.export(tmp_path / "out", tmp_path / "export/best.yaml")
+    run = sweep.train(tmp_path / "export/best.yaml", quiet=True)
+    assert run.validation == status.trials[status.best].validation
+    assert run.validation.learning_accuracy > 0.7
+    assert run.parameter_count == 650
+
+
+@pytest.mark.parametrize("model", ["compact", "paper", "single"])
+@pytest.mark.parametrize("method", METHODS)
+def test_exported_weights_load_whole_and_give_their_logits(stored, method, model):
+    file = stored / f"{method}-{model}.pt"
+    expected = json.loads((stored / "logits.json").read_text())[file.stem]
+    torch.testing.assert_close(logits(file), torch.tensor(expected), atol=1e-3, rtol=1e-3)
+    state = torch.load(file)["state"]["learner"]
+    torch.testing.assert_close(sweep.load_model(file).learner.state_dict(), state, atol=0, rtol=0)
+
+
+def test_a_stored_pretraining_is_shared_with_new_trials(pretrained):
+    [shared] = (pretrained / "checkpoints").glob("pretraining-*")
+    before = shared.stat().st_mtime_ns
+    results = sweep_in_process(pretrained / "spec.yaml", pretrained, ["search.trials=2"])
+    assert list(results.complete) == [0, 1]
+    assert list((pretrained / "checkpoints").glob("pretraining-*")) == [shared]
+    assert shared.stat().st_mtime_ns == before
+
+
+def test_a_stored_checkpoint_is_found_and_training_again_gives_its_model(pretrained, tmp_path, capsys):
+    sweep.export(pretrained, tmp_path / "found.pt")
+    assert "trained again" not in capsys.readouterr().err
+    shutil.rmtree(pretrained / "checkpoints")
+    sweep.export(pretrained, tmp_path / "again.pt")
+    # Only closely, since another processor rounds differently.
+    torch.testing.assert_close(
+        logits(tmp_path / "again.pt"), logits(tmp_path / "found.pt"), atol=0.01, rtol=0
+    )
