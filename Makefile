@@ -1,18 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two processes, each of which takes whole files, so that a file's tests can share a server.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-system lint benchmarks install
+.PHONY: demo test test-system test-soak lint benchmarks install
 
 # A first sweep, on handwritten digits. Run again, it shows the result.
 demo: .venv/.installed
 	$(BIN)/instaparam sweep digits
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
 
 # What is slow, or needs root or a server. `sudo .ci/install-system` installs the programs.
 test-system: install
-	$(BIN)/pytest -m system
+	$(PYTEST) -m system
+
+# Long repetitions of what the other two check. CI leaves them out.
+test-soak: install
+	$(PYTEST) -m soak
 
 lint: install
 	$(BIN)/ruff check

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from sweep.provenance import versions
+from sweep.process.provenance import versions
 
 NAMES = ["steps", "gpu", "startup", "scaling", "overhead", "driver", "search"]
 

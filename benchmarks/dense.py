@@ -38,9 +38,9 @@ def plain_copy(network: nn.Module) -> nn.Module:
 
 
 class DenseGraph(nn.Module):
-    def __init__(self, routed: MetaGraph) -> None:
+    def __init__(self, routed: MetaGraph, heads: nn.ModuleList) -> None:
         super().__init__()
-        self.graph = plain_copy(routed)
+        self.graph, self.heads = plain_copy(routed), copy.deepcopy(heads)
 
     def forward(self, x: Tensor, mask: Tensor, task: int) -> Tensor:
         """The logits of one task's classes. `mask` has shape (batch, layers, modules)."""
@@ -54,7 +54,7 @@ class DenseGraph(nn.Module):
                     x = torch.cat([x, torch.zeros_like(x)], dim=1)
                 total = total / weights.sum(dim=0) + x
             x = total
-        return self.graph.heads[task](self.graph.pool(x))
+        return self.heads[task](self.graph.pool(x))
 
 
 def _module_outputs(layer: nn.Module, x: Tensor) -> list[Tensor]:

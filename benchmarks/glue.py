@@ -12,17 +12,16 @@ from ray.tune.search.optuna import OptunaSearch
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import score
-from sweep.runner.session import ray_session
+from sweep.runner.session import local_session, sole_use_of_ray
+from sweep.runner.training import build_trainer
 from sweep.spec import Spec
-from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import TrialRecord
 from sweep.tracking.store import Store
-from sweep.training import build_trainer
 
 
 def _train(config: dict[str, Any], spec: Spec, dataset: Dataset) -> None:
     torch.set_num_threads(1)
-    trainer = build_trainer(spec.model_copy(update={"params": spec.params | config}), dataset)
+    trainer = build_trainer(spec.run(params=spec.params | config), dataset)
     while not trainer.finished:
         trainer.step()
     scores = score(trainer.measurements.validation)
@@ -46,7 +45,8 @@ def glue_sweep(spec: Spec, dataset: Dataset) -> list[TrialRecord]:
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        ray_session(spec, dataset, Checkpoints(scratch), None, print),
+        sole_use_of_ray(),
+        local_session(spec.resources, dataset),
     ):
         tracking = MLflowLoggerCallback(Store.in_folder(Path(scratch)).uri, experiment_name="glue")
         grid = tune.Tuner(

@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.steps import random_architecture
-from instaparam_core.learner import StreamInfo
-from instaparam_core.methods.params import InstAParamParams
+from instaparam_core.methods.instaparam.params import InstAParamParams
 from instaparam_core.models import MODELS, meta_graph
-from instaparam_core.randomness import seeded
+from instaparam_core.training.randomness import seeded
 
 BATCH, WARM_UP, ROUNDS = 10, 10, 20
+SHAPE = (3, 32, 32)
 
 
 def measure(data: list[str], folder: Path) -> Iterator[str]:
@@ -28,16 +28,16 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
 
 def _compare(model: str) -> str:
     params = InstAParamParams(model=model)
-    info = StreamInfo(image_shape=(3, 32, 32), classes_per_task=(2,), batches_per_task=(1,), task_known=True)
-    graph = MODELS[model].meta_graph(info, params.width, params.modules).cuda()
-    x, y = torch.randn(BATCH, *info.image_shape).cuda(), torch.randint(2, (BATCH,)).cuda()
+    graph, features = MODELS[model].meta_graph(SHAPE, params.width, params.modules)
+    graph, head = graph.cuda(), torch.nn.Linear(features, 2).cuda()
+    x, y = torch.randn(BATCH, *SHAPE).cuda(), torch.randint(2, (BATCH,)).cuda()
     ways = [meta_graph._sum_masked, meta_graph._sum_gathered]
 
     def seconds(way: object, picked: meta_graph.Architecture) -> float:
         graph.zero_grad()
         with mock.patch.object(meta_graph, "_sum_masked", way):
             started = time.perf_counter()
-            F.cross_entropy(graph(x, picked, [0]), y).backward()
+            F.cross_entropy(head(graph(x, picked)), y).backward()
             torch.cuda.synchronize()
             return time.perf_counter() - started
 

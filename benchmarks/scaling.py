@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from instaparam_core.data.sources import load_dataset
+from sweep.runner.training import build_trainer
 from sweep.spec import load_spec
-from sweep.training import build_trainer
 
 
 def measure(data: list[str], folder: Path) -> Iterator[str]:
@@ -17,7 +17,7 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
     def seconds(images: int) -> float:
         settings = [f"data.samples_per_task={images}", f"data.validation={images / 90_000}"]
         spec = load_spec("cifar10", [*data, *settings], searching=False)
-        trainer = build_trainer(spec, load_dataset(spec.data))
+        trainer = build_trainer(spec.run(), load_dataset(spec.data))
         started = time.perf_counter()
         while not trainer.finished:
             trainer.step()

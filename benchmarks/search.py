@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 import sweep
 from benchmarks.glue import glue_sweep
 from instaparam_core.data.sources import load_dataset
-from sweep.objective import Figures, standings
 from sweep.results import Results
+from sweep.results.objective import Point, standings
 from sweep.search.pruning import should_prune
 from sweep.spec import Objective, load_spec
 from sweep.store.records import TrialRecord
@@ -49,9 +49,9 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         sweep.sweep(document, out=out, quiet=True)
         ours = sorted(Results.read(out).trials.values(), key=lambda trial: trial.ended_at)
 
-        goal = Figures.of(_best(glue).scores)
+        goal = Point.of(_best(glue).scores)
         for side, trials in [("glue", glue), ("ours", ours)]:
-            final, reached = Figures.of(_best(trials).scores), _trials_until(goal, trials)
+            final, reached = Point.of(_best(trials).scores), _trials_until(goal, trials)
             when = f"after {_cost(reached)}" if reached else "never"
             yield (
                 f"seed {seed}, {side}: near glue's best {when}; {_cost(trials)} in all, "
@@ -69,15 +69,13 @@ def _cost(trials: list[TrialRecord]) -> str:
 
 def _best(trials: list[TrialRecord]) -> TrialRecord:
     complete = {trial.number: trial for trial in trials if trial.state == "complete"}
-    return complete[
-        standings({n: Figures.of(trial.scores) for n, trial in complete.items()}, Objective()).best
-    ]
+    return complete[standings({n: Point.of(trial.scores) for n, trial in complete.items()}, Objective()).best]
 
 
-def _trials_until(goal: Figures, trials: list[TrialRecord]) -> list[TrialRecord]:
+def _trials_until(goal: Point, trials: list[TrialRecord]) -> list[TrialRecord]:
     for count in range(1, len(trials) + 1):
         if trials[count - 1].state == "complete":
-            accuracy, forgetting = Figures.of(_best(trials[:count]).scores)
+            accuracy, forgetting = Point.of(_best(trials[:count]).scores)
             if accuracy >= goal.accuracy - TOLERANCE and forgetting <= goal.forgetting + TOLERANCE:
                 return trials[:count]
     return []
@@ -105,7 +103,7 @@ def _pruning_replayed(trials: list[TrialRecord]) -> str:
     as_recorded = tasks_run(trials)
     shuffled = [tasks_run(random.Random(seed).sample(trials, len(trials))) for seed in range(SHUFFLES)]
     saved = 1 - sum(as_recorded.values()) / (whole * len(trials))
-    left = Figures.of(_best([trial for trial in trials if as_recorded[trial.number] == whole]).scores)
+    left = Point.of(_best([trial for trial in trials if as_recorded[trial.number] == whole]).scores)
     return (
         f"pruning glue's trials: saves {saved:.0%} of the tasks and "
         f"{'cuts' if as_recorded[winner] < whole else 'keeps'} the winner, leaving "

@@ -17,11 +17,10 @@ from benchmarks.dense import DenseGraph, plain_copy
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.learner import Learner
-from instaparam_core.methods import routing
-from instaparam_core.methods.instaparam import InstAParam
+from instaparam_core.methods.instaparam import InstAParam, routing
 from instaparam_core.models import convolution, meta_graph
+from sweep.runner.training import build_trainer
 from sweep.spec import load_spec
-from sweep.training import build_trainer
 
 SHARE_PICKED = 0.4
 ROUNDS = 7
@@ -63,11 +62,11 @@ def _against_dense(model: str, data: list[str], dataset: Dataset) -> str:
     spec = load_spec(
         "cifar10_paper", [*data, f"params.model={model}", "params.iterations=1"], searching=False
     )
-    trainer = build_trainer(spec, dataset)
+    trainer = build_trainer(spec.run(), dataset)
     learner = trainer.learner
     assert isinstance(learner, InstAParam)
     learner.begin_task(0)
-    graph, controller = DenseGraph(learner.meta_graph), plain_copy(learner.controller)
+    graph, controller = DenseGraph(learner.backbone, learner.heads), plain_copy(learner.controller)
     optimizers = [torch.optim.SGD(graph.parameters(), 5e-4), torch.optim.Adam(controller.parameters(), 5e-4)]
 
     def dense_step(x: Tensor, y: Tensor) -> None:
@@ -110,7 +109,9 @@ def _against_finetune(data: list[str], dataset: Dataset) -> Iterator[str]:
     """Both learn the whole stream, taking turns, since routes and with them the cost change as they learn."""
     settings = ["params.width=32", "params.iterations=1"]
     ours, plain = (
-        build_trainer(load_spec("cifar10", [*data, f"method={method}", *settings], searching=False), dataset)
+        build_trainer(
+            load_spec("cifar10", [*data, f"method={method}", *settings], searching=False).run(), dataset
+        )
         for method in ("instaparam", "finetune")
     )
     seconds = np.zeros((2, ours.stream.info.num_tasks))
@@ -119,7 +120,7 @@ def _against_finetune(data: list[str], dataset: Dataset) -> Iterator[str]:
         batches = list(ours.stream.batches(task))
         for trainer in (ours, plain):
             trainer.learner.begin_task(task)
-        plain.learner.meta_graph.stem.requires_grad_(task == 0)  # as InstAParam does
+        plain.learner.backbone.stem.requires_grad_(task == 0)  # as InstAParam does
         for start in range(0, len(batches), 50):
             for row, trainer in enumerate((ours, plain)):
                 seconds[row, task] += sum(
@@ -155,7 +156,7 @@ def _module_operations(learner: InstAParam, x: Tensor, y: Tensor) -> float:
     def count(module: convolution.Convolution, inputs: tuple[Tensor], output: Tensor) -> None:
         counts.append(2 * output.numel() * module.kernel[0].numel() * (2 + inputs[0].requires_grad))
 
-    modules = [m for m in learner.meta_graph.layers.modules() if isinstance(m, convolution.Convolution)]
+    modules = [m for m in learner.backbone.layers.modules() if isinstance(m, convolution.Convolution)]
     hooks = [module.register_forward_hook(count) for module in modules]
     learner.observe(x, y)
     for hook in hooks:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from instaparam_core.errors import InputError
 
 if TYPE_CHECKING:
-    from instaparam_core.learner import Learner, StreamInfo
+    from instaparam_core.learner import Learner
+    from instaparam_core.stream_info import StreamInfo
 
 __all__ = ["InputError", "Learner", "StreamInfo"]
 

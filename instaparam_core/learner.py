@@ -2,56 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from pydantic import BaseModel
 from torch import Tensor
 
+from instaparam_core.stream_info import StreamInfo
+
 Batches = Iterator[tuple[Tensor, Tensor]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class StreamInfo:
-    """What a learner may know before the first batch. Tasks count from 0, and labels follow their order."""
-
-    image_shape: tuple[int, int, int]
-    """(channels, height, width)."""
-    classes_per_task: tuple[int, ...]
-    batches_per_task: tuple[int, ...]
-    task_known: bool
-
-    @property
-    def num_tasks(self) -> int:
-        return len(self.classes_per_task)
-
-    @property
-    def num_classes(self) -> int:
-        return sum(self.classes_per_task)
-
-    @cached_property
-    def task_of_class(self) -> Tensor:
-        """The task of each label, of shape (classes,)."""
-        return torch.repeat_interleave(torch.tensor(self.classes_per_task))
-
-    def cross_entropy(self, logits: Tensor, y: Tensor, task: int) -> Tensor:
-        """The protocol's loss for logits of shape (batch, classes), while `task` is being learned."""
-        return F.cross_entropy(self.mask_logits(logits, y, task), y)
-
-    def mask_logits(self, logits: Tensor, y: Tensor, task: int) -> Tensor:
-        """Sets to -inf the logits of classes that do not compete with an image's label.
-
-        The classes of the label's own task always compete. Where the task is withheld at test
-        time, so do those of all tasks up to `task`.
-        """
-        tasks = self.task_of_class.to(y.device)
-        left_out = tasks != tasks[y, None]
-        if not self.task_known:
-            left_out &= tasks > task
-        return logits.masked_fill(left_out, -torch.inf)
 
 
 class Learner(ABC):
@@ -60,9 +19,34 @@ class Learner(ABC):
     Images are normalised float32 tensors of shape (batch, channels, height, width), on `device`.
     The trainer seeds the global generators of torch, numpy and Python before it builds the learner
     and before each task, so a learner that draws from them repeats and resumes exactly.
+
+    Args:
+        params: An instance of `Params`.
+        stream_info: The shapes and sizes of the stream.
+        seed: The run's seed, for a generator of the learner's own.
+        device: Where to put the model.
+
+    Example:
+        A nearest-mean classifier. docs/own-method.md has one that learns by gradients.
+
+        >>> class Means(Learner):
+        ...     class Params(BaseModel):
+        ...         rate: float = 0.1
+        ...     default_space = {"rate": {"low": 0.01, "high": 1, "log": True}}
+        ...     def __init__(self, params, info, seed, device):
+        ...         super().__init__(params, info, seed, device)
+        ...         self.means = torch.zeros(info.num_classes, *info.image_shape, device=device)
+        ...     def observe(self, x, y): self.means[y] = self.means[y].lerp(x, self.params.rate)
+        ...     def predict(self, x, task): return -torch.cdist(x.flatten(1), self.means.flatten(1))
+        ...     def state_dict(self): return {"means": self.means}
+        ...     def load_state_dict(self, state): self.means.copy_(state["means"])
     """
 
     Params: type[BaseModel]
+    default_space: ClassVar[Mapping[str, Any] | None] = None
+    """Optional. What is searched when a spec has no `space`, written as a spec would write it."""
+    pretrain_only: ClassVar[tuple[str, ...]] = ()
+    """Optional. Parameters that only `pretrain` reads. Searching one without pre-training is refused."""
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         self.params = params
@@ -77,7 +61,7 @@ class Learner(ABC):
 
     @abstractmethod
     def observe(self, x: Tensor, y: Tensor) -> float | Tensor | None:
-        """Learns from a batch that will not come again. Under blur, its labels may be of any task.
+        """Learns from images `x` and labels `y`, which will not come again. Under blur, they are of any task.
 
         Returning the loss lets a run that diverges stop at once, not at its next evaluation.
         """
@@ -87,7 +71,7 @@ class Learner(ABC):
 
     @abstractmethod
     def predict(self, x: Tensor, task: int | None) -> Tensor:
-        """Logits of shape (batch, all classes). `task` is None when the task's identity is withheld.
+        """Logits of shape (batch, all classes). `task` is None in a class-incremental stream.
 
         The trainer turns gradients off, and reads only the classes that compete.
         """

@@ -1,45 +1,86 @@
-"""The figures of continual learning, from an accuracy matrix."""
+"""The metrics of continual learning. To add one, give `Scores` a field: every output reads `METRICS`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 Matrix = list[list[float]]
 """Row i holds the accuracies on tasks 0 to i, after task i was learned."""
 
 
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    unit: str
+    """What its hundredfold is shown in: % for a level, points for a difference."""
+    terms: Callable[[Matrix, range], Sequence[float]]
+    """Given a matrix and the scored tasks, the values that it is the mean of."""
+    higher_is_better: bool = True
+    headline: bool = False
+    """Whether tables of trials and of fresh seeds show it. It must be defined after two scored tasks."""
+    name: str = ""
+    """That of its field in `Scores`."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.label} ({self.unit})"
+
+    def of(self, holder: object) -> Any:
+        """Its value in some scores, or its estimate among estimates. None if there are none."""
+        return None if holder is None else getattr(holder, self.name)
+
+    def compute(self, matrix: Matrix, first_scored_task: int) -> float | None:
+        terms = self.terms(matrix, range(first_scored_task - 1, len(matrix)))
+        # Rounded, so that a forgetting of 0 is not shown as 2.8e-17, or as -0.0.
+        return round(fmean(terms), 14) + 0.0 if terms else None
+
+
+def _falls_from_peak(r: Matrix, tasks: range) -> list[float]:
+    """Forgetting as Chaudhry et al. (2018) define it. It may be negative."""
+    return [max(row[j] for row in r[j:-1]) - r[-1][j] for j in tasks[:-1]]
+
+
 class Scores(BaseModel):
-    """An accuracy matrix and its summaries, all as fractions. An undefined figure is None."""
+    """An accuracy matrix and its metrics, all as fractions. An undefined metric is None."""
 
     model_config = ConfigDict(frozen=True)
 
     accuracy_matrix: Matrix
     first_scored_task: int
     """Counted from 1. It is 2 after pre-training, whose task is left out of the means."""
-    average_accuracy: float | None
-    average_forgetting: float | None
-    backward_transfer: float | None
-    learning_accuracy: float | None
+    average_accuracy: Annotated[
+        float | None, Metric("accuracy", "%", lambda r, tasks: [r[-1][j] for j in tasks], headline=True)
+    ]
+    average_forgetting: Annotated[
+        float | None, Metric("forgetting", "points", _falls_from_peak, higher_is_better=False, headline=True)
+    ]
+    backward_transfer: Annotated[
+        float | None,
+        Metric("backward transfer", "points", lambda r, tasks: [r[-1][j] - r[j][j] for j in tasks[:-1]]),
+    ]
+    learning_accuracy: Annotated[
+        float | None, Metric("learning accuracy", "%", lambda r, tasks: [r[j][j] for j in tasks])
+    ]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _compute_missing(cls, given: Any) -> Any:
+        """This also completes scores that were stored before a metric existed."""
+        match given:
+            case {"accuracy_matrix": list(matrix), "first_scored_task": int(first)}:
+                return {m.name: m.compute(matrix, first) for m in METRICS if m.name not in given} | given
+        return given
+
+
+METRICS = [replace(f.metadata[0], name=name) for name, f in Scores.model_fields.items() if f.metadata]
+HEADLINE = [metric for metric in METRICS if metric.headline]
+ACCURACY, FORGETTING = (next(m for m in METRICS if m.label == label) for label in ("accuracy", "forgetting"))
 
 
 def score(matrix: Matrix, first_scored_task: int = 1) -> Scores:
-    """Summarises a matrix. Forgetting is that of Chaudhry et al. (2018), and may be negative."""
     if not matrix or any(len(row) != i + 1 for i, row in enumerate(matrix)):
         raise ValueError("row i of an accuracy matrix must hold i accuracies, counting from 1")
-    last = matrix[-1]
-    tasks = range(first_scored_task - 1, len(matrix))
-    earlier = tasks[:-1]
-    return Scores(
-        accuracy_matrix=matrix,
-        first_scored_task=first_scored_task,
-        average_accuracy=_mean([last[j] for j in tasks]),
-        average_forgetting=_mean([max(row[j] for row in matrix[j:-1]) - last[j] for j in earlier]),
-        backward_transfer=_mean([last[j] - matrix[j][j] for j in earlier]),
-        learning_accuracy=_mean([matrix[j][j] for j in tasks]),
-    )
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    """Rounded, so that a forgetting of 0 is not shown as 2.8e-17, or as -0.0."""
-    return round(fmean(values), 14) + 0.0 if values else None
+    return Scores.model_validate({"accuracy_matrix": matrix, "first_scored_task": first_scored_task})

@@ -1,5 +1,6 @@
 """The two kinds of entry in a space: a range and a set of choices."""
 
+import json
 import math
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -7,8 +8,6 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, model_serializer, model_validator
-
-from search_spaces.errors import SpaceError, show
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -19,6 +18,21 @@ MAX_CHOICES = 1000
 MAX_MAGNITUDE = 10**15
 
 Value = bool | int | float | str | None
+
+
+class SpaceError(ValueError):
+    """A space is wrong. `path` holds the keys that lead to the fault."""
+
+    def __init__(self, problem: str, path: tuple[str, ...] = ()) -> None:
+        super().__init__(f"{'.'.join(path)}: {problem}" if path else problem)
+        self.problem = problem
+        self.path = path
+
+
+def show(value: Any) -> str:
+    """A value as a spec would spell it, cut short if it is long."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 80 else f"{text[:79]}…"
 
 
 def _number(given: Any) -> int | float:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
-from search_spaces.entries import Entry, Value, is_among, parse_entry
-from search_spaces.errors import SpaceError, show
+from search_spaces.entries import Entry, SpaceError, Value, is_among, parse_entry, show
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -38,14 +37,6 @@ class Space(Mapping[str, Entry]):
 
     def __len__(self) -> int:
         return len(self._entries)
-
-    def __repr__(self) -> str:
-        return f"Space({ {name: entry.written() for name, entry in self.items()} })"
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The entries' names, in the order in which they were written."""
-        return tuple(self)
 
     def suggest(self, trial: "BaseTrial") -> dict[str, Any]:
         """Asks an Optuna trial for the values of the active entries."""

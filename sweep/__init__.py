@@ -1,7 +1,7 @@
 """Tunes continual-learning methods. The names here are the public ones; the submodules are internal."""
 
 from instaparam_core.errors import InputError
-from sweep.errors import SweepError
+from sweep.messages import SweepError
 from sweep.verbs import confirm, export, load_model, presets, report, status, submit, sweep, sync, train, ui
 
 __all__ = [

@@ -6,7 +6,7 @@ import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from pydantic import BaseModel
@@ -15,11 +15,11 @@ from instaparam_core.errors import InputError
 from sweep import verbs
 from sweep.display import tables
 from sweep.display.live import console
-from sweep.errors import SweepError
-from sweep.provenance import own_version
+from sweep.messages import SweepError, redact
+from sweep.process.provenance import own_version
+from sweep.process.signals import Interrupted, interruptible
 from sweep.results import Results
-from sweep.runner.signals import Interrupted, interruptible
-from sweep.secrets import redact
+from sweep.results.outcomes import status_of
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -76,24 +76,16 @@ def sweep(
     ] = False,
 ) -> None:
     """Start a sweep. Run again, it resumes or extends."""
+    launch: dict[str, Any] = {"address": address, "storage": storage, "tracking_uri": tracking_uri}
     if dry_run:
         resolved, directory = verbs.resolve_sweep(spec, out, trials, overrides or ())
-        from sweep.launch import Launch
-        from sweep.search.rehearsal import rehearse
+        from sweep.commands.dry_run import estimate_sweep
+        from sweep.commands.launch import Launch
 
-        launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri)
-        console().print(rehearse(resolved, directory, launch))
-        return
-    outcome = verbs.sweep(
-        spec,
-        out=out,
-        trials=trials,
-        overrides=overrides or (),
-        address=address,
-        storage=storage,
-        tracking_uri=tracking_uri,
-    )
-    console().print(tables.summary(outcome._results))
+        console().print(estimate_sweep(resolved, directory, Launch(**launch)))
+    else:
+        outcome = verbs.sweep(spec, out=out, trials=trials, overrides=overrides or (), **launch)
+        console().print(tables.summary(outcome._results))  # noqa: SLF001 - private to users, not to us
 
 
 @app.command()
@@ -109,15 +101,8 @@ def submit(
     ] = None,
 ) -> None:
     """Run a sweep as a Ray job, which goes on without this machine."""
-    job = verbs.submit(
-        spec,
-        address=address,
-        out=out,
-        trials=trials,
-        overrides=overrides or (),
-        storage=storage,
-        tracking_uri=tracking_uri,
-    )
+    launch: dict[str, Any] = {"address": address, "storage": storage, "tracking_uri": tracking_uri}
+    job = verbs.submit(spec, out=out, trials=trials, overrides=overrides or (), **launch)
     there, here = f"{out.rstrip('/')}/", f"{Path(out).name}/"
     print(
         redact(
@@ -142,7 +127,7 @@ def train(spec: SpecArgument, overrides: Overrides = None, as_json: Json = False
 def status(directory: Directory, as_json: Json = False) -> None:
     """Show the trials so far."""
     results = Results.read(directory)
-    _print_json(results.status()) if as_json else console().print(tables.status(results))
+    _print_json(status_of(results)) if as_json else console().print(tables.status(results))
 
 
 @app.command()
@@ -160,20 +145,11 @@ def confirm(
     as_json: Json = False,
 ) -> None:
     """Run the leaders on fresh seeds, and test them."""
+    launch: dict[str, Any] = {"address": address, "storage": storage, "tracking_uri": tracking_uri}
+    runs: dict[str, Any] = {"top": top, "seeds": seeds, "fresh_class_orders": fresh_class_orders}
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        outcome = verbs.confirm(
-            directory,
-            top=top,
-            seeds=seeds,
-            fresh_class_orders=fresh_class_orders,
-            overrides=overrides or (),
-            address=address,
-            storage=storage,
-            tracking_uri=tracking_uri,
-        )
-    from sweep.display.confirmation import confirmation_summary
-
-    _print_json(outcome) if as_json else console().print(confirmation_summary(outcome))
+        outcome = verbs.confirm(directory, overrides=overrides or (), **runs, **launch)
+    _print_json(outcome) if as_json else console().print(tables.confirmation_summary(outcome))
 
 
 @app.command()
@@ -241,8 +217,10 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
 
 
 def main() -> None:
-    gc.freeze()  # or the collector would go through all that was imported again
-    atexit.register(gc.freeze)  # and at the exit, through torch, Ray and MLflow too
+    # Imported objects live until the exit. Freezing them spares the garbage collector from scanning them,
+    # which is slow at the exit once torch, Ray and MLflow are loaded.
+    gc.freeze()
+    atexit.register(gc.freeze)
     try:
         with interruptible():
             app(prog_name="instaparam")

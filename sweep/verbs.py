@@ -1,4 +1,4 @@
-"""The commands as Python functions. docs/commands.md describes their arguments.
+"""The commands as Python functions.
 
 Bad input raises InputError, and work that fails raises SweepError. Each function imports what it
 needs when it is called, since torch, Ray and MLflow take seconds to load.
@@ -11,16 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from instaparam_core.errors import InputError
 from search_spaces import preset_description, preset_names, preset_text
-from sweep.outcomes import Confirmation, Run, Status
+from sweep.process.signals import interruptible
 from sweep.results import Results
-from sweep.runner.signals import interruptible
-from sweep.spec import Spec, load_spec
-from sweep.spec.overrides import Overrides
-from sweep.spec.spelling import did_you_mean
+from sweep.results.outcomes import Confirmation, Run, Status, status_of
+from sweep.spec import Overrides, Spec, did_you_mean, load_spec
 from sweep.store.directory import SweepDirectory
 
 if TYPE_CHECKING:
-    from instaparam_core.trained import TrainedModel
+    from instaparam_core.training.trained import TrainedModel
 
 StrPath = str | os.PathLike[str]
 
@@ -36,14 +34,29 @@ def sweep(
     tracking_uri: str | None = None,
     quiet: bool = False,
 ) -> Status:
-    """Starts, resumes or extends a sweep. `spec` is a file, a preset, a mapping or a sweep directory."""
+    """Starts, resumes or extends a sweep, and returns its trials.
+
+    Args:
+        spec: A spec file, a preset's name, a mapping, or a sweep directory to go on with.
+        out: The sweep directory. By default, sweeps/<name>.
+        trials: How many in all, counting trial 0 (the spec's own `params`) and those already run.
+        overrides: Changes to the spec: {"params.gamma": 0.5}, or ["params.gamma=0.5"].
+        address: A running Ray cluster, as HOST:PORT or "auto". By default, Ray is started here.
+        storage: A folder that all nodes share, or s3://bucket/prefix, for checkpoints. By default, `out`.
+        tracking_uri: An MLflow server. By default MLFLOW_TRACKING_URI, or else a database in `out`.
+        quiet: Print only warnings.
+
+    Example:
+        >>> len(sweep("digits", out="first", trials=2, overrides={"params.width": 8}, quiet=True).trials)
+        2
+    """
     resolved, directory = resolve_sweep(spec, out, trials, overrides)
     with interruptible():
-        from sweep.launch import Launch
-        from sweep.search.driver import run_sweep
+        from sweep.commands.launch import Launch
+        from sweep.commands.search import run_sweep
 
         launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri, quiet=quiet)
-        return run_sweep(resolved, directory, launch).status()
+        return status_of(run_sweep(resolved, directory, launch))
 
 
 def submit(
@@ -56,7 +69,16 @@ def submit(
     storage: str | None = None,
     tracking_uri: str | None = None,
 ) -> str:
-    """Has a cluster's head run `sweep`, and returns the Ray job's id. `out` is a folder on the head."""
+    """Has a cluster's head run `sweep`, and returns the Ray job's id.
+
+    Args:
+        address: The URL of the cluster's dashboard.
+        out: The sweep directory, on the head.
+        spec, trials, overrides, storage, tracking_uri: As for `sweep`. Data and storage are on the cluster.
+
+    Example:
+        >>> submit("cifar10", address="http://127.0.0.1:8265", out="/mnt/sweeps/cifar10")  # doctest: +SKIP
+    """
     resolved, _ = resolve_sweep(spec, None, trials, overrides)
     from sweep.cluster.submitting import submit_sweep
 
@@ -66,16 +88,34 @@ def submit(
 
 
 def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet: bool = False) -> Run:
-    """One run on the whole stream, in this process. The spec's space is ignored."""
-    resolved = load_spec(spec, overrides, searching=False)
-    from sweep.training import train_once
+    """One run on the whole stream, in this process. Returns its validation and test scores, and its cost.
 
-    return train_once(resolved, quiet=quiet)
+    Args:
+        spec: A spec file, a preset's name or a mapping. Its space is ignored.
+        overrides: Changes to the spec: {"params.gamma": 0.5}, or ["params.gamma=0.5"].
+        quiet: Print no progress.
+
+    Example:
+        >>> train("digits", overrides={"data.tasks": 2}, quiet=True).test.average_accuracy > 0.9
+        True
+    """
+    resolved = load_spec(spec, overrides, searching=False)
+    from sweep.commands.train import train_once
+
+    return train_once(resolved.run().on_whole_stream(), quiet=quiet)
 
 
 def status(directory: StrPath) -> Status:
-    """The trials so far, also while the sweep runs."""
-    return Results.read(directory).status()
+    """The trials so far, also while the sweep runs.
+
+    Args:
+        directory: A sweep directory.
+
+    Example:
+        >>> status("first").dataframe()["state"].tolist()
+        ['complete', 'complete']
+    """
+    return status_of(Results.read(directory))
 
 
 def export(
@@ -86,9 +126,21 @@ def export(
     format: str | None = None,
     overrides: Overrides = (),
 ) -> str | list[Path]:
-    """Gives the text of an export or, with `out`, the files written. By default it is the winner's spec."""
+    """Returns the text of an export or, with `out`, the files written. By default it is the winner's spec.
+
+    Args:
+        directory: A sweep directory.
+        out: The file to write. Its suffix chooses the format.
+        top: Export this many leaders: a file each for specs and weights, a row each for a table.
+        format: "yaml" or "json" (a spec), "csv" (all trials), "markdown" or "latex" (a table), or "weights".
+        overrides: Changes to `data.source`, `data.path` or `resources`, for another machine.
+
+    Example:
+        >>> [path.name for path in export("first", "winner.pt")]
+        ['winner.pt']
+    """
+    from sweep.commands.export import export_files, export_text, export_warnings
     from sweep.display.live import LiveView
-    from sweep.exports.formats import export_files, export_text, export_warnings
 
     _require_at_least(1, top=top)
     results = Results.read(directory)
@@ -111,36 +163,50 @@ def confirm(
     tracking_uri: str | None = None,
     quiet: bool = False,
 ) -> Confirmation:
-    """Runs the leaders and trial 0 on fresh seeds, chooses on validation, and reports on test data."""
+    """Runs the leaders and trial 0 on fresh seeds, chooses on validation, and reports on test data.
+
+    Args:
+        directory: A sweep directory. Runs that it already has are reused.
+        top: How many leaders to run, besides trial 0, which is where the search started.
+        seeds: How many fresh seeds each gets. At least 2.
+        fresh_class_orders: Also give each seed a class order, the same for all trials.
+        overrides: Changes to `data`, `protocol`, `objective`, `resources` or `search.max_concurrent`.
+        address, storage, tracking_uri, quiet: As for `sweep`.
+
+    Example:
+        >>> print(confirm("first", top=1, seeds=2, quiet=True).verdict)
+        Trial ... wins on validation, over 2 fresh seeds. ...
+    """
     _require_at_least(1, top=top)
     _require_at_least(2, seeds=seeds)
     opened = SweepDirectory.open(directory)
     with interruptible():
-        from sweep.confirmation.driver import run_confirmation
-        from sweep.confirmation.estimates import summarise
-        from sweep.launch import Launch
+        from sweep.commands.confirm import run_confirmation
+        from sweep.commands.launch import Launch
 
         launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri, quiet=quiet)
-        return summarise(
-            run_confirmation(
-                opened,
-                launch,
-                top=top,
-                seeds=seeds,
-                fresh_class_orders=fresh_class_orders,
-                overrides=overrides,
-            )
+        return run_confirmation(
+            opened, launch, top=top, seeds=seeds, fresh_class_orders=fresh_class_orders, overrides=overrides
         )
 
 
 def report(*directories: StrPath, out: StrPath | None = None) -> Path:
-    """Writes one HTML file: by default report.html, in the sweep's directory or, for several, here."""
+    """Writes one HTML file, and returns its path.
+
+    Args:
+        directories: Sweep directories. Several are also compared.
+        out: The file. By default report.html: in the sweep's directory or, for several, in the current one.
+
+    Example:
+        >>> print(report("first"))
+        first/report.html
+    """
     sweeps = _read_all(directories)
     default = sweeps[0].directory.as_given / "report.html" if len(sweeps) == 1 else Path("report.html")
     path = default if out is None else Path(out).expanduser()
     for results in sweeps:
         results.directory.require_writable_output(path)
-    from sweep.reports import report_html
+    from sweep.reports.page import report_html
     from sweep.store.files import write_file
 
     write_file(path, report_html(sweeps))
@@ -148,7 +214,15 @@ def report(*directories: StrPath, out: StrPath | None = None) -> Path:
 
 
 def ui(*directories: StrPath, port: int | None = None) -> None:
-    """Serves the MLflow UI on these sweeps, on loopback, until it is interrupted."""
+    """Prints the address of an MLflow UI on loopback, and serves it until it is interrupted.
+
+    Args:
+        directories: The sweep directories to show.
+        port: By default 5000, or a free one.
+
+    Example:
+        >>> ui("first", "second", port=5001)  # doctest: +SKIP
+    """
     sweeps = _read_all(directories)
     with interruptible():
         from sweep.tracking.server import serve
@@ -157,7 +231,15 @@ def ui(*directories: StrPath, port: int | None = None) -> None:
 
 
 def sync(directory: StrPath, *, tracking_uri: str | None = None) -> None:
-    """Brings MLflow into line with a sweep directory, from nothing if need be."""
+    """Brings MLflow into line with a sweep directory, from nothing if need be.
+
+    Args:
+        directory: A sweep directory.
+        tracking_uri: An MLflow server. By default MLFLOW_TRACKING_URI, or else the directory's database.
+
+    Example:
+        >>> sync("first")
+    """
     opened = SweepDirectory.open(directory)
     with opened.locked():
         from sweep.tracking.background import mirror_now
@@ -167,7 +249,15 @@ def sync(directory: StrPath, *, tracking_uri: str | None = None) -> None:
 
 
 def presets(name: str | None = None) -> dict[str, str] | str:
-    """Each preset's description by its name, or the text of one."""
+    """Each preset's description by its name, or the text of one.
+
+    Args:
+        name: The preset whose YAML to return.
+
+    Example:
+        >>> presets()["cifar10"]
+        'Split CIFAR-10 in 5 tasks, with the compact model.'
+    """
     if name is None:
         return {preset: preset_description(preset) for preset in preset_names()}
     if name not in preset_names():
@@ -177,7 +267,16 @@ def presets(name: str | None = None) -> dict[str, str] | str:
 
 
 def load_model(path: StrPath, *, device: str = "cpu") -> "TrainedModel":
-    """Loads the weights that `export` wrote. A method of your own is imported from beside the file."""
+    """Loads exported weights as a model with `predict(images, task)`, `tasks` and `learner`.
+
+    Args:
+        path: A file that `export` wrote. A method of your own is imported from beside it.
+        device: A torch device, such as "cuda".
+
+    Example:
+        >>> load_model("winner.pt").tasks[1]
+        ['2', '3']
+    """
     from sweep.exports.weights import read_weights
 
     return read_weights(Path(path).expanduser(), device)
@@ -191,9 +290,7 @@ def resolve_sweep(
         spec, out = SweepDirectory.open(spec).spec_file, out or spec
     resolved = load_spec(spec, overrides, searching=True)
     if trials is not None:
-        resolved = resolved.model_copy(
-            update={"search": resolved.search.model_copy(update={"trials": trials})}
-        )
+        resolved = resolved.changed(search=resolved.search.changed(trials=trials))
     return resolved, SweepDirectory(Path("sweeps", resolved.name) if out is None else out)
 
 

@@ -1,23 +1,33 @@
-"""Runs the command as a user does, in a process of its own."""
+"""Runs the command as a user does: in the test's process, or in one of its own."""
 
+import io
 import os
 import subprocess
 import sys
 import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from sweep import cli
 
 COMMAND = [sys.executable, "-m", "sweep"]
 
 
-def instaparam(*arguments, expect=0, cwd=None, env=None, timeout=600):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        timeout=timeout,
-    )
-    assert done.returncode == expect, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+def instaparam(*arguments, expect=0, cwd="."):
+    """In this process, which spares the seconds that importing torch, Ray and MLflow takes."""
+    with (
+        mock.patch.object(sys, "argv", ["instaparam", *map(str, arguments)]),
+        chdir(cwd),
+        redirect_stdout(io.StringIO()) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+        pytest.raises(SystemExit) as ended,
+    ):
+        cli.main()
+    done = SimpleNamespace(stdout=stdout.getvalue(), stderr=stderr.getvalue())
+    assert ended.value.code == expect, f"exit {ended.value.code}\n{done.stdout}\n{done.stderr}"
     return done
 
 

@@ -1,9 +1,14 @@
+import os
+import pickle
 import shutil
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 import torch
+from filelock import FileLock
 
-from tests.commands import instaparam
+from tests.commands import COMMAND
 
 torch.set_num_threads(1)
 
@@ -22,15 +27,48 @@ def _private_settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def digits_sweep(tmp_path_factory):
-    """A real sweep of InstAParam on Ray: its directory, and the command that ran it. Tests only read it."""
-    directory = tmp_path_factory.mktemp("real") / "digits"
-    settings = ["params.width=8", "params.graph_lr=1e-4", "protocol.evaluate_every=10"]
-    flags = [part for setting in settings for part in ("--set", setting)]
-    return directory, instaparam("sweep", "digits", "--out", directory, "--trials", 8, *flags)
+def real_sweep(tmp_path_factory, worker_id):
+    """The one sweep that goes all the way: the command, InstAParam, a Ray of its own and MLflow.
+
+    It runs once for all of pytest's processes, and under strace where there is one. Tests only read it.
+    """
+    own = tmp_path_factory.getbasetemp()
+    home = (own if worker_id == "master" else own.parent) / "real"
+    home.mkdir(exist_ok=True)
+    with FileLock(home / "lock"):
+        if not (home / "done").exists():
+            (home / "done").write_bytes(pickle.dumps(_sweep_digits(home)))
+    done = pickle.loads((home / "done").read_bytes())
+    assert done.returncode == 0, done.stderr
+    return SimpleNamespace(directory=home / "digits", home=home, stdout=done.stdout, stderr=done.stderr)
+
+
+def _sweep_digits(home):
+    settings = [
+        "params.width=8",
+        "params.graph_lr=1e-4",
+        "protocol.evaluate_every=3",
+        "data.samples_per_task=50",
+    ]
+    command = [*COMMAND, "sweep", "digits", "--out", home / "digits", "--trials", "8"]
+    command += [part for setting in settings for part in ("--set", setting)]
+    if shutil.which("strace"):
+        command[:0] = [
+            "strace",
+            "-f",
+            "--seccomp-bpf",
+            "-e",
+            "trace=connect,bind,sendto",
+            "-o",
+            home / "trace",
+        ]
+    # MLflow holds back its telemetry when it sees that it is being tested, so the trace would prove nothing.
+    env = {k: v for k, v in os.environ.items() if k != "CI" and not k.startswith(("MLFLOW_", "PYTEST_"))}
+    env |= {"HOME": str(home), "RAY_TMPDIR": "/tmp", "RAY_BACKEND_LOG_LEVEL": "info"}
+    return subprocess.run(command, capture_output=True, text=True, env=env)
 
 
 @pytest.fixture
-def sweep_copy(digits_sweep, tmp_path):
+def sweep_copy(real_sweep, tmp_path):
     """A copy of that sweep, for a test to change."""
-    return shutil.copytree(digits_sweep[0], tmp_path / "digits")
+    return shutil.copytree(real_sweep.directory, tmp_path / "digits")

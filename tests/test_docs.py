@@ -1,5 +1,7 @@
 """The manual's examples run, and its tables and links are current."""
 
+import doctest
+import inspect
 import json
 import os
 import re
@@ -11,9 +13,11 @@ import pytest
 import typer
 import yaml
 
+import instaparam_core
 import sweep
-from instaparam_core.methods.params import InstAParamParams
+from instaparam_core.methods.instaparam.params import InstAParamParams
 from sweep.cli import app
+from tests.sweeps.in_process import in_process
 from tests.sweeps.toy import mlflow_runs
 
 ROOT = Path(__file__).parent.parent
@@ -94,3 +98,29 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     assert [
         page.name for page in pages if f"(docs/{page.name})" not in (ROOT / "README.md").read_text()
     ] == []
+
+
+PUBLIC = [getattr(package, name) for package in (sweep, instaparam_core) for name in package.__all__]
+
+
+@pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)
+def test_a_public_name_explains_its_arguments_and_has_an_example(public):
+    text, _, example = inspect.getdoc(public).partition("Example:")
+    assert ">>>" in example
+    is_an_error = inspect.isclass(public) and issubclass(public, Exception)
+    explained = re.findall(r"\w+", " ".join(re.findall(r"^    ([\w, ]+):", text, re.M)))
+    assert sorted(explained) == sorted([] if is_an_error else inspect.signature(public).parameters)
+
+
+@pytest.mark.system
+def test_the_examples_in_docstrings_run(tmp_path, monkeypatch):
+    """They go on from each other, beginning with a sweep."""
+    monkeypatch.chdir(tmp_path)
+    first = [sweep.sweep, sweep.status, sweep.export]
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    with in_process():
+        for public in dict.fromkeys([*first, *PUBLIC]):
+            for example in doctest.DocTestFinder(recurse=False).find(public):
+                runner.run(example)
+    assert runner.tries >= len(set(PUBLIC))
+    assert not runner.failures

@@ -1,1 +1,1 @@
-"""Data sets, and the streams of tasks that are cut from them."""
+"""Data sets, and the sources that they are read from."""

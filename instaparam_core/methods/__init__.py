@@ -1,8 +1,6 @@
-"""InstAParam and the baselines, each a Learner."""
+"""The built-in methods. Each module here, apart from `parts`, defines one Learner and gives it its name."""
 
-BUILT_IN = {
-    "instaparam": "instaparam_core.methods.instaparam:InstAParam",
-    "finetune": "instaparam_core.methods.finetune:Finetune",
-    "ewc": "instaparam_core.methods.ewc:OnlineEWC",
-    "replay": "instaparam_core.methods.replay:Replay",
-}
+from pkgutil import iter_modules
+
+# Listed without importing them, since a mistyped name should be refused before torch has loaded.
+BUILT_IN = tuple(module.name for module in iter_modules(__path__) if module.name != "parts")

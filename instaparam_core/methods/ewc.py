@@ -1,24 +1,35 @@
 """Online EWC (Schwarz et al., 2018): one anchor and one running Fisher, renewed when a task ends."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from instaparam_core.learner import StreamInfo
-from instaparam_core.methods.elastic import ElasticPenalty
-from instaparam_core.methods.network import NetworkLearner
-from instaparam_core.methods.params import EWCParams
+from instaparam_core.methods.parts.backbone import ITERATIONS, LEARNING_RATES, BackboneLearner, BackboneParams
+from instaparam_core.methods.parts.elastic import ElasticPenalty
+from instaparam_core.stream_info import StreamInfo
 
 
-class OnlineEWC(NetworkLearner):
-    Params = EWCParams
-    params: EWCParams
+class OnlineEWC(BackboneLearner):
+    class Params(BackboneParams):
+        ewc_lambda: float = Field(30.0, ge=0)
+        """λ: the weight of the penalty."""
+        fisher_decay: float = Field(1.0, ge=0, le=1)
+        """The fraction of the Fisher of earlier tasks that is kept when a task ends."""
 
-    def __init__(self, params: EWCParams, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
+    params: Params
+    default_space: ClassVar = {
+        "graph_lr": LEARNING_RATES,
+        "ewc_lambda": {"low": 0.1, "high": 10_000, "log": True},
+        "fisher_decay": {"low": 0.5, "high": 1},
+        "iterations": ITERATIONS,
+    }
+
+    def __init__(self, params: Params, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)
-        self.elastic = ElasticPenalty(self.meta_graph, params.ewc_lambda)
+        self.elastic = ElasticPenalty(self.named_parameters(), params.ewc_lambda)
 
     def observe(self, x: Tensor, y: Tensor) -> Tensor:
         self.begin_batch()

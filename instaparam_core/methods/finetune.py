@@ -1,13 +1,15 @@
-"""Fine-tuning: one path, and nothing against forgetting."""
+"""Fine-tuning: nothing against forgetting."""
+
+from typing import ClassVar
 
 from torch import Tensor
 
-from instaparam_core.methods.network import NetworkLearner
-from instaparam_core.methods.params import NetworkParams
+from instaparam_core.methods.parts.backbone import ITERATIONS, LEARNING_RATES, BackboneLearner, BackboneParams
 
 
-class Finetune(NetworkLearner):
-    Params = NetworkParams
+class Finetune(BackboneLearner):
+    Params = BackboneParams
+    default_space: ClassVar = {"graph_lr": LEARNING_RATES, "iterations": ITERATIONS}
 
     def observe(self, x: Tensor, y: Tensor) -> Tensor:
         self.begin_batch()

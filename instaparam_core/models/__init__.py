@@ -1,27 +1,24 @@
-"""The meta-graphs and their controllers."""
+"""The networks. Each model comes as a plain backbone, and as a meta-graph with its controller."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torch import nn
-
-from instaparam_core.learner import StreamInfo
-from instaparam_core.models.compact import compact_graph
+from instaparam_core.models import compact, paper, single
+from instaparam_core.models.blocks import Backbone, ImageShape
 from instaparam_core.models.controller import resnet_controller, small_controller
 from instaparam_core.models.meta_graph import MetaGraph
-from instaparam_core.models.paper import paper_graph
-from instaparam_core.models.single import single_graph
 
 
 class Model(NamedTuple):
-    meta_graph: Callable[[StreamInfo, int, int], MetaGraph]
-    """Takes the stream, the width and the modules in a layer."""
-    controller_body: Callable[[tuple[int, int, int]], tuple[nn.Module, int]]
-    """Takes the image shape; gives a network and the number of features that it puts out."""
+    backbone: Callable[[ImageShape, int], Backbone]
+    """Takes the image shape and the width. It is one path of the meta-graph: each layer's first module."""
+    meta_graph: Callable[[ImageShape, int, int], tuple[MetaGraph, int]]
+    """Also takes the modules in a layer."""
+    controller_body: Callable[[ImageShape], Backbone]
 
 
 MODELS = {
-    "compact": Model(compact_graph, small_controller),
-    "paper": Model(paper_graph, resnet_controller),
-    "single": Model(single_graph, resnet_controller),
+    "compact": Model(compact.backbone, compact.meta_graph, small_controller),
+    "paper": Model(paper.backbone, paper.meta_graph, resnet_controller),
+    "single": Model(single.backbone, single.meta_graph, resnet_controller),
 }

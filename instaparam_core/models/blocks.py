@@ -1,11 +1,23 @@
 """Pieces that the networks share."""
 
 import math
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from instaparam_core.models.convolution import Convolution
+
+ImageShape = tuple[int, int, int]
+"""(channels, height, width)."""
+Backbone = tuple[nn.Module, int]
+"""A network from images to features of shape (batch, features), and the number of those."""
+
+
+def plain_network(stem: nn.Module, layers: Sequence[nn.Module], pool: nn.Module) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(stem=stem, layers=nn.Sequential(*layers), pool=pool))
 
 
 def conv_norm(
@@ -39,3 +51,20 @@ class GridPool(nn.Module):
         if self.window != (1, 1):
             x = F.avg_pool2d(x, self.window, ceil_mode=True)
         return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class Heads(nn.ModuleList):
+    """A linear head for each task."""
+
+    def __init__(self, features: int, classes_per_task: Sequence[int]) -> None:
+        super().__init__(nn.Linear(features, classes) for classes in classes_per_task)
+        self._sizes = classes_per_task
+
+    def forward(self, features: Tensor, tasks: Collection[int]) -> Tensor:
+        """Logits of shape (batch, classes), which are -inf outside `tasks`: other heads get no gradient."""
+        first, last, sizes = min(tasks), max(tasks) + 1, self._sizes
+        logits = [
+            self[t](features) if t in tasks else features.new_full((len(features), sizes[t]), -torch.inf)
+            for t in range(first, last)
+        ]
+        return F.pad(torch.cat(logits, dim=1), (sum(sizes[:first]), sum(sizes[last:])), value=-torch.inf)

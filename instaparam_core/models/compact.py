@@ -1,4 +1,4 @@
-"""The compact meta-graph: four residual layers of one-convolution modules."""
+"""The compact model: four residual layers of one-convolution modules."""
 
 from itertools import pairwise
 
@@ -7,48 +7,68 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.learner import StreamInfo
-from instaparam_core.models.blocks import GridPool, conv_norm, halved, norm
+from instaparam_core.models import blocks
+from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, halved, norm
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 from instaparam_core.models.whitening import WhitenedConvolution
 
+_WIDTHS = (1, 1, 2, 4, 8)
+
+
+class CompactBlock(nn.Module):
+    """One module, plus a shortcut that has no parameters."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.branches = nn.Sequential(_module(inputs, outputs))  # nested, to have the keys of stored weights
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _plus_shortcut(self.branches(_centred(x)), x)
+
 
 class CompactLayer(RoutedLayer):
-    """The mean of the picked modules, plus a shortcut that has no parameters.
-
-    The modules see each pixel less its mean over the channels. On inputs that are nearly all positive,
-    Adam moves the weights of a filter all one way, and little but its offset is learned.
-    """
+    """The mean of the picked modules, plus that shortcut."""
 
     def __init__(self, inputs: int, outputs: int, modules: int) -> None:
         super().__init__()
-        self.added_channels = outputs - inputs
-        stride = 2 if self.added_channels else 1
-        self.branches = nn.ModuleList(
-            nn.Sequential(*conv_norm(inputs, outputs, stride=stride), nn.GELU()) for _ in range(modules)
-        )
+        self.branches = nn.ModuleList(_module(inputs, outputs) for _ in range(modules))
 
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
-        mean = sum_picked(lambda k, rows: self.branches[k](rows), picked, x - x.mean(dim=1, keepdim=True))
+        mean = sum_picked(lambda k, rows: self.branches[k](rows), picked, _centred(x))
         counts = picked.sum(axis=1, dtype=np.float32)
         if counts.max() > 1:
             mean = mean / torch.from_numpy(counts).to(x.device).view(-1, 1, 1, 1)
-        if self.added_channels:
-            x = F.pad(F.avg_pool2d(x, 2, ceil_mode=True), (0, 0, 0, 0, 0, self.added_channels))
-        return mean + x
+        return _plus_shortcut(mean, x)
 
 
-def compact_graph(stream_info: StreamInfo, width: int, modules: int) -> MetaGraph:
-    channels, rows, columns = stream_info.image_shape
-    widths = [width, width, 2 * width, 4 * width, 8 * width]
-    pool = GridPool(halved(rows, 4), halved(columns, 4), cells=2)
-    return MetaGraph(
-        stem=nn.Sequential(
-            WhitenedConvolution(channels, width), nn.MaxPool2d(2, ceil_mode=True), norm(width), nn.GELU()
-        ),
-        layers=[CompactLayer(inputs, outputs, modules) for inputs, outputs in pairwise(widths)],
-        modules=modules,
-        pool=pool,
-        features=widths[-1] * pool.cells,
-        stream_info=stream_info,
-    )
+def backbone(shape: ImageShape, width: int) -> Backbone:
+    stem, pool = _stem_and_pool(shape, width)
+    layers = [CompactBlock(width * a, width * b) for a, b in pairwise(_WIDTHS)]
+    return blocks.plain_network(stem, layers, pool), width * _WIDTHS[-1] * pool.cells
+
+
+def meta_graph(shape: ImageShape, width: int, modules: int) -> tuple[MetaGraph, int]:
+    stem, pool = _stem_and_pool(shape, width)
+    layers = [CompactLayer(width * a, width * b, modules) for a, b in pairwise(_WIDTHS)]
+    return MetaGraph(stem, layers, pool, modules), width * _WIDTHS[-1] * pool.cells
+
+
+def _stem_and_pool(shape: ImageShape, width: int) -> tuple[nn.Module, GridPool]:
+    channels, rows, columns = shape
+    stem = [WhitenedConvolution(channels, width), nn.MaxPool2d(2, ceil_mode=True), norm(width), nn.GELU()]
+    return nn.Sequential(*stem), GridPool(halved(rows, 4), halved(columns, 4), cells=2)
+
+
+def _module(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(*conv_norm(inputs, outputs, stride=outputs // inputs), nn.GELU())
+
+
+def _centred(x: Tensor) -> Tensor:
+    """On nearly all-positive inputs, Adam moves all of a filter's weights one way, and it learns little."""
+    return x - x.mean(dim=1, keepdim=True)
+
+
+def _plus_shortcut(output: Tensor, x: Tensor) -> Tensor:
+    if added_channels := output.shape[1] - x.shape[1]:
+        x = F.pad(F.avg_pool2d(x, 2, ceil_mode=True), (0, 0, 0, 0, 0, added_channels))
+    return output + x

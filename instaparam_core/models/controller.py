@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.models.blocks import GridPool, conv_norm, halved
+from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, halved
 
 
 class Controller(nn.Module):
@@ -27,7 +27,10 @@ class Controller(nn.Module):
 
     @torch.no_grad()
     def favour_least_penalised(self, lead: float) -> None:
-        """Without a favourite, a task's images scatter over many modules, and each learns from too few."""
+        """Adds `lead` to the bias of each layer's least penalised module.
+
+        Otherwise a task's images scatter over many modules, and each module learns from too few.
+        """
         favourites = F.one_hot(self.penalty.argmin(dim=1), self.penalty.shape[1])
         self.output.bias.add_(lead * favourites.flatten())
 
@@ -36,7 +39,7 @@ class Controller(nn.Module):
         return torch.sigmoid(self.output(features)).view(-1, *self.penalty.shape)
 
 
-def small_controller(image_shape: tuple[int, int, int]) -> tuple[nn.Module, int]:
+def small_controller(image_shape: ImageShape) -> Backbone:
     channels, rows, columns = image_shape
     pool = GridPool(halved(rows, 2), halved(columns, 2), cells=2)
     body = nn.Sequential(
@@ -49,7 +52,7 @@ def small_controller(image_shape: tuple[int, int, int]) -> tuple[nn.Module, int]
     return body, 32 * pool.cells
 
 
-def resnet_controller(image_shape: tuple[int, int, int]) -> tuple[nn.Module, int]:
+def resnet_controller(image_shape: ImageShape) -> Backbone:
     channels, rows, columns = image_shape
     widths = [16, 16, 32, 64] + ([128] if min(rows, columns) >= 64 else [])
     strides = len(widths) - 2

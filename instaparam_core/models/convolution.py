@@ -3,6 +3,7 @@
 torch's CPU convolution repacks the kernel at every call. Routing leaves a module a handful of
 images, and in the deep layers the repacking then costs more than the arithmetic. There we multiply
 the images' patches with the kernel as it lies in memory: (outputs, size, size, inputs / groups).
+torch.compile and Winograd's algorithm are both slower than this on so few images.
 """
 
 import math
@@ -13,7 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# torch.mm goes through MKL, which runs at half the speed of oneDNN on AMD processors.
+# torch.mm goes through MKL, which runs at half the speed of oneDNN on AMD processors. This operator
+# is private, so pyproject.toml bounds torch. Builds without oneDNN lack it.
 _ONEDNN_LINEAR = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
@@ -76,7 +78,7 @@ def _products(left: Tensor, right: Tensor, join: int) -> Tensor:
     Both must be contiguous or transposed: with gaps between rows, oneDNN is ten times slower.
     """
     if _ONEDNN_LINEAR and left.dtype == torch.float32:
-        linear = torch.ops.mkldnn._linear_pointwise.default
+        linear = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001
         products = [linear(left[g], right[g], None, "none", [], "") for g in range(len(left))]
     else:
         products = [F.linear(left[g], right[g]) for g in range(len(left))]

@@ -1,16 +1,13 @@
 """A network of L layers of K modules, in which each image passes through its own modules only."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
-
-from instaparam_core.learner import StreamInfo
 
 Architecture = NDArray[np.bool_]
 """Which modules each image passes through: (batch, layers, modules), or (batch, modules) for one layer.
@@ -27,32 +24,32 @@ def sum_picked(module: Callable[..., Tensor], picked: Architecture, *inputs: Ten
     counts = picked.sum(axis=0).tolist()
     terms = [module(k, *inputs) for k, count in enumerate(counts) if count == len(picked)]
     if partly := {k: picked[:, k] for k, count in enumerate(counts) if 0 < count < len(picked)}:
-        # A CPU is bound by arithmetic, and a GPU by the number of calls.
+        # Gathering saves arithmetic, which is what limits a CPU. Masking saves calls, which limit a GPU.
         terms.append((_sum_gathered if inputs[0].is_cpu else _sum_masked)(module, partly, inputs))
     return sum(terms[1:], terms[0])
 
 
 def _sum_gathered(
-    module: Callable[..., Tensor], takers: dict[int, NDArray[np.bool_]], inputs: Sequence[Tensor]
+    module: Callable[..., Tensor], images_of: dict[int, NDArray[np.bool_]], inputs: Sequence[Tensor]
 ) -> Tensor:
     """Runs each module on its own images. Rows are moved as (height, width, channels): channels-last."""
     total: Tensor | None = None
-    for k, takes in takers.items():
-        rows = torch.from_numpy(np.flatnonzero(takes)).to(inputs[0].device)
+    for k, picked in images_of.items():
+        rows = torch.from_numpy(np.flatnonzero(picked)).to(inputs[0].device)
         own = (x.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2) for x in inputs)
         output = module(k, *own).permute(0, 2, 3, 1)
         if total is None:
-            total = output.new_zeros(len(takes), *output.shape[1:])
+            total = output.new_zeros(len(picked), *output.shape[1:])
         total.index_add_(0, rows, output)
     return cast(Tensor, total).permute(0, 3, 1, 2)
 
 
 def _sum_masked(
-    module: Callable[..., Tensor], takers: dict[int, NDArray[np.bool_]], inputs: Sequence[Tensor]
+    module: Callable[..., Tensor], images_of: dict[int, NDArray[np.bool_]], inputs: Sequence[Tensor]
 ) -> Tensor:
     """Runs each module on all images, and keeps the outputs of its own."""
-    masks = torch.from_numpy(np.stack(list(takers.values()))[..., None, None, None]).to(inputs[0])
-    terms: list[Tensor] = [mask * module(k, *inputs) for k, mask in zip(takers, masks, strict=True)]
+    masks = torch.from_numpy(np.stack(list(images_of.values()))[..., None, None, None]).to(inputs[0])
+    terms: list[Tensor] = [mask * module(k, *inputs) for k, mask in zip(images_of, masks, strict=True)]
     return sum(terms[1:], terms[0])
 
 
@@ -62,54 +59,37 @@ class RoutedLayer(nn.Module, ABC):
     @abstractmethod
     def forward(self, x: Tensor, picked: Architecture) -> Tensor: ...
 
-    def resting_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
+    def unused_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
         """Where modules share a parameter: a mask of its entries that no picked module uses."""
         return {}
 
 
 class MetaGraph(nn.Module):
-    """A stem, the routed layers, and a linear head for each task."""
+    """A backbone whose layers are routed. Without an architecture, every module is on."""
 
-    def __init__(
-        self,
-        *,
-        stem: nn.Module,
-        layers: Sequence[RoutedLayer],
-        modules: int,
-        pool: nn.Module,
-        features: int,
-        stream_info: StreamInfo,
-    ) -> None:
+    def __init__(self, stem: nn.Module, layers: Sequence[RoutedLayer], pool: nn.Module, modules: int) -> None:
         super().__init__()
         self.stem = stem
         self.layers = nn.ModuleList(layers)
         self.pool = pool
-        self.heads = nn.ModuleList(nn.Linear(features, classes) for classes in stream_info.classes_per_task)
         self.shape = (len(layers), modules)
-        self._classes_per_task = stream_info.classes_per_task
 
-    def forward(self, x: Tensor, architecture: Architecture, tasks: Collection[int]) -> Tensor:
-        """Logits of shape (batch, classes), which are -inf outside `tasks`: other heads get no gradient."""
-        return self.from_stem(self.stem(x.contiguous(memory_format=torch.channels_last)), architecture, tasks)
+    def forward(self, x: Tensor, architecture: Architecture | None = None) -> Tensor:
+        stem = self.stem(x.contiguous(memory_format=torch.channels_last))
+        return self.from_stem(stem, self.all_modules(len(x)) if architecture is None else architecture)
 
-    def from_stem(self, x: Tensor, architecture: Architecture, tasks: Collection[int]) -> Tensor:
+    def from_stem(self, x: Tensor, architecture: Architecture) -> Tensor:
         for index, layer in enumerate(self.layers):
             x = layer(x, architecture[:, index])
-        features = self.pool(x)
-        first, last = min(tasks), max(tasks) + 1
-        sizes = self._classes_per_task
-        logits = [
-            self.heads[task](features) if task in tasks else x.new_full((len(x), sizes[task]), -torch.inf)
-            for task in range(first, last)
-        ]
-        return F.pad(torch.cat(logits, dim=1), (sum(sizes[:first]), sum(sizes[last:])), value=-torch.inf)
+        features: Tensor = self.pool(x)
+        return features
 
     def all_modules(self, batch: int) -> Architecture:
         return np.ones((batch, *self.shape), dtype=np.bool_)
 
-    def resting_taps(self, architecture: Architecture) -> dict[Tensor, Tensor]:
+    def unused_taps(self, architecture: Architecture) -> dict[Tensor, Tensor]:
         return {
             parameter: mask
             for index, layer in enumerate(self.layers)
-            for parameter, mask in cast(RoutedLayer, layer).resting_taps(architecture[:, index]).items()
+            for parameter, mask in cast(RoutedLayer, layer).unused_taps(architecture[:, index]).items()
         }

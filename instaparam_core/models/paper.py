@@ -1,16 +1,20 @@
-"""The paper's meta-graph: the shape of ResNet-18, with five modules a layer and no shortcuts."""
+"""The paper's model: the shape of ResNet-18, with five modules a layer and no shortcuts."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
+from typing import TypeVar
 
 from torch import Tensor, nn
 
-from instaparam_core.learner import StreamInfo
-from instaparam_core.models.blocks import GridPool, conv_norm, halved
+from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, halved, plain_network
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 
 _GROUPS = (1, 2, 8, 1, 2)
+
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
 class PaperLayer(RoutedLayer):
@@ -18,35 +22,37 @@ class PaperLayer(RoutedLayer):
 
     def __init__(self, inputs: int, outputs: int, modules: int) -> None:
         super().__init__()
-        self.branches = nn.ModuleList(
-            nn.Sequential(
-                *conv_norm(inputs, outputs, stride=outputs // inputs),
-                nn.ReLU(inplace=True),
-                *conv_norm(outputs, outputs, groups=math.gcd(groups, outputs)),
-                nn.ReLU(inplace=True),
-            )
-            for groups in _GROUPS[:modules]
-        )
+        self.branches = nn.ModuleList(_module(inputs, outputs, groups) for groups in _GROUPS[:modules])
 
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
         return sum_picked(lambda k, rows: self.branches[k](rows), picked, x)
 
 
+def backbone(shape: ImageShape, width: int) -> Backbone:
+    def block(inputs: int, outputs: int) -> nn.Module:  # nested, to have the keys of stored weights
+        return nn.Sequential(OrderedDict(branches=nn.Sequential(_module(inputs, outputs, _GROUPS[0]))))
+
+    return plain_network(*resnet_shaped(block, shape, width)), 8 * width
+
+
+def meta_graph(shape: ImageShape, width: int, modules: int) -> tuple[MetaGraph, int]:
+    return MetaGraph(*resnet_shaped(partial(PaperLayer, modules=modules), shape, width), modules), 8 * width
+
+
 def resnet_shaped(
-    layer: Callable[[int, int, int], RoutedLayer], stream_info: StreamInfo, width: int, modules: int
-) -> MetaGraph:
-    """Eight layers, of which the 3rd, 5th and 7th double the channels and halve the map."""
-    channels, rows, columns = stream_info.image_shape
-    widths = [width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
-    return MetaGraph(
-        stem=nn.Sequential(*conv_norm(channels, width), nn.ReLU(inplace=True)),
-        layers=[layer(inputs, outputs, modules) for inputs, outputs in pairwise(widths)],
-        modules=modules,
-        pool=GridPool(halved(rows, 3), halved(columns, 3), cells=1),
-        features=widths[-1],
-        stream_info=stream_info,
+    layer: Callable[[int, int], Layer], shape: ImageShape, width: int
+) -> tuple[nn.Module, list[Layer], nn.Module]:
+    """A stem, eight layers and a pool. The 3rd, 5th and 7th layers double the channels and halve the map."""
+    channels, rows, columns = shape
+    stem = nn.Sequential(*conv_norm(channels, width), nn.ReLU(inplace=True))
+    layers = [layer(width * a, width * b) for a, b in pairwise((1, 1, 1, 2, 2, 4, 4, 8, 8))]
+    return stem, layers, GridPool(halved(rows, 3), halved(columns, 3), cells=1)
+
+
+def _module(inputs: int, outputs: int, groups: int) -> nn.Module:
+    return nn.Sequential(
+        *conv_norm(inputs, outputs, stride=outputs // inputs),
+        nn.ReLU(inplace=True),
+        *conv_norm(outputs, outputs, groups=math.gcd(groups, outputs)),
+        nn.ReLU(inplace=True),
     )
-
-
-def paper_graph(stream_info: StreamInfo, width: int, modules: int) -> MetaGraph:
-    return resnet_shaped(PaperLayer, stream_info, width, modules)

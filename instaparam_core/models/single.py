@@ -1,13 +1,13 @@
 """InstAParam-single: a layer's modules are the nested, centred parts of one superkernel."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.learner import StreamInfo
-from instaparam_core.models.blocks import conv_norm, norm
+from instaparam_core.models.blocks import Backbone, ImageShape, conv_norm, norm, plain_network
 from instaparam_core.models.convolution import Convolution, convolve
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 from instaparam_core.models.paper import resnet_shaped
@@ -47,10 +47,10 @@ class _Parts(torch.autograd.Function):
         return F.pad(total, [0, 0] + [margin] * 4) if margin else total, None
 
 
-class SingleLayer(RoutedLayer):
-    """The sum of the picked modules, each a residual block. They share norms and the shortcut."""
+class SingleBlock(nn.Module):
+    """A residual block with the largest kernels."""
 
-    def __init__(self, inputs: int, outputs: int, modules: int) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs
         self.first = Convolution(inputs, outputs, KERNEL_SIZES[0], stride, _GROUPS)
@@ -58,7 +58,12 @@ class SingleLayer(RoutedLayer):
         self.first_norm, self.second_norm = norm(outputs), norm(outputs)
         self.shortcut = nn.Sequential(*conv_norm(inputs, outputs, size=1, stride=2) if stride > 1 else [])
 
-    def forward(self, x: Tensor, picked: Architecture) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
+        module, shortcut = self._modules_for(x)
+        return module(0, x, shortcut)
+
+    def _modules_for(self, x: Tensor) -> tuple[Callable[[int, Tensor, Tensor], Tensor], Tensor]:
+        """A function that runs the block with the kth kernel size, and the shortcut that it takes."""
         shortcut = self.shortcut(x)
         first = parts(self.first.kernel, max(x.shape[2:]))
         second = parts(self.second.kernel, max(shortcut.shape[2:]))
@@ -67,16 +72,28 @@ class SingleLayer(RoutedLayer):
             x = F.relu(self.first_norm(convolve(x, first[k], self.first.stride, _GROUPS)), inplace=True)
             return F.relu(self.second_norm(convolve(x, second[k], 1, _GROUPS)) + shortcut, inplace=True)
 
+        return module, shortcut
+
+
+class SingleLayer(SingleBlock, RoutedLayer):
+    """The sum of the picked modules: that block at each kernel size. They share norms and the shortcut."""
+
+    def forward(self, x: Tensor, picked: Architecture) -> Tensor:  # type: ignore[override]
+        module, shortcut = self._modules_for(x)
         return sum_picked(module, picked, x, shortcut)
 
-    def resting_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
+    def unused_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
         full, largest = KERNEL_SIZES[0], KERNEL_SIZES[picked.any(axis=0).argmax()]
         if largest == full:
             return {}
-        resting = torch.ones(1, full, full, 1, dtype=torch.bool, device=self.first.kernel.device)
-        centre(resting, largest).fill_(False)
-        return {self.first.kernel: resting, self.second.kernel: resting}
+        unused = torch.ones(1, full, full, 1, dtype=torch.bool, device=self.first.kernel.device)
+        centre(unused, largest).fill_(False)
+        return {self.first.kernel: unused, self.second.kernel: unused}
 
 
-def single_graph(stream_info: StreamInfo, width: int, modules: int) -> MetaGraph:
-    return resnet_shaped(SingleLayer, stream_info, width, modules)
+def backbone(shape: ImageShape, width: int) -> Backbone:
+    return plain_network(*resnet_shaped(SingleBlock, shape, width)), 8 * width
+
+
+def meta_graph(shape: ImageShape, width: int, modules: int) -> tuple[MetaGraph, int]:
+    return MetaGraph(*resnet_shaped(SingleLayer, shape, width), modules), 8 * width

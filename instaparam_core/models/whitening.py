@@ -12,8 +12,8 @@ _RIDGE = 0.01  # of a normalised pixel's variance: no direction is stretched mor
 class WhitenedConvolution(Convolution):
     """Learns its kernel in the space of whitened patches.
 
-    Neighbouring pixels are nearly equal, so a plain kernel spends much of one pass on finding the edges
-    that whitening lays bare. The transform is fitted to the first batch that is trained on, and then fixed.
+    Neighbouring pixels are nearly equal, so a plain kernel spends much of one pass on learning to
+    subtract them. Whitening does that at once. It is fitted to the first training batch, and then fixed.
     """
 
     whitening: Tensor

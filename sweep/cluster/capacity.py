@@ -1,44 +1,69 @@
 """How many trials a cluster can run: on the nodes that it has, and on those that it can get."""
 
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
+import psutil
+import yaml
+
 from instaparam_core.errors import InputError
-from sweep.cluster.autoscaler import Autoscaler
-from sweep.runner.session import trials_that_fit
+from sweep.runner.ray_internals import Node, logs_folder
 from sweep.spec import Resources
 
 
-@dataclass(frozen=True, kw_only=True)
-class Node:
-    id: str
+@dataclass(frozen=True)
+class WorkerKind:
     name: str
-    """For messages."""
     resources: dict[str, float]
-    is_head: bool = False
+    """Empty when they are known only once such a node has joined, as with a lab's machines."""
+    max_workers: int
+
+
+@dataclass(frozen=True)
+class Autoscaler:
+    """The default stands for a cluster that has none."""
+
+    kinds: tuple[WorkerKind, ...] = ()
+    max_workers: int = 0
 
     @classmethod
-    def of(cls, info: Any) -> Self:
-        """From Ray's GcsNodeInfo."""
-        return cls(
-            id=info.node_id.hex(),
-            name=f"node {info.node_manager_hostname} ({info.node_manager_address})",
-            resources=dict(info.resources_total),
-            is_head=info.is_head_node,
+    def of(cls, config: dict[str, Any]) -> Self:
+        """From a cluster file, as `ray up` completes it and leaves it on the head."""
+        limit = config.get("max_workers", 0)
+        kinds = (
+            WorkerKind(name, kind.get("resources") or {}, kind.get("max_workers", limit))
+            for name, kind in config.get("available_node_types", {}).items()
         )
+        return cls(tuple(kinds), limit)
+
+
+def find_autoscaler() -> Autoscaler:
+    """Runs in a worker on the head. Ray has no call for this, so the autoscaler's settings are read."""
+    if "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ:  # its limits are kept in Kubernetes
+        return Autoscaler((WorkerKind("a pod", {}, sys.maxsize),), sys.maxsize)
+    logs = logs_folder()  # tells this cluster's processes from others'
+    for process in psutil.process_iter(["cmdline"]):
+        options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
+        if options.get("--logs-dir") == logs and (file := options.get("--autoscaling-config")):
+            config = Path(process.cwd(), Path(file).expanduser())
+            return Autoscaler.of(yaml.safe_load(config.read_text(encoding="utf-8")))
+    return Autoscaler()
 
 
 def slots_now(nodes: Sequence[Node], resources: Resources) -> int:
-    return sum(trials_that_fit(node.resources, resources) for node in nodes)
+    return sum(resources.trials_that_fit(node.resources) for node in nodes)
 
 
 def slots_to_ask_for(nodes: Sequence[Node], autoscaler: Autoscaler, resources: Resources) -> int:
     """An autoscaler adds nodes only for trials that are waiting, so this counts the nodes to come."""
     planned, room = slots_now([node for node in nodes if node.is_head], resources), autoscaler.max_workers
-    for kind in sorted(autoscaler.kinds, key=lambda kind: -trials_that_fit(kind.resources, resources)):
+    for kind in sorted(autoscaler.kinds, key=lambda kind: -resources.trials_that_fit(kind.resources)):
         count = min(room, kind.max_workers)
-        planned += count * trials_that_fit(kind.resources, resources)
+        planned += count * resources.trials_that_fit(kind.resources)
         room -= count
     # Where nodes of unknown size are still to come, one waiting trial keeps them coming.
     unsized = any(kind.max_workers and not kind.resources for kind in autoscaler.kinds)

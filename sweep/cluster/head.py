@@ -1,17 +1,15 @@
 """Reaches a cluster's head. Where ray.init would retry for minutes without a word, this refuses at once."""
 
+import os
 import socket
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from ray._common.usage.usage_lib import get_cluster_metadata
-from ray._private import services, utils
-from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError, RayError
 
 from instaparam_core.errors import InputError
-from sweep.cluster.tokens import token_refusal
-from sweep.secrets import redact
+from sweep.messages import redact
+from sweep.runner import ray_internals
 
 _SECONDS = 10
 
@@ -22,10 +20,7 @@ def joinable_address(address: str) -> str:
         address = _running_here()
     _require_listener(address)
     try:
-        ensure_token_if_auth_enabled(create_token_if_missing=False)  # without one, GcsClient aborts
-        head = GcsClient(address=address)
-        theirs = get_cluster_metadata(head)
-        nodes = head.get_all_node_info(timeout=_SECONDS).values()
+        mismatch, is_a_node = ray_internals.ask_head(address, _SECONDS)
     except AuthenticationError as error:
         raise token_refusal(address) from error
     except (RayError, OSError) as error:
@@ -33,22 +28,11 @@ def joinable_address(address: str) -> str:
             f"--address {address}: what listens there does not answer as a Ray head. "
             "Give the port that `ray start --head` printed, usually 6379."
         ) from error
-
-    try:
-        if theirs:
-            utils.check_version_info(theirs, address)
-    except RuntimeError as error:
-        assert theirs is not None
-        ray_here, python_here = utils.compute_version_info()
+    if mismatch:
         raise InputError(
-            f"--address {address}: the head has Ray {theirs['ray_version']} on Python "
-            f"{theirs['python_version']}, and this process has Ray {ray_here} on Python {python_here}. "
-            "Run the sweep from the environment that started the cluster."
-        ) from error
-
-    if {node.node_id.hex() for node in nodes if node.state == node.ALIVE}.isdisjoint(
-        services.find_node_ids()
-    ):
+            f"--address {address}: {mismatch}. Run the sweep from the environment that started the cluster."
+        )
+    if not is_a_node:
         raise InputError(
             f"--address {address}: this machine is not a node of that cluster. Use `instaparam submit`, "
             f"run the sweep on a node, or become one: ray start --address {address} --num-cpus 0"
@@ -57,9 +41,8 @@ def joinable_address(address: str) -> str:
 
 
 def _running_here() -> str:
-    services.find_gcs_addresses.cache_clear()  # type: ignore[attr-defined]
     try:
-        return str(services.get_ray_address_from_environment("auto", None))
+        return ray_internals.address_of_ray_here()
     except ConnectionError as error:
         raise InputError(
             "--address auto: Ray is not running on this machine. "
@@ -87,3 +70,20 @@ def _require_listener(address: str) -> None:
             f"--address {address}: nothing answers there ({error}). Is Ray running on the head? "
             "`ray status` there says."
         ) from error
+
+
+def token_refusal(address: str) -> InputError:
+    """Ray words a missing token, a wrong one and an open cluster much alike, and not where it looked."""
+    file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
+    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+        problem = "the cluster wants a token, and RAY_AUTH_MODE=disabled here. Unset it."
+    elif os.environ.get("RAY_AUTH_TOKEN"):
+        problem = "the cluster does not accept the token in RAY_AUTH_TOKEN."
+    elif file.is_file():
+        problem = f"the cluster does not accept the token in {file}."
+    else:
+        problem = f"there is no token in RAY_AUTH_TOKEN or {file}."
+    return InputError(
+        f"--address {redact(address)}: {problem} `ray get-auth-token` on the head prints the cluster's. "
+        "If the cluster was started without one, set RAY_AUTH_MODE=disabled."
+    )

@@ -7,16 +7,16 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 
 from instaparam_core.errors import InputError
-from sweep.cluster.autoscaler import Autoscaler, find_autoscaler
-from sweep.cluster.capacity import Node, require_room, slots_now
+from sweep.cluster.capacity import Autoscaler, find_autoscaler, require_room, slots_now
 from sweep.cluster.head import joinable_address
 from sweep.cluster.probe import Probe, releases
 from sweep.cluster.shipping import shipment
 from sweep.cluster.storage import storage_fault
-from sweep.cluster.watch import SECONDS_FOR_A_CHECK, NodeWatch, cannot_run, live_nodes, run_on
-from sweep.display.figures import counted
-from sweep.environment import environment
-from sweep.runner.session import Session, init_ray, shut_down_ray
+from sweep.cluster.watch import SECONDS_FOR_A_CHECK, SECONDS_FOR_A_LOOK, NodeWatch, cannot_run, run_on
+from sweep.messages import counted
+from sweep.process.environment import environment
+from sweep.runner.ray_internals import Node, init_ray, live_nodes
+from sweep.runner.session import Session, shut_down_ray
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 
@@ -35,10 +35,10 @@ def joined_cluster(
         stack.callback(shut_down_ray)  # the head then ends this driver's actors, also in mid-step
         _connect(address, spec)
 
-        nodes = live_nodes()
+        nodes = live_nodes(SECONDS_FOR_A_LOOK)
         say(f"Checking {counted(len(nodes), 'node')} of the cluster at {address}")
         autoscaler = _autoscaler(next(node for node in nodes if node.is_head))
-        require_room(live_nodes(), autoscaler, spec.resources)
+        require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, spec.resources)
         probe = Probe(
             method=spec.method,
             releases=releases(),

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import torch
 
 from instaparam_core.errors import InputError
-from instaparam_core.methods.loading import load_method
+from instaparam_core.training.loading import load_method
 from sweep.cluster.storage import storage_fault
 from sweep.store.checkpoints import Checkpoints
 
@@ -39,7 +39,7 @@ def faults_of_this_node(probe: Probe, name: str, reply: str) -> list[str]:
     ]
     if probe.needs_cuda and not torch.backends.cuda.is_built():
         faults.append(f"{name} has a torch without CUDA. Install one with it, or --set resources.gpus=0.")
-    importlib.import_module("sweep.runner.trainable")  # what a trial imports; the driver words a failure
+    importlib.import_module("sweep.runner.trainable")  # what a trial imports; the driver explains a failure
     try:
         load_method(probe.method)
     except InputError as error:

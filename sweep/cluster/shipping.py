@@ -11,10 +11,10 @@ from importlib.resources import files
 from pathlib import Path
 
 from instaparam_core.errors import InputError
-from instaparam_core.methods.loading import load_method, method_sources
-from sweep.provenance import shipping_note
+from instaparam_core.training.loading import load_method, method_sources
+from sweep.process.provenance import shipping_note
 from sweep.spec import Spec
-from sweep.store.method_files import method_files
+from sweep.store.method_files import files_of, method_files
 
 _OUR_PACKAGES = ("instaparam_core", "search_spaces", "sweep")
 _LARGEST_PACKAGE_BYTES = 50 * 2**20
@@ -25,7 +25,7 @@ def shipment(spec: Spec) -> Iterator[Path]:
     """A temporary folder with this project and the spec's method, and nothing else from their folders."""
     contents = method_files(spec) | shipping_note(spec.method_folder)
     for source in [*(Path(str(files(name))) for name in _OUR_PACKAGES), *_installed_method(spec)]:
-        contents |= {file.relative_to(source.parent): file.read_bytes() for file in _files(source)}
+        contents |= {file.relative_to(source.parent): file.read_bytes() for file in files_of(source)}
     with tempfile.TemporaryDirectory(prefix="instaparam-code-") as name:
         folder = Path(name)
         for path, content in contents.items():
@@ -40,7 +40,7 @@ def _installed_method(spec: Spec) -> Iterator[Path]:
     for source in method_sources(spec.method, spec.method_folder):
         if source.parent == spec.method_folder:
             continue
-        own = _files(source)
+        own = files_of(source)
         if any(file.name.endswith(tuple(EXTENSION_SUFFIXES)) for file in own):
             continue  # built for this machine, so each node must have its own
         if sum(file.stat().st_size for file in own) > _LARGEST_PACKAGE_BYTES:
@@ -49,10 +49,3 @@ def _installed_method(spec: Spec) -> Iterator[Path]:
                 f"{_LARGEST_PACKAGE_BYTES // 2**20} MiB. Move data and results out of it."
             )
         yield source
-
-
-def _files(source: Path) -> list[Path]:
-    if not source.is_dir():
-        return [source] if source.is_file() else []
-    entries = (entry for entry in source.iterdir() if entry.name[0] != "." and entry.name != "__pycache__")
-    return [file for entry in entries for file in _files(entry)]

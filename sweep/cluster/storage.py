@@ -3,7 +3,7 @@
 from urllib.parse import parse_qsl, urlsplit
 
 from instaparam_core.errors import InputError
-from sweep.secrets import redact
+from sweep.messages import redact
 
 _S3_OPTIONS = ("endpoint_override", "region", "scheme")
 _WHERE_KEYS_GO = (

@@ -7,15 +7,14 @@ from typing import Any
 
 import ray
 from ray.exceptions import AuthenticationError
-from ray.job_submission import JobSubmissionClient
 
 from instaparam_core.errors import InputError
+from sweep.cluster.head import token_refusal
 from sweep.cluster.shipping import shipment
 from sweep.cluster.storage import check_storage_option
-from sweep.cluster.tokens import token_refusal
-from sweep.environment import environment
-from sweep.errors import SweepError
-from sweep.secrets import redact
+from sweep.messages import SweepError, redact
+from sweep.process.environment import environment
+from sweep.runner.ray_internals import job_client
 from sweep.spec import Spec, dump_spec
 
 _SECONDS_TO_CONNECT = 10
@@ -71,16 +70,7 @@ def _require_lasting(option: str, path: str) -> None:
         )
 
 
-class _Client(JobSubmissionClient):
-    """Ray's own sets no time limit on a request."""
-
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-        return super()._do_request(
-            method, endpoint, timeout=(_SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER), **options
-        )
-
-
-def _connect(address: str) -> JobSubmissionClient:
+def _connect(address: str) -> Any:
     shown = redact(address)
     if not address.startswith(("http://", "https://")):
         raise InputError(
@@ -90,7 +80,7 @@ def _connect(address: str) -> JobSubmissionClient:
     try:
         # Ray would let either of these overrule the address that it is given.
         with environment({"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": ""}):
-            client = _Client(address)
+            client, theirs = job_client(address, (_SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER))
     except AuthenticationError as error:
         raise token_refusal(address) from error
     except (OSError, RuntimeError, ValueError, KeyError) as error:
@@ -98,7 +88,6 @@ def _connect(address: str) -> JobSubmissionClient:
             f"--address {shown}: no Ray dashboard answers there. "
             "`ray dashboard CLUSTER.yaml` opens a tunnel to the head's, and must still be running."
         ) from error
-    theirs = str(client._server_ray_version)
     if theirs.split(".")[:2] != ray.__version__.split(".")[:2]:
         raise InputError(
             f"--address {shown}: the cluster has Ray {theirs}, and this machine has {ray.__version__}. "

@@ -8,31 +8,24 @@ from typing import Any, Self
 
 import ray
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
-from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweep.cluster.autoscaler import Autoscaler
-from sweep.cluster.capacity import Node, slots_now, slots_to_ask_for
+from sweep.cluster.capacity import Autoscaler, slots_now, slots_to_ask_for
 from sweep.cluster.probe import Probe, faults_of_this_node
 from sweep.cluster.storage import storage_fault
-from sweep.errors import HOW_TO_RESUME, SweepError
-from sweep.runner.signals import raise_if_interrupted
+from sweep.messages import HOW_TO_RESUME, SweepError
+from sweep.process.signals import raise_if_interrupted
+from sweep.runner.ray_internals import Node, live_nodes
 from sweep.spec import Resources
 
 _SECONDS_BETWEEN_LOOKS = 0.5
-_SECONDS_FOR_A_LOOK = 5
+SECONDS_FOR_A_LOOK = 5
 # After 60 s without its head, Ray ends the driver's process on the spot. Until then Tune is
-# usually stuck in a call to the head, so the watch speaks up itself, and well before.
+# usually stuck in a call to the head, so this thread reports the loss, and does so earlier.
 _SECONDS_WITHOUT_HEAD = 20
 _SECONDS_BEFORE_A_NOTICE = 60
 _SECONDS_TO_NOTICE_A_DEATH = 180
 SECONDS_FOR_A_CHECK = 600  # a new cloud machine reads torch from a cold disk
-
-
-def live_nodes() -> list[Node]:
-    """Unlike ray.nodes(), this raises when the head does not answer."""
-    found = internal_kv_get_gcs_client().get_all_node_info(timeout=_SECONDS_FOR_A_LOOK)
-    return [Node.of(info) for info in found.values() if info.state == info.ALIVE]
 
 
 def run_on(node: Node, function: Callable[..., Any], *arguments: Any) -> "ray.ObjectRef[Any]":
@@ -87,7 +80,7 @@ class NodeWatch:
 
     def __exit__(self, *_: object) -> None:
         self._leaving.set()
-        self._thread.join(2 * _SECONDS_FOR_A_LOOK)
+        self._thread.join(2 * SECONDS_FOR_A_LOOK)
 
     def slots(self) -> int:
         self._raise_faults()
@@ -130,7 +123,7 @@ class NodeWatch:
         self.faults = [f"{how} `ray status` on the head says what is left of the cluster."]
 
     def _look(self, now: float) -> None:
-        alive = {node.id: node for node in live_nodes()}
+        alive = {node.id: node for node in live_nodes(SECONDS_FOR_A_LOOK)}
         if self._own_node not in alive:
             self._lose_cluster("Ray has stopped on this machine.")
             return
@@ -139,18 +132,18 @@ class NodeWatch:
                 self._say(f"The cluster has lost {node.name}. Any trials there resume on other nodes.")
         self.nodes = list(alive.values())
 
-        self._checks = {node.id: self._checks.get(node.id) or self._begin(node) for node in self._unvetted()}
+        self._checks = {node.id: self._checks.get(node.id) or self._begin(node) for node in self._unchecked()}
         for check in self._checks.values():
             if check.faults is None:
-                check.faults = self._verdict(check)
+                check.faults = self._faults_of(check)
             if check.faults == []:
                 self._passed = self._passed | {check.node.id}  # a new set, since another thread reads it
-        verdicts = [check.faults for check in self._checks.values()]
-        if None not in verdicts:  # so that one message names all that is wrong
-            self.faults = [fault for faults in verdicts for fault in faults or ()]
+        found = [check.faults for check in self._checks.values()]
+        if None not in found:  # so that one message names all that is wrong
+            self.faults = [fault for faults in found for fault in faults or ()]
             self._settled_at = now
 
-    def _unvetted(self) -> list[Node]:
+    def _unchecked(self) -> list[Node]:
         """The nodes that can get a trial, and have not passed."""
         return [n for n in self.nodes if slots_now([n], self._resources) and n.id not in self._passed]
 
@@ -159,7 +152,7 @@ class NodeWatch:
         task = run_on(node, faults_of_this_node, self._probe, node.name, reply)
         return _Check(node, task, reply, time.monotonic())
 
-    def _verdict(self, check: _Check) -> list[str] | None:
+    def _faults_of(self, check: _Check) -> list[str] | None:
         """A node's faults, or None while that is open."""
         node, waited = check.node, time.monotonic() - check.began
         if ray.wait([check.task], timeout=0)[0]:
@@ -173,7 +166,7 @@ class NodeWatch:
         if waited > SECONDS_FOR_A_CHECK:
             return [
                 f"{node.name} did not finish its checks in {SECONDS_FOR_A_CHECK} s. Its Ray, or its mount of "
-                f"{self._probe.checkpoints.location}, may be stuck. Mend it, or run `ray stop` there."
+                f"{self._probe.checkpoints.location}, may be stuck. Fix it, or run `ray stop` there."
             ]
         if waited > _SECONDS_BEFORE_A_NOTICE and not check.noticed:
             check.noticed = True

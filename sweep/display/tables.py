@@ -1,7 +1,5 @@
-"""The tables and lines that describe trials and runs."""
+"""The tables and lines that describe trials, runs and a confirmation."""
 
-import shlex
-from collections import Counter
 from collections.abc import Iterable
 
 from rich import box
@@ -9,18 +7,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from instaparam_core.metrics import Scores
-from sweep.display.figures import MISSING, counted, duration, percent, size, value
-from sweep.outcomes import Run
+from instaparam_core.metrics import HEADLINE, METRICS, Scores
+from sweep.messages import MISSING, counted, duration, percent, size, value
 from sweep.results import Results
+from sweep.results.estimates import interval
+from sweep.results.outcomes import Confirmation, Estimates, Run
+from sweep.results.verdict import verdict
 from sweep.store.records import TrialRecord
 
-FIGURES = {
-    "average_accuracy": "accuracy (%)",
-    "average_forgetting": "forgetting (points)",
-    "backward_transfer": "backward transfer (points)",
-    "learning_accuracy": "learning accuracy (%)",
-}
 _SHORT_NAMES = {"gamma": "γ", "mu": "μ", "ewc_lambda": "λ", "controller_lr": "ctrl_lr", "iterations": "iters"}
 _LEADERS = 5
 
@@ -35,17 +29,15 @@ def table(*headings: str, left: int = 1) -> Table:
 
 def trials_table(results: Results, numbers: Iterable[int]) -> Table:
     space = results.spec.search_space
-    made = table("trial", "state", "accuracy", "forgetting", *(_SHORT_NAMES.get(n, n) for n in space), left=2)
+    labels = [metric.label for metric in HEADLINE]
+    made = table("trial", "state", *labels, *(_SHORT_NAMES.get(name, name) for name in space), left=2)
     for number in numbers:
         trial = results.trials[number]
-        figures = [MISSING] * 2
-        if number in results.complete:
-            figures = [percent(trial.scores.average_accuracy), percent(trial.scores.average_forgetting)]
         active = space.point(trial.params.get)
         made.add_row(
             str(number),
             _state(results, trial),
-            *figures,
+            *(percent(metric.of(trial.final_scores)) for metric in HEADLINE),
             *(value(active.get(name)) for name in space),
             style="bold" if number == results.standings.best else None,
         )
@@ -64,65 +56,52 @@ def trial_line(results: Results, trial: TrialRecord) -> str:
     if trial.state == "pruned":
         return f"trial {trial.number} pruned after task {len(trial.measurements.validation)}"
     best = results.standings.best
-    return (
-        f"trial {trial.number}: accuracy {percent(trial.scores.average_accuracy)}%, forgetting "
-        f"{percent(trial.scores.average_forgetting)}" + ("" if best is None else f"; best is trial {best}")
-    )
+    scores = ", ".join(f"{m.label} {percent(m.of(trial.scores))}{'%' * (m.unit == '%')}" for m in HEADLINE)
+    return f"trial {trial.number}: {scores}" + ("" if best is None else f"; best is trial {best}")
 
 
 def tally(results: Results) -> str:
-    states = Counter(trial.state for trial in results.trials.values())
-    by_state = ", ".join(f"{count} {state}" for state, count in states.most_common())
-    return f"{results.spec.name}: {counted(len(results.trials), 'trial')}" + (
-        f" ({by_state})" if states else ""
-    )
+    by_state = ", ".join(f"{count} {state}" for state, count in results.states.most_common())
+    total = f"{results.spec.name}: {counted(len(results.trials), 'trial')}"
+    return f"{total} ({by_state})" if by_state else total
 
 
 def status(results: Results) -> RenderableType:
     parts: list[RenderableType] = [tally(results), "", trials_table(results, results.trials), ""]
     parts += [trial_line(results, trial) for trial in results.trials.values() if trial.state == "failed"]
-    parts.append(_guard_line(results))
-    if results.confirmation and results.confirmation.winner is not None:
-        parts.append(f"`confirm` chose trial {results.confirmation.winner}.")
+    parts.append(verdict(results).reasons)
     if warning := results.confirmation_warning():
         parts.append(Text(f"Warning: {warning}", style="yellow"))
-    if not results.live and any(not trial.finished for trial in results.trials.values()):
-        parts.append(f"The sweep is not running. To resume: instaparam sweep {_folder(results)}")
+    if not results.live and results.unfinished:
+        parts.append(f"The sweep is not running. To resume: {results.command('sweep')}")
     return Group(*parts)
 
 
 def summary(results: Results) -> RenderableType:
     """What a sweep ends with."""
     best = results.standings.best
-    parts: list[RenderableType] = ["", tally(results), _guard_line(results), ""]
+    parts: list[RenderableType] = ["", tally(results), verdict(results).reasons, ""]
     if best is not None:
         shown = {f"best: trial {best}": results.trials[best]}
         if best != 0:
             shown["trial 0"] = results.trials[0]
-        made = _figures_table(
-            {name: t.scores if t.state == "complete" else None for name, t in shown.items()}
-        )
+        made = _metrics_table({name: trial.final_scores for name, trial in shown.items()})
         made.add_section()
         for name in results.spec.space:
             made.add_row(name, *(value(trial.params.get(name)) for trial in shown.values()))
-        parts += [
-            made,
-            "",
-            matrix(results.trials[best].scores, f"Validation accuracy of trial {best} (%)"),
-            "",
-        ]
-    for warning in filter(None, (results.guard_warning(), results.confirmation_warning())):
+        title = f"Validation accuracy of trial {best} (%)"
+        parts += [made, "", matrix(results.trials[best].scores, title), ""]
+    for warning in filter(None, (results.threshold_warning(), results.confirmation_warning())):
         parts += [Text(f"Warning: {warning}", style="yellow"), ""]
 
-    folder = _folder(results)
     commands = {
-        f"confirm {folder}": "see if the winner holds on fresh seeds",
-        f"export {folder} --out best.yaml": "then: instaparam train best.yaml",
-        f"report {folder}": "one HTML file",
-        f"ui {folder}": "compare runs in MLflow",
+        results.command("confirm"): "see if the winner holds on fresh seeds",
+        results.command("export", "--out", "best.yaml"): "then: instaparam train best.yaml",
+        results.command("report"): "one HTML file",
+        results.command("ui"): "compare runs in MLflow",
     }
     width = max(map(len, commands))
-    parts += ["Next:", *(f"  instaparam {command:{width}}  # {note}" for command, note in commands.items())]
+    parts += ["Next:", *(f"  {command:{width}}  # {note}" for command, note in commands.items())]
     return Group(*parts)
 
 
@@ -134,7 +113,7 @@ def run_summary(run: Run) -> RenderableType:
     return Group(
         matrix(run.test, "Test accuracy (%)"),
         "",
-        _figures_table({**splits, "test": run.test}),
+        _metrics_table({**splits, "test": run.test}),
         "",
         f"{duration(run.cpu_seconds)} of CPU time; {run.parameter_count:,} parameters"
         + (f"; also stores {stored}" if stored else ""),
@@ -146,16 +125,14 @@ def matrix(scores: Scores, title: str) -> RenderableType:
     made = table("after task", *(f"on {task}" for task in range(1, len(rows) + 1)))
     for task, row in enumerate(rows, start=1):
         made.add_row(str(task), *(f"{100 * accuracy:.1f}" for accuracy in row))
-    note = (
-        ["Task 1 was pre-trained, and is left out of the averages."] if scores.first_scored_task > 1 else []
-    )
+    note = ["Task 1 was pre-trained, and is left out of the averages."] * (scores.first_scored_task > 1)
     return Group(title, made, *note)
 
 
-def _figures_table(columns: dict[str, Scores | None]) -> Table:
+def _metrics_table(columns: dict[str, Scores | None]) -> Table:
     made = table("", *columns)
-    for name, label in FIGURES.items():
-        made.add_row(label, *(percent(getattr(scores, name, None)) for scores in columns.values()))
+    for metric in METRICS:
+        made.add_row(metric.heading, *(percent(metric.of(scores)) for scores in columns.values()))
     return made
 
 
@@ -169,18 +146,32 @@ def _state(results: Results, trial: TrialRecord) -> str:
     return trial.state
 
 
-def _guard_line(results: Results) -> str:
-    ranks = results.standings
-    if ranks.best is None:
-        return results.why_no_winner()
-    among = (
-        "the only trial"
-        if len(ranks.eligible) == 1
-        else f"the least forgetful of {len(ranks.eligible)} trials"
-    )
-    least = percent(ranks.least_accuracy)
-    return f"Trial {ranks.best} is best: {among} with a validation accuracy of at least {least}%."
+def confirmation_summary(confirmation: Confirmation) -> RenderableType:
+    sections = {
+        "Validation, which chose the winner": "validation",
+        "Test": "test",
+        "Test, minus trial 0 (where the search started) on the same seeds": "test_minus_trial_0",
+    }
+    parts: list[RenderableType] = [f"Means over {len(confirmation.seeds)} seeds, with 95% intervals", ""]
+    for title, field in sections.items():
+        made = table("trial", *(heading for metric in HEADLINE for heading in (metric.heading, "std")))
+        differences = field == "test_minus_trial_0"
+        for trial in confirmation.trials:
+            if trial.number or not differences:
+                won = trial.number == confirmation.winner
+                cells = _cells(getattr(trial, field), sign=differences)
+                made.add_row(f"{trial.number}{' (winner)' * won}", *cells, style="bold" if won else None)
+        if made.row_count:
+            parts += [title, made, ""]
+    parts += [f"Trial {trial.number} failed on {trial.error}" for trial in confirmation.trials if trial.error]
+    return Group(*parts, confirmation.verdict)
 
 
-def _folder(results: Results) -> str:
-    return shlex.quote(str(results.directory.as_given))
+def _cells(estimates: Estimates | None, *, sign: bool) -> list[str]:
+    if estimates is None:
+        return [MISSING] * 2 * len(HEADLINE)
+    return [
+        cell
+        for m in HEADLINE
+        for cell in (interval(m.of(estimates), sign=sign), percent(m.of(estimates).std))
+    ]

@@ -7,50 +7,43 @@ from typing import Any
 
 import yaml
 
-from sweep.errors import SweepError
+from instaparam_core.metrics import HEADLINE
+from sweep.messages import SweepError
 from sweep.results import Results
-from sweep.spec import Spec, dump_spec, load_spec, spec_document
-from sweep.spec.overrides import Overrides, require_only
-
-_FIGURES = {"average_accuracy", "average_forgetting"}
+from sweep.results.verdict import confirmation_of, verdict
+from sweep.spec import Overrides, RunSpec, Spec, dump_spec, load_spec, require_only, spec_document
 
 
 def leaders(results: Results, top: int) -> list[int]:
     """The winner first. The trials that `confirm` ran keep its order, and come before the others."""
     if results.winner is None:
-        raise SweepError(f"There is no best trial. {results.why_no_winner()}")
+        raise SweepError(f"There is no best trial. {verdict(results).reasons}")
     contenders = results.confirmation.contenders if results.confirmation else []
     confirmed = [c.trial for c in contenders if all(run.validation for run in c.runs)]
     return list(dict.fromkeys([*confirmed, *results.standings.order]))[:top]
 
 
-def exported_spec(results: Results, number: int, overrides: Overrides = ()) -> Spec:
-    """After `confirm`, the data and protocol are those that it ran on."""
-    spec = results.spec
+def exported_run(results: Results, number: int, overrides: Overrides = ()) -> RunSpec:
+    """A trial on the whole stream. After `confirm`, the data and protocol are those that it ran on."""
+    run = results.run_spec(results.trials[number]).on_whole_stream()
     if results.confirmation:
-        spec = Spec.model_validate(results.confirmation.spec).model_copy(
-            update={"method_folder": spec.method_folder}
-        )
-    protocol = spec.protocol.model_copy(update={"tune_tasks": None})
-    spec = results.run_spec(results.trials[number], spec.model_copy(update={"protocol": protocol}))
+        confirmed = Spec.model_validate(results.confirmation.spec)
+        run = run.changed(data=confirmed.data, protocol=confirmed.protocol)
     if not overrides:
-        return spec
+        return run
     require_only(overrides, ("data.source", "data.path", "resources"), "export")
     # Without the method, whose parameters cannot be set here and which may not be importable.
-    moved = load_spec(spec.model_dump(include={"data", "resources"}), overrides, searching=False)
-    return spec.model_copy(update={"data": moved.data, "resources": moved.resources})
+    moved = load_spec(run.model_dump(include={"data", "resources"}), overrides, searching=False)
+    return run.changed(data=moved.data, resources=moved.resources)
 
 
 def origin(results: Results, number: int) -> dict[str, Any]:
     trial = results.trials[number]
     found: dict[str, Any] = {"sweep": results.spec.name, "sweep_id": results.manifest.id, "trial": number}
     if number in results.complete:
-        found["validation"] = trial.scores.model_dump(include=_FIGURES) | {"tasks": results.task_count}
+        found["validation"] = {m.name: m.of(trial.scores) for m in HEADLINE} | {"tasks": results.task_count}
     found["eligible"] = number in results.standings.eligible
-    if results.confirmation:
-        from sweep.confirmation.estimates import summarise  # SciPy is slow to import
-
-        confirmation = summarise(results.confirmation)
+    if confirmation := confirmation_of(results):
         for confirmed in confirmation.trials:
             if confirmed.number == number and confirmed.test:
                 found["confirmed"] = {"seeds": confirmation.seeds, "test": confirmed.test.model_dump()}
@@ -59,32 +52,27 @@ def origin(results: Results, number: int) -> dict[str, Any]:
 
 def spec_text(results: Results, number: int, folder: Path | None = None, overrides: Overrides = ()) -> str:
     """YAML, for a file in `folder` if that is known."""
-    note = yaml.safe_dump(
-        origin(results, number),
-        sort_keys=False,
-        allow_unicode=True,
-        default_flow_style=None,
-        width=sys.maxsize,
-    )
+    style: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "default_flow_style": None}
+    note = yaml.safe_dump(origin(results, number), width=sys.maxsize, **style)
     lines = ["Run it with: instaparam train FILE", *note.splitlines()]
-    body = dump_spec(_portable(exported_spec(results, number, overrides), folder), searching=False)
+    body = dump_spec(_portable(exported_run(results, number, overrides), folder))
     return "".join(f"# {line}\n" for line in lines) + body
 
 
 def spec_json(results: Results, number: int, folder: Path | None = None, overrides: Overrides = ()) -> str:
-    document = spec_document(_portable(exported_spec(results, number, overrides), folder), searching=False)
+    document = spec_document(_portable(exported_run(results, number, overrides), folder))
     return json.dumps({"origin": origin(results, number)} | document, indent=2, ensure_ascii=False) + "\n"
 
 
-def _portable(spec: Spec, folder: Path | None) -> Spec:
+def _portable(run: RunSpec, folder: Path | None) -> RunSpec:
     """Data below the file's folder or the home folder is named from there, to suit another machine."""
-    if spec.data.path is None:
-        return spec
-    path = Path(spec.data.path)
+    if run.data.path is None:
+        return run
+    path = Path(run.data.path)
     if folder is not None and path.is_relative_to(folder):
         written = f"./{path.relative_to(folder).as_posix()}"
     elif path.is_relative_to(Path.home()):
         written = f"~/{path.relative_to(Path.home()).as_posix()}"
     else:
-        return spec
-    return spec.model_copy(update={"data": spec.data.model_copy(update={"path": written})})
+        return run
+    return run.changed(data=run.data.changed(path=written))

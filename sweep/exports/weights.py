@@ -6,30 +6,18 @@ from typing import Any
 
 import torch
 
-from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import InputError
-from instaparam_core.methods.loading import load_method
-from instaparam_core.trained import TrainedModel
-from sweep.display.live import LiveView
-from sweep.exports.specs import origin
-from sweep.results import Results
-from sweep.runner.jobs import Job
-from sweep.spec import Spec
-from sweep.store.checkpoints import Checkpoints
-from sweep.store.resuming import require_same_data
-from sweep.training import build_trainer, on_this_machine, train_to_the_end
+from instaparam_core.training.loading import load_method
+from instaparam_core.training.trained import TrainedModel
+from sweep.spec import RunSpec
 
 FORMAT = 1
 
 
-def weights_file(results: Results, number: int, spec: Spec) -> bytes:
-    content = {
-        "format": FORMAT,
-        "origin": origin(results, number),
-        "state": _trainer_state(results, number, spec),
-    }
-    buffer = io.BytesIO()
-    torch.save(content | spec.model_dump(mode="json", include={"method", "params", "seed"}), buffer)
+def weights_file(run: RunSpec, origin: dict[str, Any], state: dict[str, Any]) -> bytes:
+    """`state` is that of the Trainer which finished the run."""
+    settings, buffer = run.model_dump(mode="json", include={"method", "params", "seed"}), io.BytesIO()
+    torch.save({"format": FORMAT, "origin": origin, "state": state} | settings, buffer)
     return buffer.getvalue()
 
 
@@ -44,21 +32,4 @@ def read_weights(path: Path, device: str) -> TrainedModel:
     if version > FORMAT:
         raise InputError(f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade it.")
     method = load_method(content["method"], path.resolve().parent)
-    return TrainedModel(method, content["params"], content["seed"], content["state"], device)
-
-
-def _trainer_state(results: Results, number: int, spec: Spec) -> dict[str, Any]:
-    trial = results.trials[number]
-    as_trained = spec.model_copy(update={"resources": trial.resources})
-    job = Job(name=f"trial-{number}", spec=as_trained, inputs=trial.method_code)
-    checkpoint = Checkpoints(str(results.directory.checkpoints)).load(job.name, job.identity)
-    if checkpoint is not None and checkpoint["trainer"]["tasks_done"] == spec.data.tasks:
-        return dict(checkpoint["trainer"])
-    with on_this_machine(spec):
-        dataset = load_dataset(spec.data).without_test()
-        require_same_data(results.directory, spec, dataset.fingerprint())
-        trainer = build_trainer(spec, dataset)
-        with LiveView() as view:
-            view.say(f"No checkpoint holds trial {number} after the whole stream, so it is trained again.")
-            train_to_the_end(trainer, view)
-    return trainer.state_dict()
+    return TrainedModel(method, content, torch.device(device))

@@ -5,26 +5,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.confirmation.estimates import summarise
-from sweep.display.figures import counted, percent
-from sweep.outcomes import Estimates
-from sweep.reports.conditions import confirmed_spec, stream_settings
-from sweep.reports.verdict import Verdict
-from sweep.reports.wording import setting
+from instaparam_core.metrics import ACCURACY
+from sweep.messages import counted, percent
+from sweep.reports.wording import confirmed_spec, setting, stream_settings
 from sweep.results import Results
-from sweep.store.records import TrialRecord
+from sweep.results.verdict import Verdict, confirmation_of
 
 
-@dataclass(frozen=True, kw_only=True)
 class Row:
-    label: str
-    method: str
-    winner: TrialRecord | None
-    test: Estimates | None
-    """The winner's, if it was confirmed. It is never put in a column with validation figures."""
-    seeds: int
-    trials: int
-    search_cpu_seconds: float
+    def __init__(self, label: str, results: Results) -> None:
+        confirmation = confirmation_of(results)
+        self.label, self.method, self.trials = label, results.spec.method, results.finished
+        self.winner = None if results.winner is None else results.trials[results.winner]
+        self.test = confirmation.trials[0].test if confirmation and self.winner else None
+        self.seeds = len(confirmation.seeds) if confirmation else 0
+        self.search_cpu_seconds = sum(trial.measurements.cpu_seconds for trial in results.trials.values())
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ def labelled(sweeps: Sequence[Results]) -> dict[str, Results]:
 
 
 def compare(sweeps: Mapping[str, Results]) -> Comparison:
-    rows = [_row(label, results) for label, results in sweeps.items()]
+    rows = [Row(label, results) for label, results in sweeps.items()]
     confirmed = {label: results for label, results in sweeps.items() if results.confirmation}
     of_sweeps = [*_differences("data or protocol", sweeps, _stream), *_differences("budget", sweeps, _budget)]
     # What `confirm` merely took over from the sweeps has been listed already.
@@ -60,19 +55,6 @@ def compare(sweeps: Mapping[str, Results]) -> Comparison:
     of_tests = _differences("confirmation", confirmed, _confirmation)
     differences = of_sweeps + [d for d in of_tests if (d.key, *d.values.values()) not in listed]
     return Comparison(_verdict(rows, differences), rows, differences)
-
-
-def _row(label: str, results: Results) -> Row:
-    confirmation = summarise(results.confirmation) if results.confirmation else None
-    return Row(
-        label=label,
-        method=results.spec.method,
-        winner=None if results.winner is None else results.trials[results.winner],
-        test=confirmation.trials[0].test if confirmation and confirmation.winner is not None else None,
-        seeds=len(confirmation.seeds) if confirmation else 0,
-        trials=_finished(results),
-        search_cpu_seconds=sum(trial.measurements.cpu_seconds for trial in results.trials.values()),
-    )
 
 
 def _differences(
@@ -92,7 +74,7 @@ def _stream(results: Results) -> dict[str, Any]:
 def _budget(results: Results) -> dict[str, Any]:
     spec = results.spec
     return {
-        "finished trials": _finished(results),
+        "finished trials": results.finished,
         "search.time_budget_seconds": spec.search.time_budget_seconds,
         "search.pruner": spec.search.pruner,
         **{f"objective.{key}": value for key, value in spec.objective},
@@ -112,10 +94,6 @@ def _confirmation(results: Results) -> dict[str, Any]:
     }
 
 
-def _finished(results: Results) -> int:
-    return sum(trial.finished for trial in results.trials.values())
-
-
 def _verdict(rows: Sequence[Row], differences: Sequence[Difference]) -> Verdict:
     if kinds := list(dict.fromkeys(difference.kind for difference in differences)):
         return Verdict(
@@ -123,13 +101,13 @@ def _verdict(rows: Sequence[Row], differences: Sequence[Difference]) -> Verdict:
             "These sweeps are not like for like",
             f"They differ in {', and in '.join(kinds)}, so a gap need not come from their methods.",
         )
-    tests = {row.label: row.test.average_accuracy for row in rows if row.test}
+    tests = {row.label: ACCURACY.of(row.test) for row in rows if row.test}
     if len(tests) < len(rows):
         return Verdict(
             "unsure",
             "These sweeps cannot be ranked yet",
-            f"Data, protocol and budgets agree, but test figures are missing for {len(rows) - len(tests)} "
-            f"of {counted(len(rows), 'sweep')}. Validation figures rest on one seed, and chose the winners. "
+            f"Data, protocol and budgets agree, but test scores are missing for {len(rows) - len(tests)} "
+            f"of {counted(len(rows), 'sweep')}. Validation scores rest on one seed, and chose the winners. "
             "Run `confirm` on each.",
         )
     leader, *others = sorted(tests, key=lambda label: -tests[label].mean)

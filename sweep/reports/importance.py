@@ -4,16 +4,16 @@ Unlike fANOVA it takes conditional parameters, draws no random numbers, and is q
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import optuna
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
+from instaparam_core.metrics import HEADLINE, Metric
 from search_spaces import Space
-from sweep.objective import Figures
 from sweep.results import Results
-from sweep.search.study import optuna_trial
+from sweep.results.optuna_view import optuna_trial
 
 _LEAST_TRIALS = 10
 _LEAST_LEADERS = 5  # Optuna's advice for a stable estimate
@@ -28,9 +28,8 @@ class Importance:
     """The complete trials that could be used."""
     needed: int
     """With fewer, nothing is computed: the shares would be noise."""
-    accuracy: Shares | None = None
-    """None with too few trials, or where the figure does not tell them apart."""
-    forgetting: Shares | None = None
+    shares: dict[Metric, Shares | None] = field(default_factory=dict)
+    """Empty with too few trials. None for a metric that does not tell them apart."""
 
     @property
     def rough(self) -> bool:
@@ -43,13 +42,12 @@ def importance(results: Results) -> Importance:
     needed = max(_LEAST_TRIALS, 2 * len(space))
     if len(points) < needed or not any(points.values()):
         return Importance(len(points), needed)
-    figures = [Figures.of(results.trials[number].scores) for number in points]
-    return Importance(
-        len(points),
-        needed,
-        accuracy=_shares(space, list(points.values()), [-figure.accuracy for figure in figures]),
-        forgetting=_shares(space, list(points.values()), [figure.forgetting for figure in figures]),
-    )
+    shares = {}
+    for metric in HEADLINE:
+        sign = -1 if metric.higher_is_better else 1
+        losses = [sign * metric.of(results.trials[number].scores) for number in points]
+        shares[metric] = _shares(space, list(points.values()), losses)
+    return Importance(len(points), needed, shares)
 
 
 def leader_count(trials: int) -> int:

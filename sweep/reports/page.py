@@ -1,16 +1,26 @@
-"""Fills the templates."""
+"""The HTML report: gathers what each sweep's section shows, and fills the templates."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sweep.display.figures import MISSING, counted, duration, percent, size
-from sweep.reports.chapter import chapter
+from instaparam_core.metrics import HEADLINE, METRICS
+from sweep.messages import MISSING, counted, duration, percent, size
+from sweep.reports import search_plots
+from sweep.reports.caveats import caveats
 from sweep.reports.comparison import compare, labelled
-from sweep.reports.conditions import stream_settings
-from sweep.reports.wording import command, data_name, extent, setting
+from sweep.reports.images import of_figure
+from sweep.reports.importance import importance
+from sweep.reports.searched import searched_parameters
+from sweep.reports.space_warnings import space_warnings
+from sweep.reports.winner import Winner
+from sweep.reports.wording import data_name, extent, setting, stream_settings
 from sweep.results import Results
+from sweep.results.verdict import confirmation_of, verdict
+from sweep.store.records import TrialRecord
 
+_LISTED_TRIALS = 15
 _TEMPLATES = Environment(
     loader=PackageLoader("sweep.reports"),
     autoescape=True,
@@ -21,7 +31,9 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     write.__name__: write for write in (counted, data_name, duration, extent, percent, setting, size)
 }
-_TEMPLATES.globals.update(MISSING=MISSING, command=command, stream_settings=stream_settings)
+_TEMPLATES.globals.update(
+    MISSING=MISSING, HEADLINE=HEADLINE, METRICS=METRICS, stream_settings=stream_settings
+)
 
 
 def report_html(sweeps: Sequence[Results]) -> str:
@@ -29,5 +41,48 @@ def report_html(sweeps: Sequence[Results]) -> str:
     by_label = labelled(sweeps)
     return _TEMPLATES.get_template("page.html.jinja").render(
         comparison=compare(by_label) if len(by_label) > 1 else None,
-        chapters=[chapter(label, results) for label, results in by_label.items()],
+        sections=[_Section(label, results) for label, results in by_label.items()],
     )
+
+
+class _Section:
+    """All that the templates show of one sweep."""
+
+    def __init__(self, label: str, results: Results) -> None:
+        order = results.standings.order
+        self.label, self.results = label, results
+        self.verdict, self.confirmation = verdict(results), confirmation_of(results)
+        self.parameters, self.importance = searched_parameters(results), importance(results)
+        self.warnings = [*caveats(results), *space_warnings(results, self.parameters, self.importance)]
+        self.listed, self.errors = _listed(results), _errors(results)
+        shown = results.winner if results.winner is not None else next(iter(order), None)
+        self.winner = None if shown is None else Winner(results, shown)
+
+        is_a_search, leaders = bool(order) and len(results.trials) > 1, search_plots.close_up(results)
+        self.trade_off = of_figure(search_plots.trade_off(results, order)) if is_a_search else None
+        self.close_up = of_figure(search_plots.trade_off(results, leaders)) if leaders else None
+        self.progress = of_figure(search_plots.progress(results)) if is_a_search else None
+        self.effects = [
+            (p, of_figure(search_plots.against_parameter(results, p)), search_plots.choice_key(p))
+            for p in self.parameters
+            if is_a_search and p.ranked
+        ]
+
+
+def _listed(results: Results) -> list[TrialRecord]:
+    """The first in rank, and the winner and trial 0 wherever they stand."""
+    ranked = dict.fromkeys([*results.ranking, *results.trials])
+    return [
+        results.trials[number]
+        for rank, number in enumerate(ranked)
+        if rank < _LISTED_TRIALS or number in (results.winner, 0)
+    ]
+
+
+def _errors(results: Results) -> list[tuple[str, list[int]]]:
+    """Each error with the trials that it ended, the commonest first."""
+    trials = defaultdict(list)
+    for number, trial in results.trials.items():
+        if trial.state == "failed":
+            trials[trial.error or "No error was recorded."].append(number)
+    return sorted(trials.items(), key=lambda item: -len(item[1]))

@@ -13,13 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
+from instaparam_core.metrics import ACCURACY, FORGETTING
 from search_spaces import Choice, Range
-from sweep.display.figures import percent
-from sweep.objective import Figures
-from sweep.pictures import blank_figure, place
+from sweep.messages import percent
+from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.reports.searched import Searched, is_number
 from sweep.reports.wording import setting
 from sweep.results import Results
+from sweep.results.objective import OBJECTIVE_METRICS, Point
 
 _BLUE, _GREY, _ORANGE, _RED = "#0072b2", "#98a2ad", "#e69f00", "#c0392b"
 _MOST_LEADERS = 40
@@ -28,45 +29,45 @@ _CHARACTERS_ON_AN_AXIS = 40
 
 
 def trade_off(results: Results, numbers: Collection[int]) -> Figure:
-    """Accuracy against forgetting, with the guard and the Pareto front."""
+    """Accuracy against forgetting, with the threshold and the Pareto front."""
     figure = blank_figure(4.8, 4.3)
-    axes = _plain(place(figure, 0.75, 1.25, 3.9, 2.95))
-    ranks, figures = results.standings, _in_percent(results, numbers)
-    front = sorted((figures[n].forgetting, figures[n].accuracy) for n in ranks.pareto_front if n in figures)
+    axes = plain(place(figure, 0.75, 1.25, 3.9, 2.95))
+    ranks, points = results.standings, _in_percent(results, numbers)
+    front = sorted((points[n].forgetting, points[n].accuracy) for n in ranks.pareto_front if n in points)
     if len(front) > 1:
         axes.step(*zip(*front, strict=True), where="post", color="black", lw=1, label="Pareto front")
-    _mark_trials(axes, results, {n: (point.forgetting, point.accuracy) for n, point in figures.items()})
-    _draw_guard(axes, results)
+    _mark_trials(axes, results, {n: (point.forgetting, point.accuracy) for n, point in points.items()})
+    _draw_threshold(axes, results)
     axes.margins(0.08)
-    axes.set(xlabel="average forgetting (points)", ylabel="average accuracy (%)")
+    axes.set(xlabel=f"average {FORGETTING.heading}", ylabel=f"average {ACCURACY.heading}")
     _legend(figure, axes)
     return figure
 
 
 def close_up(results: Results) -> list[int]:
     """The trials around the leaders, if poor ones squeeze those into a corner of the plot. Otherwise none."""
-    figures = _in_percent(results, results.standings.order)
-    leaders = results.standings.order[: min(max(5, len(figures) // 4), _MOST_LEADERS)]
+    points = _in_percent(results, results.standings.order)
+    leaders = results.standings.order[: min(max(5, len(points) // 4), _MOST_LEADERS)]
     if results.winner is not None:
         leaders.append(results.winner)
     if not leaders:
         return []
-    points = np.array(list(figures.values()))
-    leading = np.array([figures[number] for number in leaders])
-    if np.ptp(leading, axis=0).prod() >= np.ptp(points, axis=0).prod() / 6:
+    every = np.array(list(points.values()))
+    leading = np.array([points[number] for number in leaders])
+    if np.ptp(leading, axis=0).prod() >= np.ptp(every, axis=0).prod() / 6:
         return []
-    inside = ((leading.min(axis=0) <= points) & (points <= leading.max(axis=0))).all(axis=1)
-    return list(compress(figures, inside))
+    inside = ((leading.min(axis=0) <= every) & (every <= leading.max(axis=0))).all(axis=1)
+    return list(compress(points, inside))
 
 
 def progress(results: Results) -> Figure:
-    """Both figures by trial, with the best so far."""
+    """Both metrics by trial, with the best so far."""
     figure = blank_figure(4.8, 4.3)
     upper, lower = _against(figure, results, {number: number for number in results.trials}, bottom=1.25)
-    figures = _in_percent(results, sorted(results.standings.order))
-    accuracies = {number: point.accuracy for number, point in figures.items()}
+    points = _in_percent(results, sorted(results.standings.order))
+    accuracies = {number: point.accuracy for number, point in points.items()}
     # Least forgetting among all trials would follow those that learn nothing.
-    forgettings = {n: point.forgetting for n, point in figures.items() if n in results.standings.eligible}
+    forgettings = {n: point.forgetting for n, point in points.items() if n in results.standings.eligible}
     for axes, values, better in ((upper, accuracies, max), (lower, forgettings, min)):
         if so_far := list(accumulate(values.values(), better)):
             steps = [*values, max(results.trials)], [*so_far, so_far[-1]]
@@ -78,7 +79,7 @@ def progress(results: Results) -> Figure:
 
 
 def against_parameter(results: Results, parameter: Searched) -> Figure:
-    """Both figures by one parameter. Its axis spans the whole entry, so that untried parts show."""
+    """Both metrics by one parameter. Its axis spans the whole entry, so that untried parts show."""
     entry, values = parameter.entry, parameter.values
     if isinstance(entry, Range):
         places = {n: v for n, v in values.items() if is_number(v) and (v > 0 or not entry.log)}
@@ -136,25 +137,25 @@ def _range_axis(axes: Axes, entry: Range) -> None:
 def _against(
     figure: Figure, results: Results, places: Mapping[int, float], bottom: float
 ) -> tuple[Axes, Axes]:
-    """Accuracy above forgetting, with each trial at its place. Those without figures are ticks below."""
+    """Accuracy above forgetting, with each trial at its place. Those without scores are ticks below."""
     width, height = figure.get_figwidth() - 0.9, (figure.get_figheight() - bottom - 0.25) / 2
-    lower = _plain(place(figure, 0.75, bottom, width, height))
-    upper = _plain(place(figure, 0.75, bottom + height + 0.15, width, height))
+    lower = plain(place(figure, 0.75, bottom, width, height))
+    upper = plain(place(figure, 0.75, bottom + height + 0.15, width, height))
     upper.sharex(lower)
     upper.tick_params(labelbottom=False)
-    figures = _in_percent(results, [number for number in results.standings.order if number in places])
-    _mark_trials(upper, results, {n: (places[n], point.accuracy) for n, point in figures.items()})
-    _mark_trials(lower, results, {n: (places[n], point.forgetting) for n, point in figures.items()})
-    _draw_guard(upper, results)
+    points = _in_percent(results, [number for number in results.standings.order if number in places])
+    _mark_trials(upper, results, {n: (places[n], point.accuracy) for n, point in points.items()})
+    _mark_trials(lower, results, {n: (places[n], point.forgetting) for n, point in points.items()})
+    _draw_threshold(upper, results)
     for state, marker, colour in (("pruned", "v", "dimgrey"), ("failed", "x", _RED)):
         if at := [x for number, x in places.items() if results.trials[number].state == state]:
             style: dict[str, Any] = {"ls": "", "marker": marker, "ms": 5, "mec": colour, "mfc": "white"}
             style |= {"transform": lower.get_xaxis_transform(), "clip_on": False, "zorder": 3}
             lower.plot(at, [0] * len(at), label=state, **style)
-    for axes, label in ((upper, "accuracy (%)"), (lower, "forgetting (points)")):
+    for axes, metric in zip((upper, lower), OBJECTIVE_METRICS, strict=True):
         axes.margins(0.06, 0.15)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.set_ylabel(label, size=9)
+        axes.set_ylabel(metric.heading, size=9)
         axes.yaxis.set_label_coords(-0.55 / width, 0.5)
     return upper, lower
 
@@ -163,8 +164,8 @@ def _mark_trials(axes: Axes, results: Results, points: Mapping[int, tuple[float,
     eligible, winner = results.standings.eligible, results.winner
     dot = {"marker": "o", "ms": 5 if len(points) < 200 else 2.5, "mew": 0, "alpha": 0.85}
     marks: list[tuple[str, Collection[int | None], dict[str, Any]]] = [
-        ("below the guard", points.keys() - eligible, dot | {"color": _GREY}),
-        ("passes the guard", eligible, dot | {"color": _BLUE}),
+        ("below the threshold", points.keys() - eligible, dot | {"color": _GREY}),
+        ("eligible", eligible, dot | {"color": _BLUE}),
         (f"winner: trial {winner}", [winner], {"marker": "*", "ms": 14, "mfc": _ORANGE, "mew": 0.6}),
         ("trial 0", [0], {"marker": "s", "ms": 10, "mfc": "none", "mew": 1.2}),
     ]
@@ -173,26 +174,16 @@ def _mark_trials(axes: Axes, results: Results, points: Mapping[int, tuple[float,
             axes.plot(*zip(*marked, strict=True), ls="", mec="black", zorder=3, label=label, **style)
 
 
-def _draw_guard(axes: Axes, results: Results) -> None:
-    if (least := results.standings.least_accuracy) is not None:
-        axes.axhline(100 * least, color=_BLUE, lw=1, ls="--", label=f"guard: {percent(least)}%")
+def _draw_threshold(axes: Axes, results: Results) -> None:
+    if (least := results.standings.threshold) is not None:
+        axes.axhline(100 * least, color=_BLUE, lw=1, ls="--", label=f"threshold: {percent(least)}%")
 
 
 def _legend(figure: Figure, *panels: Axes) -> None:
     marks = {str(line.get_label()): line for axes in panels for line in axes.lines}
-    figure.legend(
-        marks.values(), marks, loc="lower center", ncols=3, frameon=False, fontsize=8.5, columnspacing=1
-    )
+    figure.legend(marks.values(), marks, ncols=3, **LEGEND)
 
 
-def _plain(axes: Axes) -> Axes:
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.tick_params(labelsize=9)
-    axes.ticklabel_format(useOffset=False)
-    axes.grid(color="#eceff2")
-    return axes
-
-
-def _in_percent(results: Results, numbers: Collection[int]) -> dict[int, Figures]:
-    # Rounded, or an axis would zoom in on the last bits of figures that are equal.
-    return {n: Figures(*(round(100 * f, 8) for f in Figures.of(results.trials[n].scores))) for n in numbers}
+def _in_percent(results: Results, numbers: Collection[int]) -> dict[int, Point]:
+    # Rounded, or an axis would zoom in on the last bits of scores that are equal.
+    return {n: Point(*(round(100 * f, 8) for f in Point.of(results.trials[n].scores))) for n in numbers}

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from instaparam_core.methods import BUILT_IN
-from instaparam_core.methods.params import EWCParams, InstAParamParams, ReplayParams
 from instaparam_core.metrics import Matrix
 from search_spaces import Range
 from sweep.reports.importance import Importance, leader_count
@@ -26,7 +25,7 @@ def space_warnings(results: Results, parameters: Sequence[Searched], importance:
     for parameter in parameters:
         warning = (
             _changes_nothing(results, parameter)
-            or _seems_idle(results, parameter, importance)
+            or _seems_unimportant(results, parameter, importance)
             or _at_an_edge(results, parameter)
         )
         if warning:
@@ -35,12 +34,12 @@ def space_warnings(results: Results, parameters: Sequence[Searched], importance:
 
 def _changes_nothing(results: Results, parameter: Searched) -> str | None:
     """A run repeats exactly, so trials that differ in one parameter only show its whole effect."""
-    families: defaultdict[str, dict[str, Matrix]] = defaultdict(dict)
+    alike: defaultdict[str, dict[str, Matrix]] = defaultdict(dict)
     for number in parameter.ranked:
         trial = results.trials[number]
         others = repr(sorted((name, v) for name, v in trial.params.items() if name != parameter.name))
-        families[others][repr(parameter.values[number])] = trial.measurements.validation
-    same = [matrix == first for first, *rest in map(dict.values, families.values()) for matrix in rest]
+        alike[others][repr(parameter.values[number])] = trial.measurements.validation
+    same = [matrix == first for first, *rest in map(dict.values, alike.values()) for matrix in rest]
     if len(same) < 2 or not all(same):
         return None
     return (
@@ -49,14 +48,14 @@ def _changes_nothing(results: Results, parameter: Searched) -> str | None:
     )
 
 
-def _seems_idle(results: Results, parameter: Searched, importance: Importance) -> str | None:
+def _seems_unimportant(results: Results, parameter: Searched, importance: Importance) -> str | None:
     """Low importance is not enough: a parameter also gets that once the search has settled on a value."""
-    by_figure = [shares for shares in (importance.accuracy, importance.forgetting) if shares]
-    if len(parameter.ranked) < _TRIALS_FOR_NO_EFFECT or not by_figure:
+    by_metric = [shares for shares in importance.shares.values() if shares]
+    if len(parameter.ranked) < _TRIALS_FOR_NO_EFFECT or not by_metric:
         return None
     if len(parameter.ranked) < len(results.standings.order):
         return None  # a conditional entry's importance also shrinks when its condition does badly
-    if any(shares.get(parameter.name, 1) >= _NEGLIGIBLE * max(shares.values()) for shares in by_figure):
+    if any(shares.get(parameter.name, 1) >= _NEGLIGIBLE * max(shares.values()) for shares in by_metric):
         return None
     leaders = parameter.ranked[: leader_count(len(parameter.ranked))]
     strays = len(leaders) // 20  # at each end
@@ -99,12 +98,12 @@ def _at_an_edge(results: Results, parameter: Searched) -> str | None:
 
 def _is_natural_limit(method: str, parameter: Searched, end: float, *, upper: bool) -> bool:
     if method in BUILT_IN:
-        for model in (InstAParamParams, EWCParams, ReplayParams):
-            if parameter.name in model.model_fields:
-                bounds = model.model_json_schema()["properties"][parameter.name]
-                return bool(end == bounds.get("maximum" if upper else "minimum"))
-    # A user's method cannot be asked without importing it, and torch. These are the usual limits: a
-    # weight's 0, a count's 1, and a fraction's 1.
+        from instaparam_core.training.loading import load_method  # here, since it imports torch
+
+        bounds = load_method(method).Params.model_json_schema()["properties"][parameter.name]
+        return bool(end == bounds.get("maximum" if upper else "minimum"))
+    # A report never runs a user's code, so the usual limits are assumed: 0 for a weight, 1 for a count,
+    # and 1 for a fraction.
     is_count = isinstance(end, int)
     if upper:
         return end == 1 and not is_count and not (isinstance(parameter.entry, Range) and parameter.entry.log)

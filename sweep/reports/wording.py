@@ -1,15 +1,17 @@
-"""How parameters, data and commands are written in a report."""
+"""How a spec's parameters, data and protocol are written in a report."""
 
-import shlex
 from pathlib import PurePath
 from typing import Any
 
 from instaparam_core.config import DataConfig
 from search_spaces import Choice, Entry
-from sweep.display.figures import value
-from sweep.results import Results
+from sweep.messages import value
+from sweep.spec import Spec
+from sweep.store.records import ConfirmationRecord
 
 _MOST_CHOICES = 12
+# The fingerprint stands for the first three, and extra evaluations do not change what is learned.
+_WITHOUT_EFFECT = {"source", "path", "image_size", "evaluate_every"}
 
 
 def setting(given: Any) -> str:
@@ -34,5 +36,15 @@ def data_name(data: DataConfig) -> str:
     return PurePath(data.path).name if data.path and data.source in ("folder", "npz") else data.source
 
 
-def command(results: Results, verb: str, *options: str) -> str:
-    return shlex.join(["instaparam", verb, str(results.directory.as_given), *options])
+def stream_settings(spec: Spec) -> dict[str, Any]:
+    """The keys of `data` and `protocol` that bear on a run's scores."""
+    return {
+        f"{name}.{key}": value
+        for name, section in (("data", spec.data), ("protocol", spec.protocol))
+        for key, value in section
+        if key not in _WITHOUT_EFFECT
+    }
+
+
+def confirmed_spec(confirmation: ConfirmationRecord) -> Spec:
+    return Spec.model_validate(confirmation.spec)

@@ -8,49 +8,50 @@ from typing import Any, Protocol
 
 from instaparam_core.data.dataset import Labels
 from instaparam_core.measurements import Measurements
-from instaparam_core.methods.loading import load_method
-from sweep.secrets import redact
-from sweep.spec import Spec
+from instaparam_core.training.loading import load_method
+from sweep.messages import redact
+from sweep.spec import RunSpec
 from sweep.store.records import Record
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """One training run."""
+    """A run, as it is handed to a worker."""
 
     name: str
     """Names it in Tune, and names its checkpoint."""
-    spec: Spec
-    task_limit: int | None = None
+    run: RunSpec
     inputs: str = ""
     """Identifies what else the result depends on, such as the code of a user's method."""
-    guess_test: bool = False
+    predict_test: bool = False
     """Also predict the test images after each task. The worker does not score the predictions."""
 
     @property
     def identity(self) -> str:
         """Equal for jobs that give the same result on one data set."""
-        return self._digest(self.spec.params, self.spec.resources.cpus, bool(self.spec.resources.gpus))
+        return self._digest(self.run.params, self.run.resources.cpus, bool(self.run.resources.gpus))
+
+    @property
+    def identity_on_any_hardware(self) -> str:
+        return self._digest(self.run.params)
 
     @property
     def pretraining(self) -> str | None:
         """Equal for jobs that can share their pre-training. It names the checkpoint that they share."""
-        if not self.spec.protocol.pretrain_epochs:
+        run = self.run
+        if not run.protocol.pretrain_epochs:
             return None
-        method = load_method(self.spec.method, self.spec.method_folder)
-        key = method.pretrain_key(method.Params.model_validate(self.spec.params))
-        return f"pretraining-{self._digest(key, self.spec.resources.cpus, bool(self.spec.resources.gpus))}"
-
-    @property
-    def experiment(self) -> str:
-        """Like `identity`, but the same on any hardware."""
-        return self._digest(self.spec.params)
+        method = load_method(run.method, run.method_folder)
+        key = method.pretrain_key(method.Params.model_validate(run.params))
+        return f"pretraining-{self._digest(key, run.resources.cpus, bool(run.resources.gpus))}"
 
     def _digest(self, *more: Any) -> str:
+        """Stored checkpoints and runs are found by these digests, so the recipe must not change."""
+        run = self.run
         # Defaults are left out, so that a key which a later release adds does not change stored names.
-        data = self.spec.data.model_dump(exclude_defaults=True, exclude={"source", "path"})
-        protocol = self.spec.protocol.model_dump(exclude_defaults=True)
-        parts = [data, protocol, self.spec.method, self.spec.seed, self.task_limit, self.inputs, *more]
+        data = run.data.model_dump(exclude_defaults=True, exclude={"source", "path"})
+        protocol = run.protocol.model_dump(exclude_defaults=True)
+        parts = [data, protocol, run.method, run.seed, run.protocol.tune_tasks, self.inputs, *more]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
@@ -65,8 +66,8 @@ class Progress:
     traceback: str | None = None
     storage_error: str | None = None
     """Why a checkpoint could not be read or written. That is no fault of the job."""
-    guesses: list[Labels] = field(default_factory=list)
-    """Under `guess_test`: the predictions behind each cell of the test matrix, row by row."""
+    predictions: list[Labels] = field(default_factory=list)
+    """Under `predict_test`: the labels predicted for each cell of the test matrix, row by row."""
     node: str | None = None
 
 
@@ -83,14 +84,24 @@ class Schedule(Protocol):
         """Stores a job's progress, and says whether the job is to go on."""
 
 
-def afresh(record: Record) -> Record:
+class Runner(Protocol):
+    """What runs a schedule's jobs."""
+
+    def slots(self) -> int:
+        """How many jobs it can have at a time."""
+
+    def run(self, schedule: Schedule) -> None:
+        """Returns when the schedule has no job left and all have ended."""
+
+
+def for_retry(record: Record) -> Record:
     """A failed run, to be tried again."""
     return record.changed(
         state="waiting", measurements=Measurements(), row_times=[], error=None, traceback=None, ended_at=None
     )
 
 
-def advanced(record: Record, progress: Progress) -> Record:
+def with_progress(record: Record, progress: Progress) -> Record:
     now = time.time()
     measurements = progress.measurements or record.measurements
     # After a lost checkpoint, rows come a second time. They keep their first times, which MLflow has.

@@ -1,29 +1,22 @@
-"""Starts Ray on this machine, closed to the network, or joins a cluster."""
+"""Starts Ray on this machine, closed to the network."""
 
 import gc
 import logging
-import secrets
 import shutil
-import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any
-from unittest import mock
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 import psutil
 import ray
 import torch
-from ray._private import node, ray_constants, utils
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
-from sweep.environment import environment
-from sweep.secrets import redact
-from sweep.spec import Resources, Spec
-from sweep.store.checkpoints import Checkpoints
+from sweep.process.environment import environment
+from sweep.runner import ray_internals
+from sweep.spec import Resources
 
 _LOCAL_SETTINGS = {
     # Despite its name, this also holds on Linux. Without it Ray listens on every interface, and
@@ -49,51 +42,13 @@ class Session:
 
 def check_this_machine(resources: Resources) -> int:
     """How many trials fit on this machine at a time. Tune would wait for ever for one that does not."""
-    cpus, gpus = utils.get_num_cpus(), torch.cuda.device_count() if resources.gpus else 0
-    slots = trials_that_fit({"CPU": cpus, "GPU": gpus}, resources)
+    cpus, gpus = ray_internals.cpu_count(), torch.cuda.device_count() if resources.gpus else 0
+    slots = resources.trials_that_fit({"CPU": cpus, "GPU": gpus})
     if resources.cpus > cpus:
         raise InputError(f"resources.cpus: a trial asks for {resources.cpus}, and this machine has {cpus}.")
     if not slots:
         raise InputError("resources.gpus: torch sees no CUDA device here. Add --set resources.gpus=0.")
     return slots
-
-
-def trials_that_fit(available: dict[str, float], resources: Resources) -> int:
-    """On one node. A share of a GPU cannot span two."""
-    by_cpu = int(available.get("CPU", 0) // resources.cpus)
-    if not resources.gpus:
-        return by_cpu
-    return min(by_cpu, int(available.get("GPU", 0)) * int(1 / resources.gpus + 1e-9))
-
-
-@contextmanager
-def ray_session(
-    spec: Spec, dataset: Dataset, checkpoints: Checkpoints, address: str | None, say: Callable[[str], None]
-) -> Iterator[Session]:
-    if ray.is_initialized():
-        raise InputError("Ray is already running in this process. Call ray.shutdown() first.")
-    with ExitStack() as stack:
-        stack.enter_context(_without_banners())
-        if address is None:
-            session = Session(stack.enter_context(_local_ray(spec, dataset)))
-        else:
-            from sweep.cluster.joining import joined_cluster
-
-            session = stack.enter_context(joined_cluster(address, spec, checkpoints, say))
-        yield replace(session, slots=lambda: min(session.slots(), spec.search.max_concurrent or sys.maxsize))
-
-
-def init_ray(**options: Any) -> Any:
-    # Ray would take over SIGTERM, and exit with 1. Its crash handler would abort the process 3 s after one.
-    with (
-        mock.patch.object(utils, "set_sigterm_handler"),
-        mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-        # Under `uv run`, Ray would start each worker with uv, on a project that it has not been sent.
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        # Ray keeps the driver's command line, in which --tracking-uri may have a password.
-        mock.patch.object(utils, "get_entrypoint_name", return_value=redact(utils.get_entrypoint_name())),
-    ):
-        return ray.init(configure_logging=False, log_to_driver=False, **options)
 
 
 def shut_down_ray() -> None:
@@ -108,46 +63,24 @@ def shut_down_ray() -> None:
 
 
 @contextmanager
-def _local_ray(spec: Spec, dataset: Dataset) -> Iterator[Callable[[], int]]:
-    slots = check_this_machine(spec.resources)
+def local_session(resources: Resources, dataset: Dataset) -> Iterator[Session]:
+    slots = check_this_machine(resources)
     arrays = dataset.x_train.nbytes + dataset.x_test.nbytes
     others = set(psutil.Process().children())
-    logs = None
-    with (
-        environment(_LOCAL_SETTINGS),
-        _own_token(),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
-        # Even with the dashboard and usage statistics off, this server probes cloud metadata addresses.
-        mock.patch.object(node.Node, "start_api_server"),
-        # An autoscaler and forwarded logs have no use here, and would take time from the trials.
-        mock.patch.object(node.Node, "start_monitor"),
-        mock.patch.object(node.Node, "start_log_monitor"),
-    ):
+    with environment(_LOCAL_SETTINGS), ray_internals.own_token(), ray_internals.local_daemons_only():
         try:
-            context = init_ray(
+            context = ray_internals.init_ray(
                 address="local",
                 include_dashboard=False,
-                num_gpus=None if spec.resources.gpus else 0,
+                num_gpus=None if resources.gpus else 0,
                 object_store_memory=_SMALLEST_OBJECT_STORE + 2 * arrays,
             )
             logs = context.address_info["session_dir"]
-            yield lambda: slots
+            yield Session(lambda: slots)
         finally:
             _end_processes([child for child in psutil.Process().children() if child not in others])
-    # They are kept after an error, when they may explain it.
+    # An exception skips this, so Ray's logs are kept when they may explain one.
     shutil.rmtree(logs, ignore_errors=True)
-
-
-@contextmanager
-def _own_token() -> Iterator[None]:
-    """Keeps the machine's other users out. Left to itself, Ray would write a token to the home folder."""
-    tokens = AuthenticationTokenLoader.instance()
-    try:
-        with environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-            tokens.reset_cache()
-            yield
-    finally:
-        tokens.reset_cache()
 
 
 def _end_processes(daemons: list[psutil.Process]) -> None:
@@ -166,7 +99,10 @@ def _end_processes(daemons: list[psutil.Process]) -> None:
 
 
 @contextmanager
-def _without_banners() -> Iterator[None]:
+def sole_use_of_ray() -> Iterator[None]:
+    """Goes around any session. Refuses if the caller has a Ray of their own, and silences Ray's banners."""
+    if ray.is_initialized():
+        raise InputError("Ray is already running in this process. Call ray.shutdown() first.")
     logger = logging.getLogger("ray")
     level = logger.level
     logger.setLevel(logging.CRITICAL)

@@ -5,10 +5,11 @@ resuming is the schedule's business, and what Tune writes is thrown away.
 """
 
 import pickle
+import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ray import tune
@@ -17,11 +18,11 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from instaparam_core.data.dataset import Dataset
-from sweep.environment import environment
-from sweep.errors import HOW_TO_RESUME, SweepError
+from sweep.messages import HOW_TO_RESUME, SweepError
+from sweep.process.environment import environment
+from sweep.process.signals import raise_if_interrupted
 from sweep.runner.jobs import Job, Progress, Schedule
 from sweep.runner.session import Session
-from sweep.runner.signals import raise_if_interrupted
 from sweep.runner.trainable import JobTrainable
 from sweep.spec import Resources
 from sweep.store.checkpoints import Checkpoints
@@ -38,43 +39,46 @@ _TUNE_SETTINGS = {
 }
 
 
-def run_jobs(
-    schedule: Schedule,
-    session: Session,
-    *,
-    dataset: Dataset,
-    checkpoints: Checkpoints,
-    resources: Resources,
-    warn: Callable[[str], None],
-) -> None:
-    """Returns when the schedule has no job left and all have ended."""
-    dispatch = _Dispatch(schedule, session, checkpoints)
-    trainable = tune.with_parameters(JobTrainable, dataset=dataset, checkpoints=checkpoints)
-    with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
-        tuner = tune.Tuner(
-            tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": resources.gpus}),
-            tune_config=tune.TuneConfig(
-                search_alg=_JobSearcher(dispatch),
-                scheduler=_JobScheduler(dispatch),
-                num_samples=-1,
-                reuse_actors=True,  # a new one spends seconds on importing torch
-                trial_name_creator=_job_name,
-                trial_dirname_creator=_job_name,
-            ),
-            run_config=tune.RunConfig(
-                storage_path=scratch,
-                verbose=0,
-                callbacks=[_Watch(dispatch, resources, warn)],
-                failure_config=tune.FailureConfig(max_failures=_RESTARTS),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        )
-        try:
-            tuner.fit()
-        except _Abort as abort:
-            raise abort.error from abort.error.__cause__
-    if dispatch.error:
-        raise dispatch.error
+@dataclass(frozen=True)
+class TuneRunner:
+    session: Session
+    dataset: Dataset
+    checkpoints: Checkpoints
+    resources: Resources
+    max_concurrent: int | None
+    warn: Callable[[str], None]
+
+    def slots(self) -> int:
+        return min(self.session.slots(), self.max_concurrent or sys.maxsize)
+
+    def run(self, schedule: Schedule) -> None:
+        dispatch = _Dispatch(schedule, self)
+        trainable = tune.with_parameters(JobTrainable, dataset=self.dataset, checkpoints=self.checkpoints)
+        with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
+            tuner = tune.Tuner(
+                tune.with_resources(trainable, {"cpu": self.resources.cpus, "gpu": self.resources.gpus}),
+                tune_config=tune.TuneConfig(
+                    search_alg=_JobSearcher(dispatch),
+                    scheduler=_JobScheduler(dispatch),
+                    num_samples=-1,
+                    reuse_actors=True,  # a new one spends seconds on importing torch
+                    trial_name_creator=_job_name,
+                    trial_dirname_creator=_job_name,
+                ),
+                run_config=tune.RunConfig(
+                    storage_path=scratch,
+                    verbose=0,
+                    callbacks=[_Watch(dispatch, self.resources, self.warn)],
+                    failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                ),
+            )
+            try:
+                tuner.fit()
+            except _Abort as abort:
+                raise abort.error from abort.error.__cause__
+        if dispatch.error:
+            raise dispatch.error
 
 
 def _job_name(trial: Trial) -> str:
@@ -91,14 +95,13 @@ class _Abort(BaseException):
 class _Dispatch:
     """The state that Tune's searcher, scheduler and callback share."""
 
-    def __init__(self, schedule: Schedule, session: Session, checkpoints: Checkpoints) -> None:
+    def __init__(self, schedule: Schedule, runner: TuneRunner) -> None:
         self.error: Exception | None = None
         self._schedule = schedule
-        self._session = session
-        self._checkpoints = checkpoints
+        self._runner = runner
         self._running: dict[str, Job] = {}
         self._next: Job | None = None
-        # The pre-training that each job is at, by Tune's id of the job, and those that are done.
+        # Shared pre-trainings: those in progress, by Tune's id of the job that runs each, and those done.
         self._pretraining: dict[str, str] = {}
         self._pretrained: set[str | None] = {None}
 
@@ -112,21 +115,21 @@ class _Dispatch:
     def check_session(self) -> None:
         """A lost cluster must also be noticed once all jobs are out, when `start` is no longer called."""
         try:
-            self._session.slots()
+            self._runner.slots()
         except SweepError as error:
             self.error = self.error or error
 
     def start(self, trial_id: str) -> Job | None:
-        if self.error or len(self._running) >= self._session.slots():
+        if self.error or len(self._running) >= self._runner.slots():
             return None
         job = self._next = self._next or self._schedule.next_job()
         if job is None or (pretraining := job.pretraining) in self._pretraining.values():
-            return None  # it waits, and then takes the weights of the job that is pre-training
+            return None  # this job waits for the one that is pre-training, and then takes its weights
         if pretraining and pretraining not in self._pretrained:
             self._pretraining[trial_id] = pretraining
         self._running[trial_id], self._next = job, None
-        if self._session.ships_method:
-            return replace(job, spec=job.spec.model_copy(update={"method_folder": None}))
+        if self._runner.session.ships_method:
+            return replace(job, run=job.run.changed(method_folder=None))
         return job
 
     def report(self, trial_id: str, progress: Progress) -> bool:
@@ -136,12 +139,10 @@ class _Dispatch:
             self._pretrained.add(pretraining)
         going_on = False
         try:
-            self._session.admit(progress.node)
+            self._runner.session.admit(progress.node)
             if progress.storage_error:
-                raise SweepError(
-                    f"Checkpoints cannot be kept in {self._checkpoints.location}: {progress.storage_error}\n"
-                    + HOW_TO_RESUME
-                )
+                place, cause = self._runner.checkpoints.location, progress.storage_error
+                raise SweepError(f"Checkpoints cannot be kept in {place}: {cause}\n{HOW_TO_RESUME}")
             going_on = self._schedule.record(self._running[trial_id], progress)
         except Exception as error:  # Tune would take it for a failure of this trial, and run the trial again
             self.error = self.error or error

@@ -1,5 +1,1 @@
-"""The search: which trial comes next, which is cut short, and the Optuna study that holds them."""
-
-import optuna
-
-optuna.logging.set_verbosity(optuna.logging.WARNING)
+"""The schedules, which decide what runs next: a sweep's trials, and its leaders on fresh seeds."""

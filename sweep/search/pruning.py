@@ -7,6 +7,7 @@ from statistics import fmean
 import optuna
 from optuna.trial import create_trial
 
+from instaparam_core.metrics import FORGETTING
 from sweep.store.records import TrialRecord
 
 _COMPLETE_BEFORE_PRUNING = 3
@@ -20,7 +21,7 @@ def should_prune(trial: TrialRecord, complete: Iterable[TrialRecord]) -> bool:
     """
     tasks = len(trial.measurements.validation)
     # Trial 0 shows what the search gained. And until forgetting exists, a trial that will forget looks best.
-    if trial.number == 0 or trial.scores.average_forgetting is None:
+    if trial.number == 0 or FORGETTING.of(trial.scores) is None:
         return False
 
     def running_accuracy(run: TrialRecord) -> float:

@@ -9,7 +9,7 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from sweep.results import Results
-from sweep.search.study import optuna_trial
+from sweep.results.optuna_view import optuna_trial
 from sweep.spec import Spec
 
 _RANDOM_TRIALS = 6  # before TPE has enough to go on. Optuna's 10 would be a third of a usual sweep
@@ -73,11 +73,11 @@ class Sampler:
     def _ranked_view(self, results: Results) -> list[FrozenTrial]:
         """The trials under one objective, their rank. TPE looks only at the order of values.
 
-        The guard moves as trials come in, and Optuna's own constraints can be written only once.
+        The accuracy threshold moves as trials come in, and Optuna's own constraints can be written only once.
         """
         view = [
             (results.trials[number], {"state": TrialState.COMPLETE, "value": rank})
-            for rank, number in enumerate(ranking(results))
+            for rank, number in enumerate(results.ranking)
         ]
         view += [(t, {"state": TrialState.RUNNING}) for t in results.trials.values() if not t.finished]
         return [
@@ -85,11 +85,3 @@ class Sampler:
             for trial, outcome in view
             if self._space.locate(trial.params) is not None
         ]
-
-
-def ranking(results: Results) -> list[int]:
-    """The finished trials from best to worst: complete, then pruned, then failed."""
-    pruned = [trial for trial in results.trials.values() if trial.state == "pruned"]
-    pruned.sort(key=lambda trial: (len(trial.row_times), trial.scores.average_accuracy), reverse=True)
-    failed = [number for number, trial in results.trials.items() if trial.state == "failed"]
-    return [*results.standings.order, *(trial.number for trial in pruned), *failed]

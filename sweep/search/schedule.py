@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import islice
 
 from instaparam_core.errors import InputError
-from sweep.errors import SweepError
-from sweep.provenance import versions
+from sweep.messages import SweepError
+from sweep.process.provenance import versions
 from sweep.results import Results
-from sweep.runner.jobs import Job, Progress, advanced, afresh
+from sweep.runner.jobs import Job, Progress, for_retry, with_progress
 from sweep.search.pruning import should_prune
 from sweep.search.sampling import Sampler
 from sweep.search.study import StoredStudy
@@ -22,10 +22,7 @@ _FAILURES_BEFORE_GIVING_UP = 3
 
 
 def trial_job(results: Results, trial: TrialRecord) -> Job:
-    spec = results.run_spec(trial)
-    return Job(
-        name=f"trial-{trial.number}", spec=spec, task_limit=spec.protocol.tune_tasks, inputs=trial.method_code
-    )
+    return Job(name=f"trial-{trial.number}", run=results.run_spec(trial), inputs=trial.method_code)
 
 
 class SearchSchedule:
@@ -49,7 +46,7 @@ class SearchSchedule:
             self._store(self._new_trial(number))  # its record was deleted
         for trial in results.trials.values():
             if trial.state == "failed" and trial.method_code not in ("", self._code):
-                self._store(afresh(trial))  # the user may have mended what made it fail
+                self._store(for_retry(trial))  # the user may have fixed what made it fail
         self._study = StoredStudy(self.results)
         self._unfinished = [number for number, trial in self.results.trials.items() if not trial.finished]
 
@@ -87,7 +84,7 @@ class SearchSchedule:
         return None
 
     def record(self, job: Job, progress: Progress) -> bool:
-        trial = advanced(self.results.trials[self._numbers[job.name]], progress)
+        trial = with_progress(self.results.trials[self._numbers[job.name]], progress)
         pruning = self.results.spec.search.pruner == "median"
         if not trial.finished and pruning and should_prune(trial, self.results.complete.values()):
             trial = trial.changed(state="pruned", ended_at=time.time())
@@ -132,7 +129,7 @@ class SearchSchedule:
         self.results = replace(self.results, trials=trials)
 
     def _give_up_on_a_common_cause(self) -> None:
-        """Goes by the order in which trials began, since bad ones fail while sound ones are at work."""
+        """Looks at the first trials to begin, not to end: bad ones fail while sound ones are at work."""
         first = [self.results.trials[n] for n in islice(self._numbers.values(), _FAILURES_BEFORE_GIVING_UP)]
         if self.results.complete or sum(t.state == "failed" for t in first) < _FAILURES_BEFORE_GIVING_UP:
             return

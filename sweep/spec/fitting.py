@@ -40,7 +40,7 @@ def _typed_numbers(entry: Range, types: set[Any], path: KeyPath) -> dict[str, fl
     return {key: int(number) for key, number in numbers.items()}
 
 
-def without_dead_entries(
+def without_inactive_entries(
     entries: Mapping[str, Entry], fixed: Mapping[str, Any], by_flag: set[str]
 ) -> dict[str, Entry]:
     """Drops what the flags have switched off: under --set params.optimizer=adam, the entry for momentum."""
@@ -57,8 +57,8 @@ def without_dead_entries(
     return alive
 
 
-def settled_params(space: Space, given: Mapping[str, Any], parameters: Parameters) -> dict[str, Any]:
-    """Trial 0's parameters, less the defaults that follow a searched parameter and so must stay open.
+def fixed_params(space: Space, given: Mapping[str, Any], parameters: Parameters) -> dict[str, Any]:
+    """Trial 0's parameters, less the defaults that change with a searched one: each trial gets its own.
 
     Raises if the method refuses an end or a choice of an entry, on its own or with a switch.
     """

@@ -9,18 +9,17 @@ from instaparam_core.errors import InputError
 from search_spaces import Space, preset_names, preset_text
 from sweep.spec.document import Document, Place, SpecError
 from sweep.spec.model import SECTIONS, Spec
-from sweep.spec.overrides import Override, override_settings, parse_overrides
+from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
 from sweep.spec.parameters import Parameters, spellings
 from sweep.spec.reading import read_file, read_python, read_text
-from sweep.spec.resolving import resolve
+from sweep.spec.resolving import fit_search, resolve, use_default_space
 from sweep.spec.spelling import did_you_mean, respell
-from sweep.spec.sweeping import check_sweep_settings, fit_search
 from sweep.spec.validation import explaining, validate_spec
 
 
 def load_spec(
     source: str | os.PathLike[str] | Mapping[str, Any],
-    overrides: Sequence[str] | Mapping[str, Any] = (),
+    overrides: Overrides = (),
     *,
     searching: bool,
 ) -> Spec:
@@ -39,10 +38,11 @@ def load_spec(
             document.data.pop("space", None)
         spec = _check_structure(document, changes, folder)
         if searching:
-            has_space = "space" in document.data or any(c.path[0] == "space" and c.value for c in changes)
-            check_sweep_settings(spec, has_space=has_space)
+            _check_sweep_settings(spec)
 
         parameters = Parameters(spec.method, spec.method_folder)
+        if searching and "space" not in document.data:
+            use_default_space(document, changes, parameters)
         spec = resolve(spec, document, changes, parameters)
         return fit_search(spec, parameters) if searching else spec
 
@@ -104,6 +104,21 @@ def _check_structure(document: Document, changes: Sequence[Override], folder: Pa
         path = os.path.normpath(start("data", "path") / path)
     if spec.protocol.pretrain_epochs and spec.data.tasks < 2:
         raise SpecError(("protocol", "pretrain_epochs"), "takes up the only task. Raise data.tasks.")
-    return spec.model_copy(
-        update={"data": spec.data.model_copy(update={"path": path}), "method_folder": start("method")}
-    )
+    return spec.changed(data=spec.data.changed(path=path), method_folder=start("method"))
+
+
+def _check_sweep_settings(spec: Spec) -> None:
+    """Checks that trials can be scored. It needs no method."""
+    if spec.data.validation == 0:
+        raise SpecError(("data", "validation"), "a sweep scores its trials on held-out images. Try 0.1.")
+    tune_tasks, tasks = spec.protocol.tune_tasks, spec.data.tasks
+    if tune_tasks is not None and tune_tasks > tasks:
+        problem = f"must be at most data.tasks ({tasks}), not {tune_tasks}."
+        raise SpecError(("protocol", "tune_tasks"), problem)
+    needed = 3 if spec.protocol.pretrain_epochs else 2
+    if (tune_tasks or tasks) < needed:
+        reason = ", and the pre-trained task is not scored" if spec.protocol.pretrain_epochs else ""
+        raise SpecError(
+            ("protocol", "tune_tasks") if tune_tasks else ("data", "tasks"),
+            f"a sweep needs at least {needed}: forgetting takes two scored tasks{reason}.",
+        )

@@ -26,22 +26,22 @@ WrittenEntry = Annotated[
 
 
 class Objective(Config):
-    """The least average forgetting wins, among the trials that pass one guard on average accuracy."""
+    """The least average forgetting wins, among the trials that reach an accuracy threshold."""
 
     accuracy_within: float | None = Field(None, ge=0, lt=1)
-    """The guard: at most this fraction below the sweep's highest accuracy. The default guard, at 0.01."""
+    """The threshold lies this fraction below the sweep's highest accuracy. The default, at 0.01."""
     min_accuracy: float | None = Field(None, ge=0, le=1)
-    """The other guard: at least this accuracy, as a fraction."""
+    """A fixed threshold instead, as a fraction."""
 
     @model_validator(mode="before")
     @classmethod
-    def _default_guard(cls, given: Any) -> Any:
-        if isinstance(given, dict) and all(given.get(guard) is None for guard in cls.model_fields):
+    def _default_threshold(cls, given: Any) -> Any:
+        if isinstance(given, dict) and all(given.get(key) is None for key in cls.model_fields):
             return given | {"accuracy_within": DEFAULT_ACCURACY_WITHIN}
         return given
 
     @model_validator(mode="after")
-    def _one_guard(self) -> Self:
+    def _one_threshold(self) -> Self:
         if self.accuracy_within is not None and self.min_accuracy is not None:
             raise ValueError("give accuracy_within or min_accuracy, not both.")
         return self
@@ -82,6 +82,27 @@ class Resources(Config):
     gpus: float = Field(0.0, ge=0, le=1)
     """The share of one GPU: 0.25 puts four trials on each."""
 
+    def trials_that_fit(self, node: dict[str, float]) -> int:
+        """On one node, given its resources as Ray names them. A share of a GPU cannot span two."""
+        by_cpu = int(node.get("CPU", 0) // self.cpus)
+        return min(by_cpu, int(node.get("GPU", 0)) * int(1 / self.gpus + 1e-9)) if self.gpus else by_cpu
+
+
+class RunSpec(Config):
+    """One training run, with every value resolved. It covers `protocol.tune_tasks` tasks, if that is set."""
+
+    name: str
+    data: DataConfig
+    protocol: Protocol
+    method: str
+    seed: int
+    params: dict[str, Any]
+    resources: Resources
+    method_folder: Path | None = Field(exclude=True)
+
+    def on_whole_stream(self) -> Self:
+        return self.changed(protocol=self.protocol.changed(tune_tasks=None))
+
 
 class Spec(Config):
     """A sweep or a single run."""
@@ -91,13 +112,13 @@ class Spec(Config):
     data: DataConfig
     protocol: Protocol = Protocol()
     method: str = DEFAULT_METHOD
-    """instaparam, finetune, ewc, replay, or your own as module:Class."""
+    """A built-in method's name, or your own as module:Class."""
     seed: int = Field(0, ge=0, lt=2**32)
     """The seed of every trial."""
     params: dict[str, Any] = Field(default_factory=dict)
     """The method's parameters. For one that is searched, its value in trial 0."""
     space: dict[str, WrittenEntry] = Field(default_factory=dict)
-    """The searched parameters. Without this key, a built-in method gets its default space."""
+    """The searched parameters. Without this key, the method's default space."""
     objective: Objective = Objective()
     search: Search = Search()
     resources: Resources = Resources()
@@ -108,6 +129,10 @@ class Spec(Config):
     @property
     def search_space(self) -> Space:
         return Space(self.space, fixed=self.params)
+
+    def run(self, **changes: Any) -> RunSpec:
+        """Trial 0's run or, with changes such as `params`, another."""
+        return RunSpec(**{name: getattr(self, name) for name in RunSpec.model_fields} | changes)
 
     def __eq__(self, other: object) -> bool:
         return self.model_dump() == other.model_dump() if isinstance(other, Spec) else NotImplemented
@@ -172,3 +197,14 @@ SECTIONS: dict[str, type[Config]] = {
     "search": Search,
     "resources": Resources,
 }
+
+
+def json_schema() -> dict[str, Any]:
+    """The schema of a spec as it is written. It knows the structure, and not any method's parameters."""
+    schema = Spec.model_json_schema()
+    schema["required"].remove("name")
+    schema["properties"]["origin"] = {
+        "description": "Where an exported spec came from. It is ignored.",
+        "type": "object",
+    }
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from instaparam_core.errors import InputError
-from instaparam_core.methods import BUILT_IN
-from search_spaces import default_space, show
+from search_spaces import show
 from sweep.spec.document import Document, KeyPath, Place, SpecError
 from sweep.spec.model import DEFAULT_METHOD, Objective, canonical_method
 from sweep.spec.parameters import Parameters
@@ -78,11 +77,8 @@ def override_settings(document: Document, overrides: Sequence[Override]) -> None
             continue
         document.set(override.path, override.value, override.place)
         if override.path[0] == "objective" and len(override.path) == 2 and override.value is not None:
-            for guard in Objective.model_fields.keys() - {override.path[1]}:
-                document.data["objective"].pop(guard, None)
-
-    if document.data.get("space") is None and (method := _method(document)) in BUILT_IN:
-        document.set(("space",), default_space(method), Place(f"the default space of {method}"))
+            for other in Objective.model_fields.keys() - {override.path[1]}:
+                document.data["objective"].pop(other, None)
 
 
 def _method(document: Document) -> str:

@@ -50,12 +50,13 @@ class Parameters:
     """The parameters of one method. Faults are raised as SpecError."""
 
     def __init__(self, method: str, folder: Path | None) -> None:
-        from instaparam_core.methods.loading import load_method  # imports torch
+        from instaparam_core.training.loading import load_method  # imports torch
 
         try:
-            self.model = load_method(method, folder).Params
+            self.learner = load_method(method, folder)
         except InputError as error:
             raise SpecError(("method",), str(error)) from error
+        self.model = self.learner.Params
         self.method = method.rpartition(":")[2]
         self._names = {
             attribute: _key(attribute, field) for attribute, field in self.model.model_fields.items()
@@ -83,7 +84,7 @@ class Parameters:
         return bool(self.types(name) & {NoneType, Any})
 
     def unsearched(self, params: Mapping[str, Any], searched: Mapping[str, Any]) -> dict[str, Any]:
-        """What trials inherit from trial 0: the fixed parameters, and any that lack a default to fall to."""
+        """What trials inherit from trial 0: the fixed parameters, and searched ones that have no default."""
         return {
             name: value
             for name, value in params.items()
@@ -91,7 +92,7 @@ class Parameters:
         }
 
     def convert(self, name: str, value: Any, path: KeyPath) -> Any:
-        """One value in its parameter's type ("1e-3" as a float). `resolve` is the judge of a misfit."""
+        """One value in its parameter's type ("1e-3" as a float). `resolve` reports one that does not fit."""
         value = self._respell(name, value)
         try:
             adapter: TypeAdapter[Any] = TypeAdapter(self.fields[name].annotation or Any)
@@ -125,6 +126,13 @@ class Parameters:
         refuse_booleans_as_numbers(given, resolved, ("params",))
         return resolved
 
+    def accepts(self, given: Mapping[str, Any]) -> bool:
+        try:
+            self.resolve(given)
+        except SpecError:
+            return False
+        return True
+
     def _respell(self, name: str, value: Any) -> Any:
         words: list[Any] = []
         for option in _options(self.fields[name].annotation):
@@ -135,7 +143,7 @@ class Parameters:
         return respell(value, [word for word in words if isinstance(word, str)])
 
     def _blame(self, error: SpecError) -> SpecError:
-        """A check of the whole model has no key of its own. Its message tends to open with one."""
+        """A check of the whole model has no key. If its message opens with a parameter, point at that."""
         subject = error.problem.partition(" ")[0].rstrip(":")
         if error.path == ("params",) and subject in self.fields:
             return SpecError(("params", subject), error.problem)

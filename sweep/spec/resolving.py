@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from search_spaces import Space
-from sweep.spec.document import Document, SpecError
-from sweep.spec.fitting import settled_params, typed_entry, without_dead_entries
+from sweep.spec.document import Document, Place, SpecError
+from sweep.spec.fitting import fixed_params, typed_entry, without_inactive_entries
 from sweep.spec.model import Spec
 from sweep.spec.overrides import Override, override_parameters
 from sweep.spec.parameters import Parameters
+from sweep.spec.reading import read_python
 from sweep.spec.validation import explaining
 
 
@@ -29,11 +30,11 @@ def resolve(spec: Spec, document: Document, overrides: Sequence[Override], param
         )
     written = document.data.get("space", {})
     entries = {name: typed_entry(name, entry, parameters) for name, entry in written.items()}
-    entries = without_dead_entries(entries, baseline, fixed_by_flag)
+    entries = without_inactive_entries(entries, baseline, fixed_by_flag)
     with explaining(("space",)):
-        params = settled_params(Space(entries, fixed=baseline), given, parameters)
-        Space(entries, fixed=params)  # a condition cannot rest on a default that was left open
-    return spec.model_copy(update={"params": params, "space": entries})
+        params = fixed_params(Space(entries, fixed=baseline), given, parameters)
+        Space(entries, fixed=params)  # refuses a `when` on a default that differs between trials
+    return spec.changed(params=params, space=entries)
 
 
 def _spell_out_names(document: Document, parameters: Parameters) -> None:
@@ -57,8 +58,37 @@ def _with_advice(error: SpecError, document: Document, parameters: Parameters) -
     name, given = error.path[1], document.data.get("params", {})
     if name not in given and name in document.data.get("space", {}) and parameters.fields[name].is_required():
         return SpecError(error.path, "has no default, so trial 0 needs a value for it here.")
-    flag = document.place(("params", "model"))
-    if name in given and flag.sets and not document.place(error.path).sets and error.problem.startswith(name):
-        advice = f"{flag.label} keeps the spec's other params. Add --set params.{name}=null to drop this one."
-        return SpecError(error.path, f"{error.problem} {advice}")
+    if name in given and not document.place(error.path).sets and error.problem.startswith(name):
+        for other in given:
+            flag = document.place(("params", other))
+            if flag.sets and parameters.accepts({key: given[key] for key in given if key != other}):
+                advice = f"keeps the spec's other params. Add --set params.{name}=null to drop this one."
+                return SpecError(error.path, f"{error.problem} {flag.label} {advice}")
     return error
+
+
+def use_default_space(document: Document, changes: Sequence[Override], parameters: Parameters) -> None:
+    """For a spec without `space`."""
+    space, place = parameters.learner.default_space, Place(f"the default space of {parameters.method}")
+    if space is not None:
+        document.set(("space",), read_python(space, ("space",), place), place)
+    elif not any(change.path[0] == "space" and change.value for change in changes):
+        raise SpecError(
+            ("method",),
+            f"{parameters.method} has no default space. Add one, such as "
+            "space: {lr: {low: 1e-4, high: 1e-1, log: true}}.",
+        )
+
+
+def fit_search(spec: Spec, parameters: Parameters) -> Spec:
+    """Checks a resolved space against the protocol and the sampler, and sizes a grid search."""
+    for name in spec.space:
+        if name in parameters.learner.pretrain_only and not spec.protocol.pretrain_epochs:
+            raise SpecError(("space", name), "has no effect while protocol.pretrain_epochs is 0.")
+    if spec.search.sampler != "grid":
+        return spec
+    with explaining(("space",)):
+        points = len(spec.search_space.grid()) if spec.space else 0
+    if "trials" in spec.search.model_fields_set:
+        return spec
+    return spec.changed(search=spec.search.changed(trials=points + 1))

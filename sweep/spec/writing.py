@@ -5,18 +5,18 @@ from typing import Any
 
 import yaml
 
-from sweep.spec.model import Spec
+from sweep.spec.model import RunSpec, Spec
 from sweep.spec.reading import needs_quotes
 
 
-def spec_document(spec: Spec, *, searching: bool = True) -> dict[str, Any]:
-    """The spec as JSON-able data. With `searching` off, only what a single run needs."""
-    return spec.model_dump(mode="json", exclude=None if searching else {"space", "objective", "search"})
+def spec_document(spec: Spec | RunSpec) -> dict[str, Any]:
+    """The spec as JSON-able data."""
+    return spec.model_dump(mode="json")
 
 
-def dump_spec(spec: Spec, *, searching: bool = True) -> str:
+def dump_spec(spec: Spec | RunSpec) -> str:
     """`spec_document` as YAML."""
-    document = spec_document(spec, searching=searching)
+    document = spec_document(spec)
     for name, entry in document.get("space", {}).items():
         if isinstance(entry, dict):
             document["space"][name] = _OneLine(entry)

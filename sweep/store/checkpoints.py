@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl, urlsplit
 import torch
 from pyarrow import fs
 
-from sweep.environment import environment
+from sweep.process.environment import environment
 
 _SUFFIX = ".checkpoint"
 _S3_ATTEMPTS = 3

@@ -73,17 +73,9 @@ class SweepDirectory:
         """Refuses an --out that is a folder, or would overwrite a part of the sweep."""
         if out.is_dir():
             raise InputError(f"--out {out} is a folder. Give a file's name.")
-        files = (
-            self.manifest_file,
-            self.spec_file,
-            self.study_file,
-            self.confirmation_file,
-            self.mlflow_file,
-        )
-        if out.resolve() in (*files, self.samples_file) or out.resolve().parent in (
-            self.trials,
-            self.seed_runs,
-        ):
+        files = [self.manifest_file, self.spec_file, self.study_file, self.samples_file]
+        files += [self.confirmation_file, self.mlflow_file]
+        if out.resolve() in files or out.resolve().parent in (self.trials, self.seed_runs):
             raise InputError(f"--out {out} would overwrite a part of the sweep. Give another name.")
 
     @contextmanager
@@ -136,7 +128,7 @@ class SweepDirectory:
 
     def read_spec(self) -> Spec:
         """A user's method is looked for among the copies of its files in this directory."""
-        return read_stored_spec(self.spec_file).model_copy(update={"method_folder": self.path})
+        return read_stored_spec(self.spec_file).changed(method_folder=self.path)
 
     def write_spec(self, spec: Spec) -> None:
         write_file(self.spec_file, dump_spec(spec))
@@ -175,7 +167,7 @@ class SweepDirectory:
     def write_seed_run(self, name: str, run: SeedRecord) -> None:
         write_file(self.seed_runs / f"{name}.json", run.model_dump_json())
 
-    def guesses_file(self, name: str) -> Path:
+    def predictions_file(self, name: str) -> Path:
         return self.seed_runs / f"{name}.npz"
 
     def read_confirmation(self) -> ConfirmationRecord | None:

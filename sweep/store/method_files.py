@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from instaparam_core.methods.loading import load_method, method_sources
+from instaparam_core.training.loading import load_method, method_sources
 from sweep.spec import Spec
 
 
@@ -13,16 +13,15 @@ def method_files(spec: Spec) -> dict[Path, bytes]:
         return {}
     load_method(spec.method, folder)
     sources = [source for source in method_sources(spec.method, folder) if source.parent == folder]
-    return {
-        file.relative_to(folder): file.read_bytes() for source in sources for file in _python_files(source)
-    }
+    files = (file for source in sources for file in files_of(source) if file.suffix == ".py")
+    return {file.relative_to(folder): file.read_bytes() for file in files}
 
 
-def _python_files(source: Path) -> list[Path]:
+def files_of(source: Path) -> list[Path]:
+    """A module's file, or those of a package that are not hidden."""
     if not source.is_dir():
-        return [source] if source.suffix == ".py" else []
+        return [source] if source.is_file() else []
     if (source / "sweep.json").exists():  # a sweep directory inside the package holds copies already
         return []
-    return [
-        file for entry in sorted(source.iterdir()) if entry.name[0] != "." for file in _python_files(entry)
-    ]
+    entries = (e for e in sorted(source.iterdir()) if e.name[0] != "." and e.name != "__pycache__")
+    return [file for entry in entries for file in files_of(entry)]

@@ -1,22 +1,25 @@
 """What is stored about a sweep and its runs. Later releases must read these: add only optional fields."""
 
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import Scores, score
-from sweep.outcomes import State
 from sweep.spec import Resources
 
 FORMAT = 1
 
+State = Literal["waiting", "running", "complete", "pruned", "failed"]
 
-class Manifest(BaseModel):
-    """What never changes about a sweep."""
 
+class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class Manifest(_Stored):
+    """What never changes about a sweep."""
 
     format: int = FORMAT
     id: str
@@ -28,10 +31,8 @@ class Manifest(BaseModel):
     """For each of those tasks."""
 
 
-class RunRecord(BaseModel):
+class RunRecord(_Stored):
     """One training run. Times are seconds since 1970."""
-
-    model_config = ConfigDict(frozen=True)
 
     state: State = "waiting"
     params: dict[str, Any]
@@ -59,6 +60,11 @@ class RunRecord(BaseModel):
         """Of the rows so far, of which there must be one."""
         return score(self.measurements.validation, self.first_scored_task)
 
+    @property
+    def final_scores(self) -> Scores | None:
+        """None unless the run is complete, so that a part of a stream is never compared with a whole one."""
+        return self.scores if self.state == "complete" else None
+
     def changed(self, **changes: Any) -> Self:
         # Not model_copy, which would carry the cached scores along.
         return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
@@ -76,9 +82,7 @@ class SeedRecord(RunRecord):
     class_order_seed: int | None
 
 
-class SeedResult(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class SeedResult(_Stored):
     name: str
     """The name of its SeedRecord."""
     seed: int
@@ -89,8 +93,8 @@ class SeedResult(BaseModel):
     cpu_seconds: float
 
 
-class Contender(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class Contender(_Stored):
+    """A trial that `confirm` ran."""
 
     trial: int
     params: dict[str, Any]
@@ -98,10 +102,8 @@ class Contender(BaseModel):
     """In the order of their seeds, which all contenders share."""
 
 
-class ConfirmationRecord(BaseModel):
+class ConfirmationRecord(_Stored):
     """The outcome of the latest `confirm`. Test scores are added only after `winner` has been stored."""
-
-    model_config = ConfigDict(frozen=True)
 
     winner: int | None
     contenders: list[Contender]

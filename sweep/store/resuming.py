@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from instaparam_core.config import DataConfig
 from instaparam_core.errors import InputError
 from sweep.spec import Spec, spec_document, trial_params
 from sweep.store.directory import SweepDirectory
@@ -20,18 +21,21 @@ def require_same_sweep(directory: SweepDirectory, spec: Spec) -> None:
     else:
         # A parameter that was added since the sweep began counts as having had its default.
         if added := now["params"].keys() - before["params"].keys():
-            same_code = stored.model_copy(update={"method_folder": spec.method_folder})
-            defaults = trial_params(same_code, None)
+            defaults = trial_params(stored.changed(method_folder=spec.method_folder), None)
             before["params"] |= {name: defaults[name] for name in added}
         differences = list(_differences(before, now))
     if differences:
-        raise _refusal(directory, differences)
+        listed = "".join(f"\n  {difference}" for difference in differences)
+        raise InputError(
+            f"{directory.as_given} holds a sweep with other settings:{listed}\nGive --out a new folder, "
+            f"or go on with the stored settings: instaparam sweep {directory.as_given}"
+        )
 
 
-def require_same_data(directory: SweepDirectory, spec: Spec, fingerprint: str) -> None:
+def require_same_data(directory: SweepDirectory, data: DataConfig, fingerprint: str) -> None:
     stored = directory.read_manifest().data_fingerprint
     if fingerprint != stored:
-        where = spec.data.path or spec.data.source
+        where = data.path or data.source
         raise InputError(
             f"data: {where} does not hold the training images that {directory.as_given} was run on "
             f"(fingerprint {stored} before, {fingerprint} now). "
@@ -49,11 +53,3 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str 
         else:
             old, new = (json.dumps(side[key]) if key in side else "absent" for side in (before, now))
             yield f"{path}: {old} before, {new} now"
-
-
-def _refusal(directory: SweepDirectory, differences: list[str]) -> InputError:
-    listed = "".join(f"\n  {difference}" for difference in differences)
-    return InputError(
-        f"{directory.as_given} holds a sweep with other settings:{listed}\n"
-        f"Give --out a new folder, or go on with the stored settings: instaparam sweep {directory.as_given}"
-    )

@@ -14,7 +14,7 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
 
-import mlflow  # noqa: F401 - it sets up its loggers, which are then turned down
+import mlflow  # importing it sets up its loggers, which are then turned down
 
 # Besides banners, their messages hold the tracking URI, password and all.
 for _name in ("mlflow", "alembic", "urllib3.connectionpool"):

@@ -13,6 +13,7 @@ from pathlib import Path
 from flask import Response, current_app
 from werkzeug.serving import make_server
 
+from sweep.tracking.mlflow_internals import server_app
 from sweep.tracking.store import Store
 
 # The browser itself then refuses whatever a page would fetch from another host.
@@ -27,13 +28,9 @@ localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
 
 def main(folder: Path, socket: int) -> None:
     store = Store.in_folder(folder)
-    # `mlflow server` hands these to its workers. MLflow reads them when its server is imported.
-    os.environ["_MLFLOW_SERVER_FILE_STORE"] = store.uri
-    os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = str(store.artifacts)
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
-    from mlflow.server import app
-
+    app = server_app(store.uri, store.artifacts)
     app.view_functions["serve"] = _index
     app.after_request(_confine)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)

@@ -11,25 +11,25 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from instaparam_core.metrics import Matrix, Scores
-from sweep import pictures
 from sweep.exports.specs import spec_text
+from sweep.messages import redact
+from sweep.reports import pictures
 from sweep.results import Results
-from sweep.secrets import redact
+from sweep.results.verdict import verdict
 from sweep.spec import dump_spec
 from sweep.store.records import RunRecord, SeedRecord, TrialRecord
 
 
 def of_sweep(results: Results, folder: Path) -> None:
-    winner = (
-        f"# {results.why_no_winner()}\n" if results.winner is None else spec_text(results, results.winner)
-    )
+    number = results.winner
+    winner = f"# {verdict(results).reasons}\n" if number is None else spec_text(results, number)
     (folder / "winner.yaml").write_text(winner, encoding="utf-8")
     (folder / "spec.yaml").write_text(dump_spec(results.spec), encoding="utf-8")
     (folder / "report.html").write_text(_report(results), encoding="utf-8")
 
 
 def of_trial(results: Results, trial: TrialRecord, folder: Path) -> None:
-    (folder / "config.yaml").write_text(dump_spec(results.run_spec(trial), searching=False), encoding="utf-8")
+    (folder / "config.yaml").write_text(dump_spec(results.run_spec(trial)), encoding="utf-8")
     _of_run(trial, folder)
 
 
@@ -41,7 +41,7 @@ def of_seed_run(run: SeedRecord, test: Scores | None, folder: Path) -> None:
 
 def _report(results: Results) -> str:
     try:
-        from sweep.reports import report_html  # here, since it loads Optuna and scikit-learn
+        from sweep.reports.page import report_html  # here, since it loads Optuna and scikit-learn
 
         return report_html([results])
     except Exception as error:  # the runs matter more than their report

@@ -5,9 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from sweep.errors import SweepError
+from sweep.messages import SweepError, redact
 from sweep.results import Results
-from sweep.secrets import redact
 from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
 
@@ -90,7 +89,7 @@ class BackgroundMirror:
         return self._warned and self._mirror is None
 
     def _attempt(self, results: Results) -> bool:
-        """Whether MLflow now has all of `results`. Pictures give way to newer figures."""
+        """Whether MLflow now has all of `results`. Pictures give way to newer metrics."""
         fresh = self._mirror is None
         try:
             if self._mirror is None:
@@ -104,7 +103,7 @@ class BackgroundMirror:
             if fresh:
                 self._warn_of(error)
                 return False
-        return self._attempt(results)  # a run may have been deleted, which a fresh look mends
+        return self._attempt(results)  # a run may have been deleted, which a new Mirror restores
 
     def _warn_of(self, error: Exception) -> None:
         self._warn_once(

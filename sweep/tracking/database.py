@@ -1,4 +1,4 @@
-"""The SQLite file that is a sweep's own MLflow store: creates it, mends it, and follows it when it moves.
+"""The SQLite file that is a sweep's own MLflow store: creates it, repairs it, and follows it when it moves.
 
 It is kept where it can be, since it also holds the notes and views that people made in the UI.
 """
@@ -9,10 +9,9 @@ from functools import cache
 from pathlib import Path
 
 import sqlalchemy
-from mlflow.store.db.utils import _get_latest_schema_revision, _initialize_tables
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from sweep.store.files import write_file
+from sweep.tracking import mlflow_internals
 
 _BUSY_SECONDS = 30
 _SIGNS_OF_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
@@ -24,14 +23,11 @@ def uri_of(file: Path) -> str:
 
 def make_usable(file: Path) -> None:
     """Leaves a database that this release of MLflow opens. One beyond repair is set aside."""
-    # MLflow keeps its connections for as long as the process lives, also to a file that was replaced.
-    if (engine := SqlAlchemyStore._engine_map.get(uri_of(file))) is not None:
-        engine.dispose()
-
+    mlflow_internals.close_connections(uri_of(file))
     content = None
     if file.exists():
         revision = _revision_if_sound(file)
-        if revision == _latest_revision():
+        if revision == mlflow_internals.latest_revision():
             return
         if revision is not None:  # MLflow refuses the tables of any other release
             with suppress(Exception):  # a newer release's cannot be migrated
@@ -44,23 +40,8 @@ def make_usable(file: Path) -> None:
 
 def point_at(file: Path, artifacts: Path) -> None:
     """MLflow stores absolute paths, so a directory that was moved or copied would show no artifacts."""
-    here = artifacts.as_uri()
     with closing(sqlite3.connect(file, timeout=_BUSY_SECONDS)) as database, database:
-        # Experiment 0, "Default", is MLflow's own, and points at ./mlruns. A sweep may have its name.
-        astray = database.execute(
-            "SELECT experiment_id, artifact_location FROM experiments "
-            "WHERE (artifact_location LIKE ? OR experiment_id = 0) AND artifact_location != ?",
-            [f"%/{artifacts.name}", here],
-        ).fetchall()
-        for experiment, before in astray:
-            database.execute(
-                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", [here, experiment]
-            )
-            if before.endswith(f"/{artifacts.name}"):
-                database.execute(
-                    "UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?) WHERE experiment_id = ?",
-                    [before, here, experiment],
-                )
+        mlflow_internals.relocate_artifacts(database, artifacts)
 
 
 def _revision_if_sound(file: Path) -> str | None:
@@ -68,17 +49,11 @@ def _revision_if_sound(file: Path) -> str | None:
         with closing(sqlite3.connect(file, timeout=_BUSY_SECONDS)) as database:
             if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 return None
-            row = database.execute("SELECT version_num FROM alembic_version").fetchone()
+            return mlflow_internals.revision_of(database)
     except sqlite3.DatabaseError as error:
         if not error.sqlite_errorname.startswith(_SIGNS_OF_DAMAGE):
             raise  # busy, read-only or out of space: the file itself may be sound
         return None
-    return row[0] if row else None
-
-
-@cache
-def _latest_revision() -> str:
-    return str(_get_latest_schema_revision())
 
 
 @cache
@@ -92,7 +67,5 @@ def _migrated(file: Path | None) -> bytes:
         if file is not None:
             with closing(sqlite3.connect(file, timeout=_BUSY_SECONDS)) as old:
                 old.backup(memory)
-        _initialize_tables(
-            sqlalchemy.create_engine("sqlite://", creator=lambda: memory, poolclass=sqlalchemy.StaticPool)
-        )
+        mlflow_internals.migrate(memory)
         return memory.serialize()

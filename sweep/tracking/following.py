@@ -9,8 +9,7 @@ from mlflow import MlflowClient
 from sweep.results import Results
 from sweep.store.directory import SweepDirectory
 from sweep.tracking.background import explained
-from sweep.tracking.experiments import find_experiment
-from sweep.tracking.mirror import Mirror
+from sweep.tracking.mirror import Mirror, find_experiment
 from sweep.tracking.store import Store
 
 

@@ -7,27 +7,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from mlflow.entities import LifecycleStage, Param, Run, RunTag, ViewType
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, LifecycleStage, Param, Run, RunTag, ViewType
 
 from sweep.results import Results
-from sweep.tracking.experiments import claim_experiment, experiment_tags
+from sweep.tracking.mlflow_internals import log_artifacts
 from sweep.tracking.names import digest
-from sweep.tracking.runs import PARENT, Content, Wanted, wanted_runs
+from sweep.tracking.runs import PARENT, Content, PlannedRun, planned_runs
 from sweep.tracking.store import Store
 from sweep.tracking.views import view_tags
 
 _SWEEP_ID, _NAME, _PARENT_ID = "sweep_id", "mlflow.runName", "mlflow.parentRunId"
-# The mirror's own books. The UI hides tags that begin with "mlflow.".
+# Tags in which the mirror notes what it has written. The UI hides tags that begin with "mlflow.".
 _KEY = "mlflow.instaparam.key"
 _REVISION = "mlflow.instaparam.revision"
 _HISTORY = "mlflow.instaparam.history"
 _DRAWN = "mlflow.instaparam.artifacts"
 _MOST_STEPS_COMPARED = 500  # their digests have to fit into a tag
+# Without it, MLflow guesses what an experiment is for, and may open the pages for language models.
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
 @dataclass
-class _Known:
+class _StoredRun:
     run_id: str
     artifact_uri: str
     status: str
@@ -49,7 +51,7 @@ class Mirror:
         self._client = store.connect()
         self._sweep_id = results.manifest.id
         self._prefix = f"{label}: " if label else ""
-        self._known: dict[str, _Known] = {}
+        self._known: dict[str, _StoredRun] = {}
 
         experiment = claim_experiment(self._client, store, results, label or results.spec.name)
         self.experiment_id: str = experiment.experiment_id
@@ -67,7 +69,7 @@ class Mirror:
                 self._client.set_experiment_tag(self.experiment_id, key, value)
                 self._experiment_tags[key] = value
 
-        for run in wanted_runs(results):
+        for run in planned_runs(results):
             standing = run.standing | {_NAME: self._prefix + run.name}
             if run.key != PARENT:
                 standing[_PARENT_ID] = self._known[PARENT].run_id
@@ -79,7 +81,7 @@ class Mirror:
 
     def draw(self, results: Results, until: Callable[[], bool] = lambda: False) -> bool:
         """Adds the artifacts after `update`, and says whether it got through them. They take most time."""
-        parent, *children = wanted_runs(results)
+        parent, *children = planned_runs(results)
         children.sort(key=lambda run: run.standing.get("eligible") != "true")
         for run in (*children, parent):
             known = self._known[run.key]
@@ -87,8 +89,7 @@ class Mirror:
                 continue
             with tempfile.TemporaryDirectory() as folder:
                 run.write_artifacts(Path(folder))
-                # The client's own method remembers a run's folder, and would write a copy's artifacts there.
-                get_artifact_repository(known.artifact_uri, self._store.uri).log_artifacts(folder)
+                log_artifacts(folder, known.artifact_uri, self._store.uri)
             self._tag(known, {_DRAWN: run.revision})
             if until():
                 return False
@@ -101,16 +102,13 @@ class Mirror:
             if run.info.lifecycle_stage == LifecycleStage.DELETED:
                 self._client.restore_run(run.info.run_id)
                 self.restored = True
-            known = _Known.of(run)
+            known = _StoredRun.of(run)
             if key in self._known:  # a request to create it timed out, and was sent again
                 self._retire(known)
                 continue
             self._known[key] = known
-            if (
-                self._store.file
-                and self._store.artifacts
-                and not (self._store.artifacts / known.run_id).exists()
-            ):
+            own_artifacts = self._store.file and self._store.artifacts
+            if own_artifacts and not (own_artifacts / known.run_id).exists():
                 known.tags.pop(_DRAWN, None)
 
     def _search(self) -> Iterator[Run]:
@@ -121,7 +119,7 @@ class Mirror:
             if not (token := page.token):
                 return
 
-    def _write(self, run: Wanted, standing: dict[str, str]) -> None:
+    def _write(self, run: PlannedRun, standing: dict[str, str]) -> None:
         content = run.content()
         history = _history(content)
         known = self._known.get(run.key)
@@ -133,7 +131,7 @@ class Mirror:
         if known is None:
             tags = content.tags | standing | {_SWEEP_ID: self._sweep_id, _KEY: run.key, _HISTORY: history[0]}
             created = self._client.create_run(self.experiment_id, content.start, tags, standing[_NAME])
-            known = self._known[run.key] = _Known.of(created)
+            known = self._known[run.key] = _StoredRun.of(created)
 
         params = [] if _REVISION in known.tags else [Param(*item) for item in content.params.items()]
         metrics = [metric for metric in content.metrics if not 0 < metric.step < len(logged)]
@@ -144,16 +142,16 @@ class Mirror:
             self._client.update_run(known.run_id, content.status)
         known.status = content.status
         # The revision goes last: a run that has it has the rest.
-        books = {_HISTORY: " ".join(history + logged[len(history) :]), _REVISION: run.revision}
-        self._tag(known, content.tags | standing | books)
+        written = {_HISTORY: " ".join(history + logged[len(history) :]), _REVISION: run.revision}
+        self._tag(known, content.tags | standing | written)
 
-    def _retire(self, known: _Known) -> None:
+    def _retire(self, known: _StoredRun) -> None:
         """Takes a run out of the sweep, so that it is not restored."""
         self._client.set_terminated(known.run_id, "KILLED")
         self._tag(known, {_NAME: "replaced", "eligible": "false", "best": "false", _SWEEP_ID: "replaced"})
         self._client.delete_run(known.run_id)
 
-    def _tag(self, known: _Known, tags: dict[str, str]) -> None:
+    def _tag(self, known: _StoredRun, tags: dict[str, str]) -> None:
         changed = [RunTag(key, value) for key, value in tags.items() if known.tags.get(key) != value]
         self._client.log_batch(known.run_id, tags=changed, synchronous=True)
         known.tags |= tags
@@ -166,3 +164,26 @@ def _history(content: Content) -> list[str]:
         if 0 < metric.step <= _MOST_STEPS_COMPARED:
             steps[metric.step].append((metric.key, metric.value, metric.timestamp))
     return [digest([content.start, content.params]), *map(digest, steps.values())]
+
+
+def find_experiment(client: MlflowClient, results: Results) -> Experiment | None:
+    """By a tag, so that it is found under whatever name it was given in the UI."""
+    found = client.search_experiments(ViewType.ALL, filter_string=f"tags.`{_mark(results)}` = 'true'")
+    return found[0] if found else None
+
+
+def claim_experiment(client: MlflowClient, store: Store, results: Results, name: str) -> Experiment:
+    """It may be a deleted one, since MLflow never lets that name be used again."""
+    experiment = find_experiment(client, results) or client.get_experiment_by_name(name)
+    if experiment is None:
+        location = store.artifacts.as_uri() if store.artifacts else None
+        experiment = client.get_experiment(client.create_experiment(name, location, _KIND))
+    return experiment
+
+
+def experiment_tags(results: Results) -> dict[str, str]:
+    return _KIND | {_mark(results): "true"}
+
+
+def _mark(results: Results) -> str:
+    return f"mlflow.instaparam.sweep.{results.manifest.id}"

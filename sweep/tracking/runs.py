@@ -1,7 +1,7 @@
 """What a sweep looks like in MLflow: a parent run, and a child for each trial and each confirming run."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,9 +9,9 @@ from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
-from mlflow.entities import Metric
+from mlflow import entities
 
-from instaparam_core.metrics import Scores, score
+from instaparam_core.metrics import HEADLINE, METRICS, Metric, Scores, score
 from sweep.results import Results
 from sweep.spec import spec_document
 from sweep.store.records import RunRecord, SeedRecord, TrialRecord
@@ -19,7 +19,6 @@ from sweep.tracking import artifacts, notes
 from sweep.tracking.names import digest, texts
 
 PARENT = "sweep"
-_FIGURES = ("average_forgetting", "average_accuracy", "backward_transfer", "learning_accuracy")
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 
 
@@ -30,12 +29,12 @@ class Content:
     end: int | None
     params: dict[str, str]
     tags: dict[str, str]
-    metrics: list[Metric]
+    metrics: list[entities.Metric]
     """With timestamps from the records. MLflow drops a metric that is logged twice only if they agree."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wanted:
+class PlannedRun:
     """A run as it should be. It is cheap to make, since it is made for every run at every change."""
 
     key: str
@@ -48,9 +47,9 @@ class Wanted:
     write_artifacts: Callable[[Path], None] | None
 
 
-def wanted_runs(results: Results) -> Iterator[Wanted]:
+def planned_runs(results: Results) -> Iterator[PlannedRun]:
     """The parent comes first."""
-    yield Wanted(
+    yield PlannedRun(
         key=PARENT,
         name=notes.sweep_name(results),
         standing={},
@@ -59,7 +58,7 @@ def wanted_runs(results: Results) -> Iterator[Wanted]:
         write_artifacts=None if results.live else partial(artifacts.of_sweep, results),
     )
     for number, trial in results.trials.items():
-        yield Wanted(
+        yield PlannedRun(
             key=f"trial-{number}",
             name=notes.trial_name(results, trial),
             standing={
@@ -74,7 +73,7 @@ def wanted_runs(results: Results) -> Iterator[Wanted]:
     tests = {run.name: run.test for contender in contenders for run in contender.runs}
     for name, run in results.seed_runs.items():
         test = tests.get(name)
-        yield Wanted(
+        yield PlannedRun(
             key=name,
             name=notes.seed_run_name(run),
             standing={},
@@ -111,7 +110,7 @@ def _sweep(results: Results) -> Content:
     }
     if results.live:
         status = "RUNNING"
-    elif not all(trial.finished for trial in results.trials.values()):
+    elif results.unfinished:
         status = "KILLED"
     else:
         status = "FINISHED" if results.complete else "FAILED"
@@ -126,49 +125,44 @@ def _sweep(results: Results) -> Content:
 
 
 def _trial(results: Results, trial: TrialRecord) -> Content:
-    figures = {}
+    final = {}
     if trial.state == "complete":
-        figures = _figures(trial.scores) | {
+        final = _values(trial.scores) | {
             "cpu_seconds": trial.measurements.cpu_seconds,
             "parameter_count": trial.measurements.parameter_count,
             "stored_bytes": sum(trial.measurements.stored_bytes.values()),
         }
-    tags = {
-        "trial_number": trial.number,
-        "trial_state": trial.state,
-        "mlflow.runColor": _colour(trial.number),
-    }
-    return _child(results, trial, tags, figures)
+    tags = {"trial_number": trial.number, "trial_state": trial.state}
+    return _child(results, trial, tags | {"mlflow.runColor": _colour(trial.number)}, final)
 
 
 def _colour(number: int) -> str:
-    """The UI's own come from the run's random id, and can make every curve of a chart green."""
+    """The UI's own colours come from the run's random id, and can make every curve of a chart green."""
     hue, shade = number % 10, number // 10 % 2
     return to_hex(colormaps["tab20"](2 * hue + shade))
 
 
 def _seed_run(results: Results, run: SeedRecord, test: Scores | None) -> Content:
-    """Its figures have names of their own, so that it is never sorted among the trials."""
-    figures = {}
+    """Its metrics have names of their own, so that it is never sorted among the trials."""
+    final = {}
     if run.state == "complete":
-        figures = _figures(run.scores, "confirm/validation/")
-        figures |= _figures(test, "confirm/test/") if test else {}
-        figures["confirm/cpu_seconds"] = run.measurements.cpu_seconds
+        final = _values(run.scores, "confirm/validation/") | _values(test, "confirm/test/")
+        final["confirm/cpu_seconds"] = run.measurements.cpu_seconds
     tags = {"confirms_trial": run.trial, "seed": run.seed, "class_order_seed": run.class_order_seed}
-    return _child(results, run, tags, figures)
+    return _child(results, run, tags, final)
 
 
-def _child(results: Results, run: RunRecord, tags: dict[str, Any], figures: dict[str, float]) -> Content:
-    """The runs table sorts by a metric's last value, so only a complete run is given final `figures`."""
+def _child(results: Results, run: RunRecord, tags: dict[str, Any], final: dict[str, float]) -> Content:
+    """The runs table sorts by a metric's last value, so only a complete run is given `final` ones."""
     matrix = run.measurements.validation
     metrics = []
     for step, (row, at) in enumerate(zip(matrix, run.row_times, strict=False), start=1):
         series = {f"accuracy/task_{task}": accuracy for task, accuracy in enumerate(row, start=1)}
-        series |= _figures(score(matrix[:step], run.first_scored_task), "so_far/", _FIGURES[:2])
-        metrics += [Metric(key, figure, _milliseconds(at), step) for key, figure in series.items()]
+        series |= _values(score(matrix[:step], run.first_scored_task), "so_far/", HEADLINE)
+        metrics += [entities.Metric(key, value, _milliseconds(at), step) for key, value in series.items()]
     last_heard = _milliseconds(max([run.created_at, *run.row_times]))
     # At any other step than 0, the UI would draw each as a curve of one point, and not as a bar.
-    metrics += [Metric(key, figure, last_heard, 0) for key, figure in figures.items()]
+    metrics += [entities.Metric(key, value, last_heard, 0) for key, value in final.items()]
 
     versions = dict(run.versions)
     optional = {
@@ -204,9 +198,9 @@ def _last_end(results: Results) -> float:
     return max([results.manifest.created_at, *(run.ended_at or 0 for run in runs)])
 
 
-def _figures(scores: Scores, prefix: str = "", names: tuple[str, ...] = _FIGURES) -> dict[str, float]:
+def _values(scores: Scores | None, prefix: str = "", metrics: Sequence[Metric] = METRICS) -> dict[str, float]:
     """Those that are defined: MLflow raises on None."""
-    return {prefix + name: figure for name in names if (figure := getattr(scores, name)) is not None}
+    return {prefix + m.name: m.of(scores) for m in metrics if m.of(scores) is not None}
 
 
 def _milliseconds(seconds: float) -> int:

@@ -12,18 +12,16 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from instaparam_core.errors import InputError
-from sweep.display.figures import counted
 from sweep.display.live import console
-from sweep.errors import SweepError
+from sweep.messages import SweepError, counted, redact
 from sweep.results import Results
-from sweep.secrets import redact
 from sweep.tracking.following import Follower
 from sweep.tracking.store import Store
 from sweep.tracking.views import opening_route
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2.0, 30.0
-_DRAWING_SECONDS = 30.0  # pictures that take longer come after the address, and after newer figures
+_DRAWING_SECONDS = 30.0  # pictures that take longer come after the address, and after newer metrics
 
 
 class _Server:
@@ -51,8 +49,8 @@ class _Server:
     def require_running(self) -> None:
         if (code := self._process.poll()) is not None:
             self._log.seek(0)
-            last_words = redact(self._log.read().decode(errors="replace"))[-2000:]
-            raise SweepError(f"The MLflow server ended with code {code}.\n{last_words}".rstrip())
+            log_tail = redact(self._log.read().decode(errors="replace"))[-2000:]
+            raise SweepError(f"The MLflow server ended with code {code}.\n{log_tail}".rstrip())
 
     def close(self) -> None:
         self._process.kill()

@@ -13,7 +13,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 
 from instaparam_core.errors import InputError
-from sweep.secrets import redact
+from sweep.messages import redact
 from sweep.store.directory import SweepDirectory
 from sweep.tracking import database
 
@@ -27,7 +27,7 @@ class Store:
     artifacts: Path | None
     """Where artifacts go. None leaves that to a server; MLflow's default would be ./mlruns."""
     file: Path | None = None
-    """The database, if it is ours to create and mend."""
+    """The database, if it is ours to create and repair."""
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:

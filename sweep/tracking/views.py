@@ -1,6 +1,6 @@
 """Saved views of the runs table and its charts. The UI keeps them as tags of the experiment.
 
-Without one it shows the parent run alone, collapsed, with neither figures nor parameters.
+Without one it shows the parent run alone, collapsed, with neither metrics nor parameters.
 """
 
 import base64
@@ -10,20 +10,20 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
+from instaparam_core.metrics import ACCURACY, FORGETTING, HEADLINE
 from sweep.results import Results
 from sweep.tracking.names import key
 
-_FORGETTING, _ACCURACY = "average_forgetting", "average_accuracy"
+_FORGETTING, _ACCURACY = FORGETTING.name, ACCURACY.name
+_COLUMNS = [_FORGETTING, *(metric.name for metric in HEADLINE if metric != FORGETTING)]
 _MOST_TASK_CHARTS = 20  # the UI adds the rest by itself, in alphabetical order
-_FIGURE_WIDTH, _LEAST_WIDTH = 180, 90  # pixels
+_METRIC_WIDTH, _LEAST_WIDTH = 180, 90  # pixels
 
 
 def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
     """For the experiment of each of these sweeps."""
-    searched = list(
-        dict.fromkeys(key(name) for results in sweeps for name in results.spec.search_space.names)
-    )
-    columns = [_column("metrics", _FORGETTING), _column("metrics", _ACCURACY)]
+    searched = list(dict.fromkeys(key(name) for results in sweeps for name in results.spec.space))
+    columns = [_column("metrics", name) for name in _COLUMNS]
     columns += [_column("params", name) for name in searched]
     trials = _table(columns) | _charts(searched, max(results.task_count for results in sweeps))
     views = {
@@ -43,14 +43,10 @@ def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
         ),
     }
     if any(results.seed_runs for results in sweeps):
-        figures = [
-            _column("metrics", f"confirm/{split}/{figure}")
-            for split in ("validation", "test")
-            for figure in (_FORGETTING, _ACCURACY)
-        ]
-        # Not by a figure: one seed's luck, least of all on test data, is no ranking.
+        names = [f"confirm/{split}/{name}" for split in ("validation", "test") for name in _COLUMNS]
+        # Sorted by trial. Sorted by a metric, they would invite choosing on one seed, or on test data.
         rows = _rows("tags.confirms_trial LIKE '%'", _column("tags", "confirms_trial"), ascending=True)
-        views["confirm"] = ("Confirming runs", _table(figures) | rows)
+        views["confirm"] = ("Confirming runs", _table([_column("metrics", name) for name in names]) | rows)
     created_at = round(1000 * sweeps[0].manifest.created_at)
     return {
         f"mlflow.sharedViewState.{view}": _envelope(name, state, created_at - place)  # listed newest first
@@ -77,9 +73,9 @@ def _rows(search: str, order: str, *, ascending: bool) -> dict[str, Any]:
 
 
 def _table(columns: list[str]) -> dict[str, Any]:
-    """The UI does not round, so a figure's column has room for all its digits."""
+    """The UI does not round, so a metric's column has room for all its digits."""
     widths = {
-        column: max(_FIGURE_WIDTH if column.startswith("metrics") else _LEAST_WIDTH, 7 * len(column) - 25)
+        column: max(_METRIC_WIDTH if column.startswith("metrics") else _LEAST_WIDTH, 7 * len(column) - 25)
         for column in columns
     }
     return {"selectedColumns": columns, "columnOrder": columns, "columnWidths": widths}
@@ -87,7 +83,7 @@ def _table(columns: list[str]) -> dict[str, Any]:
 
 def _charts(searched: list[str], tasks: int) -> dict[str, Any]:
     tasks = min(tasks, _MOST_TASK_CHARTS)
-    parallel = {"type": "PARALLEL", "selectedParams": searched, "selectedMetrics": [_ACCURACY, _FORGETTING]}
+    parallel = {"type": "PARALLEL", "selectedParams": searched, "selectedMetrics": _COLUMNS[::-1]}
     scatter = {
         "type": "SCATTER",
         "xaxis": {"type": "METRIC", "key": _FORGETTING},

@@ -10,10 +10,10 @@ import torch
 from instaparam_core.config import DataConfig, Protocol
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
-from instaparam_core.data.stream import TaskStream
-from instaparam_core.learner import StreamInfo
-from instaparam_core.methods.loading import load_method
-from instaparam_core.trainer import Trainer
+from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.stream_info import StreamInfo
+from instaparam_core.training.loading import load_method
+from instaparam_core.training.trainer import Trainer
 
 MODELS = ["compact", "paper", "single"]
 DEVICES = [

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from instaparam_core import Learner
 from instaparam_core.errors import DivergedError
-from instaparam_core.trainer import Trainer
+from instaparam_core.training.trainer import Trainer
 from tests.core.builders import (
     MODELS,
     assert_identical,
@@ -114,7 +114,7 @@ def test_extra_evaluations_draw_a_curve_and_change_nothing():
         finish(trainer(stream=digit_stream(limit=2, samples_per_task=60, protocol={"evaluate_every": every})))
         for every in (None, 4)
     )
-    assert_identical(weights(plain.learner.meta_graph), weights(watched.learner.meta_graph))
+    assert_identical(weights(plain.learner.network), weights(watched.learner.network))
     curve = watched.measurements.curve
     assert [(point.batch, len(point.accuracies)) for point in curve] == [(4, 1), (6, 1), (10, 2), (12, 2)]
     assert [curve[1].accuracies, curve[3].accuracies] == plain.measurements.validation
@@ -151,7 +151,7 @@ def test_shared_pretraining_gives_the_run_that_its_own_would():
         return finish(Trainer(stream, method, {"width": 8, "graph_lr": graph_lr}, seed=0, **caching)).learner
 
     first, cached, alone = run(0.01, pretraining_cache=cache), run(0.001, pretraining_cache=cache), run(0.001)
-    assert_identical(weights(cached.meta_graph), weights(alone.meta_graph))
+    assert_identical(weights(cached.network), weights(alone.network))
     assert first.pretrain_key(first.params) == alone.pretrain_key(alone.params)
     assert first.pretrain_key(first.params.model_copy(update={"crop": 1})) != alone.pretrain_key(alone.params)
 

@@ -1,7 +1,7 @@
 """What release 4c7d2a5 promised, and what it wrote. Never regenerate the files in 4c7d2a5/.
 
 `stored.tar.xz` holds exported weights of every built-in method on every model, at the narrowest width, the
-logits that they gave, and a sweep of `ewc` with pre-training. tests/sweeps/store/format_1 holds a confirmed sweep.
+logits that they gave, and a sweep of `ewc` with pre-training. A confirmed sweep is in format_1/.
 """
 
 import json
@@ -14,6 +14,7 @@ import torch
 
 import sweep
 from tests.releases.surface import METHODS, STORED, surface
+from tests.sweeps.in_process import without_mlflow
 from tests.sweeps.toy import sweep_in_process
 
 RELEASE = Path(__file__).with_name("4c7d2a5")
@@ -40,7 +41,8 @@ def logits(file):
 
 def test_the_public_surface_is_kept(tmp_path):
     released = (RELEASE / "surface.txt").read_text(encoding="utf-8").splitlines()
-    now = surface(shutil.copytree(STORED / "sweep", tmp_path / "sweep"))
+    with without_mlflow():
+        now = surface(shutil.copytree(STORED / "sweep", tmp_path / "sweep"))
     assert len(released) > 500
     assert [fact for fact in released if fact not in now] == []
 

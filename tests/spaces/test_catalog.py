@@ -1,6 +1,6 @@
 import pytest
 
-from search_spaces import Space, default_space, preset_description, preset_names, preset_text
+from search_spaces import preset_description, preset_names, preset_text
 
 
 def test_the_presets_are_listed():
@@ -14,12 +14,6 @@ def test_a_preset_opens_with_its_description(name):
     assert preset_description(name).endswith(".")
 
 
-@pytest.mark.parametrize("method", ["instaparam", "finetune", "ewc", "replay"])
-def test_each_built_in_method_has_a_default_space(method):
-    assert Space(default_space(method))["graph_lr"].log
-
-
-@pytest.mark.parametrize("look_up", [preset_text, default_space])
-def test_an_unknown_name_is_a_key_error(look_up):
+def test_an_unknown_name_is_a_key_error():
     with pytest.raises(KeyError):
-        look_up("../defaults/ewc")
+        preset_text("../presets/digits")

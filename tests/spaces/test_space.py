@@ -20,7 +20,7 @@ CHAIN = {
 
 def test_the_grid_follows_a_chain_of_conditions():
     space = Space(CHAIN)
-    assert space.names == ("nesterov", "optimizer", "momentum")
+    assert tuple(space) == ("nesterov", "optimizer", "momentum")
     assert space.grid() == [
         {"optimizer": "adam"},
         {"optimizer": "sgd", "momentum": 0.0},

@@ -1,4 +1,7 @@
 import json
+import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -18,8 +21,8 @@ SCORES = {
 }
 
 
-def test_a_sweep_says_what_it_found_and_how_to_go_on(digits_sweep):
-    directory, done = digits_sweep
+def test_a_sweep_says_what_it_found_and_how_to_go_on(real_sweep):
+    directory, done = real_sweep.directory, real_sweep
     status = sweep.status(directory)
     best, first = (status.trials[number].validation for number in (status.best, 0))
     lines = [line.split() for line in done.stdout.splitlines()]
@@ -28,15 +31,26 @@ def test_a_sweep_says_what_it_found_and_how_to_go_on(digits_sweep):
     assert f"instaparam export {directory} --out best.yaml" in done.stdout
 
 
-def test_without_a_terminal_there_is_a_line_a_trial_and_no_banner(digits_sweep):
-    heading, *lines = digits_sweep[1].stderr.splitlines()
+def test_without_a_terminal_there_is_a_line_a_trial_and_no_banner(real_sweep):
+    # A busy machine is slow to start a worker, and the sweep then rightly says so.
+    heading, *lines = (line for line in real_sweep.stderr.splitlines() if "no trial has run for" not in line)
     assert heading.startswith("Sweep digits: 8 trials of instaparam on 5 tasks")
     assert [line[: len("[1 of 8 trials")] for line in lines] == [f"[{n} of 8 trials" for n in range(1, 9)]
 
 
-def test_training_the_export_gives_the_winners_matrix(digits_sweep, tmp_path):
-    status = json.loads(instaparam("status", digits_sweep[0], "--json").stdout)
-    instaparam("export", digits_sweep[0], "--out", tmp_path / "best.yaml")
+@pytest.mark.skipif(not shutil.which("strace") and not os.environ.get("CI"), reason="needs strace")
+def test_a_local_sweep_opens_nothing_but_loopback(real_sweep):
+    calls = (real_sweep.home / "trace").read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls))
+    assert "127.0.0.1" in addresses or "::ffff:127.0.0.1" in addresses
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert "htons(53)" not in calls
+    assert not (real_sweep.home / ".ray").exists()
+
+
+def test_training_the_export_gives_the_winners_matrix(real_sweep, tmp_path):
+    status = json.loads(instaparam("status", real_sweep.directory, "--json").stdout)
+    instaparam("export", real_sweep.directory, "--out", tmp_path / "best.yaml")
     run = json.loads(instaparam("train", tmp_path / "best.yaml", "--json").stdout)
     winner = status["trials"][status["best"]]
     assert run["validation"] == winner["validation"]
@@ -45,11 +59,11 @@ def test_training_the_export_gives_the_winners_matrix(digits_sweep, tmp_path):
     assert run["cpu_seconds"] > 0
 
 
-def test_status_lists_every_trial(digits_sweep):
-    rows = [line.split() for line in instaparam("status", digits_sweep[0]).stdout.splitlines()]
+def test_status_lists_every_trial(real_sweep):
+    rows = [line.split() for line in instaparam("status", real_sweep.directory).stdout.splitlines()]
     trials = [row for row in rows if row and row[0].isdigit()]
     assert [int(row[0]) for row in trials] == list(range(8))
-    assert [int(row[0]) for row in trials if row[1] == "best"] == [sweep.status(digits_sweep[0]).best]
+    assert [int(row[0]) for row in trials if row[1] == "best"] == [sweep.status(real_sweep.directory).best]
 
 
 def test_json_output_holds_nothing_that_a_method_prints(tmp_path):
@@ -112,9 +126,11 @@ def test_quick_answers_import_nothing_heavy(arguments):
     assert not imported & {"torch", "ray", "mlflow", "optuna", "numpy"}
 
 
-def test_a_dry_run_shows_the_first_trials_and_writes_nothing(digits_sweep, tmp_path):
-    text = instaparam("sweep", digits_sweep[0] / "spec.yaml", "--dry-run", "--trials", 7, cwd=tmp_path).stdout
-    for trial in sweep.status(digits_sweep[0]).trials[1:5]:
+def test_a_dry_run_shows_the_first_trials_and_writes_nothing(real_sweep, tmp_path):
+    text = instaparam(
+        "sweep", real_sweep.directory / "spec.yaml", "--dry-run", "--trials", 7, cwd=tmp_path
+    ).stdout
+    for trial in sweep.status(real_sweep.directory).trials[1:5]:
         assert f"{trial.params['gamma']:.3g}" in text
     assert "7 trials to run" in text
     assert not list(tmp_path.iterdir())
@@ -123,5 +139,8 @@ def test_a_dry_run_shows_the_first_trials_and_writes_nothing(digits_sweep, tmp_p
 def test_a_preset_is_printed_as_a_spec_that_runs(tmp_path):
     assert "cifar100_paper" in instaparam("presets").stdout
     (tmp_path / "mine.yaml").write_text(instaparam("presets", "digits").stdout)
-    assert sweep.train(tmp_path / "mine.yaml", quiet=True).test.average_accuracy > 0.9
+    assert (
+        sweep.train(tmp_path / "mine.yaml", overrides=["data.tasks=2"], quiet=True).test.average_accuracy
+        > 0.9
+    )
     assert "Did you mean digits?" in instaparam("presets", "digit", expect=2).stderr

@@ -1,7 +1,10 @@
 import json
+import os
 import shutil
 import signal
+import threading
 from statistics import fmean
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,14 +12,15 @@ import yaml
 from scipy import stats
 
 import sweep
-from instaparam_core.metrics import score
-from sweep.confirmation import driver
-from sweep.confirmation.estimates import estimate, summarise
-from sweep.confirmation.schedule import SeedSchedule, seed_jobs
+from sweep.commands import confirm
 from sweep.results import Results
+from sweep.results.estimates import estimate
+from sweep.results.verdict import confirmation_of
+from sweep.search.fresh_seeds import SeedSchedule, seed_jobs
 from sweep.spec import Spec
-from sweep.store.records import ConfirmationRecord, Contender, SeedResult
-from tests.commands import instaparam, start, wait_until
+from tests.commands import instaparam, wait_until
+from tests.sweeps.in_process import without_mlflow, without_ray
+from tests.sweeps.reports import fabricated
 from tests.sweeps.toy import logged, mlflow_runs, sweep_in_process, toy_spec
 
 FLAGS = ["--top", 2, "--seeds", 3, "--fresh-class-orders", "--set", "data.samples_per_task=null"]
@@ -33,12 +37,19 @@ def confirmed(tmp_path_factory):
 
     (folder / "gate").touch()
     env = {"TOY_LOG": str(folder / "log"), "TOY_GATE": str(folder / "gate")}
-    process = start("confirm", folder / "out", *FLAGS, log=folder / "output", env=env)
-    wait_until(lambda: any(line["task"] == 2 for line in logged(folder / "log")))
-    process.send_signal(signal.SIGINT)
-    assert process.wait() == 130
-    (folder / "gate").unlink()
-    return folder / "out", json.loads(instaparam("confirm", folder / "out", *FLAGS, "--json", env=env).stdout)
+
+    def press_ctrl_c_at_the_gate():
+        wait_until(lambda: any(line["task"] == 2 for line in logged(folder / "log")))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with mock.patch.dict(os.environ, env), without_ray():
+        threading.Thread(target=press_ctrl_c_at_the_gate, daemon=True).start()
+        with without_mlflow():
+            assert (
+                "The same command resumes" in instaparam("confirm", folder / "out", *FLAGS, expect=130).stderr
+            )
+        (folder / "gate").unlink()
+        return folder / "out", json.loads(instaparam("confirm", folder / "out", *FLAGS, "--json").stdout)
 
 
 def fresh_runs(directory, number):
@@ -52,18 +63,18 @@ def fresh_runs(directory, number):
     ]
 
 
-def test_the_figures_are_those_of_single_runs_and_the_intervals_scipys(confirmed):
+def test_the_metrics_are_those_of_single_runs_and_the_intervals_scipys(confirmed):
     directory, outcome = confirmed
     assert outcome["seeds"] == [1, 2, 3]
     assert {t["number"] for t in outcome["trials"]} == {0, *Results.read(directory).standings.order[:2]}
     winner = outcome["trials"][0]
     runs, baseline = fresh_runs(directory, outcome["winner"]), fresh_runs(directory, 0)
     assert len(runs[0].test.accuracy_matrix) == 5
-    for figure in ("average_accuracy", "average_forgetting"):
-        own, theirs = ([getattr(run.test, figure) for run in side] for side in (runs, baseline))
-        assert winner["validation"][figure]["mean"] == fmean(getattr(run.validation, figure) for run in runs)
-        assert winner["test"][figure]["mean"] == fmean(own)
-        paired = winner["test_minus_trial_0"][figure]
+    for metric in ("average_accuracy", "average_forgetting"):
+        own, theirs = ([getattr(run.test, metric) for run in side] for side in (runs, baseline))
+        assert winner["validation"][metric]["mean"] == fmean(getattr(run.validation, metric) for run in runs)
+        assert winner["test"][metric]["mean"] == fmean(own)
+        paired = winner["test_minus_trial_0"][metric]
         assert (paired["low"], paired["high"]) == pytest.approx(
             stats.ttest_rel(own, theirs).confidence_interval()
         )
@@ -71,9 +82,7 @@ def test_the_figures_are_those_of_single_runs_and_the_intervals_scipys(confirmed
 
 def test_an_interrupted_confirmation_goes_on_from_its_checkpoints(confirmed):
     log = logged(confirmed[0].parent / "log")
-    assert (
-        sum(line["task"] == 0 for line in log) <= 9 + 1
-    )  # the second worker may have been cut off in task 1
+    assert sum(line["task"] == 0 for line in log) == 9
     first = next(line for line in log if line["task"] == 2)
     same_run = [
         line["task"] for line in log if (line["seed"], line["params"]) == (first["seed"], first["params"])
@@ -101,7 +110,7 @@ def test_export_gives_the_confirmed_winner_as_it_was_confirmed(confirmed, tmp_pa
     exported = yaml.safe_load(sweep.export(directory))
     assert exported["params"] == results.trials[other].params
     assert (exported["data"]["samples_per_task"], exported["protocol"]["tune_tasks"]) == (None, None)
-    assert "test figures, as the mean ± half of its 95% interval over 3 seeds" in sweep.export(
+    assert "test scores, as the mean ± half of its 95% interval over 3 seeds" in sweep.export(
         directory, format="markdown"
     )
 
@@ -113,8 +122,8 @@ def test_the_choice_is_stored_before_a_test_label_is_read(confirmed, tmp_path, m
     def no_test_labels(*arguments):
         raise LookupError
 
-    monkeypatch.setattr(driver, "accuracies", no_test_labels)
-    with pytest.raises(LookupError):
+    monkeypatch.setattr(confirm, "accuracies", no_test_labels)
+    with without_mlflow(), pytest.raises(LookupError):
         sweep.confirm(directory, top=2, seeds=3, fresh_class_orders=True, overrides=FLAGS[-1:], quiet=True)
     results = Results.read(directory)
     assert results.confirmation.winner == confirmed[1]["winner"]
@@ -137,17 +146,17 @@ def test_a_confirmation_that_the_sweep_has_outgrown_is_flagged_or_dropped(confir
 
 def test_runs_are_reused_only_for_the_same_code_and_test_images_and_if_whole(confirmed, tmp_path):
     results = Results.read(shutil.copytree(confirmed[0], tmp_path / "copy"))
-    spec = Spec.model_validate(results.confirmation.spec)
+    run = Spec.model_validate(results.confirmation.spec).run(params=results.trials[0].params)
     inputs = f"{results.directory.method_code()} {results.confirmation.test_fingerprint}"
 
     def to_run(inputs):
-        jobs = [(0, job) for job in seed_jobs(spec, results.trials[0], 3, True, inputs)]
+        jobs = [(0, job) for job in seed_jobs(0, run, 3, True, inputs)]
         schedule = SeedSchedule(Results.read(tmp_path / "copy"), jobs, None, lambda *_: None)
-        return [job.spec.seed for job in iter(schedule.next_job, None)]
+        return [job.run.seed for job in iter(schedule.next_job, None)]
 
     assert to_run(inputs) == []
-    torn, failed, _ = (job.name for job in seed_jobs(spec, results.trials[0], 3, True, inputs))
-    results.directory.guesses_file(torn).write_bytes(b"PK")
+    torn, failed, _ = (job.name for job in seed_jobs(0, run, 3, True, inputs))
+    results.directory.predictions_file(torn).write_bytes(b"PK")
     results.directory.write_seed_run(
         failed, results.seed_runs[failed].changed(state="failed", error="no memory")
     )
@@ -156,7 +165,8 @@ def test_runs_are_reused_only_for_the_same_code_and_test_images_and_if_whole(con
 
 
 def test_what_a_terminal_is_told(confirmed):
-    text = instaparam("confirm", confirmed[0], *FLAGS).stdout
+    with without_mlflow():
+        text = instaparam("confirm", confirmed[0], *FLAGS).stdout
     accuracy = confirmed[1]["trials"][0]["test"]["average_accuracy"]
     assert "{mean:.2f} [{low:.2f}, {high:.2f}]".format(**{k: 100 * v for k, v in accuracy.items()}) in text
     assert confirmed[1]["verdict"] in text
@@ -177,9 +187,9 @@ def test_bad_arguments_are_refused(confirmed, arguments, message):
 @pytest.mark.parametrize("count", [2, 3, 10])
 def test_an_estimate_agrees_with_scipy(count):
     values = np.random.RandomState(count).rand(count)
-    figure = estimate(values.tolist())
-    assert figure.std == pytest.approx(stats.tstd(values))
-    assert (figure.low, figure.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(0.95))
+    metric = estimate(values.tolist())
+    assert metric.std == pytest.approx(stats.tstd(values))
+    assert (metric.low, metric.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(0.95))
 
 
 @pytest.mark.parametrize(
@@ -191,17 +201,9 @@ def test_an_estimate_agrees_with_scipy(count):
     ],
 )
 def test_the_verdict_rests_on_paired_differences(accuracies, words):
-    def contender(trial, by_seed):
-        results = [score([[accuracy], [accuracy, accuracy]]) for accuracy in by_seed]
-        fixed = {"name": "", "class_order_seed": None, "error": None, "cpu_seconds": 1}
-        return Contender(
-            trial=trial,
-            params={},
-            runs=[SeedResult(seed=i, validation=s, test=s, **fixed) for i, s in enumerate(results)],
-        )
-
-    contenders = [contender(4, accuracies), contender(0, [0.6, 0.7, 0.8])]
-    verdict = summarise(ConfirmationRecord(winner=4, contenders=contenders, spec={}, sweep_best=2)).verdict
+    by_trial = {4: [(accuracy, 0) for accuracy in accuracies], 0: [(0.6, 0), (0.7, 0), (0.8, 0)]}
+    searched = fabricated.results(*(fabricated.trial(0.9 if number == 2 else 0.5) for number in range(5)))
+    verdict = confirmation_of(fabricated.confirmed(searched, by_trial)).verdict
     assert words in verdict
     assert "the difference in forgetting cannot be told from noise" in verdict
     assert "trial 2, did not keep its lead" in verdict

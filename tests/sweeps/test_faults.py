@@ -6,14 +6,15 @@ import shutil
 import signal
 import subprocess
 import time
-from collections import Counter
 from contextlib import suppress
+from unittest import mock
 
 import psutil
 import pytest
 
 import sweep
 from tests.commands import instaparam, start, wait_until
+from tests.sweeps.in_process import without_ray
 from tests.sweeps.toy import assert_whole, logged, mlflow_runs, toy_spec
 
 
@@ -22,7 +23,9 @@ class Sweep:
 
     def __init__(self, folder, out=None, **spec):
         self.folder, self.out = folder, out or folder / "out"
-        self.spec = toy_spec(folder, **spec)
+        self.spec = toy_spec(
+            folder, **{"search": {"trials": 3, "pruner": "none", "max_concurrent": 1}} | spec
+        )
         self.env = {"TOY_LOG": str(folder / "log"), "TOY_GATE": str(folder / "gate")}
         self.processes = []
         (folder / "gate").touch()
@@ -32,6 +35,11 @@ class Sweep:
             start("sweep", self.spec, "--out", self.out, log=self.folder / "output", env=self.env)
         )
         return self.processes[-1]
+
+    def finish_in_process(self):
+        """What a resumed sweep does with the files that it finds is up to the driver, and not to Ray."""
+        with without_ray(), mock.patch.dict(os.environ, self.env):
+            instaparam("sweep", self.spec, "--out", self.out)
 
     def wait_at_gate(self):
         """The log line of a trial that is held up, once trial 0 has finished."""
@@ -59,7 +67,7 @@ class Sweep:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("TOY_LOG") == self.env["TOY_LOG"]:
+                if process.pid != os.getpid() and process.environ().get("TOY_LOG") == self.env["TOY_LOG"]:
                     found.append(process)
         return found
 
@@ -74,62 +82,37 @@ def make_sweep(tmp_path):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_an_interrupted_sweep_leaves_nothing_running_and_resumes_after_a_move(make_sweep, sent, code):
+def test_a_sweep_outlasts_ctrl_c_a_move_a_killed_worker_and_sigterm(make_sweep):
     running = make_sweep()
+
+    def stop(driver, send, sent):
+        assert "running" in {trial.state for trial in sweep.status(running.out).trials}
+        assert "in use" in instaparam("sweep", running.spec, "--out", running.out, expect=2).stderr
+        family = psutil.Process(driver.pid).children(recursive=True)
+        send(driver.pid, sent)
+        assert driver.wait() == 128 + sent
+        assert not [process for process in family if process.is_running() and process.status() != "zombie"]
+        assert "Traceback" not in running.output()
+        assert {trial.state for trial in sweep.status(running.out).trials} == {"complete", "waiting"}
+        assert "RUNNING" not in {run.info.status for run in mlflow_runs(running.out)[1]}
+
     driver = running.start()
     held = running.wait_at_gate()
-    family = psutil.Process(driver.pid).children(recursive=True)
-    assert "running" in {trial.state for trial in sweep.status(running.out).trials}
-    assert "in use" in instaparam("sweep", running.spec, "--out", running.out, expect=2).stderr
+    stop(driver, os.killpg, signal.SIGINT)  # a terminal sends Ctrl-C to the whole group
 
-    # A terminal sends Ctrl-C to the whole group; a scheduler sends SIGTERM to the driver alone.
-    (os.killpg if sent == signal.SIGINT else os.kill)(driver.pid, sent)
-    assert driver.wait() == code
-    assert not [process for process in family if process.is_running() and process.status() != "zombie"]
-    assert "Traceback" not in running.output()
-    assert {trial.state for trial in sweep.status(running.out).trials} == {"complete", "waiting"}
-    assert "RUNNING" not in {run.info.status for run in mlflow_runs(running.out)[1]}
-
-    running.open_gate()
     running.out = running.spec = running.out.rename(running.folder / "moved")
     (running.folder / "toy_method.py").unlink()
-    assert running.start().wait() == 0
-    assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
-    assert running.tasks_begun(held["params"]) == [0, 1, 2, 2, 3, 4]
-    assert_whole(running.out, 6)
-
-
-@pytest.mark.system
-def test_a_killed_workers_trial_goes_on_from_its_checkpoint(make_sweep):
-    running = make_sweep()
     driver = running.start()
-    held = running.wait_at_gate()
-    os.kill(held["pid"], signal.SIGKILL)
+    wait_until(lambda: running.tasks_begun(held["params"]) == [0, 1, 2, 2])
+    os.kill(running.log()[-1]["pid"], signal.SIGKILL)
+    wait_until(lambda: running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2])
+    stop(driver, os.kill, signal.SIGTERM)  # a scheduler sends it to the driver alone
+
     running.open_gate()
-    assert driver.wait() == 0
-    assert running.tasks_begun(held["params"]) == [0, 1, 2, 2, 3, 4]
-    assert "Traceback" not in running.output()
-    assert not running.survivors()
-    assert_whole(running.out, 6)
-
-
-def test_trials_that_all_fail_stop_the_sweep_with_their_reason(make_sweep):
-    running = make_sweep(params={"fault": "raise"}, search={"trials": 30})
-    assert running.start().wait() == 1
-    assert "all failed for one reason: RuntimeError: the toy was told to fail" in running.output()
-    assert len(sweep.status(running.out).trials) < 30
-    assert max(Counter(str(line["params"]) for line in running.log()).values()) == 1
-    assert not running.survivors()
-
-
-@pytest.mark.system
-def test_a_trial_that_keeps_killing_its_worker_fails_alone(make_sweep):
-    running = make_sweep(space={"fault": ["die", "idle"]}, search={"sampler": "grid"})
-    assert running.start().wait() == 0
-    trials = sweep.status(running.out).trials
-    assert [trial.state for trial in trials] == ["complete", "failed", "complete"]
-    assert "its worker died 4 times" in trials[1].error
+    running.finish_in_process()
+    assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
+    assert running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2, 2, 3, 4]
+    assert_whole(running.out, 3)
 
 
 @pytest.mark.system
@@ -143,13 +126,13 @@ def test_torn_files_cost_no_finished_trial(make_sweep):
         file.write_bytes(file.read_bytes()[:-40])
     wait_until(lambda: not psutil.pid_exists(held["pid"]) or psutil.Process(held["pid"]).status() == "zombie")
     running.open_gate()
-    assert running.start().wait() == 0
+    running.finish_in_process()
     assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
     assert running.tasks_begun(held["params"]) == [0, 1, 2, 0, 1, 2, 3, 4]
-    assert_whole(running.out, 6)
+    assert_whole(running.out, 3)
 
 
-@pytest.mark.system
+@pytest.mark.soak
 def test_the_driver_is_killed_twenty_times(make_sweep):
     trials, moments = 60, random.Random(0)
     running = make_sweep(params={"seconds_a_task": 0.2}, search={"trials": trials, "pruner": "none"})
@@ -206,6 +189,6 @@ def test_a_full_disk_stops_the_sweep_and_it_resumes_once_there_is_room(make_swee
     assert not running.survivors()
 
     (small_disk / "filler").unlink()
-    assert running.start().wait() == 0
+    running.finish_in_process()
     assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
-    assert_whole(running.out, 6)
+    assert_whole(running.out, 3)

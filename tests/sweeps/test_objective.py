@@ -1,12 +1,12 @@
 import math
 
-from sweep.objective import Figures, standings
+from sweep.results.objective import Point, standings
 from sweep.spec import Objective
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
 
-def rank(*figures, **guard):
-    return standings({number: Figures(*pair) for number, pair in enumerate(figures)}, Objective(**guard))
+def rank(*metrics, **threshold):
+    return standings({number: Point(*pair) for number, pair in enumerate(metrics)}, Objective(**threshold))
 
 
 def test_the_least_forgetting_wins_among_the_accurate():
@@ -19,7 +19,7 @@ def test_ties_go_to_accuracy_whatever_the_last_bits():
     assert rank((0.9, 0.3), (0.905, 0.1 + 0.2), (0.905, 0.3)).order == [1, 2, 0]
 
 
-def test_a_trial_exactly_on_the_guard_passes():
+def test_a_trial_exactly_on_the_threshold_passes():
     assert rank((0.8, 0.1), (0.7, 0.0), accuracy_within=0.1).best == 1
 
 
@@ -28,7 +28,7 @@ def test_a_minimum_that_nothing_reaches_leaves_no_best():
     assert rank((0.7, 0.0), (0.8, 0.1), (0.9, 0.2), min_accuracy=0.75).best == 1
 
 
-def test_figures_that_are_not_finite_neither_win_nor_move_the_guard():
+def test_metrics_that_are_not_finite_neither_win_nor_move_the_threshold():
     assert rank((math.inf, 0.0), (0.9, -math.inf), (0.9, math.nan), (0.6, 0.1)).order == [3]
 
 
@@ -42,10 +42,13 @@ def test_a_trial_that_learns_nothing_cannot_win(tmp_path):
     assert results.standings.best == 0
 
 
-def test_a_guard_far_below_the_noise_is_warned_of(tmp_path):
+def test_a_threshold_far_below_the_noise_is_warned_of(tmp_path):
     spec = toy_spec(tmp_path, params={"decay": 0.1}, search={"trials": 1})
-    warning = sweep_in_process(spec, tmp_path / "out", ["objective.accuracy_within=0.001"]).guard_warning()
+    warning = sweep_in_process(
+        spec, tmp_path / "out", ["objective.accuracy_within=0.001"]
+    ).threshold_warning()
     assert "(0.10 points) is well below the standard error" in warning
     assert (
-        sweep_in_process(spec, tmp_path / "out", ["objective.accuracy_within=0.05"]).guard_warning() is None
+        sweep_in_process(spec, tmp_path / "out", ["objective.accuracy_within=0.05"]).threshold_warning()
+        is None
     )

@@ -6,17 +6,17 @@ import pytest
 import sweep
 from instaparam_core.data.dataset import Dataset
 from search_spaces import Range, preset_names
+from sweep.runner.training import build_trainer
 from sweep.spec import load_spec
-from sweep.training import build_trainer
 from tests.core.builders import digits, finish
 
 SIX = ["graph_lr", "controller_lr", "gamma", "mu", "ewc_lambda", "iterations"]
 
 
 @pytest.mark.parametrize("name", SIX)
-@pytest.mark.parametrize("preset", ["digits", "cifar10"])
-def test_each_searched_parameter_changes_the_outcome_inside_its_range(preset, name):
-    entry = load_spec(preset, searching=True).space[name]
+def test_each_searched_parameter_changes_the_outcome_inside_its_range(name):
+    entry = load_spec("cifar10", searching=True).space[name]
+    assert load_spec("digits", searching=True).space[name] == entry
     ends = (entry.low, entry.high) if isinstance(entry, Range) else (entry.choices[0], entry.choices[-1])
     # λ acts on modules that tasks share, and μ on those that the penalty has not ruled out.
     settings = {
@@ -29,8 +29,8 @@ def test_each_searched_parameter_changes_the_outcome_inside_its_range(preset, na
     }
 
     def matrix(value):
-        spec = load_spec(preset, settings | {f"params.{name}": value}, searching=False)
-        return finish(build_trainer(spec, digits())).measurements.validation
+        spec = load_spec("cifar10", settings | {f"params.{name}": value}, searching=False)
+        return finish(build_trainer(spec.run(), digits())).measurements.validation
 
     assert matrix(ends[0]) != matrix(ends[1])
 
@@ -39,12 +39,12 @@ def test_each_searched_parameter_changes_the_outcome_inside_its_range(preset, na
 def test_each_preset_trains_on_a_stand_in_for_its_data(preset):
     settings = {"params.width": 4, "params.iterations": 1, "data.samples_per_task": 10}
     spec = load_spec(preset, settings, searching=False)
-    protocol = spec.protocol.model_copy(update={"pretrain_epochs": min(spec.protocol.pretrain_epochs, 1)})
+    protocol = spec.protocol.changed(pretrain_epochs=min(spec.protocol.pretrain_epochs, 1), tune_tasks=2)
     classes = {"cifar10": 10, "cifar100": 100, "tiny_imagenet": 200}[spec.data.source]
     y = np.arange(3 * classes) % classes
     x = np.random.RandomState(0).randint(256, size=(len(y), 8, 8, 3), dtype=np.uint8)
     dataset = Dataset(x_train=x, y_train=y, x_test=x, y_test=y, class_names=tuple(map(str, range(classes))))
-    run = finish(build_trainer(spec.model_copy(update={"protocol": protocol}), dataset, task_limit=2))
+    run = finish(build_trainer(spec.run(protocol=protocol), dataset))
     assert run.stream.info.classes_per_task == ({10: 2, 100: 10, 200: 20}[classes],) * 2
     assert run.stream.first_scored_task == (2 if preset in ("cifar100_paper", "tiny_imagenet_paper") else 1)
     assert np.shape(run.measurements.routes[1].share_picked)[0] == (8 if preset.endswith("_paper") else 4)

@@ -7,15 +7,9 @@ from pathlib import Path
 import yaml
 
 import sweep
-from instaparam_core.data.sources import load_dataset
 from sweep.results import Results
-from sweep.runner.trainable import JobRun
-from sweep.search.driver import create_sweep
-from sweep.search.schedule import SearchSchedule
-from sweep.spec import load_spec
-from sweep.store.checkpoints import Checkpoints
-from sweep.store.directory import SweepDirectory
 from sweep.tracking.store import Store
+from tests.sweeps.in_process import in_process
 
 SPACE = {"lr": {"low": 1e-4, "high": 0.1, "log": True}, "decay": {"low": 0.0, "high": 0.1}}
 
@@ -35,18 +29,8 @@ def toy_spec(folder, **changes):
 
 
 def sweep_in_process(spec_file, out, overrides=()):
-    """Runs a real schedule on real trainers, one job at a time. For tests that are not about Ray."""
-    spec, directory = load_spec(spec_file, overrides, searching=True), SweepDirectory(out)
-    dataset = load_dataset(spec.data).without_test()
-    if not directory.holds_a_sweep:
-        create_sweep(directory, spec, dataset)
-    directory.write_spec(spec)
-    checkpoints = Checkpoints(str(directory.checkpoints))
-    schedule = SearchSchedule(Results.read(out), checkpoints, lambda *_: None)
-    while job := schedule.next_job():
-        run = JobRun(job, dataset, checkpoints)
-        while schedule.record(job, run.step()):
-            pass
+    with in_process():
+        sweep.sweep(spec_file, out=out, overrides=overrides, quiet=True)
     return Results.read(out)
 
 

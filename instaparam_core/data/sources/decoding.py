@@ -57,7 +57,7 @@ def decode(files: Sequence[Path], shape: Shape) -> NDArray[np.uint8]:
 def _read_each(
     files: Sequence[Path], description: str, read: Callable[[Image.Image], Result]
 ) -> Iterator[Result]:
-    """Goes on past a broken file and raises at the end, so that the user can mend several at once."""
+    """Goes on past a broken file and raises at the end, so that the user can fix several at once."""
     broken = []
     for file in track(files, description):
         try:

@@ -48,5 +48,5 @@ def _control_groups() -> Iterator[tuple[Path, _Names]]:
 def _room_in(group: Path, names: _Names) -> int:
     """Cached files count as used, but the kernel drops them before it kills a process."""
     limit, usage = (int((group / name).read_text()) for name in (names.limit, names.usage))
-    figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    return max(0, limit - usage + sum(int(figures[name]) for name in names.page_cache))
+    statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    return max(0, limit - usage + sum(int(statistics[name]) for name in names.page_cache))

@@ -91,7 +91,7 @@ def _as_floats(name: str, images: NDArray[Any]) -> NDArray[np.float32]:
         if not is_finite.all():
             raise InputError(
                 f"{name}[{block.start + is_finite.argmin()}] holds NaN, infinity or a value beyond float32. "
-                "Mend or drop such images."
+                "Fix or drop such images."
             )
     return floats
 

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources.checks import listing, require_memory, require_same_classes
 from instaparam_core.data.sources.decoding import Shape, decode
-from instaparam_core.data.sources.image_files import ImageFiles
-from instaparam_core.data.sources.tree import files_below, images_by_class
+from instaparam_core.data.sources.tree import ImageFiles, files_below, images_by_class
 from instaparam_core.errors import InputError
 
 _NAME = "tiny-imagenet-200"

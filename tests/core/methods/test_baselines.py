@@ -1,8 +1,25 @@
+import numpy as np
 import pytest
 import torch
+from torch import nn
+from torchvision.models.resnet import BasicBlock
 
 from instaparam_core.metrics import score
-from tests.core.builders import assert_identical, batch, digit_stream, finish, learner, trainer, weights
+from instaparam_core.models.meta_graph import MetaGraph, RoutedLayer
+from instaparam_core.training.loading import load_method
+from instaparam_core.training.trainer import Trainer
+from tests.core.builders import (
+    MODELS,
+    assert_identical,
+    batch,
+    colours,
+    digit_stream,
+    finish,
+    learner,
+    through_a_file,
+    trainer,
+    weights,
+)
 
 
 def test_ewc_without_a_strength_is_finetuning():
@@ -10,15 +27,15 @@ def test_ewc_without_a_strength_is_finetuning():
         finish(trainer(m, digit_stream(limit=2), **p))
         for m, p in [("finetune", {}), ("ewc", {"ewc_lambda": 0})]
     ]
-    assert_identical(*(weights(run.learner.meta_graph) for run in runs))
+    assert_identical(*(weights(run.learner.network) for run in runs))
 
 
 def test_ewc_holds_the_weights_near_their_anchor():
     def drift(strength):
         run = trainer("ewc", digit_stream(limit=2), ewc_lambda=strength)
         run.step()
-        before = weights(run.learner.meta_graph.layers)
-        after = weights(finish(run).learner.meta_graph.layers)
+        before = weights(run.learner.backbone.layers)
+        after = weights(finish(run).learner.backbone.layers)
         return sum((after[name] - before[name]).square().sum() for name in before)
 
     assert drift(1e6) < drift(0) / 4
@@ -31,8 +48,8 @@ def test_the_reservoir_is_an_even_sample_of_the_stream():
         for _ in range(4):
             x, y = batch(task, size=250)
             method.observe(x.fill_(task), y)
-    tasks = method.labels // 2
-    assert method.images.mean(dim=(1, 2, 3)).tolist() == tasks.tolist()
+    tasks = method.buffer.labels // 2
+    assert method.buffer.images.mean(dim=(1, 2, 3)).tolist() == tasks.tolist()
     assert tasks.bincount().tolist() == pytest.approx([200 / 3] * 3, abs=20)
     assert method.stored_bytes() == {"buffer": 200 * (3 * 8 * 8 * 4 + 8)}
 
@@ -65,3 +82,32 @@ def test_the_learning_rate_rises_and_decays_within_each_task(warmup, decay, expe
             method.observe(torch.zeros(2, 3, 8, 8), batch(task, size=2)[1])
             rates.append(method.optimizer.lr)
     assert rates == expected * 2
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_plain_backbone_is_the_first_path_of_its_meta_graph(model):
+    plain, routed = learner("finetune", model=model).backbone, learner(model=model).backbone
+    plain.load_state_dict({name: routed.state_dict()[name] for name in plain.state_dict()})
+    x, first_modules = batch()[0], np.zeros((10, *routed.shape), dtype=bool)
+    first_modules[:, :, 0] = True
+    assert not any(isinstance(module, MetaGraph | RoutedLayer) for module in plain.modules())
+    torch.testing.assert_close(plain(x), routed(x, first_modules))
+
+
+@pytest.mark.parametrize("method", ["finetune", "ewc", "replay"])
+def test_a_baseline_trains_and_resumes_on_a_backbone_with_batch_norm(method):
+    class OnResNet(load_method(method)):
+        def build_backbone(self):
+            return nn.Sequential(BasicBlock(3, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten()), 3
+
+    def fresh():
+        stream = digit_stream(dataset=colours(), tasks=2, samples_per_task=200)
+        return Trainer(stream, OnResNet, {"graph_lr": 0.05}, seed=0)
+
+    unbroken, first, resumed = finish(fresh()), fresh(), fresh()
+    first.step()
+    resumed.load_state_dict(through_a_file(first.state_dict()))
+    assert_identical(finish(resumed).learner.state_dict(), unbroken.learner.state_dict())
+    assert score(unbroken.measurements.validation).learning_accuracy > 0.9
+    # The statistics come from the 40 training batches, and from no held-out image.
+    assert unbroken.learner.backbone[0].bn1.num_batches_tracked == 40

@@ -1,12 +1,12 @@
 import torch
 
-from instaparam_core.methods.elastic import ElasticPenalty
+from instaparam_core.methods.parts.elastic import ElasticPenalty
 
 
 def test_the_penalty_by_hand():
     network = torch.nn.ParameterDict({"used": torch.tensor([1.0, 2.0]), "idle": torch.tensor([5.0])})
     used, idle = network["used"], network["idle"]
-    penalty = ElasticPenalty(network, strength=10)
+    penalty = ElasticPenalty(dict(network.named_parameters()), strength=10)
     idle.grad = torch.tensor([1.0])
     for gradient in ([1.0, -2.0], [3.0, 0.0]):
         used.grad = torch.tensor(gradient)
@@ -30,7 +30,7 @@ def test_the_penalty_by_hand():
 def test_nothing_is_stored_without_a_strength():
     network = torch.nn.Linear(2, 2)
     network(torch.ones(2)).sum().backward()
-    penalty = ElasticPenalty(network, strength=0)
+    penalty = ElasticPenalty(dict(network.named_parameters()), strength=0)
     penalty.accumulate()
     penalty.consolidate()
     assert penalty.stored_bytes() == {"fisher": 0, "anchor": 0}

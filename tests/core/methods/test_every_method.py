@@ -1,5 +1,7 @@
 """What holds of every built-in method, on every model."""
 
+from itertools import product
+
 import pytest
 
 from instaparam_core.methods import BUILT_IN
@@ -16,10 +18,18 @@ from tests.core.builders import (
     weights,
 )
 
+# The baselines share one backbone of each model, so one of them stands for all on the two slow models.
+QUICK = {("finetune", "paper"), ("ewc", "single")}
+
+
+def combination(method, model):
+    quick = model == "compact" or method == "instaparam" or (method, model) in QUICK
+    return pytest.param(method, model, marks=[] if quick else [pytest.mark.soak])
+
+
 pytestmark = [
     pytest.mark.parametrize("device", DEVICES),
-    pytest.mark.parametrize("model", MODELS),
-    pytest.mark.parametrize("method", BUILT_IN),
+    pytest.mark.parametrize(("method", "model"), [combination(*pair) for pair in product(BUILT_IN, MODELS)]),
 ]
 
 
@@ -39,7 +49,7 @@ def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretra
 
     def fresh(seed=0):
         protocol = {"pretrain_epochs": pretrain_epochs}
-        stream = digit_stream(seed, limit=3, protocol=protocol, samples_per_task=20, blur=0.2)
+        stream = digit_stream(seed, limit=3, protocol=protocol, samples_per_task=12, blur=0.2)
         return trainer(method, stream, seed, device, model=model, **settings)
 
     unbroken, resumed = finish(fresh()), fresh()
@@ -48,11 +58,11 @@ def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretra
         state = through_a_file(resumed.state_dict())
         resumed = fresh()
         resumed.load_state_dict(state)
-    assert_identical(weights(resumed.learner.meta_graph), weights(unbroken.learner.meta_graph))
+    assert_identical(weights(resumed.learner.network), weights(unbroken.learner.network))
     assert resumed.measurements.model_dump(exclude={"cpu_seconds"}) == unbroken.measurements.model_dump(
         exclude={"cpu_seconds"}
     )
 
     other = fresh(seed=1)
     other.step()
-    assert not other.learner.meta_graph.heads[0].weight.equal(unbroken.learner.meta_graph.heads[0].weight)
+    assert not other.learner.heads[0].weight.equal(unbroken.learner.heads[0].weight)

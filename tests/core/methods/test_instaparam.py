@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from instaparam_core.methods import routing
+from instaparam_core.methods.instaparam import routing
 from instaparam_core.models.single import centre
 from tests.core.builders import assert_identical, batch, digit_stream, finish, info, learner, trainer, weights
 
@@ -37,20 +37,21 @@ def in_second_task(monkeypatch, **params):
 @pytest.mark.parametrize("model", ["compact", "paper"])
 def test_a_module_that_no_image_picked_does_not_move(model, optimiser, monkeypatch):
     method = in_second_task(monkeypatch, model=model, **optimiser)
-    before = copy.deepcopy(method.meta_graph)
+    before = copy.deepcopy(method.backbone)
+    head = weights(method.heads[0])
     draw_only(monkeypatch, 1)
     method.observe(*batch(1))
-    for old, new in zip(before.layers, method.meta_graph.layers, strict=True):
+    for old, new in zip(before.layers, method.backbone.layers, strict=True):
         assert not old.branches[1][0].kernel.equal(new.branches[1][0].kernel)
         for module in (0, 2, 3, 4):
             assert_identical(weights(old.branches[module]), weights(new.branches[module]))
-    assert_identical(weights(before.heads[0]), weights(method.meta_graph.heads[0]))
+    assert_identical(head, weights(method.heads[0]))
 
 
 @pytest.mark.parametrize("optimiser", [*OPTIMISERS, {"optimizer": "sgd", "ewc_lambda": 0}])
 def test_taps_outside_the_largest_picked_kernel_do_not_move(optimiser, monkeypatch):
     method = in_second_task(monkeypatch, model="single", **optimiser)
-    kernel = method.meta_graph.layers[0].first.kernel
+    kernel = method.backbone.layers[0].first.kernel
     before = kernel.detach().clone()
     draw_only(monkeypatch, 2, 3)
     method.observe(*batch(1))
@@ -87,14 +88,14 @@ def test_the_controller_learns_routes_where_only_routing_can_win():
             controller_lr=controller_lr,
             controller_bias=0,
         )
-        graph = method.meta_graph
+        graph = method.backbone
         graph.stem, graph.layers, graph.shape = nn.Identity(), graph.layers[:1], (1, 2)
         graph.layers[0].branches = nn.ModuleList([Expert(0), Expert(1)])
         graph.pool = nn.Flatten()
-        graph.heads[0] = nn.Linear(3 * 16, 2, bias=False)
+        method.heads[0] = nn.Linear(3 * 16, 2, bias=False)
         # The head adds channels 0 and 1, so the layer's shortcut cancels and the picked expert remains.
         reader = torch.tensor([1.0, 1.0, 0.0]).repeat_interleave(16)
-        graph.heads[0].weight.data = torch.stack([-reader, reader])
+        method.heads[0].weight.data = torch.stack([-reader, reader])
         method.history, method.traffic = torch.zeros(1, 2).long(), torch.zeros(1, 1, 2).long()
         method.begin_task(0)
         for _ in range(300):
@@ -130,11 +131,11 @@ def test_the_greedy_baseline_equals_a_second_pass_over_all_images():
     greedy = np.concatenate([sampled[:20], sampled[:20]])
 
     def rewards(architecture):
-        correct = method.meta_graph(x, architecture, [0]).argmax(dim=1) == y
+        correct = method.heads(method.backbone(x, architecture), [0]).argmax(dim=1) == y
         return routing.reward(correct, architecture, method.params)
 
     assert not rewards(greedy).equal(rewards(sampled))
-    baseline = method._greedy_reward(method.meta_graph.stem(x), y, greedy, sampled, rewards(sampled))
+    baseline = method._greedy_reward(method.backbone.stem(x), y, greedy, sampled, rewards(sampled))
     assert baseline.equal(rewards(greedy))
 
 
@@ -193,9 +194,9 @@ def test_an_old_head_rests_when_its_images_come_again(freeze_heads, task_known, 
     method.observe(*batch(0))
     method.end_task(0)
     method.begin_task(1)
-    before = method.meta_graph.heads[0].weight.detach().clone()
+    before = method.heads[0].weight.detach().clone()
     method.observe(*batch(0))
-    assert method.meta_graph.heads[0].weight.equal(before) != moves
+    assert method.heads[0].weight.equal(before) != moves
 
 
 def test_an_old_task_is_routed_by_the_controller_that_it_left():
@@ -213,13 +214,13 @@ def test_unused_modules_inherit_and_the_stem_freezes():
     method.observe(*batch())
     method.traffic[0], method.images[0] = torch.tensor([0, 90, 4, 6, 0]), 100
     method.end_task(0)
-    before = copy.deepcopy(method.meta_graph)
+    before = copy.deepcopy(method.backbone)
     method.begin_task(1)
-    for old, new in zip(before.layers, method.meta_graph.layers, strict=True):
+    for old, new in zip(before.layers, method.backbone.layers, strict=True):
         for module, source in enumerate([1, 1, 1, 3, 1]):
             assert_identical(weights(new.branches[module]), weights(old.branches[source]))
     method.observe(*batch(1))
-    assert_identical(weights(method.meta_graph.stem), weights(before.stem))
+    assert_identical(weights(method.backbone.stem), weights(before.stem))
 
 
 @pytest.mark.parametrize("history", ["greedy_forced", "greedy", "sampled"])
@@ -238,7 +239,7 @@ def test_under_the_papers_recipe_lambda_acts_within_a_batch_and_from_the_second_
     def by_task(strength):
         stream = digit_stream(limit=2, samples_per_task=30)
         run = trainer(stream=stream, model="paper", iterations=iterations, ewc_lambda=strength, graph_lr=0.01)
-        return [run.step() or run.learner.meta_graph.stem[0].kernel.detach().clone() for _ in range(2)]
+        return [run.step() or run.learner.backbone.stem[0].kernel.detach().clone() for _ in range(2)]
 
     without, with_penalty = by_task(0), by_task(30)
     assert without[0].equal(with_penalty[0])

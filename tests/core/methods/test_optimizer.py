@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from instaparam_core.methods.optimizer import Optimizer
+from instaparam_core.methods.parts.optimizer import Optimizer
 from tests.core.builders import assert_identical
 
 

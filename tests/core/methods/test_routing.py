@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from instaparam_core.methods import routing
-from instaparam_core.methods.params import InstAParamParams
+from instaparam_core.methods.instaparam import routing
+from instaparam_core.methods.instaparam.params import InstAParamParams
 
 COMPACT, PAPER = InstAParamParams(), InstAParamParams(model="paper")
 

@@ -26,24 +26,28 @@ def random_architecture(graph, images, share):
 @pytest.mark.parametrize("model", MODELS)
 def test_routing_equals_the_dense_masked_pass(model, shape, share, way, device, monkeypatch):
     monkeypatch.setattr(meta_graph, "_sum_gathered" if device == "cpu" else "_sum_masked", way)
-    graph = learner(stream_info=info(shape), model=model).meta_graph.double().to(device)
-    dense = DenseGraph(graph)
+    network = learner(stream_info=info(shape), model=model).network.double().to(device)
+    graph, dense = network.backbone, DenseGraph(network.backbone, network.heads)
     x, y = (tensor.to(device) for tensor in batch(task=1, size=6, shape=shape))
     picked = random_architecture(graph, 6, share)
 
-    logits = graph(x.double(), picked, [1])
+    logits = network.heads(graph(x.double(), picked), [1])
     expected = dense(x.double(), torch.from_numpy(picked).to(device), 1)
     torch.testing.assert_close(logits[:, 2:4], expected)
     assert logits[:, [0, 1, 4, 5]].isneginf().all()
 
     F.cross_entropy(logits, y).backward()
     F.cross_entropy(expected, y - 2).backward()
-    pairs = zip(graph.named_parameters(), dense.named_parameters(), strict=True)
+    pairs = zip(network.named_parameters(), dense.named_parameters(), strict=True)
     for (name, routed), (plain_name, plain) in pairs:
         if routed.grad is None:
             assert plain.grad is None or not plain.grad.any(), name
         else:
-            gradient = routed.grad if plain_name.endswith(name) else routed.grad.permute(0, 3, 1, 2)
+            gradient = (
+                routed.grad
+                if plain_name.endswith(name.partition(".")[2])
+                else routed.grad.permute(0, 3, 1, 2)
+            )
             torch.testing.assert_close(gradient, plain.grad, msg=name)
 
 
@@ -69,7 +73,7 @@ def test_a_superkernels_gradient_is_the_sum_of_its_parts():
 
 def test_single_has_the_papers_size():
     with torch.device("meta"):
-        graph = BUILDERS["single"].meta_graph(info((3, 32, 32), tasks=5), 64, 4)
+        graph, _ = BUILDERS["single"].meta_graph((3, 32, 32), 64, 4)
     assert sum(parameter.numel() for parameter in graph.parameters()) == pytest.approx(15.1e6, abs=0.05e6)
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from instaparam_core.errors import InputError
-from sweep.cluster.autoscaler import Autoscaler, WorkerKind
-from sweep.cluster.capacity import Node, require_room, slots_to_ask_for
+from sweep.cluster.capacity import Autoscaler, WorkerKind, require_room, slots_to_ask_for
+from sweep.runner.ray_internals import Node
 from sweep.spec import Resources
 
 HEAD = Node(id="0", name="node head", resources={"CPU": 2}, is_head=True)

@@ -7,8 +7,7 @@ import pytest
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from sweep.cluster.autoscaler import Autoscaler
-from sweep.cluster.capacity import slots_to_ask_for
+from sweep.cluster.capacity import Autoscaler, slots_to_ask_for
 from sweep.spec import Resources
 from tests.sweeps.cluster.hosts import PROJECT
 

@@ -13,7 +13,7 @@ import sweep
 from sweep.cluster.head import joinable_address
 from sweep.cluster.storage import check_storage_option
 from sweep.cluster.submitting import entrypoint
-from sweep.runner.session import _own_token
+from sweep.runner.ray_internals import own_token
 from sweep.store.checkpoints import Checkpoints
 from tests.sweeps.toy import toy_spec
 
@@ -21,7 +21,7 @@ from tests.sweeps.toy import toy_spec
 @pytest.fixture(autouse=True)
 def _a_token_and_no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with _own_token():
+    with own_token():
         yield
 
 

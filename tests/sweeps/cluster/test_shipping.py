@@ -32,7 +32,7 @@ def test_a_shipped_copy_knows_its_version_and_the_users_commit(tmp_path):
     subprocess.run([*git, "commit", "--quiet", "--allow-empty", "--no-gpg-sign", "-m", "First"], check=True)
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     # Without site-packages, and so without the installed project.
-    script = "exec(open('sweep/provenance.py').read()); print(own_version(), _git_commit(None))"
+    script = "exec(open('sweep/process/provenance.py').read()); print(own_version(), _git_commit(None))"
     with shipment(spec) as folder:
         printed = subprocess.check_output([sys.executable, "-S", "-c", script], cwd=folder, text=True)
     assert printed.split() == [version("instaparam-sweep"), commit]

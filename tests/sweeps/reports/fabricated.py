@@ -1,4 +1,4 @@
-"""Sweeps that were never run, with whatever figures a test needs."""
+"""Sweeps that were never run, with whatever metrics a test needs."""
 
 import base64
 import io
@@ -64,19 +64,19 @@ def random_search(count, outcome, names="xyz"):
 
 
 def confirmed(sweep, by_trial, *, tested=True, **spec):
-    """`by_trial` holds each seed's test figures, or None for a failure. The first trial is the winner.
+    """`by_trial` holds each seed's test scores, or None for a failure. The first trial is the winner.
 
     Validation accuracy is 5 points above test accuracy, so that a test can tell the two apart.
     """
 
-    def run(seed, figures):
+    def run(seed, metrics):
         return SeedResult(
             name=f"seed-{seed}",
             seed=seed,
             class_order_seed=None,
-            validation=figures and score(matrix(figures[0] + 0.05, figures[1])),
-            test=score(matrix(*figures)) if figures and tested else None,
-            error=None if figures else "it diverged",
+            validation=metrics and score(matrix(metrics[0] + 0.05, metrics[1])),
+            test=score(matrix(*metrics)) if metrics and tested else None,
+            error=None if metrics else "it diverged",
             cpu_seconds=1,
         )
 

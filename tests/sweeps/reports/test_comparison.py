@@ -1,7 +1,7 @@
 import pytest
 
-from sweep.reports import report_html
 from sweep.reports.comparison import compare, labelled
+from sweep.reports.page import report_html
 from tests.sweeps.reports.fabricated import confirmed, results, trial, words
 
 
@@ -67,7 +67,7 @@ def test_sweeps_of_one_name_are_told_apart_by_their_folders():
     assert list(labelled(sweeps)) == ["made (x)", "made (y)", "other"]
 
 
-def test_validation_figures_never_stand_in_for_test_figures():
+def test_validation_metrics_never_stand_in_for_test_figures():
     cost = {
         "parameter_count": 12_345,
         "stored_bytes": {"buffer": 1_500_000, "labels": 500_000},

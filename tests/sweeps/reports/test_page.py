@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from instaparam_core.measurements import CurvePoint
-from sweep.display.figures import percent
-from sweep.reports import report_html
+from sweep.messages.numbers import percent
+from sweep.reports.page import report_html
 from sweep.results import Results
 from sweep.store.records import SeedRecord
 from tests.browser import browser_page
@@ -85,7 +85,7 @@ def test_a_real_sweep_with_tune_tasks_and_pre_training_is_reported_without_the_h
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
     page = words((tmp_path / "out" / "report.html").read_text(encoding="utf-8"))
-    assert f"average accuracy of {percent(sweep.trials[sweep.winner].scores.average_accuracy)}%" in page
+    assert f"{percent(sweep.trials[sweep.winner].scores.average_accuracy)}% accuracy" in page
     assert "only the first 3 of 5 tasks" in page
     assert "Task 1 was pre-trained" in page
     assert "Dotted lines are the ends of tasks" in page
@@ -99,8 +99,8 @@ def test_a_lost_samples_file_costs_only_its_picture():
     assert "This picture needs samples.npz" in words(html)
 
 
-def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(digits_sweep, tmp_path):
-    real = Results.read(digits_sweep[0])
+def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(real_sweep, tmp_path):
+    real = Results.read(real_sweep.directory)
     classes = {"task_classes": [[HOSTILE, "b"]] * real.task_count}
     real = replace(real, manifest=real.manifest.model_copy(update=classes))
     trials = [trial(**{HOSTILE: HOSTILE}), trial(state="failed", error=HOSTILE, **{HOSTILE: "b"})]

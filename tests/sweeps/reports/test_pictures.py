@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from instaparam_core.measurements import CurvePoint, Measurements, Routes
-from sweep import pictures
-from sweep.reports import images, search_plots
-from sweep.reports.curves import accuracy_during_training
+from sweep.reports import images, pictures, search_plots
 from sweep.reports.groups import similar_groups
+from sweep.reports.pictures import accuracy_during_training
 from sweep.reports.searched import searched_parameters
 from tests.sweeps.reports.fabricated import decoded, results, trial
 
@@ -75,15 +74,15 @@ def test_threads_draw_the_same_picture_and_leave_the_settings_alone():
     assert dict(dict.items(matplotlib.rcParams)) == settings
 
 
-def test_the_trade_off_marks_the_front_the_guard_trial_0_and_the_winner():
+def test_the_trade_off_marks_the_front_the_threshold_trial_0_and_the_winner():
     drawn = lines(search_plots.trade_off(SWEEP, SWEEP.standings.order).axes[0])
     assert drawn == {
         "Pareto front": [(0, 50), (2, 89.5), (4, 90)],
-        "passes the guard": [(2, 89.5), (4, 90)],
-        "below the guard": [(5, 80), (0, 50)],
+        "eligible": [(2, 89.5), (4, 90)],
+        "below the threshold": [(5, 80), (0, 50)],
         "winner: trial 4": [(2, 89.5)],
         "trial 0": [(5, 80)],
-        "guard: 89.00%": [(0, 89), (1, 89)],
+        "threshold: 89.00%": [(0, 89), (1, 89)],
     }
 
 

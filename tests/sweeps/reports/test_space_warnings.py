@@ -1,5 +1,6 @@
 import pytest
 
+from instaparam_core.metrics import ACCURACY, FORGETTING
 from sweep.reports.importance import importance
 from sweep.reports.searched import searched_parameters
 from sweep.reports.space_warnings import space_warnings
@@ -82,9 +83,9 @@ def x_for_accuracy_and_y_for_forgetting(x, y, z):
 def test_importance_names_the_parameter_behind_each_figure():
     sweep = random_search(100, x_for_accuracy_and_y_for_forgetting)
     found = importance(sweep)
-    assert found.accuracy["x"] > 0.8
-    assert found.forgetting["y"] > 0.8
-    assert sum(found.accuracy.values()) == pytest.approx(1)
+    assert found.shares[ACCURACY]["x"] > 0.8
+    assert found.shares[FORGETTING]["y"] > 0.8
+    assert sum(found.shares[ACCURACY].values()) == pytest.approx(1)
     assert importance(sweep) == found
 
     (warning,) = warned(sweep)
@@ -93,7 +94,7 @@ def test_importance_names_the_parameter_behind_each_figure():
 
 def test_few_trials_give_no_importance_and_condemn_no_parameter():
     found = importance(random_search(9, x_for_accuracy_and_y_for_forgetting))
-    assert (found.trials, found.needed, found.accuracy, found.forgetting) == (9, 10, None, None)
+    assert (found.trials, found.needed, found.shares) == (9, 10, {})
     assert warned(random_search(15, x_for_accuracy_and_y_for_forgetting)) == []
 
 
@@ -103,14 +104,14 @@ def test_a_parameter_that_the_search_has_settled_on_is_not_called_idle():
     trials = [made.changed(params=made.params | {"optimizer": "adam"}) for made in complete]
     trials.append(trial(0.5, state="pruned", x=0.5, optimizer="sgd"))
     sweep = results(*trials, space={"x": UNIT, "optimizer": ["adam", "sgd"]})
-    assert importance(sweep).accuracy["optimizer"] < 0.05
+    assert importance(sweep).shares[ACCURACY]["optimizer"] < 0.05
     assert warned(sweep) == []
 
 
-def test_a_figure_in_which_all_trials_tie_has_no_importance():
+def test_a_metric_in_which_all_trials_tie_has_no_importance():
     found = importance(random_search(20, lambda x, y, z: (0.5 + x / 4, 0)))
-    assert found.forgetting is None
-    assert max(found.accuracy, key=found.accuracy.get) == "x"
+    assert found.shares[FORGETTING] is None
+    assert max(found.shares[ACCURACY], key=found.shares[ACCURACY].get) == "x"
 
 
 @pytest.mark.parametrize("with_sgd", [0, 1, 6, 11, 12])
@@ -122,7 +123,7 @@ def test_a_conditional_entry_counts_only_where_it_was_active(with_sgd):
     ]
     sweep = results(*trials, space=space)
     assert list(searched_parameters(sweep)[1].values) == list(range(with_sgd))
-    assert ("momentum" in importance(sweep).accuracy) == (with_sgd > 1)
+    assert ("momentum" in importance(sweep).shares[ACCURACY]) == (with_sgd > 1)
 
 
 def test_an_entry_is_not_called_idle_because_its_condition_loses():
@@ -132,5 +133,5 @@ def test_an_entry_is_not_called_idle_because_its_condition_loses():
     ]
     space = {"optimizer": ["adam", "sgd"], "momentum": UNIT | {"when": {"optimizer": "sgd"}}}
     sweep = results(*trials, space=space)
-    assert importance(sweep).accuracy["momentum"] == 0
+    assert importance(sweep).shares[ACCURACY]["momentum"] == 0
     assert warned(sweep) == []

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from sweep.reports.caveats import caveats
-from sweep.reports.verdict import verdict
+from sweep.results.verdict import verdict
 from tests.sweeps.reports.fabricated import confirmed, results, trial
 
 SWEEP = results(trial(0.80, 0.05), trial(0.83, 0.01), folder="my sweeps/one")
@@ -19,8 +19,8 @@ def moved(accuracy, forgetting):
 def test_an_unconfirmed_winner_is_said_to_rest_on_one_seed():
     found = verdict(SWEEP)
     assert (found.tone, found.headline) == ("unsure", "Trial 1 leads, but is not confirmed")
-    assert "83.00% and an average forgetting of 1.00 points" in found.reasons
-    assert "+3.00 points of accuracy and -4.00 of forgetting" in found.reasons
+    assert "83.00% accuracy and 1.00 points of forgetting" in found.reasons
+    assert "+3.00 points of accuracy and -4.00 points of forgetting" in found.reasons
     assert "one seed" in found.reasons
     assert found.next_command == "instaparam confirm 'my sweeps/one'"
 

@@ -6,7 +6,7 @@ from sweep.spec import load_spec
 
 def pretraining(**changes):
     spec = load_spec("digits", {"protocol.pretrain_epochs": 1} | changes, searching=False)
-    return Job(name="trial-0", spec=spec).pretraining
+    return Job(name="trial-0", run=spec.run()).pretraining
 
 
 def test_jobs_that_differ_only_in_the_six_searched_parameters_share_their_pretraining():

@@ -4,7 +4,7 @@ import weakref
 import pytest
 
 from sweep.runner.jobs import Job
-from sweep.runner.trainable import JobRun
+from sweep.runner.training import JobRun
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
@@ -13,7 +13,7 @@ from tests.core.builders import digits
 @pytest.mark.parametrize("method", ["instaparam", "finetune", "ewc", "replay"])
 def test_a_reused_worker_frees_a_model_as_soon_as_its_job_is_dropped(method, tmp_path):
     spec = load_spec("digits", {"method": method, "data.samples_per_task": 10}, searching=False)
-    run = JobRun(Job(name="trial-0", spec=spec), digits(), Checkpoints(str(tmp_path)))
+    run = JobRun(Job(name="trial-0", run=spec.run()), digits(), Checkpoints(str(tmp_path)))
     assert run.step().error is None
     learner = weakref.ref(run._trainer.learner)
     gc.disable()  # the collector seldom gets round to objects that have lived as long as a trial

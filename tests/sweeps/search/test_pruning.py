@@ -1,3 +1,4 @@
+import sweep
 from instaparam_core.measurements import Measurements
 from sweep.search.pruning import should_prune
 from sweep.spec import Resources
@@ -46,7 +47,8 @@ def test_the_pruner_knows_as_much_after_a_resume(tmp_path):
     space = {"lr": [0.02, 0.03, 1e-9]}
     spec = toy_spec(tmp_path, space=space, search={"sampler": "grid", "pruner": "median"})
     sweep_in_process(spec, tmp_path / "out", ["search.trials=3"])
-    status = sweep_in_process(spec, tmp_path / "out").status()
+    sweep_in_process(spec, tmp_path / "out")
+    status = sweep.status(tmp_path / "out")
     last = status.trials[3]
     assert (last.state, last.validation, len(last.partial_matrix)) == ("pruned", None, 2)
     assert status.study().trials[3].state.name == "PRUNED"

@@ -2,7 +2,6 @@ from statistics import median
 
 import pytest
 
-from sweep.search.sampling import ranking
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
 QUICK = {"source": "digits", "tasks": 2, "samples_per_task": 60}
@@ -22,8 +21,8 @@ def test_a_sweep_that_is_extended_tries_what_an_unbroken_one_does(tmp_path, samp
     assert params(extended)[1] != params(sweep_in_process(spec, tmp_path / "other", ["search.seed=1"]))[1]
 
 
-def test_tpe_moves_toward_what_the_guarded_objective_prefers(tmp_path):
-    """A tiny learning rate learns nothing and so forgets nothing. Only the guard counts against it."""
+def test_tpe_moves_toward_what_the_objective_prefers(tmp_path):
+    """A tiny learning rate learns nothing and so forgets nothing. Only the threshold counts against it."""
     space = {"lr": {"low": 1e-9, "high": 0.02, "log": True}}
     spec = toy_spec(tmp_path, data=QUICK, space=space, search={"trials": 30})
     assert median(params(sweep_in_process(spec, tmp_path / "out"), "lr")[10:]) > 1e-3
@@ -52,6 +51,6 @@ def test_pruned_trials_rank_after_complete_ones_and_failed_ones_last(tmp_path):
     space = {"lr": {"low": 1e-5, "high": 0.1, "log": True}, "fault": ["none", "idle", "nan"]}
     spec = toy_spec(tmp_path, space=space, search={"sampler": "random", "trials": 20})
     results = sweep_in_process(spec, tmp_path / "out")
-    states = [results.trials[number].state for number in ranking(results)]
+    states = [results.trials[number].state for number in results.ranking]
     assert list(dict.fromkeys(states)) == ["complete", "pruned", "failed"]
     assert states == sorted(states, key=["complete", "pruned", "failed"].index)

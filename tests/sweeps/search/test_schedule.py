@@ -5,7 +5,7 @@ import pytest
 
 import sweep
 from sweep.results import Results
-from sweep.runner.jobs import Progress, advanced
+from sweep.runner.jobs import Progress, with_progress
 from sweep.search.schedule import SearchSchedule
 from sweep.spec import Search
 from sweep.store.checkpoints import Checkpoints
@@ -74,9 +74,10 @@ def test_a_sweep_is_the_same_when_the_test_labels_are_scrambled(tmp_path):
         np.savez(
             tmp_path / name, x_train=data.x_train, y_train=data.y_train, x_test=data.x_test, y_test=labels
         )
-        search = {"trials": 8, "max_concurrent": 1}
+        search = {"trials": 8}
         spec = toy_spec(tmp_path, data={"source": "npz", "path": f"{name}.npz"}, search=search)
-        status = sweep.sweep(spec, out=tmp_path / name, quiet=True)
+        sweep_in_process(spec, tmp_path / name)
+        status = sweep.status(tmp_path / name)
         trials = [trial.model_dump(exclude={"cpu_seconds"}) for trial in status.trials]
         outcomes.append((status.best, trials, sweep.train(spec, quiet=True).test.average_accuracy))
     assert outcomes[0][:2] == outcomes[1][:2]
@@ -84,16 +85,16 @@ def test_a_sweep_is_the_same_when_the_test_labels_are_scrambled(tmp_path):
 
 
 def test_trials_that_failed_are_run_again_once_the_methods_code_has_changed(tmp_path):
-    spec, code = toy_spec(tmp_path, search={"trials": 2}), tmp_path / "out" / "toy_method.py"
+    spec, code = toy_spec(tmp_path, search={"trials": 2}), tmp_path / "toy_method.py"
     assert {t.state for t in sweep_in_process(spec, tmp_path / "out").trials.values()} == {"complete"}
     results = Results.read(tmp_path / "out")
     results.directory.write_trial(results.trials[0].changed(state="failed", error="a typo"))
     assert sweep_in_process(spec, tmp_path / "out").trials[0].state == "failed"
 
-    code.write_text(code.read_text() + "# mended\n")
-    mended = sweep_in_process(spec, tmp_path / "out")
-    assert (mended.trials[0].error, mended.trials[0].scores) == (None, results.trials[0].scores)
-    assert mended.trials[1] == results.trials[1]
+    code.write_text(code.read_text() + "# fixed\n")
+    fixed = sweep_in_process(spec, tmp_path / "out")
+    assert (fixed.trials[0].error, fixed.trials[0].scores) == (None, results.trials[0].scores)
+    assert fixed.trials[1] == results.trials[1]
 
 
 def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work(tmp_path):
@@ -109,4 +110,4 @@ def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work(t
 def test_a_secret_in_a_methods_error_is_not_stored(tmp_path):
     trial = sweep_in_process(toy_spec(tmp_path, search={"trials": 1}), tmp_path / "out").trials[0]
     message = "cannot reach https://me:hunter2@host/data"
-    assert "hunter2" not in advanced(trial, Progress(error=message, traceback=message)).model_dump_json()
+    assert "hunter2" not in with_progress(trial, Progress(error=message, traceback=message)).model_dump_json()

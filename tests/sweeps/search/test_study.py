@@ -21,7 +21,7 @@ def assert_agrees(study, directory):
     ]
 
 
-def test_the_study_holds_both_figures_under_the_trials_numbers(tmp_path):
+def test_the_study_holds_both_metrics_under_the_trials_numbers(tmp_path):
     sweep_in_process(toy_spec(tmp_path), tmp_path / "out")
     assert_agrees(stored_study(tmp_path / "out"), tmp_path / "out")
     assert_agrees(sweep.status(tmp_path / "out").study(), tmp_path / "out")

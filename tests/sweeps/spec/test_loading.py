@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from instaparam_core import InputError
-from search_spaces import default_space, preset_names
+from instaparam_core.methods import BUILT_IN
+from instaparam_core.training.loading import load_method
+from search_spaces import preset_names
 from sweep.spec import Spec, load_spec, spec_document, trial_params
 
 SIX = ("graph_lr", "controller_lr", "iterations", "gamma", "mu", "ewc_lambda")
@@ -19,7 +21,12 @@ def test_only_data_is_required(load):
     assert (spec.objective.accuracy_within, spec.objective.min_accuracy) == (0.01, None)
     assert (spec.search.trials, spec.search.sampler, spec.search.pruner) == (30, "tpe", "median")
     assert spec.params == trial_params(spec, None)
-    assert spec_document(spec)["space"] == default_space("instaparam")
+    assert spec_document(spec)["space"] == load_method("instaparam").default_space
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_each_built_in_method_has_a_default_space(method, load):
+    assert load(f"method: {method}").space["graph_lr"].log
 
 
 @pytest.mark.parametrize("name", preset_names())

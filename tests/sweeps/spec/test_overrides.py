@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from search_spaces import default_space
+from instaparam_core.training.loading import load_method
 from sweep.spec import load_spec
 
 SPEC = "params: {γ: 0.3, width: 8}\nspace: {gamma: {low: 0.1, high: 1}, mu: [0.1, 0.2]}"
@@ -45,7 +45,7 @@ def test_a_flag_reaches_into_an_entry_even_a_wrong_one(load):
 
 
 def test_a_flag_adds_to_the_default_space(load):
-    assert list(load("", "space.crop=[0, 1]").space) == [*default_space("instaparam"), "crop"]
+    assert list(load("", "space.crop=[0, 1]").space) == [*load_method("instaparam").default_space, "crop"]
 
 
 def test_null_removes_a_key(load):
@@ -69,14 +69,14 @@ def test_fixing_a_parameter_drops_the_entries_that_it_switches_off(load):
 def test_another_method_starts_from_its_own_defaults(order, load):
     spec = load(SPEC, *["params.crop=2", "method=EWC"][::order])
     assert spec == load("method: ewc\nparams: {crop: 2}")
-    assert list(spec.space) == list(default_space("ewc"))
+    assert list(spec.space) == list(load_method("ewc").default_space)
 
 
 def test_the_same_method_keeps_its_params(load):
     assert load(SPEC, "method=InstAParam") == load(SPEC)
 
 
-def test_one_guard_replaces_the_other(load):
+def test_one_threshold_replaces_the_other(load):
     objective = load("objective: {accuracy_within: 0.02}", "objective.min_accuracy=0.8").objective
     assert (objective.accuracy_within, objective.min_accuracy) == (None, 0.8)
     objective = load("objective: {min_accuracy: 0.8}", "objective.accuracy_within=0").objective

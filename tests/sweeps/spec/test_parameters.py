@@ -86,9 +86,19 @@ def test_a_stored_spec_is_read_without_its_method(method, load):
 
 def test_a_sweep_needs_a_space(method, load, refusal):
     line = method("lr: float = 0.1")
-    assert refusal(line).startswith("sweep.yaml:1: method: a method of your own has no default space.")
+    assert refusal(line).startswith("sweep.yaml:1: method: Mine has no default space.")
     assert load(line, searching=False).params == {"lr": 0.1}
     assert load(line + "space: {}").space == {}
+    assert list(load(line, "space.lr=[1, 2]").space) == ["lr"]
+
+
+def test_a_method_declares_its_space_and_what_only_pretraining_reads(method, load, refusal):
+    line = method("lr: float = 0.1\nwarm_lr: float = 0.1")
+    with Path("spec_method.py").open("a") as file:
+        file.write("\n    default_space = {'lr': {'low': 1, 'high': 2}}\n    pretrain_only = ('warm_lr',)\n")
+    assert load(line, "space.lr.high=3").space["lr"].high == 3
+    assert load(line).space["lr"].written() == {"low": 1, "high": 2}  # the flag changed a copy
+    assert "space.warm_lr: has no effect while" in refusal(line + "space: {warm_lr: [1, 2]}")
 
 
 def test_values_come_out_fit_for_json(method, load):

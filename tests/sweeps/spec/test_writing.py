@@ -44,9 +44,9 @@ def test_a_spec_crosses_processes_with_its_folder(load):
 
 def test_a_single_run_is_dumped_without_the_search(load):
     spec = load("params: {gamma: 0.1}", searching=False)
-    document = spec_document(spec, searching=False)
+    document = spec_document(spec.run())
     assert list(document) == ["name", "data", "protocol", "method", "seed", "params", "resources"]
-    assert yaml.safe_load(dump_spec(spec, searching=False)) == document
+    assert yaml.safe_load(dump_spec(spec.run())) == document
 
     exported = document | {"origin": {"trial": 3}}
     assert load_spec(exported, searching=False) == Spec.model_validate(exported) == spec

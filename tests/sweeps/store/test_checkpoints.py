@@ -7,7 +7,7 @@ from pyarrow import fs
 
 from instaparam_core.data.sources import load_dataset
 from sweep.runner.jobs import Job
-from sweep.runner.trainable import JobRun
+from sweep.runner.training import JobRun
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
 from tests.sweeps.toy import logged, toy_spec
@@ -26,8 +26,8 @@ from tests.sweeps.toy import logged, toy_spec
 def test_a_job_goes_on_from_a_whole_checkpoint_and_starts_over_otherwise(
     tmp_path, monkeypatch, damage, tasks_begun
 ):
-    job = Job(name="job", spec=load_spec(toy_spec(tmp_path, params={"decay": 0.05}), searching=False))
-    dataset = load_dataset(job.spec.data)
+    job = Job(name="job", run=load_spec(toy_spec(tmp_path, params={"decay": 0.05}), searching=False).run())
+    dataset = load_dataset(job.run.data)
 
     def run(folder, steps):
         running = JobRun(job, dataset, Checkpoints(str(tmp_path / folder)))
@@ -50,9 +50,9 @@ def test_another_runs_checkpoint_reads_as_absent(tmp_path):
 
 
 def test_a_checkpoint_that_cannot_be_written_is_no_fault_of_the_job(tmp_path):
-    job = Job(name="job", spec=load_spec(toy_spec(tmp_path), searching=False))
+    job = Job(name="job", run=load_spec(toy_spec(tmp_path), searching=False).run())
     progress = JobRun(
-        job, load_dataset(job.spec.data), Checkpoints(str(tmp_path / "toy.yaml" / "below"))
+        job, load_dataset(job.run.data), Checkpoints(str(tmp_path / "toy.yaml" / "below"))
     ).step()
     assert progress.error is None
     assert "toy.yaml" in progress.storage_error

@@ -6,7 +6,14 @@ import pytest
 import sweep
 from sweep.store.directory import SweepDirectory
 from tests.core.builders import digits
+from tests.sweeps.in_process import in_process
 from tests.sweeps.toy import sweep_in_process, toy_spec
+
+
+@pytest.fixture(autouse=True)
+def _in_process():
+    with in_process():
+        yield
 
 
 @pytest.fixture
@@ -58,7 +65,7 @@ def test_resuming_on_other_images_is_refused(stored, tmp_path):
         sweep.sweep(stored[0], out=stored[1], overrides=save_digits(tmp_path / "fewer.npz", 1400))
 
 
-def test_the_guard_the_resources_and_the_datas_place_may_change(stored, tmp_path):
+def test_the_threshold_the_resources_and_the_datas_place_may_change(stored, tmp_path):
     spec, directory = stored
     overrides = [
         "objective.min_accuracy=0.999",

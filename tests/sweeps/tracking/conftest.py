@@ -31,4 +31,4 @@ def empty(tmp_path):
 @pytest.fixture
 def quick_report(monkeypatch):
     """For tests that are not about the report, which takes seconds."""
-    monkeypatch.setattr("sweep.reports.report_html", lambda sweeps: "<p>report</p>")
+    monkeypatch.setattr("sweep.reports.page.report_html", lambda sweeps: "<p>report</p>")

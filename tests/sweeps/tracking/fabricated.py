@@ -9,8 +9,8 @@ import sweep
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import score
+from sweep.commands.search import create_sweep
 from sweep.results import Results
-from sweep.search.driver import create_sweep
 from sweep.spec import Objective, load_spec, spec_document
 from sweep.store.directory import SweepDirectory
 from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult, TrialRecord
@@ -20,7 +20,7 @@ from tests.sweeps.toy import mlflow_runs, toy_spec
 
 
 def matrix(accuracy, forgetting):
-    """Of three tasks, with those two figures."""
+    """Of three tasks, with those two metrics."""
     peak = accuracy + forgetting
     return [[peak], [peak, peak], [accuracy] * 3]
 
@@ -67,7 +67,7 @@ def add_confirmation(directory):
     )
 
 
-def set_guard(directory, min_accuracy):
+def set_threshold(directory, min_accuracy):
     objective = Objective(min_accuracy=min_accuracy)
     directory.write_spec(directory.read_spec().model_copy(update={"objective": objective}))
 

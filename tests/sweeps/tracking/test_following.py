@@ -9,7 +9,7 @@ from sweep.results import Results
 from sweep.tracking.following import Follower
 from sweep.tracking.store import Store
 from sweep.tracking.views import opening_route
-from tests.sweeps.tracking.fabricated import add_trial, empty_sweep, matrix, runs_of, set_guard
+from tests.sweeps.tracking.fabricated import add_trial, empty_sweep, matrix, runs_of, set_threshold
 
 pytestmark = pytest.mark.usefixtures("quick_report")
 
@@ -63,7 +63,7 @@ def test_several_sweeps_are_told_apart(tmp_path, monkeypatch, names, folders, la
 
 def test_all_trials_are_shown_when_none_is_eligible(mirrored):
     assert opening_route([Results.read(mirrored.path)], ["1"]).endswith("=eligible")
-    set_guard(mirrored, 0.99)
+    set_threshold(mirrored, 0.99)
     assert opening_route([Results.read(mirrored.path)], ["1"]).endswith("=all")
 
 

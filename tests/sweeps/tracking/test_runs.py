@@ -17,7 +17,7 @@ from tests.sweeps.tracking.fabricated import (
     history,
     matrix,
     runs_of,
-    set_guard,
+    set_threshold,
     synced,
     update,
 )
@@ -29,9 +29,9 @@ def tagged(trials, tag):
     return [number for number, run in trials.items() if run.data.tags[tag] == "true"]
 
 
-def test_a_real_sweep_is_a_parent_with_a_child_a_trial(digits_sweep):
-    results = Results.read(digits_sweep[0])
-    client, parent, trials = runs_of(digits_sweep[0])
+def test_a_real_sweep_is_a_parent_with_a_child_a_trial(real_sweep):
+    results = Results.read(real_sweep.directory)
+    client, parent, trials = runs_of(real_sweep.directory)
 
     assert client.get_experiment(parent.info.experiment_id).name == "digits"
     assert (parent.info.status, parent.data.tags["winner"]) == ("FINISHED", str(results.winner))
@@ -54,9 +54,9 @@ def test_a_real_sweep_is_a_parent_with_a_child_a_trial(digits_sweep):
         )
 
 
-def test_a_real_sweep_has_its_matrices_as_steps_and_as_artifacts(digits_sweep):
-    client, _, trials = runs_of(digits_sweep[0])
-    for trial in sweep.status(digits_sweep[0]).trials:
+def test_a_real_sweep_has_its_matrices_as_steps_and_as_artifacts(real_sweep):
+    client, _, trials = runs_of(real_sweep.directory)
+    for trial in sweep.status(real_sweep.directory).trials:
         run, rows = trials[trial.number], trial.partial_matrix or trial.validation.accuracy_matrix
         for task in range(len(rows)):
             column = [(step + 1, rows[step][task]) for step in range(task, len(rows))]
@@ -71,12 +71,12 @@ def test_a_real_sweep_has_its_matrices_as_steps_and_as_artifacts(digits_sweep):
         assert load_spec(folder_of(run) / "config.yaml", (), searching=False).params == trial.params
 
 
-def test_mlflow_prints_nothing_during_a_real_sweep(digits_sweep):
-    output = digits_sweep[1].stdout + digits_sweep[1].stderr
+def test_mlflow_prints_nothing_during_a_real_sweep(real_sweep):
+    output = real_sweep.stdout + real_sweep.stderr
     assert not [word for word in ("mlflow.", "alembic", "View run", "MLflow is behind") if word in output]
 
 
-def test_only_complete_trials_have_figures_to_be_sorted_by(mirrored):
+def test_only_complete_trials_have_metrics_to_be_sorted_by(mirrored):
     add_trial(mirrored, 5, [[0.5], [1.0, 1.0]], state="running", ended_at=None)
     update(mirrored, live=True)
     client, parent, trials = runs_of(mirrored.path)
@@ -101,7 +101,7 @@ def test_names_and_states_say_how_each_trial_stands(original):
     assert [(run.info.run_name, run.info.status) for run in (parent, *trials.values())] == [
         ("sweep: trial 2 leads", "FINISHED"),
         ("trial 0 (start, eligible)", "FINISHED"),
-        ("trial 1 (below guard)", "FINISHED"),
+        ("trial 1 (below threshold)", "FINISHED"),
         ("trial 2 (best)", "FINISHED"),
         ("trial 3 (pruned at task 2)", "KILLED"),
         ("trial 4 (failed)", "FAILED"),
@@ -111,7 +111,7 @@ def test_names_and_states_say_how_each_trial_stands(original):
     assert (folder_of(trials[4]) / "error.txt").read_text() == "Traceback: nan"
 
 
-def test_eligible_and_best_follow_the_guard(mirrored, quick_report):
+def test_eligible_and_best_follow_the_threshold(mirrored, quick_report):
     def standing():
         _, parent, trials = runs_of(synced(mirrored).path)
         winner = (folder_of(parent) / "winner.yaml").read_text()
@@ -120,10 +120,10 @@ def test_eligible_and_best_follow_the_guard(mirrored, quick_report):
     assert standing() == ([0, 2], [2], "2", True)
     add_trial(mirrored, 5, matrix(0.9375, 0.0625))
     assert standing() == ([5], [5], "5", True)
-    set_guard(mirrored, 0.25)
+    set_threshold(mirrored, 0.25)
     assert standing() == ([0, 1, 2, 5], [1], "1", True)
     assert runs_of(mirrored.path)[2][1].info.run_name == "trial 1 (best)"
-    set_guard(mirrored, 0.99)
+    set_threshold(mirrored, 0.99)
     assert standing() == ([], [], "none", False)
 
 
@@ -135,7 +135,8 @@ def test_after_confirm_the_parent_shows_the_confirmed_winner(mirrored):
     assert (parent.info.run_name, parent.data.tags["winner"]) == ("sweep: trial 0 is confirmed", "0")
     note = parent.data.tags["mlflow.note.content"]
     assert note.startswith(
-        "**Trial 0 wins on validation, over 2 fresh seeds. The sweep's best, trial 2, did not"
+        "**The search did not improve on trial 0.** Trial 0 wins on validation, over 2 fresh seeds. "
+        "The sweep's best, trial 2, did not"
     )
     assert "On test data it has 75.00 [75.00, 75.00]% accuracy" in note
     assert [trials[n].info.run_name for n in (0, 2)] == [
@@ -157,15 +158,15 @@ def test_a_report_that_fails_does_not_sink_the_mirror(mirrored, monkeypatch):
     def fail(sweeps):
         raise RuntimeError("<no> report")
 
-    monkeypatch.setattr("sweep.reports.report_html", fail)
-    set_guard(mirrored, 0.25)
+    monkeypatch.setattr("sweep.reports.page.report_html", fail)
+    set_threshold(mirrored, 0.25)
     _, parent, _ = runs_of(synced(mirrored).path)
     assert parent.data.tags["winner"] == "1"
     assert "&lt;no&gt; report" in (folder_of(parent) / "report.html").read_text()
 
 
 def test_a_picture_that_fails_does_not_sink_the_mirror(empty, quick_report, monkeypatch):
-    monkeypatch.setattr("sweep.pictures.accuracy_matrix", lambda *_: [][0])
+    monkeypatch.setattr("sweep.reports.pictures.accuracy_matrix", lambda *_: [][0])
     add_trial(empty, 0, matrix(0.5, 0))
     files = {file.name for file in folder_of(runs_of(synced(empty).path)[2][0]).iterdir()}
     assert files == {"config.yaml", "accuracy_matrix.csv", "accuracy_matrix.txt"}

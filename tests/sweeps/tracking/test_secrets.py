@@ -1,6 +1,6 @@
 import pytest
 
-from sweep.secrets import redact
+from sweep.messages.secrets import redact
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.sweeps.tracking.fabricated import (
     empty_sweep,
     matrix,
     mixed_sweep,
-    set_guard,
+    set_threshold,
 )
 from tests.sweeps.tracking.processes import ui
 
@@ -82,7 +82,7 @@ def test_sorting_all_trials_by_forgetting_puts_the_unfinished_last(page):
     expect(page.get_by_text("5 matching runs")).to_be_visible(**PATIENCE)
     heading(page, "average_forgetting").get_by_text("average_forgetting").click()
     unfinished = ["trial 4 (failed)", "trial 3 (pruned at task 2)"]
-    complete = ["trial 1 (below guard)", "trial 2 (best on one seed)", "trial 0 (start, confirmed)"]
+    complete = ["trial 1 (below threshold)", "trial 2 (best on one seed)", "trial 0 (start, confirmed)"]
     expect_rows(page, *reversed(complete), *unfinished)
     heading(page, "average_forgetting").get_by_text("average_forgetting").click()
     expect_rows(page, *complete, *unfinished)
@@ -140,7 +140,7 @@ def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp
     first, second = empty_sweep(tmp_path / "first"), empty_sweep(tmp_path / "second")
     add_trial(first, 0, matrix(0.5, 0))
     add_trial(second, 0, matrix(0.75, 0))
-    set_guard(second, 0.99)
+    set_threshold(second, 0.99)
     with ui(first.path, second.path, log=tmp_path / "log") as (_, address):
         tab.goto(address)
-        expect_rows(tab, "second: trial 0 (start, below guard)", "first: trial 0 (start, best)")
+        expect_rows(tab, "second: trial 0 (start, below threshold)", "first: trial 0 (start, best)")

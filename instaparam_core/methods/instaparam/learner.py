@@ -1,0 +1,262 @@
+"""InstAParam (Chen et al., NeurIPS 2020). `InstAParam._step` is the paper's Algorithm 1."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, ClassVar, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from instaparam_core.methods.instaparam import routing
+from instaparam_core.methods.instaparam.params import InstAParamParams
+from instaparam_core.methods.parts.backbone import ITERATIONS, LEARNING_RATES, BackboneLearner
+from instaparam_core.methods.parts.elastic import ElasticPenalty
+from instaparam_core.methods.parts.optimizer import Optimizer
+from instaparam_core.models import MODELS
+from instaparam_core.models.controller import Controller
+from instaparam_core.models.meta_graph import Architecture, MetaGraph
+from instaparam_core.stream_info import StreamInfo
+
+_UNUSED_BELOW = 0.05  # a module is unused if a smaller share of every task's images went through it
+
+
+class InstAParam(BackboneLearner):
+    Params = InstAParamParams
+    params: InstAParamParams
+    backbone: MetaGraph
+    default_space: ClassVar = {
+        "graph_lr": LEARNING_RATES,
+        "controller_lr": {"low": 1e-5, "high": 0.03, "log": True},
+        "gamma": {"low": 1e-4, "high": 1, "log": True},
+        "mu": {"low": 1e-3, "high": 0.7, "log": True},
+        "ewc_lambda": [0, 1, 10, 100, 1000],
+        "iterations": ITERATIONS,
+    }
+
+    def __init__(
+        self, params: InstAParamParams, stream_info: StreamInfo, seed: int, device: torch.device
+    ) -> None:
+        super().__init__(params, stream_info, seed, device)
+        self.history = torch.zeros(self.backbone.shape, dtype=torch.int64)
+        self._start_controller()
+        self.elastic = ElasticPenalty(self.named_parameters(), params.ewc_lambda)
+        self.pretrained = False
+        # The controller as it was when each task ended, by task.
+        self.kept: dict[int, Controller] = {}
+        # For each task, its images and how many went through each module. The history cannot tell that,
+        # since it is summed over tasks and may leave out forced modules.
+        self.images = torch.zeros(stream_info.num_tasks, dtype=torch.int64)
+        self.traffic = torch.zeros(stream_info.num_tasks, *self.backbone.shape, dtype=torch.int64)
+
+    def build_backbone(self) -> tuple[MetaGraph, int]:
+        params = self.params
+        return MODELS[params.model].meta_graph(self.stream_info.image_shape, params.width, params.modules)
+
+    def begin_task(self, task: int) -> None:
+        super().begin_task(task)
+        if self.params.fresh_controller:
+            self._start_controller()
+        if self.params.freeze_stem and task > 0:
+            self.backbone.stem.requires_grad_(False)
+        # Under blur, earlier tasks' images still arrive. Freeze their heads, so that they are not trained
+        # on this task's path.
+        if self.params.freeze_heads and self.stream_info.task_known:
+            for earlier in range(task):
+                self.heads[earlier].requires_grad_(False)
+        # A pre-trained task uses every module, so none is free to be overwritten.
+        if self.params.inherit_modules and task > 0 and not self.pretrained:
+            self._inherit_modules()
+        self._renew_penalty()
+
+    def observe(self, x: Tensor, y: Tensor) -> Tensor:
+        self.begin_batch()
+        for iteration in range(self.params.iterations):
+            loss = self._step(self.augment(x), y, first=iteration == 0)
+        if self.params.consolidate == "batch" and self.params.ewc_lambda:
+            self._consolidate_on_predictions(x, y)
+        return loss
+
+    def _step(self, x: Tensor, y: Tensor, *, first: bool) -> Tensor:
+        params, penalty = self.params, self.controller.penalty
+
+        # Draw an architecture for each image, steered away from modules that have been used.
+        p = self.controller(x)
+        q = routing.explore(p, penalty, params.alpha)
+        drawn = routing.draw(q)
+        architecture = routing.force(drawn, p, penalty, params)
+        chosen = routing.greedy(p, penalty, params)
+        greedy = routing.force(chosen, p, penalty, params)
+
+        # Reward the architectures whose child networks are right.
+        stem = self.backbone.stem(x)
+        logits = self._child_logits(stem, y, architecture)
+        reward = routing.reward(logits.argmax(dim=1) == y, architecture, params)
+        if params.baseline == "greedy":
+            baseline = self._greedy_reward(stem, y, greedy, architecture, reward)
+        else:
+            baseline = reward.mean()
+
+        # Update the controller by policy gradient.
+        self._step_controller(q, drawn, advantage=reward - baseline)
+
+        # Update the history.
+        self._count(drawn, chosen, greedy, first=first)
+
+        # Update the picked modules (equation 7). The others have no gradient, and do not move.
+        loss = F.cross_entropy(logits, y)
+        self.optimizer.zero_grad()
+        loss.backward()
+        if first and params.consolidate == "task":
+            self.elastic.accumulate()
+        if self.kept:  # the penalty applies once a task has ended
+            self.elastic.add_gradient()
+        self._step_picked(architecture)
+        return loss.detach()
+
+    def end_task(self, task: int) -> None:
+        self.elastic.consolidate()
+        self.controller.zero_grad()
+        self.kept[task] = copy.deepcopy(self.controller)
+
+    def predict(self, x: Tensor, task: int | None) -> Tensor:
+        if task is None:  # each task's classes are scored on that task's own route
+            return torch.stack([self.predict(x, known) for known in range(self.task + 1)]).amax(dim=0)
+        logits: Tensor = self.heads(self.backbone(x, self._route(x, task)[1]), [task])
+        return logits
+
+    def architectures(self, x: Tensor, task: int) -> tuple[Tensor, Tensor]:
+        p, architecture = self._route(x, task)
+        return p, torch.from_numpy(architecture)
+
+    def backpropagate_offline(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
+        """All modules are on for half of the epochs; then each is kept with a chance that falls to 0.5."""
+        draws = torch.rand(len(x), *self.backbone.shape)
+        kept = (draws < 1.5 - progress) | (draws == draws.amin(dim=2, keepdim=True))
+        return self.backpropagate(x, y, kept.numpy())
+
+    @classmethod
+    def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
+        return {**super().pretrain_key(params), "modules": params.modules}
+
+    def load_pretrained(self, weights: Mapping[str, Any]) -> None:
+        super().load_pretrained(weights)
+        self.pretrained = True
+
+    def stored_bytes(self) -> dict[str, int]:
+        copies = sum(t.nbytes for controller in self.kept.values() for t in controller.state_dict().values())
+        return {"controller_copies": copies} | self.elastic.stored_bytes()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "controller": self.controller.state_dict(),
+            "controller_optimizer": self.controller_optimizer.state_dict(),
+            "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
+            "elastic": self.elastic.state_dict(),
+            "history": self.history,
+            "traffic": self.traffic,
+            "images": self.images,
+            "pretrained": self.pretrained,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.kept = {}
+        for task, weights in state["kept"].items():
+            self.kept[task] = copy.deepcopy(self.controller)
+            self.kept[task].load_state_dict(weights)
+        self.controller.load_state_dict(state["controller"])
+        self.controller_optimizer.load_state_dict(state["controller_optimizer"])
+        self.elastic.load_state_dict(state["elastic"])
+        self.history.copy_(state["history"])
+        self.traffic.copy_(state["traffic"])
+        self.images.copy_(state["images"])
+        self.pretrained = state["pretrained"]
+
+    def _start_controller(self) -> None:
+        body, features = MODELS[self.params.model].controller_body(self.stream_info.image_shape)
+        self.controller = Controller(body, features, self.backbone.shape, self.params.controller_bias)
+        self._renew_penalty()
+        self.controller.favour_least_penalised(self.params.head_start)
+        self.controller.to(self.device)
+        self.controller_optimizer = Optimizer(self.controller.parameters(), self.params.controller_lr)
+
+    def _route(self, x: Tensor, task: int) -> tuple[Tensor, Architecture]:
+        """A task's probabilities and greedy architectures, as at test time."""
+        if self.pretrained and task == 0:
+            return x.new_ones(len(x), *self.backbone.shape), self.backbone.all_modules(len(x))
+        controller = self.kept.get(task, self.controller)
+        with torch.no_grad():
+            p = controller(x)
+        chosen = routing.greedy(p, controller.penalty, self.params)
+        return p, routing.force(chosen, p, controller.penalty, self.params)
+
+    def _child_logits(self, stem: Tensor, y: Tensor, architecture: Architecture) -> Tensor:
+        logits = self.heads(self.backbone.from_stem(stem, architecture), self.heads_for(y))
+        return self.stream_info.mask_logits(logits, y, self.task)
+
+    @torch.no_grad()
+    def _greedy_reward(
+        self, stem: Tensor, y: Tensor, greedy: Architecture, sampled: Architecture, sampled_reward: Tensor
+    ) -> Tensor:
+        """Only the images whose greedy architecture differs from the sampled one are run again."""
+        reward = sampled_reward.clone()
+        rows = (greedy != sampled).any(axis=(1, 2)).nonzero()[0]
+        if len(rows):
+            correct = self._child_logits(stem[rows], y[rows], greedy[rows]).argmax(dim=1) == y[rows]
+            reward[rows] = routing.reward(correct, greedy[rows], self.params)
+        return reward
+
+    def _step_controller(self, q: Tensor, drawn: Architecture, advantage: Tensor) -> None:
+        self.controller_optimizer.zero_grad()
+        if self.params.beta or advantage.any():
+            routing.policy_loss(q, drawn, advantage, self.params.beta).backward()
+        else:  # The gradient is 0, so the backward pass is skipped. Adam's momentum still moves the weights.
+            for parameter in self.controller.parameters():
+                parameter.grad = torch.zeros_like(parameter)
+        self.controller_optimizer.step()
+
+    def _count(self, drawn: Architecture, chosen: Architecture, greedy: Architecture, *, first: bool) -> None:
+        """Updates the history and the traffic. `chosen` is the greedy architecture before forcing."""
+        if self.params.history == "sampled":
+            self.history.numpy()[:] += drawn.sum(axis=0)
+            self._renew_penalty()
+        elif first:
+            self.history.numpy()[:] += (chosen if self.params.history == "greedy" else greedy).sum(axis=0)
+        if first:
+            self.traffic.numpy()[self.task] += greedy.sum(axis=0)
+            self.images.numpy()[self.task] += len(greedy)
+
+    def _renew_penalty(self) -> None:
+        self.controller.penalty.copy_(routing.exploration_penalty(self.history.float(), self.params.gamma))
+
+    def _step_picked(self, architecture: Architecture) -> None:
+        """An optimiser step that leaves in place the taps of a superkernel that no image used."""
+        params = self.params
+        moves_without_gradient = params.optimizer == "adam" or params.momentum or params.ewc_lambda
+        unused = self.backbone.unused_taps(architecture) if moves_without_gradient else {}
+        before = {kernel: kernel.detach().clone() for kernel in unused}
+        for kernel, mask in unused.items():
+            cast(Tensor, kernel.grad).masked_fill_(mask, 0.0)
+        self.optimizer.step()
+        for kernel, mask in unused.items():
+            kernel.detach().copy_(torch.where(mask, before[kernel], kernel.detach()))
+
+    def _consolidate_on_predictions(self, x: Tensor, y: Tensor) -> None:
+        """The authors' rule: θ* and F move after every batch, with F from the labels that are predicted."""
+        logits = self._child_logits(self.backbone.stem(x), y, self._route(x, self.task)[1])
+        self.optimizer.zero_grad()
+        F.cross_entropy(logits, logits.argmax(dim=1)).backward()
+        self.elastic.accumulate()
+        self.elastic.consolidate()
+
+    def _inherit_modules(self) -> None:
+        """Starts each module that no task has used from the previous task's favourite in its layer."""
+        shares = self.traffic[: self.task] / self.images[: self.task, None, None]
+        favourites = shares[-1].argmax(dim=1).tolist()
+        for layer, module in (shares.amax(dim=0) < _UNUSED_BELOW).nonzero().tolist():
+            if module != favourites[layer]:
+                branches = cast(nn.ModuleList, self.backbone.layers[layer].branches)
+                branches[module].load_state_dict(branches[favourites[layer]].state_dict())
+                self.elastic.release(branches[module].parameters())
+                self.optimizer.forget(branches[module].parameters())

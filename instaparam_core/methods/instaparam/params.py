@@ -1,0 +1,87 @@
+"""InstAParam's parameters, and the defaults that each model brings."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from instaparam_core.methods.parts.backbone import PAPER_TRAINING, BackboneParams, Defaults
+
+_PAPER_RECIPE = {
+    "controller_lr": 5e-4,
+    "gamma": 0.25,
+    "iterations": 10,
+    "alpha": 0.8,
+    "beta": 0.8,
+    "baseline": "greedy",
+    "sparsity_reward": True,
+    "history": "greedy",
+    "greedy_penalty": False,
+    "forced_module": "third",
+    "fresh_controller": False,
+    "controller_bias": 0.0,
+    "head_start": 0.0,
+    "freeze_stem": False,
+    "freeze_heads": False,
+    "inherit_modules": False,
+    "consolidate": "batch",
+}
+_FIXED_MODULES = {"paper": 5, "single": 4}
+
+
+class InstAParamParams(BackboneParams):
+    """InstAParam's parameters. docs/method.md sets the two recipes side by side."""
+
+    defaults_by_model: ClassVar[Defaults] = {
+        model: PAPER_TRAINING | _PAPER_RECIPE | {"modules": modules}
+        for model, modules in _FIXED_MODULES.items()
+    }
+
+    controller_lr: float = Field(5e-5, ge=0)
+    """The controller's learning rate."""
+    gamma: float = Field(0.8, ge=0, le=1)
+    """γ: how hard a new task is steered away from modules that earlier ones used."""
+    mu: float = Field(0.5, ge=0, le=1)
+    """μ: the probability from which the greedy architecture picks a module."""
+    ewc_lambda: float = Field(0.0, ge=0)
+    """λ: the weight of the EWC penalty on the picked modules."""
+    modules: int = Field(5, ge=1, le=64)
+    """K: modules in each layer, for `model: compact`."""
+    alpha: float = Field(1.0, ge=0.5, le=1)
+    """α: sampling probabilities are squeezed into [1 − α, α]."""
+    beta: float = Field(0.0, ge=0)
+    """β: the weight of the entropy term in the controller's loss."""
+    baseline: Literal["mean", "greedy"] = "mean"
+    """What a reward is compared with: the batch's mean, or the reward of the greedy architecture."""
+    sparsity_reward: bool = False
+    """Multiply the reward by the logarithm of the number of modules left unused."""
+    history: Literal["greedy_forced", "greedy", "sampled"] = "greedy_forced"
+    """What H counts: greedy architectures once a batch, with or without forced modules, or every sample."""
+    greedy_penalty: bool = True
+    """Subtract the exploration penalty before comparing with μ."""
+    forced_module: Literal["best", "third"] = "best"
+    """Where an image goes in a layer in which it has no module."""
+    fresh_controller: bool = True
+    """Start a new controller for each task."""
+    controller_bias: float = -6.0
+    """The initial bias of the controller's output."""
+    head_start: float = Field(6.0, ge=0)
+    """What a new controller adds to that bias for the least penalised module of each layer."""
+    freeze_stem: bool = True
+    """Stop training the stem after the first task."""
+    freeze_heads: bool = True
+    """Stop training a task's head when the task ends, if tasks are known. It matters under `data.blur`."""
+    inherit_modules: bool = True
+    """Start unused modules from the previous task's most used one, for `model: compact`."""
+    consolidate: Literal["task", "batch"] = "task"
+    """When EWC's anchor and Fisher are updated."""
+
+    @model_validator(mode="after")
+    def _fits_the_model(self) -> Self:
+        fixed = _FIXED_MODULES.get(self.model)
+        if fixed is not None and self.modules != fixed:
+            raise ValueError(f"modules has no effect on the {self.model} model, which always has {fixed}")
+        if fixed is not None and self.inherit_modules:
+            raise ValueError(f"inherit_modules has no effect on the {self.model} model: its modules differ")
+        if self.forced_module == "third" and self.modules < 3:
+            raise ValueError("forced_module: third needs at least 3 modules")
+        return self

@@ -1,0 +1,1 @@
+"""What methods are built from: a learner around a backbone, a buffer, augmentation, EWC, an optimiser."""

@@ -1,0 +1,69 @@
+"""Elastic weight consolidation: the penalty λ · ½ Σ F · (θ − θ*)², with a diagonal Fisher F."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class ElasticPenalty:
+    """Works on the gradients of named parameters, and leaves alone those whose gradient is None.
+
+    F is the square of each batch's mean gradient, summed over batches. Nothing is stored for a
+    parameter that never had a gradient, and nothing at all when λ is 0.
+    """
+
+    def __init__(self, parameters: Mapping[str, Tensor], strength: float) -> None:
+        self.strength = strength
+        self._parameters = parameters
+        self._pending: dict[str, Tensor] = {}
+        self._fisher: dict[str, Tensor] = {}
+        self._anchor: dict[str, Tensor] = {}
+
+    def accumulate(self) -> None:
+        """Adds the present gradients, squared, to the Fisher that `consolidate` will put in force."""
+        for name, _, gradient in self._with_gradients():
+            if name not in self._pending:
+                self._pending[name] = torch.zeros_like(gradient)
+            self._pending[name].addcmul_(gradient, gradient)
+
+    def consolidate(self, keep: float = 1.0) -> None:
+        """Sets F to `keep` · F plus what has accumulated, and θ* to the present weights."""
+        if keep != 1:
+            for fisher in self._fisher.values():
+                fisher.mul_(keep)
+        for name, pending in self._pending.items():
+            self._fisher[name] = pending.add_(self._fisher[name]) if name in self._fisher else pending
+        self._pending = {}
+        self._anchor = {name: self._parameters[name].detach().clone() for name in self._fisher}
+
+    def add_gradient(self) -> None:
+        """Adds the penalty's gradient, λ · F · (θ − θ*), without building a graph for it."""
+        for name, weights, gradient in self._with_gradients():
+            if name in self._fisher:
+                gradient.addcmul_(self._fisher[name], weights - self._anchor[name], value=self.strength)
+
+    def release(self, parameters: Iterable[Tensor]) -> None:
+        """Forgets the anchor and Fisher of parameters that have been overwritten."""
+        released = set(parameters)
+        for name in [name for name in self._fisher if self._parameters[name] in released]:
+            del self._fisher[name], self._anchor[name]
+
+    def stored_bytes(self) -> dict[str, int]:
+        return {name: sum(t.nbytes for t in tensors.values()) for name, tensors in self.state_dict().items()}
+
+    def state_dict(self) -> dict[str, dict[str, Tensor]]:
+        return {"fisher": self._fisher, "anchor": self._anchor}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._fisher, self._anchor = (
+            {name: tensor.to(self._parameters[name].device, copy=True) for name, tensor in state[key].items()}
+            for key in ("fisher", "anchor")
+        )
+
+    def _with_gradients(self) -> Iterator[tuple[str, Tensor, Tensor]]:
+        if self.strength:
+            for name, parameter in self._parameters.items():
+                if parameter.grad is not None:
+                    yield name, parameter.detach(), parameter.grad

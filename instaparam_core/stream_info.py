@@ -1,0 +1,59 @@
+"""What a learner is told about its stream."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamInfo:
+    """What a learner may know before the first batch. Tasks count from 0, and labels follow their order.
+
+    Args:
+        image_shape: (channels, height, width).
+        classes_per_task: How many classes each task brings.
+        batches_per_task: How many batches each task has.
+        task_known: True if task-incremental: a test image comes with its task. False if class-incremental.
+
+    Example:
+        >>> sizes = {"classes_per_task": (2, 3), "batches_per_task": (10, 15)}
+        >>> StreamInfo(image_shape=(1, 8, 8), task_known=True, **sizes).task_of_class.tolist()
+        [0, 0, 1, 1, 1]
+    """
+
+    image_shape: tuple[int, int, int]
+    classes_per_task: tuple[int, ...]
+    batches_per_task: tuple[int, ...]
+    task_known: bool
+
+    @property
+    def num_tasks(self) -> int:
+        return len(self.classes_per_task)
+
+    @property
+    def num_classes(self) -> int:
+        return sum(self.classes_per_task)
+
+    @cached_property
+    def task_of_class(self) -> Tensor:
+        """The task of each label, of shape (classes,)."""
+        return torch.repeat_interleave(torch.tensor(self.classes_per_task))
+
+    def cross_entropy(self, logits: Tensor, y: Tensor, task: int) -> Tensor:
+        """The protocol's loss for logits (batch, classes) and labels `y`, while `task` is being learned."""
+        return F.cross_entropy(self.mask_logits(logits, y, task), y)
+
+    def mask_logits(self, logits: Tensor, y: Tensor, task: int) -> Tensor:
+        """Sets to -inf the logits of classes that do not compete with an image's label.
+
+        The classes of the label's own task always compete. In a class-incremental stream, so do
+        those of all tasks up to `task`, the one that is being learned.
+        """
+        tasks = self.task_of_class.to(y.device)
+        left_out = tasks != tasks[y, None]
+        if not self.task_known:
+            left_out &= tasks > task
+        return logits.masked_fill(left_out, -torch.inf)

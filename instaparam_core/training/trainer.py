@@ -1,0 +1,171 @@
+"""Takes a learner through a stream, one task a step."""
+
+import math
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from instaparam_core.data.dataset import Labels
+from instaparam_core.errors import DivergedError
+from instaparam_core.learner import Batches, Learner
+from instaparam_core.measurements import CurvePoint, Measurements
+from instaparam_core.scenarios.stream import Split, TaskStream
+from instaparam_core.training import evaluation
+from instaparam_core.training.randomness import seeded
+
+Weights = dict[str, Any]
+PretrainingCache = Callable[[Callable[[], Weights]], Weights]
+"""Given a function that pre-trains, returns its result, perhaps from an earlier call."""
+
+_BUILDING, _TRAINING, _EVALUATING = range(3)
+
+
+class Trainer:
+    """One run. It can be saved and restored between tasks, and then ends where an unbroken one does.
+
+    Each task draws its random numbers from its own seed, so no generator's state needs saving, and
+    extra evaluations do not change what is learned.
+    """
+
+    def __init__(
+        self,
+        stream: TaskStream,
+        method: type[Learner],
+        params: Mapping[str, Any],
+        *,
+        seed: int,
+        device: str = "cpu",
+        splits: tuple[Split, ...] = ("validation",),
+        pretraining_cache: PretrainingCache = lambda pretrain: pretrain(),
+    ) -> None:
+        self.stream = stream
+        self.tasks_done = 0
+        self.measurements = Measurements()
+        self._method = method
+        self._params = method.Params.model_validate(dict(params))
+        self._seed = seed
+        self._device = torch.device(device)
+        self._splits = splits
+        self._pretraining_cache = pretraining_cache
+        self.learner = self._build_learner()
+
+    @property
+    def finished(self) -> bool:
+        return self.tasks_done == self.stream.info.num_tasks
+
+    def step(self, after_batch: Callable[[], None] = lambda: None) -> None:
+        """Learns the next task, and adds a row to the accuracy matrix of each split."""
+        started = time.process_time()
+        task, measured = self.tasks_done, self.measurements
+        with seeded(self._device, self._seed, _TRAINING, task):
+            if task == 0 and self.stream.protocol.pretrain_epochs:
+                self._pretrain(after_batch)
+            else:
+                self._learn_online(task, after_batch)
+        self.tasks_done += 1
+
+        for split in self._splits:
+            getattr(measured, split).append(self._accuracies(split, self.tasks_done))
+        if self.stream.protocol.evaluate_every:
+            row = getattr(measured, self._splits[0])[-1]
+            measured.curve.append(CurvePoint(batch=self._batches_before(task + 1), accuracies=row))
+        if self.finished:
+            with seeded(self._device, self._seed, _EVALUATING):
+                measured.routes = evaluation.routes(self.learner, self.stream)
+        measured.parameter_count = int(self.learner.parameter_count())
+        measured.stored_bytes = {name: int(size) for name, size in self.learner.stored_bytes().items()}
+        measured.cpu_seconds += time.process_time() - started
+
+    def predictions(self, split: Split, tasks_seen: int) -> list[Labels]:
+        with seeded(self._device, self._seed, _EVALUATING):
+            return evaluation.predictions(self.learner, self.stream, split, tasks_seen)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "tasks_done": self.tasks_done,
+            "measurements": self.measurements.model_dump(),
+            "learner": _plain(self.learner.state_dict(), "state_dict()"),
+            # What a TrainedModel needs in place of the data set.
+            "stream_info": asdict(self.stream.info),
+            "class_names": self.stream.class_names,
+            "normaliser": asdict(self.stream.normalise),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.tasks_done = state["tasks_done"]
+        self.measurements = Measurements.model_validate(state["measurements"])
+        self.learner.load_state_dict(state["learner"])
+        self.learner.task = max(self.tasks_done - 1, 0)
+
+    def _build_learner(self) -> Learner:
+        with seeded(self._device, self._seed, _BUILDING):
+            return self._method(self._params, self.stream.info, self._seed, self._device)
+
+    def _learn_online(self, task: int, after_batch: Callable[[], None]) -> None:
+        every = self.stream.protocol.evaluate_every
+        self._begin(task)
+        for number, (x, y) in enumerate(self.stream.batches(task), start=1):
+            self._observe(x, y, f"batch {number} of task {task + 1}")
+            after_batch()
+            if every and number % every == 0 and number < self.stream.info.batches_per_task[task]:
+                row = self._accuracies(self._splits[0], task + 1)
+                point = CurvePoint(batch=self._batches_before(task) + number, accuracies=row)
+                self.measurements.curve.append(point)
+        self.learner.end_task(task)
+
+    def _pretrain(self, after_batch: Callable[[], None]) -> None:
+        protocol = self.stream.protocol
+
+        def epoch(batch_size: int) -> Batches:
+            for x, y in self.stream.pretraining_epoch(batch_size):
+                yield x.to(self._device), y.to(self._device)
+                after_batch()
+
+        if self._method.pretrain is not Learner.pretrain:
+            # A separate learner pre-trains, so that a run is the same with and without the cache.
+            def pretrain() -> Weights:
+                weights = self._build_learner().pretrain(epoch, protocol.pretrain_epochs)
+                return dict(_plain(weights, "pretrain()"))
+
+            self.learner.load_pretrained(self._pretraining_cache(pretrain))
+            return
+        self._begin(0)
+        for number in range(1, protocol.pretrain_epochs + 1):
+            for x, y in epoch(protocol.batch_size):
+                self._observe(x, y, f"epoch {number} of pre-training")
+        self.learner.end_task(0)
+
+    def _begin(self, task: int) -> None:
+        self.learner.task = task  # also for a learner whose begin_task does not call the base class's
+        self.learner.begin_task(task)
+
+    def _observe(self, x: Tensor, y: Tensor, where: str) -> None:
+        loss = self.learner.observe(x.to(self._device), y.to(self._device))
+        value = loss.item() if isinstance(loss, Tensor) else loss
+        if value is not None and not math.isfinite(value):
+            raise DivergedError(f"the loss became {value} in {where}")
+
+    def _accuracies(self, split: Split, tasks_seen: int) -> list[float]:
+        return evaluation.accuracies(self.stream, split, self.predictions(split, tasks_seen))
+
+    def _batches_before(self, task: int) -> int:
+        return sum(self.stream.info.batches_per_task[self.stream.first_scored_task - 1 : task])
+
+
+def _plain(state: Any, where: str) -> Any:
+    """Stored states are never unpickled, so one with other objects in it could not be read back."""
+    if type(state) in (dict, OrderedDict, Counter, list, tuple):
+        for key, value in state.items() if isinstance(state, dict) else enumerate(state):
+            _plain(key, f"a key of {where}")
+            _plain(value, f"{where}[{key!r}]")
+    elif type(state) not in (Tensor, Parameter, bool, int, float, str, bytes, type(None)):
+        raise TypeError(
+            f"{where} is a {type(state).__name__}. Use tensors, Python numbers, strings, lists and dicts."
+        )
+    return state

@@ -1,0 +1,1 @@
+"""What each command checks, starts and says."""

@@ -1,0 +1,130 @@
+"""Trains the leaders and trial 0 on fresh seeds, stores the winner, and only then scores test data.
+
+A test matrix needs the model as it was after each task. So each run keeps its predictions for
+the test images, and none is compared with a label until the choice is on disk.
+"""
+
+from dataclasses import replace
+from statistics import fmean
+
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.sources import load_dataset
+from instaparam_core.errors import InputError
+from instaparam_core.metrics import Scores, score
+from instaparam_core.training.evaluation import accuracies
+from sweep.commands.launch import Launch, progress_of
+from sweep.messages import SweepError
+from sweep.results import Results
+from sweep.results.objective import Point, standings
+from sweep.results.outcomes import Confirmation
+from sweep.results.verdict import confirmation_of
+from sweep.runner.jobs import Job
+from sweep.runner.training import stream_of
+from sweep.search.fresh_seeds import SeedSchedule, seed_jobs
+from sweep.spec import Overrides, Spec, load_spec, require_only, spec_document
+from sweep.store.directory import SweepDirectory, read_arrays
+from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult
+from sweep.store.resuming import require_same_data
+
+
+def run_confirmation(
+    directory: SweepDirectory,
+    launch: Launch,
+    *,
+    top: int,
+    seeds: int,
+    fresh_class_orders: bool,
+    overrides: Overrides,
+) -> Confirmation:
+    spec = _overridden(directory, overrides)
+    launch.check(spec, directory)
+    with directory.locked():
+        results = replace(Results.of(directory, live=False), live=True)
+        if not results.standings.order:
+            raise SweepError("No trial has completed, so there is nothing to confirm.")
+        dataset = load_dataset(spec.data)
+        require_same_data(directory, spec.data, dataset.fingerprint())
+        stream_of(spec.run(), dataset)  # refuses overrides that do not fit the data
+
+        numbers = dict.fromkeys([*results.standings.order[:top], 0])
+        test_fingerprint = dataset.fingerprint("test")
+        inputs = f"{directory.method_code()} {test_fingerprint}"
+        runs = {number: spec.run(params=results.trials[number].params) for number in numbers}
+        jobs = {n: seed_jobs(n, run, seeds, fresh_class_orders, inputs) for n, run in runs.items()}
+        checkpoints = launch.checkpoints(directory, results.manifest.id)
+        queue = [(number, jobs[number][index]) for index in range(seeds) for number in numbers]
+
+        with launch.watched(directory) as (view, mirror):
+
+            def on_change(results: Results, run: SeedRecord) -> None:
+                mirror.show(results)
+                runs = [results.seed_runs[job.name] for _, job in queue if job.name in results.seed_runs]
+                view.update(*progress_of(runs, len(queue), "run", spec.data.tasks))
+                if run.finished:
+                    view.event(f"trial {run.trial}, seed {run.seed}: {run.error or run.state}")
+
+            view.say(f"Confirming trials {', '.join(map(str, numbers))} on {seeds} fresh seeds")
+            schedule = SeedSchedule(results, queue, checkpoints, on_change)
+            launch.run(schedule, spec, dataset, checkpoints, view)
+
+            choice = _choose(schedule.results, spec, jobs)
+            directory.write_confirmation(choice)
+            tested = [
+                _contender(schedule.results, c.trial, jobs[c.trial], dataset) for c in choice.contenders
+            ]
+            outcome = choice.model_copy(update={"contenders": tested, "test_fingerprint": test_fingerprint})
+            directory.write_confirmation(outcome)
+    errors = [next((run.error for run in c.runs if run.error), None) for c in outcome.contenders]
+    if all(errors):
+        raise SweepError(f"Every trial failed on some seed. Trial {outcome.contenders[0].trial}: {errors[0]}")
+    confirmation = confirmation_of(replace(results, confirmation=outcome))
+    assert confirmation is not None
+    return confirmation
+
+
+def _overridden(directory: SweepDirectory, overrides: Overrides) -> Spec:
+    require_only(
+        overrides, ("data", "protocol", "objective", "resources", "search.max_concurrent"), "confirm"
+    )
+    spec = load_spec(directory.spec_file, overrides, searching=False)
+    if not spec.data.validation or spec.data.tasks <= spec.protocol.first_scored_task:
+        raise InputError(
+            "--set: confirm chooses by forgetting on validation, so it needs that split and two tasks."
+        )
+    return spec.changed(protocol=spec.protocol.changed(tune_tasks=None))
+
+
+def _choose(results: Results, spec: Spec, jobs: dict[int, list[Job]]) -> ConfirmationRecord:
+    contenders = {number: _contender(results, number, own, None) for number, own in jobs.items()}
+    means = {}
+    for number, contender in contenders.items():
+        points = [Point.of(run.validation) for run in contender.runs if run.validation]
+        if len(points) == len(contender.runs):
+            means[number] = Point(*map(fmean, zip(*points, strict=True)))
+    ranks = standings(means, spec.objective)
+    ranked = [contenders[number] for number in dict.fromkeys([*ranks.order, *contenders])]
+    return ConfirmationRecord(
+        winner=ranks.best, contenders=ranked, spec=spec_document(spec), sweep_best=results.standings.best
+    )
+
+
+def _contender(results: Results, number: int, jobs: list[Job], test_data: Dataset | None) -> Contender:
+    """It has test scores only if it is given the data to score its predictions with."""
+
+    def result(job: Job) -> SeedResult:
+        run = results.seed_runs[job.name]
+        return SeedResult(
+            name=job.name,
+            validation=run.final_scores,
+            test=_test_scores(results.directory, job, test_data) if test_data and run.final_scores else None,
+            cpu_seconds=run.measurements.cpu_seconds,
+            **run.model_dump(include={"seed", "class_order_seed", "error"}),
+        )
+
+    return Contender(trial=number, params=results.trials[number].params, runs=[result(job) for job in jobs])
+
+
+def _test_scores(directory: SweepDirectory, job: Job, dataset: Dataset) -> Scores:
+    stream, cells = stream_of(job.run, dataset), iter(read_arrays(directory.predictions_file(job.name)))
+    rows = [[next(cells) for _ in range(task + 1)] for task in range(len(stream.tasks))]
+    return score([accuracies(stream, "test", row) for row in rows], stream.first_scored_task)

@@ -1,0 +1,101 @@
+"""Chooses what `export` makes, and writes it."""
+
+import json
+from pathlib import Path
+
+from instaparam_core.errors import InputError
+from sweep.exports.specs import exported_run, leaders, origin, spec_json, spec_text
+from sweep.exports.tables import results_table, trials_csv
+from sweep.results import Results
+from sweep.spec import Overrides
+from sweep.store.files import write_file
+
+_BY_SUFFIX = {
+    ".yaml": "yaml",
+    ".yml": "yaml",
+    ".json": "json",
+    ".csv": "csv",
+    ".md": "markdown",
+    ".tex": "latex",
+    ".pt": "weights",
+}
+FORMATS = tuple(dict.fromkeys(_BY_SUFFIX.values()))
+_ROWS_OF_A_TABLE = 5
+
+
+def export_text(results: Results, top: int | None, kind: str | None, overrides: Overrides = ()) -> str:
+    kind = _checked(kind or "yaml", top)
+    if kind == "yaml":
+        return "---\n".join(
+            spec_text(results, number, None, overrides) for number in leaders(results, top or 1)
+        )
+    if kind == "json":
+        texts = [spec_json(results, number, None, overrides) for number in leaders(results, top or 1)]
+        return json.dumps([json.loads(text) for text in texts], indent=2) + "\n" if top else texts[0]
+    if kind == "csv":
+        return trials_csv(results)
+    if kind == "weights":
+        raise InputError("Weights need a file: add --out winner.pt.")
+    table = results_table(results, top or _ROWS_OF_A_TABLE)
+    return table.markdown() if kind == "markdown" else table.latex()
+
+
+def export_files(
+    results: Results, out: Path, top: int | None, kind: str | None, overrides: Overrides = ()
+) -> list[Path]:
+    """Specs and weights take a file each: `out` for the winner, then `out` with -2, -3 and so on."""
+    kind = kind or _BY_SUFFIX.get(out.suffix.lower())
+    if kind is None:
+        raise InputError(f"--out {out}: end the name in one of {', '.join(_BY_SUFFIX)}, or give --format.")
+    kind = _checked(kind, top)
+    results.directory.require_writable_output(out)
+    files: dict[Path, str | bytes] = {}
+    if kind in ("yaml", "json", "weights"):
+        for rank, number in enumerate(leaders(results, top or 1), start=1):
+            path = out if rank == 1 else out.with_stem(f"{out.stem}-{rank}")
+            files[path] = _runnable(results, number, kind, out.resolve().parent, overrides)
+        files |= _method_files(results, out.parent)
+    else:
+        files[out] = export_text(results, top, kind)
+    for path, content in files.items():
+        write_file(path, content)
+    return list(files)
+
+
+def export_warnings(results: Results) -> list[str]:
+    warnings, winner = [results.confirmation_warning()], results.winner
+    if winner is not None and results.trials[winner].method_code != results.directory.method_code():
+        warnings.append(f"the method's code has changed since trial {winner} ran, so it may not repeat.")
+    return [warning for warning in warnings if warning]
+
+
+def _checked(kind: str, top: int | None) -> str:
+    if kind not in FORMATS:
+        raise InputError(f"--format {kind}: the formats are {', '.join(FORMATS)}.")
+    if top is not None and kind == "csv":
+        raise InputError("--top: a CSV export holds all trials. Leave it out.")
+    return kind
+
+
+def _runnable(results: Results, number: int, kind: str, folder: Path, overrides: Overrides) -> str | bytes:
+    if kind == "weights":
+        from sweep.commands.train import trained_state  # the only export that needs torch
+        from sweep.exports.weights import weights_file
+
+        run = exported_run(results, number, overrides)
+        return weights_file(run, origin(results, number), trained_state(results, number, run))
+    return (spec_text if kind == "yaml" else spec_json)(results, number, folder, overrides)
+
+
+def _method_files(results: Results, folder: Path) -> dict[Path, str | bytes]:
+    """A user's method goes beside what needs it. A file of theirs is never overwritten."""
+    missing: dict[Path, str | bytes] = {}
+    for path, content in results.directory.read_method_files().items():
+        if not (folder / path).exists():
+            missing[folder / path] = content
+        elif (folder / path).read_bytes() != content:
+            raise InputError(
+                f"{folder / path} is not the file that the sweep ran, so the export would run other code "
+                "beside it. Give --out a file in another folder."
+            )
+    return missing

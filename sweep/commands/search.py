@@ -1,0 +1,121 @@
+"""Starts, resumes or extends a sweep."""
+
+import time
+import uuid
+from contextlib import ExitStack
+from dataclasses import replace
+
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.sources import load_dataset
+from instaparam_core.measurements import SAMPLES_PER_TASK
+from instaparam_core.scenarios.stream import TaskStream
+from sweep.commands.launch import Launch, progress_of
+from sweep.display import tables
+from sweep.display.live import LiveView
+from sweep.messages import SweepError, counted
+from sweep.results import Results
+from sweep.runner.training import stream_of
+from sweep.search.schedule import SearchSchedule, trial_job
+from sweep.spec import Spec
+from sweep.store.checkpoints import Checkpoints
+from sweep.store.directory import SweepDirectory
+from sweep.store.method_files import method_files
+from sweep.store.records import Manifest, TrialRecord
+from sweep.store.resuming import require_same_data, require_same_sweep
+
+
+def checked_stream(spec: Spec, directory: SweepDirectory, launch: Launch) -> TaskStream:
+    """The stream that trials will see, once everything that can be refused has passed."""
+    launch.check(spec, directory)
+    if directory.holds_a_sweep:
+        directory.read_manifest()
+        require_same_sweep(directory, spec)
+    else:
+        directory.require_room()
+    dataset = load_dataset(spec.data).without_test()
+    if directory.holds_a_sweep:
+        require_same_data(directory, spec.data, dataset.fingerprint())
+    return stream_of(spec.run(), dataset)
+
+
+def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
+    with ExitStack() as stack:
+        if resuming := directory.holds_a_sweep:
+            stack.enter_context(directory.locked())
+        stream = checked_stream(spec, directory, launch)
+        if resuming:
+            spec = spec.changed(name=directory.read_spec().name)
+            directory.write_spec(spec)
+        else:
+            stack.enter_context(directory.locked())
+            directory.require_room()  # another driver may have come and gone while the data was read
+            create_sweep(directory, spec, stream.dataset)
+        _search(spec, directory, stream.dataset, launch)
+        results = Results.of(directory, live=False)
+    if not results.complete:
+        last = list(results.trials.values())[-1]
+        raise SweepError(
+            f"No trial completed. Trial {last.number}: {last.error}\n{last.traceback or ''}".rstrip()
+        )
+    return results
+
+
+def create_sweep(directory: SweepDirectory, spec: Spec, dataset: Dataset) -> None:
+    stream = stream_of(spec.run(), dataset)
+    manifest = Manifest(
+        id=str(uuid.uuid4()),
+        created_at=time.time(),
+        data_fingerprint=stream.dataset.fingerprint(),
+        task_classes=[[dataset.class_names[label] for label in task.classes] for task in stream.tasks],
+        validation_images=[len(task.validation) for task in stream.tasks],
+    )
+    directory.create(manifest, spec, [stream.samples(t, SAMPLES_PER_TASK) for t in range(len(stream.tasks))])
+    directory.write_method_files(method_files(spec))
+
+
+def _search(spec: Spec, directory: SweepDirectory, dataset: Dataset, launch: Launch) -> None:
+    results = replace(Results.of(directory, live=False), spec=spec, live=True)
+    checkpoints = launch.checkpoints(directory, results.manifest.id)
+    with launch.watched(directory) as (view, mirror):
+        _copy_method(spec, directory, view)
+
+        def on_change(results: Results, trial: TrialRecord | None = None) -> None:
+            mirror.show(results)
+            progress = progress_of(results.trials.values(), schedule.total, "trial", results.task_count)
+            view.update(*progress, lambda: tables.leaders(results))
+            if trial is not None and trial.finished:
+                view.event(tables.trial_line(results, trial))
+
+        schedule = SearchSchedule(results, checkpoints, on_change)
+        view.say(
+            f"Sweep {spec.name}: {counted(schedule.total, 'trial')} of {spec.method} on "
+            f"{counted(results.task_count, 'task')}, in {directory.as_given}"
+            + (f" ({results.finished} finished before)" if results.finished else "")
+        )
+        on_change(schedule.results)
+        launch.run(schedule, spec, dataset, checkpoints, view)
+        if len(schedule.results.trials) < schedule.total:
+            view.say("The time budget is spent. Run the same command again to go on.")
+        schedule.tidy_checkpoints()
+        if launch.storage is not None:
+            _copy_best_checkpoint(schedule.results, checkpoints)
+
+
+def _copy_method(spec: Spec, directory: SweepDirectory, view: LiveView) -> None:
+    files, before = method_files(spec), directory.read_method_files()
+    if changed := [path for path, content in files.items() if before.get(path, content) != content]:
+        view.warn(
+            f"{changed[0]} has changed since the last launch. Complete and pruned trials keep their "
+            "results, and the others start over."
+        )
+    directory.write_method_files(files)
+
+
+def _copy_best_checkpoint(results: Results, checkpoints: Checkpoints) -> None:
+    """Lets `export` find the best trial's weights without the storage."""
+    if (best := results.standings.best) is not None:
+        job = trial_job(results, results.trials[best])
+        if (state := checkpoints.load(job.name, job.identity)) is not None:
+            home = Checkpoints(str(results.directory.checkpoints))
+            home.save(job.name, job.identity, state)
+            home.delete([name for name in home.names() if name.startswith("trial-") and name != job.name])

@@ -1,0 +1,42 @@
+"""How numbers are written wherever people read them. Files and MLflow hold fractions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from instaparam_core.metrics import HEADLINE, Metric
+
+MISSING = "–"
+
+
+def percent(fraction: float | None, *, sign: bool = False) -> str:
+    """A fraction in percent, without the sign of percent."""
+    if fraction is None:
+        return MISSING
+    return f"{100 * fraction:{'+' if sign else ''}z.2f}"
+
+
+def in_words(number: Callable[[Metric], str]) -> str:
+    """The headline metrics, as in "91.20% accuracy and 0.50 points of forgetting"."""
+    return " and ".join(f"{number(m)}{'%' if m.unit == '%' else f' {m.unit} of'} {m.label}" for m in HEADLINE)
+
+
+def value(parameter: Any) -> str:
+    if isinstance(parameter, bool):
+        return str(parameter).lower()
+    if isinstance(parameter, float):
+        return f"{parameter:g}" if abs(parameter) >= 100 else f"{parameter:.3g}"
+    return MISSING if parameter is None else str(parameter)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 100_000 else f"{count / 1e3:.1f} kB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,119 @@
+"""Every use of Ray's private parts. pyproject.toml bounds Ray for them: raise it only with CI passing."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from unittest import mock
+
+import ray
+from ray._common.usage.usage_lib import get_cluster_metadata
+from ray._private import node, ray_constants, services, utils, worker
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[attr-defined]
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+from sweep.messages import redact
+from sweep.process.environment import environment
+
+
+def init_ray(**options: Any) -> Any:
+    # Ray would take over SIGTERM, and exit with 1. Its crash handler would abort the process 3 s after one.
+    with (
+        mock.patch.object(utils, "set_sigterm_handler"),
+        mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        # Under `uv run`, Ray would start each worker with uv, on a project that it has not been sent.
+        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # Ray keeps the driver's command line, in which --tracking-uri may have a password.
+        mock.patch.object(utils, "get_entrypoint_name", return_value=redact(utils.get_entrypoint_name())),
+    ):
+        return ray.init(configure_logging=False, log_to_driver=False, **options)
+
+
+@contextmanager
+def local_daemons_only() -> Iterator[None]:
+    with (
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
+        # Even with the dashboard and usage statistics off, this server probes cloud metadata addresses.
+        mock.patch.object(node.Node, "start_api_server"),
+        # An autoscaler and forwarded logs have no use here, and would take time from the trials.
+        mock.patch.object(node.Node, "start_monitor"),
+        mock.patch.object(node.Node, "start_log_monitor"),
+    ):
+        yield
+
+
+@contextmanager
+def own_token() -> Iterator[None]:
+    """Keeps the machine's other users out. Left to itself, Ray would write a token to the home folder."""
+    tokens = AuthenticationTokenLoader.instance()
+    try:
+        with environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+            tokens.reset_cache()
+            yield
+    finally:
+        tokens.reset_cache()
+
+
+def cpu_count() -> int:
+    """What Ray will offer on this machine."""
+    return int(utils.get_num_cpus())
+
+
+def logs_folder() -> str:
+    """That of the cluster which this worker belongs to."""
+    assert worker.global_worker.node is not None
+    return str(worker.global_worker.node.get_logs_dir_path())
+
+
+class Node(NamedTuple):
+    id: str
+    name: str
+    """For messages."""
+    resources: dict[str, float]
+    is_head: bool = False
+
+
+def live_nodes(timeout: float, head: Any = None) -> list[Node]:
+    """By default, of the cluster that was joined. Unlike ray.nodes(), it raises when the head is silent."""
+    nodes = []
+    for info in (head or internal_kv_get_gcs_client()).get_all_node_info(timeout=timeout).values():
+        if info.state == info.ALIVE:
+            name = f"node {info.node_manager_hostname} ({info.node_manager_address})"
+            nodes.append(Node(info.node_id.hex(), name, dict(info.resources_total), info.is_head_node))
+    return nodes
+
+
+def address_of_ray_here() -> str:
+    """Raises ConnectionError if Ray is not running on this machine."""
+    services.find_gcs_addresses.cache_clear()  # type: ignore[attr-defined]
+    return str(services.get_ray_address_from_environment("auto", None))
+
+
+def ask_head(address: str, timeout: float) -> tuple[str | None, bool]:
+    """How the head's Ray or Python differs from ours, if it does, and whether this machine is a node."""
+    ensure_token_if_auth_enabled(create_token_if_missing=False)  # without one, GcsClient aborts
+    head = GcsClient(address=address)
+    theirs, nodes = get_cluster_metadata(head), live_nodes(timeout, head)
+    try:
+        if theirs:
+            utils.check_version_info(theirs, address)
+    except RuntimeError:
+        assert theirs is not None
+        versions = (theirs["ray_version"], theirs["python_version"], *utils.compute_version_info())
+        return "the head has Ray {} on Python {}, and this process has Ray {} on Python {}".format(
+            *versions
+        ), False
+    return None, not {found.id for found in nodes}.isdisjoint(services.find_node_ids())
+
+
+def job_client(address: str, timeout: tuple[float, float]) -> tuple[Any, str]:
+    """A JobSubmissionClient with a time limit, which Ray's own lacks, and the version of the server's Ray."""
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+            return super()._do_request(method, endpoint, timeout=timeout, **options)
+
+    client = Client(address)
+    return client, str(client._server_ray_version)

@@ -1,0 +1,105 @@
+"""Trains a run in this process. It needs no Ray."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.errors import DivergedError
+from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.training.loading import load_method
+from instaparam_core.training.trainer import Trainer, Weights
+from sweep.runner.jobs import Job, Progress
+from sweep.spec import RunSpec
+from sweep.store.checkpoints import Checkpoints
+
+_PREDICTIONS = "guesses"  # their key in stored checkpoints
+
+
+def stream_of(run: RunSpec, dataset: Dataset) -> TaskStream:
+    return TaskStream(dataset, run.data, run.protocol, run.seed, run.protocol.tune_tasks)
+
+
+def build_trainer(run: RunSpec, dataset: Dataset, **options: Any) -> Trainer:
+    """`options` are those of Trainer."""
+    method, device = load_method(run.method, run.method_folder), "cuda" if run.resources.gpus else "cpu"
+    return Trainer(stream_of(run, dataset), method, run.params, seed=run.seed, device=device, **options)
+
+
+class _StorageError(Exception):
+    pass
+
+
+@contextmanager
+def _storage() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _StorageError(str(error)) from error
+
+
+class JobRun:
+    """A job in progress. It goes on from the job's checkpoint, and saves one after each task."""
+
+    def __init__(self, job: Job, dataset: Dataset, checkpoints: Checkpoints) -> None:
+        self._job = job
+        self._dataset = dataset
+        self._checkpoints = checkpoints
+        self._trainer: Trainer | None = None
+        self._predictions: list[torch.Tensor] = []
+
+    def step(self) -> Progress:
+        """Never raises: Tune would take an exception for a lost worker, and run the job again."""
+        try:
+            return self._learn_a_task()
+        except _StorageError as error:
+            return Progress(storage_error=str(error))
+        except DivergedError as error:
+            return Progress(error=str(error))
+        except (Exception, SystemExit) as error:
+            return Progress(error=f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
+
+    def _learn_a_task(self) -> Progress:
+        trainer = self._trainer = self._trainer or self._restored()
+        if not trainer.finished:
+            trainer.step()
+            if self._job.predict_test:
+                self._predictions += map(torch.from_numpy, trainer.predictions("test", trainer.tasks_done))
+            state = {"trainer": trainer.state_dict(), _PREDICTIONS: self._predictions}
+            with _storage():
+                self._checkpoints.save(self._job.name, self._job.identity, state)
+        return Progress(
+            measurements=trainer.measurements,
+            finished=trainer.finished,
+            predictions=[labels.numpy() for labels in self._predictions] if trainer.finished else [],
+        )
+
+    def _restored(self) -> Trainer:
+        job = self._job
+        torch.set_num_threads(job.run.resources.cpus)
+        # A bound method here would make a reference cycle, which keeps the model in memory after the job.
+        cache = partial(_shared_pretraining, self._checkpoints, job.pretraining)
+        trainer = build_trainer(job.run, self._dataset, pretraining_cache=cache)
+        with _storage():
+            state = self._checkpoints.load(job.name, job.identity)
+        if state is not None:
+            trainer.load_state_dict(state["trainer"])
+            self._predictions = state[_PREDICTIONS]
+        return trainer
+
+
+def _shared_pretraining(
+    checkpoints: Checkpoints, name: str | None, pretrain: Callable[[], Weights]
+) -> Weights:
+    assert name is not None
+    with _storage():
+        weights = checkpoints.load(name, name)
+    if weights is None:
+        weights = pretrain()
+        with _storage():
+            checkpoints.save(name, name, weights)
+    return weights

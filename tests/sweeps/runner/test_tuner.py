@@ -1,0 +1,83 @@
+"""Jobs on Ray Tune. These tests share one Ray, but each sweep still starts workers of its own."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import sweep
+from sweep.runner import tuner
+from sweep.runner.session import local_session, sole_use_of_ray
+from sweep.spec import Resources
+from tests.core.builders import digits
+from tests.sweeps.in_process import with_runner, without_mlflow
+from tests.sweeps.toy import logged, toy_spec
+
+
+@pytest.fixture(scope="module")
+def shared_ray(tmp_path_factory):
+    log = tmp_path_factory.mktemp("ray") / "log"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOY_LOG", str(log))  # workers inherit the environment that Ray was started in
+        with sole_use_of_ray(), local_session(Resources(), digits()) as session:
+            yield SimpleNamespace(session=session, log=log)
+
+
+@pytest.fixture
+def log(shared_ray):
+    """Sweeps run on the shared Ray. Gives the file that the toy method logs to."""
+
+    def runner(spec, dataset, checkpoints, view):
+        limit = spec.search.max_concurrent
+        return tuner.TuneRunner(shared_ray.session, dataset, checkpoints, spec.resources, limit, view.warn)
+
+    shared_ray.log.unlink(missing_ok=True)
+    with with_runner(runner), without_mlflow():
+        yield shared_ray.log
+
+
+def test_a_sweep_refuses_to_start_a_second_ray(shared_ray, tmp_path):
+    with without_mlflow(), pytest.raises(sweep.InputError, match="Ray is already running"):
+        sweep.sweep(toy_spec(tmp_path), out=tmp_path / "out", quiet=True)
+
+
+def test_failures_stop_the_sweep_and_a_wait_is_announced_ever_more_rarely(log, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(tuner, "_SILENCE_SECONDS", 0.01)
+    spec = toy_spec(tmp_path, params={"fault": "raise"}, search={"trials": 30, "max_concurrent": 1})
+    with pytest.raises(sweep.SweepError, match="for one reason: RuntimeError: the toy was told to fail"):
+        sweep.sweep(spec, out=tmp_path / "out", quiet=True)
+    assert len(sweep.status(tmp_path / "out").trials) < 30
+    assert max(Counter(str(line["params"]) for line in logged(log)).values()) == 1  # none was tried again
+
+    warning = r"no trial has run for \d+ s\. Either a worker is slow to start, or no node has 1 CPU and 0 GPU"
+    # Doubling gives 16 warnings in five minutes. Without it, there would be ten a second.
+    assert 1 <= len(re.findall(warning, capsys.readouterr().err)) <= 16
+
+
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two trials at a time")
+@pytest.mark.system
+def test_workers_are_reused_and_share_one_pretraining_and_one_copy_of_the_data(log, tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "mapped_method.py", tmp_path)
+    settings = {"protocol": {"pretrain_epochs": 1}, "params": {"seconds_a_task": 0.3}}
+    search = {"trials": 6, "pruner": "none", "max_concurrent": 2}
+    spec = toy_spec(tmp_path, method="mapped_method:Mapped", search=search, **settings)
+    trials = sweep.sweep(spec, out=tmp_path / "out", quiet=True).trials
+    assert [trial.error for trial in trials] == [None] * 6
+    assert [line["task"] for line in logged(log)].count("pretraining") == 1
+    assert len({line["pid"] for line in logged(log)}) <= 3
+
+    alone = {"method": "toy_method:Toy", "params": trials[5].params | {"seconds_a_task": 0}}
+    assert sweep.train(spec, overrides=alone, quiet=True).validation == trials[5].validation
+    assert trials[5].validation.first_scored_task == 2
+
+
+@pytest.mark.system
+def test_a_trial_that_keeps_killing_its_worker_fails_alone(log, tmp_path):
+    spec = toy_spec(tmp_path, space={"fault": ["die", "idle"]}, search={"sampler": "grid"})
+    trials = sweep.sweep(spec, out=tmp_path / "out", quiet=True).trials
+    assert [trial.state for trial in trials] == ["complete", "failed", "complete"]
+    assert "its worker died 4 times" in trials[1].error
