@@ -39,6 +39,9 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int) -> Tensor:
     if x.is_cpu and batch * height * width <= 2 * stride * stride * len(kernel) // groups:
         output: Tensor = _PatchProduct.apply(x, kernel, stride, groups)
         return output
+    if kernel.shape[1] == 1 and kernel.shape[3] < 16:
+        # With a stride and so few channels, oneDNN's 1×1 convolution corrupts memory in its backward pass.
+        x, stride = x[:, :, ::stride, ::stride], 1
     return F.conv2d(x, kernel.permute(0, 3, 1, 2), None, stride, kernel.shape[1] // 2, 1, groups)
 
 
