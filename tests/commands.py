@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import chdir, redirect_stderr, redirect_stdout
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -14,6 +15,7 @@ import pytest
 from sweep import cli
 
 COMMAND = [sys.executable, "-m", "sweep"]
+COMMAND_WITHOUT_RAY = [sys.executable, "-P", str(Path(__file__).parent / "sweeps/in_process.py")]
 
 
 def instaparam(*arguments, expect=0, cwd="."):
@@ -31,14 +33,13 @@ def instaparam(*arguments, expect=0, cwd="."):
     return done
 
 
-def start(*arguments, log, cwd=None, env=None):
+def start(*arguments, log, command=COMMAND, env=None):
     """Starts the command in a process group of its own, with its output going to the file `log`."""
     with log.open("a") as file:
         return subprocess.Popen(
-            [*COMMAND, *map(str, arguments)],
+            [*command, *map(str, arguments)],
             stdout=file,
             stderr=file,
-            cwd=cwd,
             env=os.environ | (env or {}),
             start_new_session=True,
         )

@@ -3,8 +3,8 @@
 import doctest
 import inspect
 import json
-import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +17,8 @@ import instaparam_core
 import sweep
 from instaparam_core.methods.instaparam.params import InstAParamParams
 from sweep.cli import app
-from tests.sweeps.in_process import in_process
+from tests.commands import instaparam
+from tests.sweeps.in_process import in_process, without_ray
 from tests.sweeps.toy import mlflow_runs
 
 ROOT = Path(__file__).parent.parent
@@ -25,7 +26,6 @@ ROOT = Path(__file__).parent.parent
 
 def follow(page, folder):
     """Saves each block that opens with a file's name, runs each shell block, and gives the outputs."""
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     outputs = {}
     for language, block in re.findall(
         r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
@@ -35,22 +35,21 @@ def follow(page, folder):
             (folder / name.removeprefix("# ")).write_text(content)
             continue
         for command in block.splitlines():
-            done = subprocess.run(
-                command,
-                shell=True,
-                cwd=folder,
-                env=os.environ | {"PATH": path},
-                capture_output=True,
-                text=True,
-            )
-            assert done.returncode == 0, f"{command}\n{done.stderr}"
-            outputs[command] = done.stdout
+            program, *arguments = shlex.split(command)
+            if program == "instaparam":
+                outputs[command] = instaparam(*arguments, cwd=folder).stdout
+            else:
+                assert program == "python"
+                outputs[command] = subprocess.check_output(
+                    [sys.executable, *arguments], cwd=folder, text=True
+                )
     return outputs
 
 
 @pytest.mark.system
 def test_the_first_sweep(tmp_path):
-    outputs = follow("first-sweep.md", tmp_path)
+    with in_process():
+        outputs = follow("first-sweep.md", tmp_path)
     status = sweep.status(tmp_path / "sweeps" / "mine")
     assert len(status.trials) == 8
     assert rf"{status.confirmed} (winner) &" in (tmp_path / "results.tex").read_text()
@@ -61,7 +60,8 @@ def test_the_first_sweep(tmp_path):
 
 @pytest.mark.system
 def test_your_own_method(tmp_path):
-    run = json.loads(follow("own-method.md", tmp_path)["instaparam train export/best.yaml --json"])
+    with without_ray():
+        run = json.loads(follow("own-method.md", tmp_path)["instaparam train export/best.yaml --json"])
     assert len((tmp_path / "anchored.py").read_text().splitlines()) < 40
     status = sweep.status(tmp_path / "sweeps" / "anchored")
     assert run["validation"] == status.trials[status.best].validation.model_dump()

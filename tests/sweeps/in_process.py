@@ -1,8 +1,12 @@
-"""Runs the real driver in the test's own process, for tests that are not about Ray or MLflow."""
+"""Runs the real driver without Ray or without MLflow, for tests that are not about them.
+
+As a program, it is the `instaparam` command with its trials in its own process.
+"""
 
 from contextlib import contextmanager, nullcontext
 from unittest import mock
 
+from sweep import cli
 from sweep.commands import launch
 from sweep.runner.training import JobRun
 
@@ -40,3 +44,8 @@ def without_mlflow():
 def in_process():
     with without_ray(), without_mlflow():
         yield
+
+
+if __name__ == "__main__":
+    with without_ray():
+        cli.main()

@@ -68,7 +68,7 @@ class Expert(nn.Module):
         self.channel, self.gain = channel, nn.Parameter(torch.ones(()))
 
     def forward(self, x):
-        return self.gain * x[:, self.channel, None]
+        return self.gain * x[:, self.channel, None].expand_as(x)
 
 
 def test_the_controller_learns_routes_where_only_routing_can_win():

@@ -54,32 +54,22 @@ def mounted(host, *mount):
         host.run("umount", "--no-mtab", "--lazy", SHARED)
 
 
-def test_trials_run_on_both_nodes_with_code_that_only_the_driver_has(cluster):
+def test_trials_run_on_every_node_with_the_drivers_code_and_outlast_a_lost_node(cluster):
     assert "No module named 'sweep'" in cluster.worker.run("python", "-c", "import sweep", expect=1)
     cluster.worker.write(SPEC.with_name("toy_method.py"), "raise RuntimeError('the wrong copy')")
-
-    with GatedSweep(cluster.network, cluster.head, "both", trials=4) as sweep:
-        sweep.held(2)
-        sweep.finish()
-
-    trials = Results.read(sweep.directory).trials.values()
-    assert len({trial.node for trial in trials}) == 2
-    assert "room for 2 trials at a time" in sweep.output
-    assert not list((sweep.directory / "checkpoints").glob(".*"))
-    assert not files_holding(TOKEN, sweep.directory)
-    assert_whole(sweep.directory, 4)
-
-
-def test_a_trial_on_a_lost_node_resumes_elsewhere_from_its_checkpoint(cluster):
     late = start_worker(cluster.network.add("late"))
-    options = ["--set", "search.seed=1"]  # other parameters than the hosts' logs have seen
-    with GatedSweep(cluster.network, cluster.head, "lost", *options, trials=4) as sweep:
-        [orphan] = [trial for trial in sweep.held(3) if tasks_begun(late, trial)]
+    with GatedSweep(cluster.network, cluster.head, "lost", trials=4) as sweep:
+        held = sweep.held(3)
+        assert len({trial.node for trial in held}) == 3
+        [orphan] = [trial for trial in held if tasks_begun(late, trial)]
         late.power_off()
         wait_until(lambda: "has lost node late" in sweep.output)
         sweep.finish()
 
+    assert "room for 3 trials at a time" in sweep.output
     assert tasks_begun(cluster.head, orphan) + tasks_begun(cluster.worker, orphan) == [2, 3, 4]
+    assert not list((sweep.directory / "checkpoints").glob(".*"))
+    assert not files_holding(TOKEN, sweep.directory)
     assert_whole(sweep.directory, 4)
 
 

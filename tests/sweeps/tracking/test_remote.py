@@ -1,4 +1,4 @@
-"""Real sweeps on Ray, tracked on a real `mlflow server`."""
+"""Real sweeps, tracked on a real `mlflow server`."""
 
 import tempfile
 from contextlib import suppress
@@ -8,7 +8,7 @@ import pytest
 from mlflow import MlflowClient
 
 import sweep
-from tests.commands import instaparam, wait_until
+from tests.commands import COMMAND, COMMAND_WITHOUT_RAY, instaparam, wait_until
 from tests.sweeps.toy import assert_whole, logged, toy_spec
 from tests.sweeps.tracking.fabricated import contents, runs_of
 from tests.sweeps.tracking.processes import MlflowServer, running
@@ -37,9 +37,11 @@ class GatedSweep:
         )
         self.gate.touch()
 
-    def running(self, *flags, **variables):
+    def running(self, *flags, command=COMMAND_WITHOUT_RAY, **variables):
         variables |= {"TOY_GATE": str(self.gate), "TOY_LOG": str(self._tasks)}
-        return running("sweep", self._spec, "--out", self.out, *flags, log=self.log, env=variables)
+        return running(
+            "sweep", self._spec, "--out", self.out, *flags, log=self.log, command=command, env=variables
+        )
 
     def is_at_gate(self, number):
         return len(logged(self._tasks)) == 5 * number + 3
@@ -128,7 +130,7 @@ def with_secrets(server, tmp_path_factory):
     # Not under pytest's folder, since the paths of Ray's sockets must be short.
     with (
         tempfile.TemporaryDirectory() as ray_folder,
-        toy.running("--tracking-uri", uri, RAY_TMPDIR=ray_folder, **variables) as driver,
+        toy.running("--tracking-uri", uri, command=COMMAND, RAY_TMPDIR=ray_folder, **variables) as driver,
     ):
         toy.wait_at_gate(1, server.uri)
         assert list(Path(ray_folder).rglob("raylet.out"))

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from tests.commands import COMMAND, wait_until
+from tests.commands import COMMAND, COMMAND_WITHOUT_RAY, wait_until
 from tests.sweeps.toy import assert_whole, mlflow_runs, toy_spec
 from tests.sweeps.tracking.fabricated import add_trial, empty_sweep, matrix
 from tests.sweeps.tracking.processes import free_port, get, printed_address, running, ui
@@ -69,9 +69,8 @@ def test_a_running_sweep_is_served_from_the_database_that_its_driver_keeps(tmp_p
     spec = toy_spec(tmp_path, search={"trials": 2, "pruner": "none"})
     out, gate = tmp_path / "out", tmp_path / "gate"
     gate.touch()
-    with running(
-        "sweep", spec, "--out", out, log=tmp_path / "sweep.log", env={"TOY_GATE": str(gate)}
-    ) as driver:
+    options = {"command": COMMAND_WITHOUT_RAY, "env": {"TOY_GATE": str(gate)}}
+    with running("sweep", spec, "--out", out, log=tmp_path / "sweep.log", **options) as driver:
         wait_until((out / "sweep.json").exists)
         with ui(out, log=tmp_path / "ui.log") as (_, address):
             wait_until(lambda: "trial 1 (running)" in served_runs(address))
