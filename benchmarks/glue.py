@@ -37,7 +37,7 @@ def _train(config: dict[str, Any], spec: Spec, dataset: Dataset) -> None:
 def glue_sweep(spec: Spec, dataset: Dataset) -> list[TrialRecord]:
     """The trials, in the order in which they ended. Ray is started our way, to keep it off the network."""
     search = OptunaSearch(
-        spec.search_space.distributions(),
+        {name: entry.distribution() for name, entry in spec.space.items()},
         metric=["accuracy", "forgetting"],
         mode=["max", "min"],
         points_to_evaluate=[{name: spec.params[name] for name in spec.space}],

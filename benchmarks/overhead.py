@@ -17,7 +17,7 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
     half = sum(seconds) / 2
     yield (
         f"20 trials in {seen.wall_seconds:.0f} s; half their training time is {half:.0f} s and the "
-        f"longest took {max(seconds):.0f} s, which allows {1.05 * half + 15 + max(seconds) / 2:.0f} s"
+        f"longest took {max(seconds):.0f} s"
     )
     children = sum(seen.child_cpu_seconds.values())
     workers = sum(seen.child_cpu_seconds[pid] for pid in seen.worker_bytes)

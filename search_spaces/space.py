@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from search_spaces.entries import Entry, SpaceError, Value, is_among, parse_entry, show
 
 if TYPE_CHECKING:
-    from optuna.distributions import BaseDistribution
     from optuna.trial import BaseTrial
 
 MAX_GRID_POINTS = 10_000
@@ -41,10 +40,6 @@ class Space(Mapping[str, Entry]):
     def suggest(self, trial: "BaseTrial") -> dict[str, Any]:
         """Asks an Optuna trial for the values of the active entries."""
         return self.point(lambda name: self[name].suggest(trial, name))
-
-    def distributions(self) -> "dict[str, BaseDistribution]":
-        """Every entry in Optuna's terms."""
-        return {name: entry.distribution() for name, entry in self.items()}
 
     def point(self, pick: Callable[[str], Any]) -> dict[str, Any]:
         """The values that `pick` gives the active entries. It is asked about parents first."""

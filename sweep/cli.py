@@ -18,8 +18,7 @@ from sweep.display.live import console
 from sweep.messages import SweepError, redact
 from sweep.process.provenance import own_version
 from sweep.process.signals import Interrupted, interruptible
-from sweep.results import Results
-from sweep.results.outcomes import status_of
+from sweep.results import Results, status_of
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -45,6 +44,7 @@ TrackingUri = Annotated[
     str | None, typer.Option(help="An MLflow server. Default: MLFLOW_TRACKING_URI, or else DIR/mlflow.db.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+_FORMATS = "yaml or json: a spec. csv: all trials. markdown or latex: a table. weights: the model."
 
 
 def _print_version(wanted: bool) -> None:
@@ -160,13 +160,7 @@ def export(
         typer.Option(metavar="FILE", help="Its suffix chooses the format. Default: standard output."),
     ] = None,
     top: Annotated[int | None, typer.Option(metavar="K", help="The K best, not just the winner.")] = None,
-    kind: Annotated[
-        str | None,
-        typer.Option(
-            "--format",
-            help="yaml or json: a spec. csv: all trials. markdown or latex: a table. weights: the model.",
-        ),
-    ] = None,
+    kind: Annotated[str | None, typer.Option("--format", help=_FORMATS)] = None,
     overrides: Overrides = None,
 ) -> None:
     """Write the best configuration, a table, or weights."""

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from instaparam_core.errors import InputError
 from search_spaces import preset_description, preset_names, preset_text
 from sweep.process.signals import interruptible
-from sweep.results import Results
-from sweep.results.outcomes import Confirmation, Run, Status, status_of
+from sweep.results import Confirmation, Results, Run, Status, status_of
 from sweep.spec import Overrides, Spec, did_you_mean, load_spec
 from sweep.store.directory import SweepDirectory
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from instaparam_core.models import blocks
 from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, halved, norm
+from instaparam_core.models.convolution import WhitenedConvolution
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
-from instaparam_core.models.whitening import WhitenedConvolution
 
 _WIDTHS = (1, 1, 2, 4, 8)
 

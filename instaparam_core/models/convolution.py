@@ -17,6 +17,7 @@ from torch import Tensor, nn
 # torch.mm goes through MKL, which runs at half the speed of oneDNN on AMD processors. This operator
 # is private, so pyproject.toml bounds torch. Builds without oneDNN lack it.
 _ONEDNN_LINEAR = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_RIDGE = 0.01  # of a normalised pixel's variance: no direction is stretched more than tenfold
 
 
 class Convolution(nn.Module):
@@ -98,3 +99,35 @@ def _patch_sources(batch: int, height: int, width: int, size: int, stride: int, 
     indices = torch.arange(count).view(batch, height, width, groups).permute(3, 0, 1, 2)
     padded = F.pad(indices, [size // 2] * 4, value=count)
     return padded.unfold(2, size, stride).unfold(3, size, stride).flatten()
+
+
+class WhitenedConvolution(Convolution):
+    """Learns its kernel in the space of whitened patches.
+
+    Neighbouring pixels are nearly equal, so a plain kernel spends much of one pass on learning to
+    subtract them. Whitening does that at once. It is fitted to the first training batch, and then fixed.
+    """
+
+    whitening: Tensor
+    fitted: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.register_buffer("whitening", torch.eye(self.kernel[0].numel()))
+        self.register_buffer("fitted", torch.tensor(False))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.kernel.requires_grad and torch.is_grad_enabled() and not self.fitted:
+            self._fit(x.detach())
+        kernel = (self.kernel.flatten(1) @ self.whitening).view_as(self.kernel)
+        return convolve(x, kernel, self.stride, self.groups)
+
+    def _fit(self, x: Tensor) -> None:
+        size = self.kernel.shape[1]
+        # The border is repeated, since zeros would add edges that are not in the images.
+        padded = F.pad(x.cpu().double(), [size // 2] * 4, mode="replicate")
+        windows = padded.permute(0, 2, 3, 1).unfold(1, size, 1).unfold(2, size, 1)
+        patches = windows.movedim(3, -1).reshape(-1, len(self.whitening))
+        variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
+        self.whitening.copy_(axes * (variances + _RIDGE).rsqrt() @ axes.T)
+        self.fitted.fill_(True)

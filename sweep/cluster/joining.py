@@ -39,12 +39,7 @@ def joined_cluster(
         say(f"Checking {counted(len(nodes), 'node')} of the cluster at {address}")
         autoscaler = _autoscaler(next(node for node in nodes if node.is_head))
         require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, spec.resources)
-        probe = Probe(
-            method=spec.method,
-            releases=releases(),
-            needs_cuda=bool(spec.resources.gpus),
-            checkpoints=checkpoints,
-        )
+        probe = Probe(spec.method, releases(), checkpoints, needs_cuda=bool(spec.resources.gpus))
         watch = stack.enter_context(NodeWatch(probe, spec.resources, autoscaler, say))
         watch.settle()
         if watch.faults:

@@ -20,13 +20,13 @@ def releases() -> dict[str, str]:
     return {package: version(package).partition("+")[0] for package in ("torch", "torchvision")}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Probe:
     method: str
     releases: dict[str, str]
     """The driver's."""
-    needs_cuda: bool
     checkpoints: Checkpoints
+    needs_cuda: bool
 
 
 def faults_of_this_node(probe: Probe, name: str, reply: str) -> list[str]:

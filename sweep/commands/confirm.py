@@ -14,10 +14,8 @@ from instaparam_core.metrics import Scores, score
 from instaparam_core.training.evaluation import accuracies
 from sweep.commands.launch import Launch, progress_of
 from sweep.messages import SweepError
-from sweep.results import Results
+from sweep.results import Confirmation, Results, confirmation_of
 from sweep.results.objective import Point, standings
-from sweep.results.outcomes import Confirmation
-from sweep.results.verdict import confirmation_of
 from sweep.runner.jobs import Job
 from sweep.runner.training import stream_of
 from sweep.search.fresh_seeds import SeedSchedule, seed_jobs

@@ -88,9 +88,7 @@ class Launch:
         else:
             opening = joined_cluster(self.address, spec, checkpoints, view.say)
         with sole_use_of_ray(), opening as session:
-            yield TuneRunner(
-                session, dataset, checkpoints, spec.resources, spec.search.max_concurrent, view.warn
-            )
+            yield TuneRunner(session, spec, dataset, checkpoints, view.warn)
 
     def run(
         self, schedule: Schedule, spec: Spec, dataset: Dataset, checkpoints: Checkpoints, view: LiveView

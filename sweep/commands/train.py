@@ -14,8 +14,7 @@ from instaparam_core.metrics import score
 from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, percent
-from sweep.results import Results
-from sweep.results.outcomes import Run
+from sweep.results import Results, Run
 from sweep.runner.jobs import Job
 from sweep.runner.training import build_trainer
 from sweep.spec import RunSpec

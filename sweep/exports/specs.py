@@ -9,15 +9,14 @@ import yaml
 
 from instaparam_core.metrics import HEADLINE
 from sweep.messages import SweepError
-from sweep.results import Results
-from sweep.results.verdict import confirmation_of, verdict
+from sweep.results import Results, confirmation_of, verdict_of
 from sweep.spec import Overrides, RunSpec, Spec, dump_spec, load_spec, require_only, spec_document
 
 
 def leaders(results: Results, top: int) -> list[int]:
     """The winner first. The trials that `confirm` ran keep its order, and come before the others."""
     if results.winner is None:
-        raise SweepError(f"There is no best trial. {verdict(results).reasons}")
+        raise SweepError(f"There is no best trial. {verdict_of(results).reasons}")
     contenders = results.confirmation.contenders if results.confirmation else []
     confirmed = [c.trial for c in contenders if all(run.validation for run in c.runs)]
     return list(dict.fromkeys([*confirmed, *results.standings.order]))[:top]

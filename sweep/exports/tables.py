@@ -10,10 +10,8 @@ from typing import Any
 from instaparam_core.metrics import HEADLINE
 from sweep.exports.specs import leaders
 from sweep.messages import MISSING, percent, value
-from sweep.results import Results
-from sweep.results.outcomes import Estimate
-from sweep.results.rows import trial_columns, trial_rows
-from sweep.results.verdict import confirmation_of
+from sweep.results import Estimate, Results, confirmation_of
+from sweep.results.outcomes import trial_columns, trial_rows
 
 _LATEX = {
     **{special: f"\\{special}" for special in "&%$#_{}"},

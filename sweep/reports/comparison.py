@@ -8,8 +8,7 @@ from typing import Any
 from instaparam_core.metrics import ACCURACY
 from sweep.messages import counted, percent
 from sweep.reports.wording import confirmed_spec, setting, stream_settings
-from sweep.results import Results
-from sweep.results.verdict import Verdict, confirmation_of
+from sweep.results import Results, Verdict, confirmation_of
 
 
 class Row:

@@ -16,8 +16,7 @@ from sweep.reports.searched import searched_parameters
 from sweep.reports.space_warnings import space_warnings
 from sweep.reports.winner import Winner
 from sweep.reports.wording import data_name, extent, setting, stream_settings
-from sweep.results import Results
-from sweep.results.verdict import confirmation_of, verdict
+from sweep.results import Results, confirmation_of, verdict_of
 from sweep.store.records import TrialRecord
 
 _LISTED_TRIALS = 15
@@ -51,7 +50,7 @@ class _Section:
     def __init__(self, label: str, results: Results) -> None:
         order = results.standings.order
         self.label, self.results = label, results
-        self.verdict, self.confirmation = verdict(results), confirmation_of(results)
+        self.verdict, self.confirmation = verdict_of(results), confirmation_of(results)
         self.parameters, self.importance = searched_parameters(results), importance(results)
         self.warnings = [*caveats(results), *space_warnings(results, self.parameters, self.importance)]
         self.listed, self.errors = _listed(results), _errors(results)

@@ -1,17 +1,32 @@
 """The winning trial in full: its matrices, and the paper's three pictures."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from zipfile import BadZipFile
 
+import numpy as np
+from numpy.typing import NDArray
+
 from instaparam_core.metrics import Matrix
 from sweep.reports import images, pictures
-from sweep.reports.groups import Group, similar_groups
 from sweep.reports.images import Picture
 from sweep.results import Results
 from sweep.store.directory import read_arrays
 from sweep.store.records import SeedResult, TrialRecord
 
 _SHOWN = 10  # images of each group
+_MOST_GROUPS = 3
+
+
+@dataclass(frozen=True)
+class Group:
+    architecture: NDArray[np.bool_]
+    """The typical one, of shape (layers, modules)."""
+    members: list[int]
+    """Indices of images, the nearest to that architecture first."""
+    exact: int
+    """How many of them have just that architecture."""
 
 
 class Winner:
@@ -52,3 +67,29 @@ def _groups(results: Results, trial: TrialRecord) -> list[list[tuple[Group, Pict
         ]
         for routes, pixels in zip(trial.measurements.routes, samples, strict=True)
     ]
+
+
+def similar_groups(architectures: Sequence[str]) -> list[Group]:
+    """A few groups, the largest first. Grouping equal architectures would leave most images alone.
+
+    This is k-medoids on the number of modules that differ: a greedy start, then one round of swaps.
+    """
+    picked = np.array([[[bit == "1" for bit in layer] for layer in text.split()] for text in architectures])
+    distances = (picked[:, None] != picked[None]).sum(axis=(2, 3))
+
+    def best_beside(others: list[int]) -> int:
+        to_others = distances[others].min(axis=0, initial=distances.max())
+        return int(np.minimum(distances, to_others).sum(axis=1).argmin())
+
+    typical: list[int] = []
+    for _ in range(min(_MOST_GROUPS, len(set(architectures)))):
+        typical.append(best_beside(typical))
+    for index in range(len(typical)):  # the first was a compromise between all the groups
+        typical[index] = best_beside(typical[:index] + typical[index + 1 :])
+
+    nearest, belongs_to = distances[typical].min(axis=0), distances[typical].argmin(axis=0)
+    groups = []
+    for index, image in enumerate(typical):
+        members = [int(m) for m in np.argsort(nearest, kind="stable") if belongs_to[m] == index]
+        groups.append(Group(picked[image], members, exact=int((nearest[members] == 0).sum())))
+    return sorted(groups, key=lambda group: -len(group.members))

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from instaparam_core.measurements import CurvePoint
-from instaparam_core.metrics import Matrix, Scores
-from sweep.results.rows import trial_columns, trial_rows
+from instaparam_core.metrics import METRICS, Matrix, Scores
 from sweep.results.snapshot import Results
 from sweep.store.records import State
 
 if TYPE_CHECKING:
     import optuna
     import pandas
+_STANDING = ("number", "state", "eligible", "best")
+_COSTS = ("tasks_done", "cpu_seconds", "parameter_count", "stored_bytes_total", "error")
 
 
 class _Outcome(BaseModel):
@@ -137,3 +138,23 @@ def status_of(results: Results) -> Status:
     )
     status._results = results  # noqa: SLF001 - private to users, not to us
     return status
+
+
+def trial_columns(results: Results) -> list[str]:
+    """For CSV and pandas. The searched parameters come before the others."""
+    names = [*results.spec.space, *(name for trial in results.trials.values() for name in trial.params)]
+    params = [f"params.{name}" for name in dict.fromkeys(names)]
+    return [*_STANDING, *(metric.name for metric in METRICS), *_COSTS, *params]
+
+
+def trial_rows(results: Results) -> list[dict[str, Any]]:
+    rows = []
+    for number, trial in results.trials.items():
+        measured, ranks = trial.measurements, results.standings
+        standing = (number, trial.state, number in ranks.eligible, number == ranks.best)
+        sizes = (measured.parameter_count, sum(measured.stored_bytes.values()))
+        costs = (len(measured.validation), measured.cpu_seconds, *sizes, trial.error)
+        row: dict[str, Any] = dict(zip(_STANDING + _COSTS, standing + costs, strict=True))
+        row |= {metric.name: metric.of(trial.scores) for metric in METRICS if trial.final_scores}
+        rows.append(row | {f"params.{name}": value for name, value in trial.params.items()})
+    return rows

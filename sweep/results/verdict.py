@@ -20,7 +20,7 @@ class Verdict:
     next_command: str | None = None
 
 
-def verdict(results: Results) -> Verdict:
+def verdict_of(results: Results) -> Verdict:
     if results.confirmation:
         return _on_fresh_seeds(results.confirmation, results.command("confirm"))
     ranks = results.standings
@@ -52,7 +52,7 @@ def confirmation_of(results: Results) -> Confirmation | None:
     if (record := results.confirmation) is None:
         return None
     seeds, trials = [run.seed for run in record.contenders[0].runs], confirmed_trials(record)
-    return Confirmation(winner=record.winner, seeds=seeds, trials=trials, verdict=verdict(results).reasons)
+    return Confirmation(winner=record.winner, seeds=seeds, trials=trials, verdict=verdict_of(results).reasons)
 
 
 def _against_trial_0(results: Results, best: int) -> str:

@@ -24,7 +24,7 @@ from sweep.process.signals import raise_if_interrupted
 from sweep.runner.jobs import Job, Progress, Schedule
 from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
-from sweep.spec import Resources
+from sweep.spec import Resources, Spec
 from sweep.store.checkpoints import Checkpoints
 
 _RESTARTS = 3
@@ -42,21 +42,20 @@ _TUNE_SETTINGS = {
 @dataclass(frozen=True)
 class TuneRunner:
     session: Session
+    spec: Spec
     dataset: Dataset
     checkpoints: Checkpoints
-    resources: Resources
-    max_concurrent: int | None
     warn: Callable[[str], None]
 
     def slots(self) -> int:
-        return min(self.session.slots(), self.max_concurrent or sys.maxsize)
+        return min(self.session.slots(), self.spec.search.max_concurrent or sys.maxsize)
 
     def run(self, schedule: Schedule) -> None:
-        dispatch = _Dispatch(schedule, self)
+        dispatch, resources = _Dispatch(schedule, self), self.spec.resources
         trainable = tune.with_parameters(JobTrainable, dataset=self.dataset, checkpoints=self.checkpoints)
         with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
             tuner = tune.Tuner(
-                tune.with_resources(trainable, {"cpu": self.resources.cpus, "gpu": self.resources.gpus}),
+                tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": resources.gpus}),
                 tune_config=tune.TuneConfig(
                     search_alg=_JobSearcher(dispatch),
                     scheduler=_JobScheduler(dispatch),
@@ -68,7 +67,7 @@ class TuneRunner:
                 run_config=tune.RunConfig(
                     storage_path=scratch,
                     verbose=0,
-                    callbacks=[_Watch(dispatch, self.resources, self.warn)],
+                    callbacks=[_Watch(dispatch, resources, self.warn)],
                     failure_config=tune.FailureConfig(max_failures=_RESTARTS),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),

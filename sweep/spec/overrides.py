@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import NoneType
 from typing import Any
 
 from instaparam_core.errors import InputError
@@ -112,6 +113,7 @@ def _apply(document: Document, override: Override, parameters: Parameters) -> tu
         raise override.place.error(error.path, error.problem) from None
     path = (section, name, *below)
     document.set(path, override.value, replace(override.place, sets=path))
-    if override.value is None and not below and (section == "space" or not parameters.takes_null(name)):
+    takes_null = section == "params" and parameters.types(name) & {NoneType, Any}
+    if override.value is None and not below and not takes_null:
         del document.data[section][name]
     return section, name

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from pathlib import Path
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import AliasChoices, BaseModel, PydanticUserError, RootModel, TypeAdapter
@@ -79,9 +79,6 @@ class Parameters:
     def types(self, name: str) -> set[Any]:
         """The types that a parameter may have. A Literal counts as the type Literal."""
         return {get_origin(option) or option for option in _options(self.fields[name].annotation)}
-
-    def takes_null(self, name: str) -> bool:
-        return bool(self.types(name) & {NoneType, Any})
 
     def unsearched(self, params: Mapping[str, Any], searched: Mapping[str, Any]) -> dict[str, Any]:
         """What trials inherit from trial 0: the fixed parameters, and searched ones that have no default."""

@@ -121,7 +121,7 @@ class _Composer(yaml.BaseLoader):
         self.count += 1
         if self.depth > MAX_DEPTH + 1 or self.count > 2 * MAX_VALUES:  # keys are nodes too
             problem = _TOO_MANY if self.count > 2 * MAX_VALUES else _TOO_DEEP
-            raise _LimitError(problem=problem, problem_mark=self.peek_event().start_mark)
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.peek_event().start_mark)
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
@@ -130,10 +130,6 @@ class _Composer(yaml.BaseLoader):
         if kind is yaml.ScalarNode and implicit[0]:
             return _PLAIN
         return super().resolve(kind, value, implicit)
-
-
-class _LimitError(yaml.MarkedYAMLError):
-    """The text may be valid YAML, but is too deep or too long."""
 
 
 class _Reader:
@@ -164,7 +160,7 @@ class _Reader:
         return None if root is None else self._value(root, path, depth=0)
 
     def _explain(self, error: yaml.MarkedYAMLError) -> str:
-        if isinstance(error, _LimitError):
+        if error.problem in (_TOO_DEEP, _TOO_MANY):
             return str(error.problem)
         if error.problem_mark and self._text[error.problem_mark.index :].startswith("\t"):
             return "YAML does not allow a tab here. Use spaces."

@@ -14,15 +14,14 @@ from instaparam_core.metrics import Matrix, Scores
 from sweep.exports.specs import spec_text
 from sweep.messages import redact
 from sweep.reports import pictures
-from sweep.results import Results
-from sweep.results.verdict import verdict
+from sweep.results import Results, verdict_of
 from sweep.spec import dump_spec
 from sweep.store.records import RunRecord, SeedRecord, TrialRecord
 
 
 def of_sweep(results: Results, folder: Path) -> None:
     number = results.winner
-    winner = f"# {verdict(results).reasons}\n" if number is None else spec_text(results, number)
+    winner = f"# {verdict_of(results).reasons}\n" if number is None else spec_text(results, number)
     (folder / "winner.yaml").write_text(winner, encoding="utf-8")
     (folder / "spec.yaml").write_text(dump_spec(results.spec), encoding="utf-8")
     (folder / "report.html").write_text(_report(results), encoding="utf-8")

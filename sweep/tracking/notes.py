@@ -2,10 +2,8 @@
 
 from sweep.display.tables import tally
 from sweep.messages import in_words, value
-from sweep.results import Results
-from sweep.results.estimates import interval
-from sweep.results.verdict import confirmation_of, verdict
-from sweep.store.records import SeedRecord, TrialRecord
+from sweep.results import Results, confirmation_of, interval, verdict_of
+from sweep.store.records import TrialRecord
 
 
 def sweep_name(results: Results) -> str:
@@ -30,13 +28,9 @@ def trial_name(results: Results, trial: TrialRecord) -> str:
     return f"trial {trial.number} ({'start, ' if trial.number == 0 else ''}{standing})"
 
 
-def seed_run_name(run: SeedRecord) -> str:
-    return f"confirm trial {run.trial}, seed {run.seed}"
-
-
 def sweep_description(results: Results) -> str:
     """Markdown, with the verdict first."""
-    found, confirmation = verdict(results), confirmation_of(results)
+    found, confirmation = verdict_of(results), confirmation_of(results)
     paragraphs = [f"**{found.headline}.** {found.reasons}"]
     if confirmation and confirmation.winner is not None and (test := confirmation.trials[0].test):
         scores = in_words(lambda metric: interval(metric.of(test)))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ class PlannedRun:
 
     key: str
     name: str
-    standing: dict[str, str]
+    standing: dict[str, str] = field(default_factory=dict)
     """Tags that depend on the other runs, as the name does."""
     revision: str
     """Changes whenever the content or the artifacts do."""
@@ -52,7 +52,6 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
     yield PlannedRun(
         key=PARENT,
         name=notes.sweep_name(results),
-        standing={},
         revision=_sweep_revision(results),
         content=partial(_sweep, results),
         write_artifacts=None if results.live else partial(artifacts.of_sweep, results),
@@ -75,8 +74,7 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
         test = tests.get(name)
         yield PlannedRun(
             key=name,
-            name=notes.seed_run_name(run),
-            standing={},
+            name=f"confirm trial {run.trial}, seed {run.seed}",
             revision=f"{_revision(results, run)} {test is not None}",
             content=partial(_seed_run, results, run, test),
             write_artifacts=partial(artifacts.of_seed_run, run, test) if run.finished else None,

@@ -153,4 +153,4 @@ def test_what_optuna_suggests_lies_in_the_space_even_after_storage(entries, extr
 
     assert stored.locate(point) == point
     assert type(point["x"]) is type(extra["low"])
-    assert trial.distributions == {name: stored.distributions()[name] for name in point}
+    assert trial.distributions == {name: stored[name].distribution() for name in point}

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from instaparam_core.data.sources.progress import note
+from instaparam_core.data.sources.checks import note
 
 # Raise it whenever the same files would decode to other pixels.
 _FORMAT_VERSION = 1

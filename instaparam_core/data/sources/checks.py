@@ -1,12 +1,18 @@
-"""The rules that hold for a user's data in any format."""
+"""What the sources share: rules that hold for data in any format, and notes on standard error."""
 
-from collections.abc import Collection, Iterable
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypeVar
+
+from rich import progress
+from rich.console import Console
 
 from instaparam_core.data.sources.memory import free_bytes
 from instaparam_core.errors import InputError
 
 SMALLEST_SIDE = 4
 _MOST_LISTED = 5
+Item = TypeVar("Item")
 
 
 def require_memory(needed_bytes: int, what: str, advice: str) -> None:
@@ -35,3 +41,14 @@ def listing(items: Iterable[object], separator: str = ", ") -> str:
     if len(names) > _MOST_LISTED:
         names[_MOST_LISTED:] = [f"and {len(names) - _MOST_LISTED:,} more"]
     return separator.join(names)
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def track(items: Sequence[Item], description: str) -> Iterable[Item]:
+    """Iterates under a bar on a terminal, and silently elsewhere."""
+    if not sys.stderr.isatty():
+        return items
+    return progress.track(items, description, console=Console(stderr=True), transient=True)

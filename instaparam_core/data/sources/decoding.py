@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from instaparam_core.data.sources.checks import listing
-from instaparam_core.data.sources.progress import track
+from instaparam_core.data.sources.checks import listing, track
 from instaparam_core.errors import InputError
 
 SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")

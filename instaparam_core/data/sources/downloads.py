@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from instaparam_core.data.dataset import Dataset, Images
-from instaparam_core.data.sources.progress import note
+from instaparam_core.data.sources.checks import note
 from instaparam_core.errors import InputError
 
 _READERS = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}

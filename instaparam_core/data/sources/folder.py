@@ -8,9 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources.checks import SMALLEST_SIDE, listing, require_memory, require_same_classes
+from instaparam_core.data.sources.checks import (
+    SMALLEST_SIDE,
+    listing,
+    note,
+    require_memory,
+    require_same_classes,
+)
 from instaparam_core.data.sources.decoding import Shape, decode, usual_shape
-from instaparam_core.data.sources.progress import note
 from instaparam_core.data.sources.tree import ImageFiles, images_by_class, subfolders
 from instaparam_core.errors import InputError
 

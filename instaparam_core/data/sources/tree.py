@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from instaparam_core.data.dataset import Dataset, Labels
 from instaparam_core.data.sources.cache import cached
-from instaparam_core.data.sources.checks import listing
+from instaparam_core.data.sources.checks import listing, note
 from instaparam_core.data.sources.decoding import SUFFIXES
-from instaparam_core.data.sources.progress import note
 from instaparam_core.errors import InputError
 
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "desktop.ini", "thumbs.db"}

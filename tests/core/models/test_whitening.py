@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from instaparam_core.models.whitening import WhitenedConvolution
+from instaparam_core.models.convolution import WhitenedConvolution
 from tests.core.builders import DEVICES
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from instaparam_core.measurements import CurvePoint, Measurements, Routes
 from sweep.reports import images, pictures, search_plots
-from sweep.reports.groups import similar_groups
 from sweep.reports.pictures import accuracy_during_training
 from sweep.reports.searched import searched_parameters
+from sweep.reports.winner import similar_groups
 from tests.sweeps.reports.fabricated import decoded, results, trial
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from sweep.reports.caveats import caveats
-from sweep.results.verdict import verdict
+from sweep.results.verdict import verdict_of
 from tests.sweeps.reports.fabricated import confirmed, results, trial
 
 SWEEP = results(trial(0.80, 0.05), trial(0.83, 0.01), folder="my sweeps/one")
@@ -17,7 +17,7 @@ def moved(accuracy, forgetting):
 
 
 def test_an_unconfirmed_winner_is_said_to_rest_on_one_seed():
-    found = verdict(SWEEP)
+    found = verdict_of(SWEEP)
     assert (found.tone, found.headline) == ("unsure", "Trial 1 leads, but is not confirmed")
     assert "83.00% accuracy and 1.00 points of forgetting" in found.reasons
     assert "+3.00 points of accuracy and -4.00 points of forgetting" in found.reasons
@@ -26,7 +26,7 @@ def test_an_unconfirmed_winner_is_said_to_rest_on_one_seed():
 
 
 def test_no_gain_is_claimed_over_a_failed_trial_0():
-    assert "the gain is unknown" in verdict(results(trial(state="failed"), trial())).reasons
+    assert "the gain is unknown" in verdict_of(results(trial(state="failed"), trial())).reasons
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_no_gain_is_claimed_over_a_failed_trial_0():
     ],
 )
 def test_a_confirmed_winner_is_judged_by_its_paired_difference(seeds, tone, headline):
-    found = verdict(confirmed(SWEEP, {1: seeds, 0: START}))
+    found = verdict_of(confirmed(SWEEP, {1: seeds, 0: START}))
     assert (found.tone, found.headline) == (tone, headline)
 
 
@@ -61,8 +61,8 @@ def test_a_confirmed_winner_is_judged_by_its_paired_difference(seeds, tone, head
     ],
 )
 def test_other_outcomes_are_never_called_good(sweep, headline):
-    assert verdict(sweep).headline == headline
-    assert verdict(sweep).tone != "good"
+    assert verdict_of(sweep).headline == headline
+    assert verdict_of(sweep).tone != "good"
 
 
 def test_a_sound_sweep_has_no_caveats():

@@ -32,8 +32,7 @@ def log(shared_ray):
     """Sweeps run on the shared Ray. Gives the file that the toy method logs to."""
 
     def runner(spec, dataset, checkpoints, view):
-        limit = spec.search.max_concurrent
-        return tuner.TuneRunner(shared_ray.session, dataset, checkpoints, spec.resources, limit, view.warn)
+        return tuner.TuneRunner(shared_ray.session, spec, dataset, checkpoints, view.warn)
 
     shared_ray.log.unlink(missing_ok=True)
     with with_runner(runner), without_mlflow():
