@@ -15,9 +15,9 @@ Matrix = list[list[float]]
 class Metric:
     label: str
     unit: str
-    """What its hundredfold is shown in: % for a level, points for a difference."""
+    """The unit that is shown after multiplying by 100: % for an accuracy, points for a difference."""
     terms: Callable[[Matrix, range], Sequence[float]]
-    """Given a matrix and the scored tasks, the values that it is the mean of."""
+    """Takes a matrix and the scored tasks, and returns the values whose mean is the metric."""
     higher_is_better: bool = True
     headline: bool = False
     """Whether tables of trials and of fresh seeds show it. It must be defined after two scored tasks."""
@@ -29,7 +29,7 @@ class Metric:
         return f"{self.label} ({self.unit})"
 
     def of(self, holder: object) -> Any:
-        """Its value in some scores, or its estimate among estimates. None if there are none."""
+        """Reads this metric from `Scores`, or from the estimates of `confirm`. None if `holder` is None."""
         return None if holder is None else getattr(holder, self.name)
 
     def compute(self, matrix: Matrix, first_scored_task: int) -> float | None:

@@ -85,7 +85,7 @@ def sweep(
         console().print(estimate_sweep(resolved, directory, Launch(**launch)))
     else:
         outcome = verbs.sweep(spec, out=out, trials=trials, overrides=overrides or (), **launch)
-        console().print(tables.summary(outcome._results))  # noqa: SLF001 - private to users, not to us
+        console().print(tables.summary(outcome._results))  # noqa: SLF001 - hidden only from the public API
 
 
 @app.command()
@@ -104,15 +104,13 @@ def submit(
     launch: dict[str, Any] = {"address": address, "storage": storage, "tracking_uri": tracking_uri}
     job = verbs.submit(spec, out=out, trials=trials, overrides=overrides or (), **launch)
     there, here = f"{out.rstrip('/')}/", f"{Path(out).name}/"
-    print(
-        redact(
-            f"Submitted job {job}. It reads data.path on the head, and checks the cluster first.\n"
-            f"  Follow it:  ray job logs --address {shlex.quote(address)} --follow {job}\n"
-            f"  Stop it:    ray job stop --address {shlex.quote(address)} {job}\n"
-            f"  Fetch it:   ray rsync-down CLUSTER.yaml {shlex.quote(there)} {shlex.quote(here)}\n"
-            "Submitted again, it resumes."
-        )
+    advice = (
+        f"Submitted job {job}. It reads data.path on the head, and checks the cluster first.\n"
+        f"  Follow it:  ray job logs --address {shlex.quote(address)} --follow {job}\n"
+        f"  Stop it:    ray job stop --address {shlex.quote(address)} {job}\n"
+        f"  Fetch it:   ray rsync-down CLUSTER.yaml {shlex.quote(there)} {shlex.quote(here)}\n"
     )
+    print(redact(f"{advice}Submitted again, it resumes."))
 
 
 @app.command()

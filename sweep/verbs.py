@@ -81,9 +81,7 @@ def submit(
     resolved, _ = resolve_sweep(spec, None, trials, overrides)
     from sweep.cluster.submitting import submit_sweep
 
-    return submit_sweep(
-        resolved, address=address, out=os.fspath(out), storage=storage, tracking_uri=tracking_uri
-    )
+    return submit_sweep(resolved, address, os.fspath(out), storage, tracking_uri)
 
 
 def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet: bool = False) -> Run:

@@ -65,7 +65,7 @@ def _sweep_digits(home):
     # MLflow holds back its telemetry when it sees that it is being tested, so the trace would prove nothing.
     env = {k: v for k, v in os.environ.items() if k != "CI" and not k.startswith(("MLFLOW_", "PYTEST_"))}
     env |= {"HOME": str(home), "RAY_TMPDIR": "/tmp"}
-    return subprocess.run(command, capture_output=True, text=True, env=env)
+    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=600)
 
 
 @pytest.fixture

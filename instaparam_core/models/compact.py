@@ -20,7 +20,7 @@ class CompactBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.branches = nn.Sequential(_module(inputs, outputs))  # nested, to have the keys of stored weights
+        self.branches = nn.Sequential(_module(inputs, outputs))  # stored keys have `branches.0`
 
     def forward(self, x: Tensor) -> Tensor:
         return _plus_shortcut(self.branches(_centred(x)), x)

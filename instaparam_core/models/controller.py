@@ -42,14 +42,8 @@ class Controller(nn.Module):
 def small_controller(image_shape: ImageShape) -> Backbone:
     channels, rows, columns = image_shape
     pool = GridPool(halved(rows, 2), halved(columns, 2), cells=2)
-    body = nn.Sequential(
-        *conv_norm(channels, 16, stride=2),
-        nn.ReLU(inplace=True),
-        *conv_norm(16, 32, stride=2),
-        nn.ReLU(inplace=True),
-        pool,
-    )
-    return body, 32 * pool.cells
+    first, second = conv_norm(channels, 16, stride=2), conv_norm(16, 32, stride=2)
+    return nn.Sequential(*first, nn.ReLU(inplace=True), *second, nn.ReLU(inplace=True), pool), 32 * pool.cells
 
 
 def resnet_controller(image_shape: ImageShape) -> Backbone:

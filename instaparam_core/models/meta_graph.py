@@ -65,7 +65,7 @@ class RoutedLayer(nn.Module, ABC):
 
 
 class MetaGraph(nn.Module):
-    """A backbone whose layers are routed. Without an architecture, every module is on."""
+    """A backbone whose layers are routed."""
 
     def __init__(self, stem: nn.Module, layers: Sequence[RoutedLayer], pool: nn.Module, modules: int) -> None:
         super().__init__()
@@ -74,9 +74,8 @@ class MetaGraph(nn.Module):
         self.pool = pool
         self.shape = (len(layers), modules)
 
-    def forward(self, x: Tensor, architecture: Architecture | None = None) -> Tensor:
-        stem = self.stem(x.contiguous(memory_format=torch.channels_last))
-        return self.from_stem(stem, self.all_modules(len(x)) if architecture is None else architecture)
+    def forward(self, x: Tensor, architecture: Architecture) -> Tensor:
+        return self.from_stem(self.stem(x.contiguous(memory_format=torch.channels_last)), architecture)
 
     def from_stem(self, x: Tensor, architecture: Architecture) -> Tensor:
         for index, layer in enumerate(self.layers):

@@ -29,7 +29,7 @@ class PaperLayer(RoutedLayer):
 
 
 def backbone(shape: ImageShape, width: int) -> Backbone:
-    def block(inputs: int, outputs: int) -> nn.Module:  # nested, to have the keys of stored weights
+    def block(inputs: int, outputs: int) -> nn.Module:  # stored keys have `branches.0`
         return nn.Sequential(OrderedDict(branches=nn.Sequential(_module(inputs, outputs, _GROUPS[0]))))
 
     return plain_network(*resnet_shaped(block, shape, width)), 8 * width

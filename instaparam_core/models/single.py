@@ -63,7 +63,7 @@ class SingleBlock(nn.Module):
         return module(0, x, shortcut)
 
     def _modules_for(self, x: Tensor) -> tuple[Callable[[int, Tensor, Tensor], Tensor], Tensor]:
-        """A function that runs the block with the kth kernel size, and the shortcut that it takes."""
+        """Returns `module(k, x, shortcut)`, which is the block at the kth kernel size, and x's shortcut."""
         shortcut = self.shortcut(x)
         first = parts(self.first.kernel, max(x.shape[2:]))
         second = parts(self.second.kernel, max(shortcut.shape[2:]))

@@ -64,7 +64,7 @@ class TaskStream:
         self._renumber[order] = np.arange(len(order))
 
         streams = [task.train for task in self.tasks]
-        offline = self.first_scored_task - 1
+        offline = protocol.first_scored_task - 1
         self._streams = streams[:offline] + shuffle_and_blur(streams[offline:], config.blur, seed)
         # Statistics of the first task alone: an online learner cannot know those of the others.
         self.normalise = Normaliser.fit(dataset.x_train[self.tasks[0].train[:_NORMALISER_IMAGES]])
@@ -76,10 +76,6 @@ class TaskStream:
             batches_per_task=tuple(math.ceil(len(s) / protocol.batch_size) for s in self._streams),
             task_known=protocol.task_known,
         )
-
-    @property
-    def first_scored_task(self) -> int:
-        return self.protocol.first_scored_task
 
     def batches(self, task: int) -> Batches:
         """The one pass over a task."""

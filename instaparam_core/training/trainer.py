@@ -155,7 +155,7 @@ class Trainer:
         return evaluation.accuracies(self.stream, split, self.predictions(split, tasks_seen))
 
     def _batches_before(self, task: int) -> int:
-        return sum(self.stream.info.batches_per_task[self.stream.first_scored_task - 1 : task])
+        return sum(self.stream.info.batches_per_task[self.stream.protocol.first_scored_task - 1 : task])
 
 
 def _plain(state: Any, where: str) -> Any:

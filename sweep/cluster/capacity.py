@@ -1,17 +1,15 @@
 """How many trials a cluster can run: on the nodes that it has, and on those that it can get."""
 
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
-import psutil
 import yaml
 
 from instaparam_core.errors import InputError
-from sweep.runner.ray_internals import Node, logs_folder
+from sweep.runner import ray_internals
+from sweep.runner.ray_internals import Node
 from sweep.spec import Resources
 
 
@@ -42,16 +40,11 @@ class Autoscaler:
 
 
 def find_autoscaler() -> Autoscaler:
-    """Runs in a worker on the head. Ray has no call for this, so the autoscaler's settings are read."""
-    if "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ:  # its limits are kept in Kubernetes
+    """Runs in a worker on the head."""
+    if ray_internals.on_kuberay():  # its limits are kept in Kubernetes
         return Autoscaler((WorkerKind("a pod", {}, sys.maxsize),), sys.maxsize)
-    logs = logs_folder()  # tells this cluster's processes from others'
-    for process in psutil.process_iter(["cmdline"]):
-        options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
-        if options.get("--logs-dir") == logs and (file := options.get("--autoscaling-config")):
-            config = Path(process.cwd(), Path(file).expanduser())
-            return Autoscaler.of(yaml.safe_load(config.read_text(encoding="utf-8")))
-    return Autoscaler()
+    file = ray_internals.autoscaler_file()
+    return Autoscaler.of(yaml.safe_load(file.read_bytes())) if file else Autoscaler()
 
 
 def slots_now(nodes: Sequence[Node], resources: Resources) -> int:

@@ -23,7 +23,7 @@ _SECONDS_TO_ANSWER = 120
 _JOB_SETTINGS = {"RAY_JOB_STOP_WAIT_TIME_S": "60"}
 
 
-def submit_sweep(spec: Spec, *, address: str, out: str, storage: str | None, tracking_uri: str | None) -> str:
+def submit_sweep(spec: Spec, address: str, out: str, storage: str | None, tracking_uri: str | None) -> str:
     """Returns the job's id, once the head has all that it needs from this machine."""
     command = entrypoint(out, storage, tracking_uri)
     client = _connect(address)

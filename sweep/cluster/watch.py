@@ -28,13 +28,10 @@ _SECONDS_TO_NOTICE_A_DEATH = 180
 SECONDS_FOR_A_CHECK = 600  # a new cloud machine reads torch from a cold disk
 
 
-def run_on(node: Node, function: Callable[..., Any], *arguments: Any) -> "ray.ObjectRef[Any]":
+def run_on(node: Node, function: Callable[..., Any], *arguments: Any) -> Any:
     """It takes no CPU, so it also starts on a node that is full."""
     there = NodeAffinitySchedulingStrategy(node.id, soft=False)
-    task: ray.ObjectRef[Any] = (
-        ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
-    )
-    return task
+    return ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
 
 
 def cannot_run(node: Node, error: RayError) -> str:

@@ -19,7 +19,7 @@ from sweep.results.objective import Point, standings
 from sweep.runner.jobs import Job
 from sweep.runner.training import stream_of
 from sweep.search.fresh_seeds import SeedSchedule, seed_jobs
-from sweep.spec import Overrides, Spec, load_spec, require_only, spec_document
+from sweep.spec import Overrides, Spec, load_spec, require_only
 from sweep.store.directory import SweepDirectory, read_arrays
 from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult
 from sweep.store.resuming import require_same_data
@@ -102,12 +102,15 @@ def _choose(results: Results, spec: Spec, jobs: dict[int, list[Job]]) -> Confirm
     ranks = standings(means, spec.objective)
     ranked = [contenders[number] for number in dict.fromkeys([*ranks.order, *contenders])]
     return ConfirmationRecord(
-        winner=ranks.best, contenders=ranked, spec=spec_document(spec), sweep_best=results.standings.best
+        winner=ranks.best,
+        contenders=ranked,
+        spec=spec.model_dump(mode="json"),
+        sweep_best=results.standings.best,
     )
 
 
 def _contender(results: Results, number: int, jobs: list[Job], test_data: Dataset | None) -> Contender:
-    """It has test scores only if it is given the data to score its predictions with."""
+    """A trial's runs on fresh seeds. Test scores are computed only when `test_data` is given."""
 
     def result(job: Job) -> SeedResult:
         run = results.seed_runs[job.name]
@@ -125,4 +128,4 @@ def _contender(results: Results, number: int, jobs: list[Job], test_data: Datase
 def _test_scores(directory: SweepDirectory, job: Job, dataset: Dataset) -> Scores:
     stream, cells = stream_of(job.run, dataset), iter(read_arrays(directory.predictions_file(job.name)))
     rows = [[next(cells) for _ in range(task + 1)] for task in range(len(stream.tasks))]
-    return score([accuracies(stream, "test", row) for row in rows], stream.first_scored_task)
+    return score([accuracies(stream, "test", row) for row in rows], stream.protocol.first_scored_task)

@@ -99,6 +99,6 @@ def _trial_seconds(run: RunSpec, stream: TaskStream) -> float:
     every = run.protocol.evaluate_every or math.inf
     for number, (task, batches) in enumerate(zip(stream.tasks, stream.info.batches_per_task, strict=True), 1):
         held_out += len(task.validation)
-        if number >= stream.first_scored_task:
+        if number >= stream.protocol.first_scored_task:
             total += batches * median(steps[1:] or steps) + (1 + batches // every) * held_out * per_image
     return total

@@ -26,9 +26,7 @@ _ROWS_OF_A_TABLE = 5
 def export_text(results: Results, top: int | None, kind: str | None, overrides: Overrides = ()) -> str:
     kind = _checked(kind or "yaml", top)
     if kind == "yaml":
-        return "---\n".join(
-            spec_text(results, number, None, overrides) for number in leaders(results, top or 1)
-        )
+        return "---\n".join(spec_text(results, n, None, overrides) for n in leaders(results, top or 1))
     if kind == "json":
         texts = [spec_json(results, number, None, overrides) for number in leaders(results, top or 1)]
         return json.dumps([json.loads(text) for text in texts], indent=2) + "\n" if top else texts[0]

@@ -54,9 +54,8 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
         results = Results.of(directory, live=False)
     if not results.complete:
         last = list(results.trials.values())[-1]
-        raise SweepError(
-            f"No trial completed. Trial {last.number}: {last.error}\n{last.traceback or ''}".rstrip()
-        )
+        cause = f"{last.error}\n{last.traceback or ''}".rstrip()
+        raise SweepError(f"No trial completed. Trial {last.number}: {cause}")
     return results
 
 

@@ -39,7 +39,7 @@ def _train_to_the_end(trainer: Trainer, view: LiveView) -> None:
     stream, tasks = trainer.stream, trainer.stream.info.num_tasks
 
     def show_batch(task: int, seen: Iterator[int]) -> None:
-        if task + 1 < stream.first_scored_task:
+        if task + 1 < stream.protocol.first_scored_task:
             view.update("pre-training on task 1", 0.0)
         else:
             done = task + next(seen) / stream.info.batches_per_task[task]
@@ -78,7 +78,7 @@ def train_once(run: RunSpec, *, quiet: bool) -> Run:
         trainer = build_trainer(run, load_dataset(run.data), splits=splits)
         with LiveView(quiet=quiet) as view:
             _train_to_the_end(trainer, view)
-    measured, first = trainer.measurements, trainer.stream.first_scored_task
+    measured, first = trainer.measurements, trainer.stream.protocol.first_scored_task
     return Run(
         validation=score(measured.validation, first) if measured.validation else None,
         test=score(measured.test, first),

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from instaparam_core.metrics import HEADLINE, METRICS, Scores
 from sweep.messages import MISSING, counted, duration, percent, size, value
-from sweep.results import Confirmation, Estimates, Results, Run, interval, verdict_of
+from sweep.results import Confirmation, Estimates, Results, Run, in_brief, interval
 from sweep.store.records import TrialRecord
 
 _SHORT_NAMES = {"gamma": "γ", "mu": "μ", "ewc_lambda": "λ", "controller_lr": "ctrl_lr", "iterations": "iters"}
@@ -66,7 +66,7 @@ def tally(results: Results) -> str:
 def status(results: Results) -> RenderableType:
     parts: list[RenderableType] = [tally(results), "", trials_table(results, results.trials), ""]
     parts += [trial_line(results, trial) for trial in results.trials.values() if trial.state == "failed"]
-    parts.append(verdict_of(results).reasons)
+    parts += in_brief(results)
     if warning := results.confirmation_warning():
         parts.append(Text(f"Warning: {warning}", style="yellow"))
     if not results.live and results.unfinished:
@@ -77,11 +77,11 @@ def status(results: Results) -> RenderableType:
 def summary(results: Results) -> RenderableType:
     """What a sweep ends with."""
     best = results.standings.best
-    parts: list[RenderableType] = ["", tally(results), verdict_of(results).reasons, ""]
+    parts: list[RenderableType] = ["", tally(results), *in_brief(results), ""]
     if best is not None:
         shown = {f"best: trial {best}": results.trials[best]}
         if best != 0:
-            shown["trial 0"] = results.trials[0]
+            shown["start: trial 0"] = results.trials[0]
         made = _metrics_table({name: trial.final_scores for name, trial in shown.items()})
         made.add_section()
         for name in results.spec.space:

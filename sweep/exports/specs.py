@@ -10,7 +10,7 @@ import yaml
 from instaparam_core.metrics import HEADLINE
 from sweep.messages import SweepError
 from sweep.results import Results, confirmation_of, verdict_of
-from sweep.spec import Overrides, RunSpec, Spec, dump_spec, load_spec, require_only, spec_document
+from sweep.spec import Overrides, RunSpec, dump_spec, load_spec, require_only
 
 
 def leaders(results: Results, top: int) -> list[int]:
@@ -26,7 +26,7 @@ def exported_run(results: Results, number: int, overrides: Overrides = ()) -> Ru
     """A trial on the whole stream. After `confirm`, the data and protocol are those that it ran on."""
     run = results.run_spec(results.trials[number]).on_whole_stream()
     if results.confirmation:
-        confirmed = Spec.model_validate(results.confirmation.spec)
+        confirmed = results.confirmation.settings
         run = run.changed(data=confirmed.data, protocol=confirmed.protocol)
     if not overrides:
         return run
@@ -59,7 +59,7 @@ def spec_text(results: Results, number: int, folder: Path | None = None, overrid
 
 
 def spec_json(results: Results, number: int, folder: Path | None = None, overrides: Overrides = ()) -> str:
-    document = spec_document(_portable(exported_run(results, number, overrides), folder))
+    document = _portable(exported_run(results, number, overrides), folder).model_dump(mode="json")
     return json.dumps({"origin": origin(results, number)} | document, indent=2, ensure_ascii=False) + "\n"
 
 

@@ -82,7 +82,7 @@ def results_table(results: Results, top: int) -> ResultsTable:
         active = space.point(results.trials[number].params.get)
         label = f"{number} (winner)" if number == results.winner else str(number)
         rows.append([label, *cells[number], *(value(active.get(name)) for name in space)])
-    return ResultsTable(caption, rows)
+    return ResultsTable(f"{caption} Trial 0 is where the search started.", rows)
 
 
 def _spread(found: Estimate | None) -> str:

@@ -1,10 +1,25 @@
-"""What a reader must know about a sweep before quoting its scores."""
+"""What a reader must know before quoting a sweep's scores, and what it shows to be wrong with its space.
 
-from collections.abc import Iterator
+A warning that often proves false is soon ignored, so those about the space keep silent on thin evidence.
+"""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from instaparam_core.methods import BUILT_IN
+from instaparam_core.metrics import Matrix
+from search_spaces import Range
 from sweep.messages import counted
-from sweep.reports.wording import confirmed_spec, setting, stream_settings
+from sweep.reports.importance import Importance, leader_count
+from sweep.reports.searched import Searched
+from sweep.reports.wording import extent, setting, stream_settings
 from sweep.results import Results
+
+_EDGE = 0.1  # of a range, on its own scale
+_TRIALS_FOR_AN_EDGE = 6
+_TRIALS_FOR_NO_EFFECT = 20
+_NEGLIGIBLE = 0.1  # of the importance of the strongest parameter
+_WIDE_SPREAD = 0.5  # of a range, or of the choices
 
 
 def caveats(results: Results) -> Iterator[str]:
@@ -29,7 +44,7 @@ def caveats(results: Results) -> Iterator[str]:
     ran = [contender.trial for contender in results.confirmation.contenders]
     if best not in (None, results.confirmation.sweep_best, *ran):
         yield f"Trial {best} has taken the lead since `confirm` ran without it. Run `confirm` again."
-    searched, confirmed = stream_settings(results.spec), stream_settings(confirmed_spec(results.confirmation))
+    searched, confirmed = stream_settings(results.spec), stream_settings(results.confirmation.settings)
     changes = [
         f"{key} {setting(confirmed[key])} in place of {setting(searched[key])}"
         for key in searched
@@ -37,3 +52,96 @@ def caveats(results: Results) -> Iterator[str]:
     ]
     if changes:
         yield f"`confirm` ran under other conditions than the sweep: {'; '.join(changes)}."
+
+
+def space_warnings(results: Results, parameters: Sequence[Searched], importance: Importance) -> Iterator[str]:
+    for parameter in parameters:
+        warning = (
+            _changes_nothing(results, parameter)
+            or _seems_unimportant(results, parameter, importance)
+            or _at_an_edge(results, parameter)
+        )
+        if warning:
+            yield warning
+
+
+def _changes_nothing(results: Results, parameter: Searched) -> str | None:
+    """A run repeats exactly, so trials that differ in one parameter only show its whole effect."""
+    alike: defaultdict[str, dict[str, Matrix]] = defaultdict(dict)
+    for number in parameter.ranked:
+        trial = results.trials[number]
+        others = repr(sorted((name, v) for name, v in trial.params.items() if name != parameter.name))
+        alike[others][repr(parameter.values[number])] = trial.measurements.validation
+    same = [matrix == first for first, *rest in map(dict.values, alike.values()) for matrix in rest]
+    if len(same) < 2 or not all(same):
+        return None
+    return (
+        f"{parameter.name} did nothing: trials that differ only in it have the same accuracy matrix. "
+        "Check that the method uses it with these settings, or take it out of the space."
+    )
+
+
+def _seems_unimportant(results: Results, parameter: Searched, importance: Importance) -> str | None:
+    """Low importance is not enough: a parameter also gets that once the search has settled on a value."""
+    by_metric = [shares for shares in importance.shares.values() if shares]
+    if len(parameter.ranked) < _TRIALS_FOR_NO_EFFECT or not by_metric:
+        return None
+    if len(parameter.ranked) < len(results.standings.order):
+        return None  # a conditional entry's importance also shrinks when its condition does badly
+    if any(shares.get(parameter.name, 1) >= _NEGLIGIBLE * max(shares.values()) for shares in by_metric):
+        return None
+    leaders = parameter.ranked[: leader_count(len(parameter.ranked))]
+    strays = len(leaders) // 20  # at each end
+    positions = set(sorted(_positions(parameter, leaders))[strays : -strays or None])
+    if len(positions) < 2:
+        return None
+    choices = len(parameter.choices)
+    if (len(positions) / choices if choices else max(positions) - min(positions)) <= _WIDE_SPREAD:
+        return None
+    return (
+        f"{parameter.name} seems to do nothing: its importance is negligible, and the best {len(leaders)} "
+        "trials are spread over most of its values. Fixing it would leave more trials for the others."
+    )
+
+
+def _at_an_edge(results: Results, parameter: Searched) -> str | None:
+    winner, ends, entry = results.winner, parameter.ends, parameter.entry
+    if winner is None or winner not in parameter.values or ends is None:
+        return None
+    if len(parameter.ranked) < _TRIALS_FOR_AN_EDGE:
+        return None
+    subject = f"{parameter.name}: the winner's {setting(parameter.values[winner])}"
+    position = parameter.position(winner)
+    if position is None:
+        return f"{subject} is not among the searched values ({extent(entry)}). Search around it too."
+    if entry.size == 2 or _EDGE < position < 1 - _EDGE:  # of two values, both are edges
+        return None
+    upper = position > 0.5
+    runners_up = _positions(parameter, [number for number in parameter.ranked if number != winner][:2])
+    from_the_edge = [abs(runner_up - upper) for runner_up in runners_up]
+    if min(from_the_edge) > 1 / 3 or max(from_the_edge) > 1 / 2:
+        return None
+    if _is_natural_limit(results.spec.method, parameter, ends[upper], upper=upper):
+        return None
+    return (
+        f"{subject} is at the {'upper' if upper else 'lower'} edge of what was searched ({extent(entry)}), "
+        f"and the next best trials lean the same way. Better values may lie {'above' if upper else 'below'}."
+    )
+
+
+def _is_natural_limit(method: str, parameter: Searched, end: float, *, upper: bool) -> bool:
+    if method in BUILT_IN:
+        from instaparam_core.training.loading import load_method  # here, since it imports torch
+
+        bounds = load_method(method).Params.model_json_schema()["properties"][parameter.name]
+        return bool(end == bounds.get("maximum" if upper else "minimum"))
+    # A report never runs a user's code, so the usual limits are assumed: 0 for a weight, 1 for a count,
+    # and 1 for a fraction.
+    is_count = isinstance(end, int)
+    if upper:
+        return end == 1 and not is_count and not (isinstance(parameter.entry, Range) and parameter.entry.log)
+    return end == 0 or (end == 1 and is_count)
+
+
+def _positions(parameter: Searched, trials: Sequence[int]) -> list[float]:
+    return [position for position in map(parameter.position, trials) if position is not None]

@@ -7,7 +7,7 @@ from typing import Any
 
 from instaparam_core.metrics import ACCURACY
 from sweep.messages import counted, percent
-from sweep.reports.wording import confirmed_spec, setting, stream_settings
+from sweep.reports.wording import setting, stream_settings
 from sweep.results import Results, Verdict, confirmation_of
 
 
@@ -87,7 +87,7 @@ def _confirmation(results: Results) -> dict[str, Any]:
     runs = record.contenders[0].runs
     return {
         "test fingerprint": record.test_fingerprint,
-        **stream_settings(confirmed_spec(record)),
+        **stream_settings(record.settings),
         "seeds": len(runs),
         "fresh class orders": len({run.class_order_seed for run in runs}) > 1,
     }
@@ -95,11 +95,9 @@ def _confirmation(results: Results) -> dict[str, Any]:
 
 def _verdict(rows: Sequence[Row], differences: Sequence[Difference]) -> Verdict:
     if kinds := list(dict.fromkeys(difference.kind for difference in differences)):
-        return Verdict(
-            "bad" if "data or protocol" in kinds else "unsure",
-            "These sweeps are not like for like",
-            f"They differ in {', and in '.join(kinds)}, so a gap need not come from their methods.",
-        )
+        headline = "These sweeps are not like for like"
+        reasons = f"They differ in {', and in '.join(kinds)}, so a gap need not come from their methods."
+        return Verdict("bad" if "data or protocol" in kinds else "unsure", headline, reasons)
     tests = {row.label: ACCURACY.of(row.test) for row in rows if row.test}
     if len(tests) < len(rows):
         return Verdict(

@@ -2,8 +2,9 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,7 @@ class Picture:
 
 
 def of_figure(figure: Figure) -> Picture:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi="figure")
-    return Picture(_address(buffer), round(figure.get_figwidth() * _CSS_PIXELS_AN_INCH))
+    return _png(partial(figure.savefig, dpi="figure"), round(figure.get_figwidth() * _CSS_PIXELS_AN_INCH))
 
 
 def of_architecture(picked: NDArray[np.bool_]) -> Picture:
@@ -36,13 +35,13 @@ def of_architecture(picked: NDArray[np.bool_]) -> Picture:
     cell = max(3, min(11, 130 // picked.shape[1]))
     pixels = np.where(picked[..., None], _PICKED, _UNPICKED).repeat(cell, axis=0).repeat(cell, axis=1)
     pixels[cell - 1 :: cell] = pixels[:, cell - 1 :: cell] = 255
-    return _of_image(Image.fromarray(pixels.astype(np.uint8)), pixels.shape[1])
+    return _png(Image.fromarray(pixels.astype(np.uint8)).save, pixels.shape[1])
 
 
 def of_sample(pixels: Pixels) -> Picture:
     image = Image.fromarray(pixels)
     image.thumbnail((64, 64))
-    return _of_image(image, max(1, round(_THUMBNAIL * image.width / max(image.size))))
+    return _png(image.save, max(1, round(_THUMBNAIL * image.width / max(image.size))))
 
 
 def viewable(samples: Sequence[NDArray[Any]]) -> list[Pixels]:
@@ -57,11 +56,7 @@ def viewable(samples: Sequence[NDArray[Any]]) -> list[Pixels]:
     return [((task.astype(np.float64) - low) / span * 255).round().astype(np.uint8) for task in shown]
 
 
-def _of_image(image: Image.Image, width: int) -> Picture:
+def _png(save: Callable[..., object], width: int) -> Picture:
     buffer = io.BytesIO()
-    image.save(buffer, format="png")
-    return Picture(_address(buffer), width)
-
-
-def _address(png: io.BytesIO) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    save(buffer, format="png")
+    return Picture(f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}", width)

@@ -8,12 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from instaparam_core.metrics import HEADLINE, METRICS
 from sweep.messages import MISSING, counted, duration, percent, size
 from sweep.reports import search_plots
-from sweep.reports.caveats import caveats
+from sweep.reports.caveats import caveats, space_warnings
 from sweep.reports.comparison import compare, labelled
 from sweep.reports.images import of_figure
 from sweep.reports.importance import importance
 from sweep.reports.searched import searched_parameters
-from sweep.reports.space_warnings import space_warnings
 from sweep.reports.winner import Winner
 from sweep.reports.wording import data_name, extent, setting, stream_settings
 from sweep.results import Results, confirmation_of, verdict_of

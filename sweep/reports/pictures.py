@@ -103,7 +103,7 @@ class _Mosaic:
         self.layers, self.modules = layers, modules
         room = _WIDE_CELLS if tasks * modules <= 120 else _NARROW_CELLS
         across = min(tasks, max(1, (room + 1) // (modules + 1)))
-        gap = math.ceil(across * modules / _WIDE_CELLS)  # cells shrink, but a task's name does not
+        gap = math.ceil(across * modules / _WIDE_CELLS)  # leaves room for a task's label as cells shrink
         self._corners = [
             (task // across * (layers + gap), task % across * (modules + 1)) for task in range(tasks)
         ]

@@ -30,7 +30,7 @@ class Group:
 
 
 class Winner:
-    """Without a winner, it stands for the trial that is first in rank."""
+    """The pictures of the winning trial or, without one, of the trial that is first in rank."""
 
     def __init__(self, results: Results, number: int) -> None:
         self.trial = trial = results.trials[number]

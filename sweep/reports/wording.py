@@ -7,7 +7,6 @@ from instaparam_core.config import DataConfig
 from search_spaces import Choice, Entry
 from sweep.messages import value
 from sweep.spec import Spec
-from sweep.store.records import ConfirmationRecord
 
 _MOST_CHOICES = 12
 # The fingerprint stands for the first three, and extra evaluations do not change what is learned.
@@ -44,7 +43,3 @@ def stream_settings(spec: Spec) -> dict[str, Any]:
         for key, value in section
         if key not in _WITHOUT_EFFECT
     }
-
-
-def confirmed_spec(confirmation: ConfirmationRecord) -> Spec:
-    return Spec.model_validate(confirmation.spec)

@@ -37,9 +37,8 @@ def study_of(results: Results, storage: BaseStorage | None = None) -> optuna.Stu
     directions: list[Any] = ["maximize" if m.higher_is_better else "minimize" for m in OBJECTIVE_METRICS]
     study = optuna.create_study(study_name=results.spec.name, storage=storage, directions=directions)
     space = results.spec.search_space
-    lost = optuna_trial(
-        space, {}, state=TrialState.FAIL
-    )  # stands in for a deleted record, to keep the numbers
+    # A failed trial stands in for a deleted record, so that Optuna's numbers match ours.
+    lost = optuna_trial(space, {}, state=TrialState.FAIL)
     for number in range(max(results.trials, default=-1) + 1):
         study.add_trial(study_trial(space, results.trials[number]) if number in results.trials else lost)
     return study

@@ -59,7 +59,7 @@ class Estimate(_Outcome):
 
 
 class Estimates(_Outcome):
-    """An estimate of each headline metric. Those that are declared here have been promised."""
+    """The declared fields are public. Any further headline metric becomes an extra field."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -136,7 +136,7 @@ def status_of(results: Results) -> Status:
         confirmed=results.confirmation.winner if results.confirmation else None,
         trials=trials,
     )
-    status._results = results  # noqa: SLF001 - private to users, not to us
+    status._results = results  # noqa: SLF001 - hidden only from the public API
     return status
 
 

@@ -23,29 +23,21 @@ class Verdict:
 def verdict_of(results: Results) -> Verdict:
     if results.confirmation:
         return _on_fresh_seeds(results.confirmation, results.command("confirm"))
-    ranks = results.standings
-    if ranks.best is None:
-        reasons = "No trial has completed."
-        if ranks.order:
-            highest = ACCURACY.of(results.trials[ranks.order[0]].scores)
-            reasons = (
-                f"No trial reaches objective.min_accuracy ({percent(ranks.threshold)}%): the highest is "
-                f"{percent(highest)}%. Run the sweep again with more trials or a lower threshold."
-            )
+    best, reasons = results.standings.best, _choice_of_sweep(results)
+    if best is None:
         if results.live and results.unfinished:
             return Verdict("unsure", "There is no winner yet", reasons)
         return Verdict("bad", "There is no winner", reasons)
-
-    scores, eligible = results.trials[ranks.best].scores, len(ranks.eligible)
-    among = f"the least forgetful of {eligible} trials" if eligible > 1 else "the only trial"
+    scores = in_words(lambda metric: percent(metric.of(results.trials[best].scores)))
     luck = ", and the best of several trials is partly the luckiest" if len(results.complete) > 1 else ""
-    reasons = (
-        f"Trial {ranks.best} is best: {among} with a validation accuracy of at least "
-        f"{percent(ranks.threshold)}%. It has {in_words(lambda m: percent(m.of(scores)))}. "
-        f"{_against_trial_0(results, ranks.best)} All this rests on one seed{luck}."
-    )
-    headline = f"Trial {ranks.best} leads, but is not confirmed"
-    return Verdict("unsure", headline, reasons, results.command("confirm"))
+    reasons += f" It has {scores}. {_against_trial_0(results, best)} All this rests on one seed{luck}."
+    return Verdict("unsure", f"Trial {best} leads, but is not confirmed", reasons, results.command("confirm"))
+
+
+def in_brief(results: Results) -> list[str]:
+    """The sentences that verdicts open with: what the sweep chose, and then what `confirm` chose."""
+    confirmed = [_choice_of_confirm(results.confirmation)] if results.confirmation else []
+    return [_choice_of_sweep(results), *confirmed]
 
 
 def confirmation_of(results: Results) -> Confirmation | None:
@@ -66,14 +58,37 @@ def _against_trial_0(results: Results, best: int) -> str:
     return f"Against trial 0, where the search started, that is {' and '.join(gains)}."
 
 
-def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
+def _choice_of_sweep(results: Results) -> str:
+    ranks, threshold = results.standings, percent(results.standings.threshold)
+    if not ranks.order:
+        return "No trial has completed."
+    if ranks.best is None:
+        highest = percent(ACCURACY.of(results.trials[ranks.order[0]].scores))
+        return (
+            f"No trial reaches objective.min_accuracy ({threshold}%): the highest is {highest}%. "
+            "Run the sweep again with more trials or a lower threshold."
+        )
+    among = (
+        f"the least forgetful of {len(ranks.eligible)} trials"
+        if len(ranks.eligible) > 1
+        else "the only trial"
+    )
+    return f"Trial {ranks.best} is best: {among} with a validation accuracy of at least {threshold}%."
+
+
+def _choice_of_confirm(record: ConfirmationRecord) -> str:
     if record.winner is None:
-        reasons = "No trial both completed on every seed and reached the accuracy threshold."
+        return "No trial both completed on every seed and reached the accuracy threshold."
+    choice = f"Trial {record.winner} wins on validation, over {len(record.contenders[0].runs)} fresh seeds."
+    if record.sweep_best in (record.winner, None):
+        return choice
+    return f"{choice} The sweep's best, trial {record.sweep_best}, did not keep its lead."
+
+
+def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
+    name, leader, reasons = f"Trial {record.winner}", confirmed_trials(record)[0], _choice_of_confirm(record)
+    if record.winner is None:
         return Verdict("bad", "No trial held up on fresh seeds", reasons)
-    name, leader = f"Trial {record.winner}", confirmed_trials(record)[0]
-    reasons = f"{name} wins on validation, over {len(record.contenders[0].runs)} fresh seeds."
-    if record.sweep_best not in (record.winner, None):
-        reasons += f" The sweep's best, trial {record.sweep_best}, did not keep its lead."
     if record.winner == 0:
         reasons += " The search found nothing better than its starting point."
         return Verdict("unsure", "The search did not improve on trial 0", reasons)

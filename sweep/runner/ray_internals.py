@@ -1,11 +1,14 @@
 """Every use of Ray's private parts. pyproject.toml bounds Ray for them: raise it only with CI passing."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import psutil
 import ray
 from ray._common.usage.usage_lib import get_cluster_metadata
 from ray._private import node, ray_constants, services, utils, worker
@@ -60,10 +63,19 @@ def cpu_count() -> int:
     return int(utils.get_num_cpus())
 
 
-def logs_folder() -> str:
-    """That of the cluster which this worker belongs to."""
+def on_kuberay() -> bool:
+    return "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ
+
+
+def autoscaler_file() -> Path | None:
+    """For a worker on the head: the cluster file, as the autoscaler's command line names it."""
     assert worker.global_worker.node is not None
-    return str(worker.global_worker.node.get_logs_dir_path())
+    logs = worker.global_worker.node.get_logs_dir_path()  # tells this cluster's processes from others'
+    for process in psutil.process_iter(["cmdline"]):
+        options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
+        if options.get("--logs-dir") == logs and (file := options.get("--autoscaling-config")):
+            return Path(process.cwd(), Path(file).expanduser())
+    return None
 
 
 class Node(NamedTuple):

@@ -100,7 +100,7 @@ def _end_processes(daemons: list[psutil.Process]) -> None:
 
 @contextmanager
 def sole_use_of_ray() -> Iterator[None]:
-    """Goes around any session. Refuses if the caller has a Ray of their own, and silences Ray's banners."""
+    """Wraps every session. It refuses if Ray is already initialised, and silences Ray's banners."""
     if ray.is_initialized():
         raise InputError("Ray is already running in this process. Call ray.shutdown() first.")
     logger = logging.getLogger("ray")

@@ -164,9 +164,7 @@ class _JobSearcher(Searcher):
             return Searcher.FINISHED if self._dispatch.exhausted else None
         return {"name": job.name, "job": pickle.dumps(job)}
 
-    def on_trial_complete(
-        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
-    ) -> None:
+    def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
         """The scheduler records results, since a searcher never sees the one that stops a trial."""
 
     def save(self, checkpoint_path: str) -> None:
@@ -208,9 +206,7 @@ class _Watch(tune.Callback):
     def __reduce__(self) -> tuple[type[tune.Callback], tuple[()]]:
         return tune.Callback, ()
 
-    def on_trial_result(
-        self, iteration: int, trials: list[Trial], trial: Trial, result: Any, **info: Any
-    ) -> None:
+    def on_trial_result(self, iteration: int, trials: Any, trial: Trial, result: Any, **info: Any) -> None:
         del result["progress"]  # Tune would hold it until the sweep ends
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:

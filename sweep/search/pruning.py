@@ -20,7 +20,7 @@ def should_prune(trial: TrialRecord, complete: Iterable[TrialRecord]) -> bool:
     All that the pruner knows is in the records, so it is the same after a resume.
     """
     tasks = len(trial.measurements.validation)
-    # Trial 0 shows what the search gained. And until forgetting exists, a trial that will forget looks best.
+    # Trial 0 is the reference for the gain. Until forgetting exists, a trial that will forget looks best.
     if trial.number == 0 or FORGETTING.of(trial.scores) is None:
         return False
 

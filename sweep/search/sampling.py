@@ -12,7 +12,8 @@ from sweep.results import Results
 from sweep.results.optuna_view import optuna_trial
 from sweep.spec import Spec
 
-_RANDOM_TRIALS = 6  # before TPE has enough to go on. Optuna's 10 would be a third of a usual sweep
+# TPE draws its first trials at random. Optuna's 10 of those would be a third of a usual sweep.
+_TPE: dict[str, Any] = {"n_startup_trials": 6, "multivariate": True, "constant_liar": True}
 _REDRAWS = 20
 
 
@@ -42,10 +43,7 @@ class Sampler:
         for draw in range(_REDRAWS):
             seed = self._seed(number, draw)
             if self._spec.search.sampler == "tpe" and not draw:
-                tpe = TPESampler(
-                    seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
-                )
-                point = self._ask(tpe, self._ranked_view(results))
+                point = self._ask(TPESampler(seed=seed, **_TPE), self._ranked_view(results))
             else:
                 point = self._ask(RandomSampler(seed), [])
             if self._key(point) not in tried:

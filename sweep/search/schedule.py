@@ -35,8 +35,8 @@ class SearchSchedule:
         self._checkpoints = checkpoints
         self._on_change = on_change
         self._sampler = Sampler(results.spec)
-        self._versions = versions(results.spec.method_folder)
-        self._code = results.directory.method_code()
+        code = results.directory.method_code()
+        self._origin = {"versions": versions(results.spec.method_folder), "method_code": code}
         self._numbers: dict[str, int] = {}
         self._kept: frozenset[int] = results.standings.pareto_front
         budget = results.spec.search.time_budget_seconds
@@ -45,7 +45,7 @@ class SearchSchedule:
         for number in sorted(set(range(max(results.trials, default=0))) - results.trials.keys()):
             self._store(self._new_trial(number))  # its record was deleted
         for trial in results.trials.values():
-            if trial.state == "failed" and trial.method_code not in ("", self._code):
+            if trial.state == "failed" and trial.method_code not in ("", code):
                 self._store(for_retry(trial))  # the user may have fixed what made it fail
         self._study = StoredStudy(self.results)
         self._unfinished = [number for number, trial in self.results.trials.items() if not trial.finished]
@@ -70,12 +70,7 @@ class SearchSchedule:
             if trial.finished:
                 self._on_change(self.results, trial)
                 continue
-            trial = trial.changed(
-                state="running",
-                resources=self.results.spec.resources,
-                versions=self._versions,
-                method_code=self._code,
-            )
+            trial = trial.changed(state="running", resources=self.results.spec.resources, **self._origin)
             self._store(trial)
             self._on_change(self.results, trial)
             job = trial_job(self.results, trial)
@@ -129,7 +124,7 @@ class SearchSchedule:
         self.results = replace(self.results, trials=trials)
 
     def _give_up_on_a_common_cause(self) -> None:
-        """Looks at the first trials to begin, not to end: bad ones fail while sound ones are at work."""
+        """Goes by the first trials to start. The first to end would mislead, since bad ones end soonest."""
         first = [self.results.trials[n] for n in islice(self._numbers.values(), _FAILURES_BEFORE_GIVING_UP)]
         if self.results.complete or sum(t.state == "failed" for t in first) < _FAILURES_BEFORE_GIVING_UP:
             return

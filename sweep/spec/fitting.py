@@ -76,9 +76,7 @@ def fixed_params(space: Space, given: Mapping[str, Any], parameters: Parameters)
                 except SpecError as error:
                     raise SpecError(("space", name), _refusal(name, entry, value, switch, error)) from None
                 following |= {key for key in baseline if resolved[key] != baseline[key]}
-    return {
-        key: value for key, value in baseline.items() if key in given or key in space or key not in following
-    }
+    return {k: value for k, value in baseline.items() if k in given or k in space or k not in following}
 
 
 def _switches(space: Space, parameters: Parameters) -> Iterator[dict[str, Any]]:
@@ -92,7 +90,7 @@ def _switches(space: Space, parameters: Parameters) -> Iterator[dict[str, Any]]:
 def _probes(entry: Entry) -> tuple[Value, ...]:
     if isinstance(entry, Choice):
         return entry.choices
-    # The second value shows a step that does not keep to the parameter's multiples.
+    # The second value is tried too, to catch a step that breaks the parameter's `multiple_of`.
     return (entry.low, entry.high, entry.nth(1)) if (entry.size or 0) > 2 else (entry.low, entry.high)
 
 
@@ -122,10 +120,8 @@ def _resolve_somewhere(
         lows = {name: _probes(entry)[0] for name, entry in space.items()}
         highs = {name: e.high if isinstance(e, Range) else e.choices[-1] for name, e in space.items()}
         for others in (baseline, lows, highs):
-            try:
-                return parameters.resolve(inherited | space.point((others | pins).get))
-            except SpecError:
-                continue
+            if parameters.accepts(trial := inherited | space.point((others | pins).get)):
+                return parameters.resolve(trial)
         raise
 
 

@@ -170,10 +170,7 @@ class Spec(Config):
         if not colon:
             advice = did_you_mean(given, BUILT_IN, otherwise="The built-in ones are")
             raise ValueError(f"there is no method {show(given)}. {advice} Your own is written module:Class.")
-        if not (
-            class_name.isidentifier()
-            and all(part.replace("-", "_").isidentifier() for part in module.split("."))
-        ):
+        if not all(part.isidentifier() for part in (class_name, *module.replace("-", "_").split("."))):
             raise ValueError(
                 f"{show(given)} is not of the form module:Class. "
                 "The module must be installed, or lie in the spec's folder or below it."
@@ -190,21 +187,5 @@ def canonical_method(given: str) -> str:
 
 
 SPEC_KEYS = tuple(name for name, field in Spec.model_fields.items() if not field.exclude)
-SECTIONS: dict[str, type[Config]] = {
-    "data": DataConfig,
-    "protocol": Protocol,
-    "objective": Objective,
-    "search": Search,
-    "resources": Resources,
-}
-
-
-def json_schema() -> dict[str, Any]:
-    """The schema of a spec as it is written. It knows the structure, and not any method's parameters."""
-    schema = Spec.model_json_schema()
-    schema["required"].remove("name")
-    schema["properties"]["origin"] = {
-        "description": "Where an exported spec came from. It is ignored.",
-        "type": "object",
-    }
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+_TYPES: dict[str, Any] = {name: field.annotation for name, field in Spec.model_fields.items()}
+SECTIONS: dict[str, type[Config]] = {n: kind for n, kind in _TYPES.items() if hasattr(kind, "model_fields")}

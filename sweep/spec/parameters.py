@@ -58,10 +58,9 @@ class Parameters:
             raise SpecError(("method",), str(error)) from error
         self.model = self.learner.Params
         self.method = method.rpartition(":")[2]
-        self._names = {
-            attribute: _key(attribute, field) for attribute, field in self.model.model_fields.items()
-        }
-        self.fields = {self._names[attribute]: field for attribute, field in self.model.model_fields.items()}
+        attributes = self.model.model_fields
+        self._names = {attribute: _key(attribute, field) for attribute, field in attributes.items()}
+        self.fields = {self._names[attribute]: field for attribute, field in attributes.items()}
 
     def name(self, path: KeyPath) -> str:
         """The parameter that the last key of `path` stands for."""

@@ -55,10 +55,8 @@ def _refuse_unknown_keys(given: Mapping[str, Any], path: KeyPath, known: tuple[s
         elif _RUN_TOGETHER.match(key):
             advice = _SEPARATE
         else:
-            listing = (
-                "The keys here are" if path else "A method's parameter goes under params. The keys here are"
-            )
-            advice = misplaced(key) or did_you_mean(key, known, otherwise=listing)
+            hint = "" if path else "A method's parameter goes under params. "
+            advice = misplaced(key) or did_you_mean(key, known, otherwise=f"{hint}The keys here are")
         raise SpecError((*path, key), f"there is no such key. {advice}")
 
 

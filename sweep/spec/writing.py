@@ -1,4 +1,4 @@
-"""A Spec as plain data, and as YAML that reads back exactly."""
+"""A spec as YAML that reads back exactly."""
 
 import sys
 from typing import Any
@@ -9,14 +9,8 @@ from sweep.spec.model import RunSpec, Spec
 from sweep.spec.reading import needs_quotes
 
 
-def spec_document(spec: Spec | RunSpec) -> dict[str, Any]:
-    """The spec as JSON-able data."""
-    return spec.model_dump(mode="json")
-
-
 def dump_spec(spec: Spec | RunSpec) -> str:
-    """`spec_document` as YAML."""
-    document = spec_document(spec)
+    document = spec.model_dump(mode="json")
     for name, entry in document.get("space", {}).items():
         if isinstance(entry, dict):
             document["space"][name] = _OneLine(entry)

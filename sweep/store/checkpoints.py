@@ -143,9 +143,8 @@ def _s3_root(location: str) -> tuple[Any, str]:
     options, settings = dict(parse_qsl(uri.query)), {}
     own_server = "endpoint_override" in options or {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"} & {*os.environ}
     if own_server:
-        options.setdefault(
-            "region", os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION") or "us-east-1"
-        )
+        region = os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION") or "us-east-1"
+        options.setdefault("region", region)
         # Amazon's library would ask the EC2 metadata address for keys, wherever it runs.
         settings["AWS_EC2_METADATA_DISABLED"] = os.getenv("AWS_EC2_METADATA_DISABLED", "true")
     with environment(settings):

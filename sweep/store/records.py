@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import Scores, score
-from sweep.spec import Resources
+from sweep.spec import Resources, Spec
 
 FORMAT = 1
 
@@ -113,6 +113,10 @@ class ConfirmationRecord(_Stored):
     """The sweep's own best trial at the time."""
     test_fingerprint: str | None = None
     """None until the test scores are in."""
+
+    @property
+    def settings(self) -> Spec:
+        return Spec.model_validate(self.spec)
 
 
 Record = TypeVar("Record", bound=RunRecord)

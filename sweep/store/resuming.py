@@ -6,7 +6,7 @@ from typing import Any
 
 from instaparam_core.config import DataConfig
 from instaparam_core.errors import InputError
-from sweep.spec import Spec, spec_document, trial_params
+from sweep.spec import Spec, trial_params
 from sweep.store.directory import SweepDirectory
 
 # The data may move or change its format: the fingerprint says whether it is the same.
@@ -15,7 +15,7 @@ _FREE_TO_CHANGE = ("name", "objective", "resources", "search", "data.source", "d
 
 def require_same_sweep(directory: SweepDirectory, spec: Spec) -> None:
     stored = directory.read_spec()
-    before, now = spec_document(stored), spec_document(spec)
+    before, now = stored.model_dump(mode="json"), spec.model_dump(mode="json")
     if stored.method != spec.method:
         differences = [f"method: {stored.method} before, {spec.method} now"]
     else:

@@ -44,10 +44,8 @@ def _report(results: Results) -> str:
 
         return report_html([results])
     except Exception as error:  # the runs matter more than their report
-        cause = html.escape(redact(repr(error)))
-        return (
-            f"<p>The report could not be made: {cause}</p><p><code>instaparam report</code> tries again.</p>"
-        )
+        problem = f"The report could not be made: {html.escape(redact(repr(error)))}"
+        return f"<p>{problem}</p><p><code>instaparam report</code> tries again.</p>"
 
 
 def _of_run(run: RunRecord, folder: Path) -> None:
@@ -64,9 +62,8 @@ def _matrix(matrix: Matrix, split: str, stem: Path) -> None:
     with stem.with_suffix(".csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["after_task", *(f"task_{task}" for task in range(1, len(matrix) + 1))])
-        table.writerows(
-            [task, *row, *[""] * (len(matrix) - task)] for task, row in enumerate(matrix, start=1)
-        )
+        for task, row in enumerate(matrix, start=1):
+            table.writerow([task, *row, *[""] * (len(matrix) - task)])
     _picture(lambda: pictures.accuracy_matrix(matrix, split), stem)
 
 

@@ -89,7 +89,7 @@ class BackgroundMirror:
         return self._warned and self._mirror is None
 
     def _attempt(self, results: Results) -> bool:
-        """Whether MLflow now has all of `results`. Pictures give way to newer metrics."""
+        """Whether MLflow now has all of `results`. Drawing stops when newer results arrive."""
         fresh = self._mirror is None
         try:
             if self._mirror is None:

@@ -32,9 +32,7 @@ class Follower:
             for index in changed:
                 self.sweeps[index] = Results.read(self.sweeps[index].directory.as_given)
             # New mirrors, since a driver may have written to the store in between.
-            mirrors = {
-                index: Mirror(self._store, self.sweeps[index], self._labels[index]) for index in changed
-            }
+            mirrors = {i: Mirror(self._store, self.sweeps[i], self._labels[i]) for i in changed}
             for index, mirror in mirrors.items():
                 mirror.update(self.sweeps[index], among=self.sweeps)
             deadline = time.monotonic() + drawing_seconds
@@ -63,10 +61,8 @@ def _labels(sweeps: Sequence[Results]) -> Sequence[str | None]:
     """The first kind of name that tells the sweeps apart."""
     if len(sweeps) == 1:
         return [None]
-    for labels in (
-        [results.spec.name for results in sweeps],
-        [results.directory.path.name for results in sweeps],
-    ):
+    names, folders = [r.spec.name for r in sweeps], [r.directory.path.name for r in sweeps]
+    for labels in (names, folders):
         if len(set(labels)) == len(labels):
             return labels
     return [str(results.directory.as_given) for results in sweeps]

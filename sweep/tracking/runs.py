@@ -13,7 +13,6 @@ from mlflow import entities
 
 from instaparam_core.metrics import HEADLINE, METRICS, Metric, Scores, score
 from sweep.results import Results
-from sweep.spec import spec_document
 from sweep.store.records import RunRecord, SeedRecord, TrialRecord
 from sweep.tracking import artifacts, notes
 from sweep.tracking.names import digest, texts
@@ -85,7 +84,9 @@ def _sweep_revision(results: Results) -> str:
     runs = [*results.trials.values(), *results.seed_runs.values()]
     confirmation = results.confirmation and results.confirmation.model_dump(mode="json")
     states = Counter(run.state for run in runs)
-    return digest([results.live, spec_document(results.spec), states, _last_end(results), confirmation], 16)
+    return digest(
+        [results.live, results.spec.model_dump(mode="json"), states, _last_end(results), confirmation], 16
+    )
 
 
 def _revision(results: Results, run: RunRecord) -> str:
@@ -94,7 +95,7 @@ def _revision(results: Results, run: RunRecord) -> str:
 
 def _sweep(results: Results) -> Content:
     """It has no metrics, or it would be sorted among its trials."""
-    document = spec_document(results.spec)
+    document = results.spec.model_dump(mode="json")
     params = {"method": document["method"], "seed": document["seed"]}
     for section in ("data", "protocol", "space"):
         params |= {f"{section}.{key}": setting for key, setting in document[section].items()}

@@ -40,9 +40,8 @@ class Store:
         if not uri:
             return cls.in_folder(directory.path)
         if fault := _fault(uri):
-            raise InputError(
-                f"{'--tracking-uri' if tracking_uri else 'MLFLOW_TRACKING_URI'}: {_shown(uri)} {fault}"
-            )
+            source = "--tracking-uri" if tracking_uri else "MLFLOW_TRACKING_URI"
+            raise InputError(f"{source}: {_shown(uri)} {fault}")
         if _scheme(uri) in _SERVERS:
             return cls(uri, None)
         if _scheme(uri) != "sqlite":

@@ -13,7 +13,8 @@ import typer
 import instaparam_core
 import sweep
 from sweep.cli import app
-from sweep.spec import json_schema, load_spec
+from sweep.spec import load_spec
+from tests.sweeps.spec.schema import json_schema
 
 STORED = Path(__file__).parents[1] / "sweeps/store/format_1"
 METHODS = ("instaparam", "finetune", "ewc", "replay")

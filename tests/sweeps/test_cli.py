@@ -9,6 +9,7 @@ import pytest
 
 import sweep
 from tests.commands import instaparam
+from tests.releases.surface import STORED
 from tests.sweeps.toy import toy_spec
 
 SCORES = {
@@ -116,7 +117,8 @@ def test_what_cannot_run_is_refused_before_anything_is_written(tmp_path, argumen
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["presets"], ["sweep", "digits", "--set", "serach.trials=1"]]
+    "arguments",
+    [["--help"], ["presets"], ["sweep", "digits", "--set", "serach.trials=1"], ["status", STORED / "sweep"]],
 )
 def test_quick_answers_import_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "sweep", *arguments]

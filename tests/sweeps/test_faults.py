@@ -126,7 +126,9 @@ def test_torn_files_cost_no_finished_trial(make_sweep):
         file.write_bytes(file.read_bytes()[:-40])
     wait_until(lambda: not psutil.pid_exists(held["pid"]) or psutil.Process(held["pid"]).status() == "zombie")
     running.open_gate()
-    running.finish_in_process()
+    orphans = set(running.survivors())  # of the kill
+    assert running.start().wait() == 0
+    assert set(running.survivors()) <= orphans
     assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
     assert running.tasks_begun(held["params"]) == [0, 1, 2, 0, 1, 2, 3, 4]
     assert_whole(running.out, 3)

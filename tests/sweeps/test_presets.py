@@ -46,7 +46,9 @@ def test_each_preset_trains_on_a_stand_in_for_its_data(preset):
     dataset = Dataset(x_train=x, y_train=y, x_test=x, y_test=y, class_names=tuple(map(str, range(classes))))
     run = finish(build_trainer(spec.run(protocol=protocol), dataset))
     assert run.stream.info.classes_per_task == ({10: 2, 100: 10, 200: 20}[classes],) * 2
-    assert run.stream.first_scored_task == (2 if preset in ("cifar100_paper", "tiny_imagenet_paper") else 1)
+    assert run.stream.protocol.first_scored_task == (
+        2 if preset in ("cifar100_paper", "tiny_imagenet_paper") else 1
+    )
     assert np.shape(run.measurements.routes[1].share_picked)[0] == (8 if preset.endswith("_paper") else 4)
 
 

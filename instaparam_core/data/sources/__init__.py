@@ -1,7 +1,6 @@
 """Reads each source of data into a `Dataset`."""
 
 from pathlib import Path
-from typing import assert_never
 
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset
@@ -11,8 +10,6 @@ from instaparam_core.data.sources.folder import load_folder
 from instaparam_core.data.sources.npz import load_npz
 from instaparam_core.data.sources.tiny_imagenet import load_tiny_imagenet
 from instaparam_core.errors import InputError
-
-__all__ = ["load_dataset"]
 
 _DEFAULT_PATH = "~/data"
 
@@ -32,8 +29,6 @@ def load_dataset(config: DataConfig) -> Dataset:
             return load_folder(_own_path(config, "the folder that holds train/ and test/"), config.image_size)
         case "npz":
             return load_npz(_own_path(config, "the .npz file"))
-        case _:
-            assert_never(config.source)
 
 
 def _own_path(config: DataConfig, what: str) -> Path:

@@ -44,7 +44,7 @@ def listing(items: Iterable[object], separator: str = ", ") -> str:
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(message, file=sys.stderr)  # standard output may hold JSON
 
 
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:

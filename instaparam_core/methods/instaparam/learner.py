@@ -199,7 +199,7 @@ class InstAParam(BackboneLearner):
     def _greedy_reward(
         self, stem: Tensor, y: Tensor, greedy: Architecture, sampled: Architecture, sampled_reward: Tensor
     ) -> Tensor:
-        """Runs again only the images whose two architectures differ. One joint pass would save about 3%."""
+        """Only the images whose greedy architecture differs from the sampled one are run again."""
         reward = sampled_reward.clone()
         rows = (greedy != sampled).any(axis=(1, 2)).nonzero()[0]
         if len(rows):

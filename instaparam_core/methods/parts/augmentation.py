@@ -28,12 +28,8 @@ def _crop(x: Tensor, padding: int) -> Tensor:
     height, width = x.shape[2:]
     corners = torch.randint(2 * padding + 1, (len(x), 2)).tolist()
     padded = F.pad(x, [padding] * 4)
-    return torch.stack(
-        [
-            image[:, top : top + height, left : left + width]
-            for image, (top, left) in zip(padded, corners, strict=True)
-        ]
-    )
+    crops = [padded[i, :, top : top + height, left : left + width] for i, (top, left) in enumerate(corners)]
+    return torch.stack(crops)
 
 
 def _cutout(x: Tensor, side: int) -> Tensor:

@@ -49,7 +49,7 @@ class BackboneParams(Config):
     lr_warmup: float = Field(0.05, ge=0, le=1)
     """The fraction of each task over which the learning rate rises from 0."""
     lr_decay: float = Field(1.0, ge=0, le=1)
-    """The fraction of `graph_lr` that it falls by, linearly, in the course of each task."""
+    """During each task, the learning rate falls linearly by this fraction of `graph_lr`."""
     iterations: int = Field(1, ge=1)
     """Steps on each batch."""
     flip: bool = True
@@ -128,9 +128,11 @@ class BackboneLearner(Learner):
         return loss.detach()
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
-        self.backbone.eval()  # or held-out images would change the statistics of a backbone with BatchNorm
-        features = self.backbone(x.contiguous(memory_format=torch.channels_last))
-        self.backbone.train()
+        # In training mode, held-out images would change the statistics of a backbone with BatchNorm.
+        training = [module for module in self.backbone.modules() if module.training]
+        features = self.backbone.eval()(x.contiguous(memory_format=torch.channels_last))
+        for module in training:
+            module.training = True
         logits: Tensor = self.heads(features, range(self.task + 1) if task is None else [task])
         return logits
 
@@ -145,9 +147,10 @@ class BackboneLearner(Learner):
 
     def backpropagate_offline(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
         """A batch of pre-training. `progress` is the share of the epochs that have begun."""
-        # Stored trials drew a number for each image and layer here. Without the same draws, their flips and
-        # crops would differ, and an exported spec would not repeat its trial.
-        torch.rand(len(x), len(getattr(self.backbone, "layers", ())))
+        if isinstance(layers := getattr(self.backbone, "layers", None), nn.Sequential):
+            # These numbers are not used. Stored trials drew them, so the flips and crops that follow would
+            # differ without them, and an exported spec would not repeat its trial.
+            torch.rand(len(x), len(layers))
         return self.backpropagate(x, y)
 
     def load_pretrained(self, weights: Mapping[str, Any]) -> None:

@@ -36,7 +36,7 @@ pytestmark = [
 def test_it_learns(method, model, device):
     settings = {"graph_lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" else 4}
     stream = digit_stream(
-        dataset=colours(), tasks=2, samples_per_task=300, limit=2 if model == "compact" else 1
+        dataset=colours(), tasks=2, samples_per_task=300, limit=1 if (method, model) in QUICK else 2
     )
     run = finish(trainer(method, stream, device=device, model=model, **settings))
     assert score(run.measurements.validation).learning_accuracy > 0.8

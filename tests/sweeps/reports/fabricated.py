@@ -12,7 +12,7 @@ from PIL import Image
 from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import score
 from sweep.results import Results
-from sweep.spec import Resources, Spec, spec_document
+from sweep.spec import Resources, Spec
 from sweep.store.directory import SweepDirectory
 from sweep.store.records import ConfirmationRecord, Contender, Manifest, SeedResult, TrialRecord
 
@@ -90,7 +90,7 @@ def confirmed(sweep, by_trial, *, tested=True, **spec):
             )
             for number, seeds in by_trial.items()
         ],
-        spec=spec_document(sweep.spec) | spec,
+        spec=sweep.spec.model_dump(mode="json") | spec,
         sweep_best=sweep.standings.best,
         test_fingerprint="beef" if tested else None,
     )

@@ -69,7 +69,7 @@ def test_after_confirm_the_page_is_about_its_winner_and_takes_its_finer_curve():
     assert "This is the run on seed 1." in page
 
 
-def test_a_real_sweep_with_tune_tasks_and_pre_training_is_reported_without_the_heavy_packages(tmp_path):
+def test_a_users_method_with_tune_tasks_and_pre_training_is_reported_without_the_heavy_packages(tmp_path):
     spec = toy_spec(
         tmp_path,
         protocol={"tune_tasks": 3, "pretrain_epochs": 1, "evaluate_every": 10},

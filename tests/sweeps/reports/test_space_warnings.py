@@ -1,9 +1,9 @@
 import pytest
 
 from instaparam_core.metrics import ACCURACY, FORGETTING
+from sweep.reports.caveats import space_warnings
 from sweep.reports.importance import importance
 from sweep.reports.searched import searched_parameters
-from sweep.reports.space_warnings import space_warnings
 from tests.sweeps.reports.fabricated import UNIT, random_search, results, trial
 
 pytestmark = pytest.mark.filterwarnings("error")

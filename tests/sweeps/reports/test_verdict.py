@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from sweep.reports.caveats import caveats
-from sweep.results.verdict import verdict_of
+from sweep.results.verdict import in_brief, verdict_of
+from sweep.tracking.notes import sweep_description
 from tests.sweeps.reports.fabricated import confirmed, results, trial
 
 SWEEP = results(trial(0.80, 0.05), trial(0.83, 0.01), folder="my sweeps/one")
@@ -82,3 +83,14 @@ def test_a_confirmation_under_other_conditions_is_flagged():
     assert list(caveats(sweep)) == [
         "`confirm` ran under other conditions than the sweep: protocol.batch_size 20 in place of 10."
     ]
+
+
+def test_the_terminal_and_mlflow_quote_the_verdict():
+    checked = confirmed(SWEEP, {1: moved(0.02, -0.02), 0: START})
+    assert in_brief(checked) == [
+        "Trial 1 is best: the only trial with a validation accuracy of at least 82.00%.",
+        "Trial 1 wins on validation, over 3 fresh seeds.",
+    ]
+    for sweep in (SWEEP, checked):
+        assert verdict_of(sweep).reasons.startswith(in_brief(sweep)[-1])
+        assert verdict_of(sweep).reasons in sweep_description(sweep)

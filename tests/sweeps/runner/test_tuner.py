@@ -5,6 +5,7 @@ import re
 import shutil
 from collections import Counter
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
@@ -72,6 +73,12 @@ def test_workers_are_reused_and_share_one_pretraining_and_one_copy_of_the_data(l
     alone = {"method": "toy_method:Toy", "params": trials[5].params | {"seconds_a_task": 0}}
     assert sweep.train(spec, overrides=alone, quiet=True).validation == trials[5].validation
     assert trials[5].validation.first_scored_task == 2
+
+    [confirmed] = (
+        t for t in sweep.confirm(tmp_path / "out", top=1, seeds=2, quiet=True).trials if not t.number
+    )
+    tests = [sweep.train(spec, overrides=alone | {"params": {}, "seed": s}, quiet=True).test for s in (1, 2)]
+    assert confirmed.test.average_accuracy.mean == fmean(test.average_accuracy for test in tests)
 
 
 @pytest.mark.system

@@ -10,7 +10,7 @@ from instaparam_core import InputError
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.training.loading import load_method
 from search_spaces import preset_names
-from sweep.spec import Spec, load_spec, spec_document, trial_params
+from sweep.spec import Spec, load_spec, trial_params
 
 SIX = ("graph_lr", "controller_lr", "iterations", "gamma", "mu", "ewc_lambda")
 
@@ -21,7 +21,7 @@ def test_only_data_is_required(load):
     assert (spec.objective.accuracy_within, spec.objective.min_accuracy) == (0.01, None)
     assert (spec.search.trials, spec.search.sampler, spec.search.pruner) == (30, "tpe", "median")
     assert spec.params == trial_params(spec, None)
-    assert spec_document(spec)["space"] == load_method("instaparam").default_space
+    assert spec.model_dump(mode="json")["space"] == load_method("instaparam").default_space
 
 
 @pytest.mark.parametrize("method", BUILT_IN)
@@ -206,4 +206,4 @@ def test_any_values_give_a_stable_spec_or_an_input_error(overrides):
         spec = load_spec(source, overrides, searching=True)
     except InputError:
         return
-    assert load_spec(spec_document(spec), searching=True) == spec
+    assert load_spec(spec.model_dump(mode="json"), searching=True) == spec

@@ -6,9 +6,10 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from search_spaces import preset_names, preset_text
-from sweep.spec import json_schema, load_spec, spec_document
+from sweep.spec import load_spec
 from sweep.spec.model import SECTIONS, SPEC_KEYS
 from sweep.spec.reading import read_text
+from tests.sweeps.spec.schema import json_schema
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -27,7 +28,7 @@ def test_the_published_schema_is_current():
 @pytest.mark.parametrize("name", preset_names())
 def test_a_preset_fits_the_schema_as_written_and_as_resolved(name, validator):
     validator.validate(read_text(preset_text(name), name).data)
-    validator.validate(spec_document(load_spec(name, searching=True)))
+    validator.validate(load_spec(name, searching=True).model_dump(mode="json"))
 
 
 @pytest.mark.parametrize(
@@ -56,4 +57,4 @@ def test_the_manual_names_every_key_and_its_examples_load(load, validator):
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert examples
     for example in examples:
-        validator.validate(spec_document(load(example)))
+        validator.validate(load(example).model_dump(mode="json"))

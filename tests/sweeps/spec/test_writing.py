@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from instaparam_core import InputError
 from search_spaces import preset_names
-from sweep.spec import Spec, dump_spec, load_spec, read_stored_spec, spec_document
+from sweep.spec import Spec, dump_spec, load_spec, read_stored_spec
 from sweep.spec.reading import read_text
 
 CONDITIONAL = """
@@ -32,7 +32,7 @@ def test_a_dumped_spec_loads_as_itself_from_any_folder(name, load):
 
     assert load_spec(stored, searching=True) == spec
     assert dump_spec(read_stored_spec(stored)) == dump_spec(spec)
-    assert Spec.model_validate(json.loads(json.dumps(spec_document(spec)))) == spec
+    assert Spec.model_validate(json.loads(json.dumps(spec.model_dump(mode="json")))) == spec
 
 
 def test_a_spec_crosses_processes_with_its_folder(load):
@@ -44,7 +44,7 @@ def test_a_spec_crosses_processes_with_its_folder(load):
 
 def test_a_single_run_is_dumped_without_the_search(load):
     spec = load("params: {gamma: 0.1}", searching=False)
-    document = spec_document(spec.run())
+    document = spec.run().model_dump(mode="json")
     assert list(document) == ["name", "data", "protocol", "method", "seed", "params", "resources"]
     assert yaml.safe_load(dump_spec(spec.run())) == document
 

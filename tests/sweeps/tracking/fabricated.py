@@ -11,7 +11,7 @@ from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import score
 from sweep.commands.search import create_sweep
 from sweep.results import Results
-from sweep.spec import Objective, load_spec, spec_document
+from sweep.spec import Objective, load_spec
 from sweep.store.directory import SweepDirectory
 from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult, TrialRecord
 from sweep.tracking.mirror import Mirror
@@ -61,7 +61,7 @@ def add_confirmation(directory):
             scores = {"validation": score(rows), "test": score(matrix(accuracy - 0.125, 0.25))}
             runs.append(SeedResult(name=name, error=None, cpu_seconds=1, **seeds, **scores))
         contenders.append(Contender(trial=number, params=directory.read_trials()[number].params, runs=runs))
-    spec = spec_document(directory.read_spec())
+    spec = directory.read_spec().model_dump(mode="json")
     directory.write_confirmation(
         ConfirmationRecord(winner=0, contenders=contenders, spec=spec, sweep_best=2, test_fingerprint="test")
     )

@@ -14,7 +14,7 @@ from tests.sweeps.tracking.fabricated import (
     mixed_sweep,
     set_threshold,
 )
-from tests.sweeps.tracking.processes import ui
+from tests.sweeps.tracking.processes import free_port, ui
 
 pytestmark = pytest.mark.system
 PATIENCE = {"timeout": 90_000}
@@ -25,7 +25,7 @@ def address(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ui")
     directory = mixed_sweep(folder / "toy")
     add_confirmation(directory)
-    with ui(directory.path, log=folder / "log") as (_, address):
+    with ui(directory.path, "--port", free_port(), log=folder / "log") as (_, address):
         yield address
 
 
@@ -141,6 +141,6 @@ def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp
     add_trial(first, 0, matrix(0.5, 0))
     add_trial(second, 0, matrix(0.75, 0))
     set_threshold(second, 0.99)
-    with ui(first.path, second.path, log=tmp_path / "log") as (_, address):
+    with ui(first.path, second.path, "--port", free_port(), log=tmp_path / "log") as (_, address):
         tab.goto(address)
         expect_rows(tab, "second: trial 0 (start, below threshold)", "first: trial 0 (start, best)")

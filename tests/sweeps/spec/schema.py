@@ -1,0 +1,20 @@
+"""Makes docs/spec.schema.json, which lets an editor complete and check a spec."""
+
+import json
+
+from sweep.spec import Spec
+
+
+def json_schema():
+    """The schema of a spec as it is written. It knows the structure, and not any method's parameters."""
+    schema = Spec.model_json_schema()
+    schema["required"].remove("name")
+    schema["properties"]["origin"] = {
+        "description": "Where an exported spec came from. It is ignored.",
+        "type": "object",
+    }
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=2))
