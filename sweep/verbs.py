@@ -46,8 +46,8 @@ def sweep(
         quiet: Print only warnings.
 
     Example:
-        >>> len(sweep("digits", out="first", trials=2, overrides={"params.width": 8}, quiet=True).trials)
-        2
+        >>> sweep("digits", out="first", trials=2, overrides=["data.samples_per_task=30"], quiet=True).name
+        'digits'
     """
     resolved, directory = resolve_sweep(spec, out, trials, overrides)
     with interruptible():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sweeps.toy import mlflow_runs
+from sweep.tracking.store import Store
 
 ROOT = Path(__file__).parent.parent
 METRIC = """    worst_accuracy: Annotated[
@@ -60,5 +60,6 @@ def test_a_new_metric_and_a_new_method_reach_every_output(tmp_path):
     assert trial["validation"]["worst_accuracy"] == pytest.approx(worst)
     assert [name for name, text in printed.items() if "worst" not in text] == []
     assert "<th>worst task (%)</th>" in (tmp_path / "report.html").read_text()
-    logged = {name for run in mlflow_runs(tmp_path / "out")[1] for name in run.data.metrics}
+    runs = Store.in_folder(tmp_path / "out").connect().search_runs(["1"])
+    logged = {name for run in runs for name in run.data.metrics}
     assert {"worst_accuracy", "so_far/worst_accuracy", "confirm/test/worst_accuracy"} <= logged

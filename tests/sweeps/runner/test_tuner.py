@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 import sweep
+from instaparam_core.training.loading import load_method
 from sweep.runner import tuner
 from sweep.runner.session import local_session, sole_use_of_ray
 from sweep.spec import Resources
@@ -65,6 +66,7 @@ def test_workers_are_reused_and_share_one_pretraining_and_one_copy_of_the_data(l
     settings = {"protocol": {"pretrain_epochs": 1}, "params": {"seconds_a_task": 0.3}}
     search = {"trials": 6, "pruner": "none", "max_concurrent": 2}
     spec = toy_spec(tmp_path, method="mapped_method:Mapped", search=search, **settings)
+    load_method("toy_method:Toy", tmp_path)  # or the mapped method would import an earlier test's copy
     trials = sweep.sweep(spec, out=tmp_path / "out", quiet=True).trials
     assert [trial.error for trial in trials] == [None] * 6
     assert [line["task"] for line in logged(log)].count("pretraining") == 1
