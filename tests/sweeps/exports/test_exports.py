@@ -9,13 +9,22 @@ import torch
 import yaml
 
 import sweep
+from sweep.results import Results
 from tests.core.builders import digit_stream
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    sweep_in_process(toy_spec(folder / "project"), folder / "out")
+    return folder
+
+
 @pytest.fixture
-def results(tmp_path):
-    return sweep_in_process(toy_spec(tmp_path / "project"), tmp_path / "out")
+def results(original, tmp_path):
+    """Of a copy in `out`, whose spec and method are in `project`."""
+    return Results.read(shutil.copytree(original, tmp_path, dirs_exist_ok=True) / "out")
 
 
 @pytest.mark.parametrize("suffix", ["yaml", "json"])
