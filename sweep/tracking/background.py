@@ -88,9 +88,8 @@ class BackgroundMirror:
     def _failing(self) -> bool:
         return self._warned and self._mirror is None
 
-    def _attempt(self, results: Results) -> bool:
+    def _attempt(self, results: Results, *, retry: bool = True) -> bool:
         """Whether MLflow now has all of `results`. Drawing stops when newer results arrive."""
-        fresh = self._mirror is None
         try:
             if self._mirror is None:
                 self._mirror = Mirror(self._store, results)
@@ -99,11 +98,11 @@ class BackgroundMirror:
             self._mirror.update(results)
             return self._mirror.draw(results, until=lambda: self._latest is not results)
         except Exception as error:
-            self._mirror = None
-            if fresh:
+            connected, self._mirror = self._mirror is not None, None
+            if not (connected and retry):
                 self._warn_of(error)
                 return False
-        return self._attempt(results)  # a run may have been deleted, which a new Mirror restores
+        return self._attempt(results, retry=False)  # a run may have been deleted, which a new Mirror restores
 
     def _warn_of(self, error: Exception) -> None:
         self._warn_once(

@@ -70,6 +70,20 @@ def test_a_running_trial_that_is_deleted_comes_back_with_one_warning(empty):
     assert [run.info.status for run in runs()] == ["FINISHED"] * 2
 
 
+def test_a_run_that_is_deleted_during_the_first_look_is_not_taken_for_an_outage(empty, monkeypatch):
+    def delete_once_and_draw(*arguments, **options):
+        monkeypatch.setattr(background.Mirror, "draw", draw)
+        client, _, trials = runs_of(empty.path)
+        client.delete_run(trials[0].info.run_id)
+        return draw(*arguments, **options)
+
+    draw, warnings = background.Mirror.draw, []
+    monkeypatch.setattr(background.Mirror, "draw", delete_once_and_draw)
+    add_trial(empty, 0, matrix(0.5, 0))
+    BackgroundMirror(Store.in_folder(empty.path), warnings.append).close(Results.read(empty.path), None)
+    assert warnings == ["runs of this sweep had been deleted in MLflow, and were restored."]
+
+
 def test_a_server_that_stays_down_is_named_with_the_way_to_catch_up(original):
     port, warnings, results = free_port(), [], Results.read(original.path)
     mirror = BackgroundMirror(Store.chosen(original, f"http://me:hunter2@127.0.0.1:{port}"), warnings.append)
