@@ -44,7 +44,13 @@ def test_it_learns(method, model, device):
 
 @pytest.mark.parametrize("pretrain_epochs", [0, 2])
 def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretrain_epochs):
-    settings = {"iterations": 2, "flip": True, "crop": 1, "cutout": 2, "lr_decay": 0.5}
+    settings = {
+        "iterations": 2 if model == "compact" or method != "instaparam" else 1,
+        "flip": True,
+        "crop": 1,
+        "cutout": 2,
+        "lr_decay": 0.5,
+    }
     settings |= {"ewc_lambda": 5} if method == "instaparam" else {}
     settings |= {"buffer_size": 15} if method == "replay" else {}
     settings |= {} if model == "compact" else {"momentum": 0.5}

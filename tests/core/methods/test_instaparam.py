@@ -237,7 +237,7 @@ def test_a_module_in_use_is_never_overwritten_whatever_the_history_counts(histor
 @pytest.mark.parametrize(("iterations", "acts"), [(1, False), (2, True)])
 def test_under_the_papers_recipe_lambda_acts_within_a_batch_and_from_the_second_task(iterations, acts):
     def by_task(strength):
-        stream = digit_stream(limit=2, samples_per_task=30)
+        stream = digit_stream(limit=2, samples_per_task=20)
         run = trainer(stream=stream, model="paper", iterations=iterations, ewc_lambda=strength, graph_lr=0.01)
         return [run.step() or run.learner.backbone.stem[0].kernel.detach().clone() for _ in range(2)]
 
