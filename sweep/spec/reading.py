@@ -1,7 +1,8 @@
 """Turns a file, a flag's text or a Python mapping into plain data, within limits.
 
 PyYAML supplies the syntax only. Its YAML 1.1 types would read 1e-3 as a string, 010 as 8 and no as
-false, and it lets a duplicate key win in silence.
+false, and it lets a duplicate key win in silence. A YAML 1.2 loader would still read `name: 1.10` as a
+number and [0,05] as two, and would not limit what aliases expand to.
 """
 
 import json
