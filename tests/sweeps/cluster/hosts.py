@@ -34,6 +34,7 @@ SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 * 2**20),
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for what other programs use
+    "RAY_worker_niceness": "0",  # or the other test process would starve these workers
     "TOY_GATE": str(SHARED / "gate"),
     "TOY_LOG": "/run/toy.log",
 }

@@ -38,11 +38,12 @@ def cluster(tmp_path_factory):
 
 
 def refusal(host, *options, spec=SPEC, address=ADDRESS, env=None):
+    """The error alone. On a slow machine, notices that name the nodes come before it."""
     arguments = ["sweep", spec, "--address", address, "--out", SHARED / "refused/sweep", "--dry-run"]
     output = run_instaparam(host, *arguments, *options, expect=2, env=env)
     assert "Traceback" not in output
     assert not (host.disk.parent / "shared/refused").exists()
-    return output
+    return output[output.index("Error:") :]
 
 
 @contextmanager
