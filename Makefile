@@ -13,8 +13,9 @@ test: install
 	$(PYTEST)
 
 # What is slow, or needs root or a server. `sudo .ci/install-system` installs the programs.
+# The files run in their own order, which has the longest first.
 test-system: install
-	$(PYTEST) -m system
+	$(PYTEST) -m system --no-loadscope-reorder
 
 # Long repetitions of what the other two check. CI leaves them out.
 test-soak: install

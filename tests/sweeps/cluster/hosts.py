@@ -201,6 +201,8 @@ def _make_venv(folder):
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
         if "instaparam" not in entry.name and entry.name not in ("sweep", "search_spaces", "__pycache__"):
             (site_packages / entry.name).symlink_to(entry)
+    # Ray's many short-lived processes would spend a fifth of their imports on collecting garbage.
+    (site_packages / "collect_rarely.pth").write_text("import gc; gc.set_threshold(50_000)\n")
     for name, module in {"ray": "ray.scripts.scripts", "pip": "pip._internal.cli.main"}.items():
         script = folder / "bin" / name
         script.write_text(f"#!{VENV}/bin/python\nfrom {module} import main\nraise SystemExit(main())\n")
