@@ -6,7 +6,6 @@ logits that they gave, and a sweep of `ewc` with pre-training. A confirmed sweep
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -24,8 +23,7 @@ IMAGES = torch.linspace(-2, 2, 2 * 64).view(2, 1, 8, 8).sin()
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(RELEASE / "stored.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(RELEASE / "stored.tar.xz", folder)
     return folder
 
 
