@@ -77,7 +77,8 @@ class Scores(BaseModel):
 
 METRICS = [replace(f.metadata[0], name=name) for name, f in Scores.model_fields.items() if f.metadata]
 HEADLINE = [metric for metric in METRICS if metric.headline]
-ACCURACY, FORGETTING = (next(m for m in METRICS if m.label == label) for label in ("accuracy", "forgetting"))
+_BY_NAME = {metric.name: metric for metric in METRICS}
+ACCURACY, FORGETTING = _BY_NAME["average_accuracy"], _BY_NAME["average_forgetting"]
 
 
 def score(matrix: Matrix, first_scored_task: int = 1) -> Scores:

@@ -14,8 +14,9 @@ from sweep.display import tables
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, counted
 from sweep.results import Results
+from sweep.runner.jobs import trial_job
 from sweep.runner.training import stream_of
-from sweep.search.schedule import SearchSchedule, trial_job
+from sweep.search.schedule import SearchSchedule
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
@@ -113,7 +114,7 @@ def _copy_method(spec: Spec, directory: SweepDirectory, view: LiveView) -> None:
 def _copy_best_checkpoint(results: Results, checkpoints: Checkpoints) -> None:
     """Lets `export` find the best trial's weights without the storage."""
     if (best := results.standings.best) is not None:
-        job = trial_job(results, results.trials[best])
+        job = trial_job(results.trials[best], results.run_spec(results.trials[best]))
         if (state := checkpoints.load(job.name, job.identity)) is not None:
             home = Checkpoints(str(results.directory.checkpoints))
             home.save(job.name, job.identity, state)

@@ -15,7 +15,7 @@ from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, percent
 from sweep.results import Results, Run
-from sweep.runner.jobs import Job
+from sweep.runner.jobs import trial_job
 from sweep.runner.training import build_trainer
 from sweep.spec import RunSpec
 from sweep.store.checkpoints import Checkpoints
@@ -58,7 +58,7 @@ def _train_to_the_end(trainer: Trainer, view: LiveView) -> None:
 def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]:
     """The trainer's state after `run`: from the trial's checkpoint if that holds it, and else by training."""
     trial = results.trials[number]
-    job = Job(name=f"trial-{number}", run=run.changed(resources=trial.resources), inputs=trial.method_code)
+    job = trial_job(trial, run.changed(resources=trial.resources))
     checkpoint = Checkpoints(str(results.directory.checkpoints)).load(job.name, job.identity)
     if checkpoint is not None and checkpoint["trainer"]["tasks_done"] == run.data.tasks:
         return dict(checkpoint["trainer"])

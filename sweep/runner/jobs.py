@@ -11,7 +11,7 @@ from instaparam_core.measurements import Measurements
 from instaparam_core.training.loading import load_method
 from sweep.messages import redact
 from sweep.spec import RunSpec
-from sweep.store.records import Record
+from sweep.store.records import Record, TrialRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +92,11 @@ class Runner(Protocol):
 
     def run(self, schedule: Schedule) -> None:
         """Returns when the schedule has no job left and all have ended."""
+
+
+def trial_job(trial: TrialRecord, run: RunSpec) -> Job:
+    """The job under which a trial's checkpoint is stored."""
+    return Job(name=f"trial-{trial.number}", run=run, inputs=trial.method_code)
 
 
 def for_retry(record: Record) -> Record:

@@ -10,7 +10,7 @@ from instaparam_core.errors import InputError
 from sweep.messages import SweepError
 from sweep.process.provenance import versions
 from sweep.results import Results
-from sweep.runner.jobs import Job, Progress, for_retry, with_progress
+from sweep.runner.jobs import Job, Progress, for_retry, trial_job, with_progress
 from sweep.search.pruning import should_prune
 from sweep.search.sampling import Sampler
 from sweep.search.study import StoredStudy
@@ -19,10 +19,6 @@ from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import TrialRecord
 
 _FAILURES_BEFORE_GIVING_UP = 3
-
-
-def trial_job(results: Results, trial: TrialRecord) -> Job:
-    return Job(name=f"trial-{trial.number}", run=results.run_spec(trial), inputs=trial.method_code)
 
 
 class SearchSchedule:
@@ -73,7 +69,7 @@ class SearchSchedule:
             trial = trial.changed(state="running", resources=self.results.spec.resources, **self._origin)
             self._store(trial)
             self._on_change(self.results, trial)
-            job = trial_job(self.results, trial)
+            job = trial_job(trial, self.results.run_spec(trial))
             self._numbers[job.name] = trial.number
             return job
         return None

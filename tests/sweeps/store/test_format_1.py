@@ -11,7 +11,7 @@ import pytest
 
 import sweep
 from sweep.results import Results
-from sweep.search.schedule import trial_job
+from sweep.runner.jobs import trial_job
 from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digit_stream
 from tests.sweeps.toy import mlflow_runs, sweep_in_process
@@ -54,7 +54,7 @@ def test_it_is_exported_reported_and_mirrored(directory):
 def test_its_unfinished_trial_goes_on_from_its_checkpoint(directory):
     before = Results.read(directory)
     waiting = next(trial for trial in before.trials.values() if not trial.finished)
-    job = trial_job(before, waiting)
+    job = trial_job(waiting, before.run_spec(waiting))
     assert (
         Checkpoints(str(directory / "checkpoints")).load(job.name, job.identity)["trainer"]["tasks_done"] == 1
     )
