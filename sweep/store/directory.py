@@ -101,7 +101,7 @@ class SweepDirectory:
         if not self._lock_file.exists():
             return False
         try:
-            with FileLock(self._lock_file, timeout=0):
+            with FileLock(self._lock_file, timeout=0.2):  # outwaits another reader, or a driver's exit
                 return False
         except Timeout:
             return True

@@ -1,7 +1,9 @@
 import json
+import time
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import sweep
 from sweep.store.directory import SweepDirectory
@@ -126,3 +128,13 @@ def test_a_folder_with_other_things_in_it_is_left_alone(tmp_path):
 def test_the_folder_above_a_sweep_gets_a_hint(stored):
     with pytest.raises(sweep.InputError, match=r"Did you mean .*out\?"):
         sweep.status(stored[1].parent)
+
+
+def test_a_lock_that_is_held_for_a_moment_is_not_taken_for_a_driver(tmp_path, monkeypatch):
+    directory = SweepDirectory(tmp_path)
+    with directory.locked():
+        assert directory.in_use
+
+    with FileLock(tmp_path / ".lock") as another_reader:
+        monkeypatch.setattr(time, "sleep", lambda _: another_reader.release())
+        assert not directory.in_use

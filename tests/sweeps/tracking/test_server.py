@@ -12,6 +12,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
+from sweep.tracking.store import Store
 from tests.commands import COMMAND, COMMAND_WITHOUT_RAY, wait_until
 from tests.sweeps.toy import assert_whole, mlflow_runs, toy_spec
 from tests.sweeps.tracking.fabricated import add_trial, empty_sweep, matrix
@@ -34,6 +35,11 @@ def serves_a_matrix(address):
     run = served_runs(address)["trial 2 (best)"]
     picture = get(f"{origin(address)}/get-artifact", run_id=run, path="accuracy_matrix.png")
     return picture.content.startswith(b"\x89PNG")
+
+
+def is_finished_in_mlflow(directory):
+    with Store.in_folder(directory).writing():
+        return {run.info.status for run in mlflow_runs(directory)[1]} == {"FINISHED"}
 
 
 def has_ended(process):
@@ -76,6 +82,8 @@ def test_a_running_sweep_is_served_from_the_database_that_its_driver_keeps(tmp_p
             wait_until(lambda: "trial 1 (running)" in served_runs(address))
             gate.unlink()
             assert driver.wait() == 0
+            # The server may have seen the driver's last moment, and puts that right at its next refresh.
+            wait_until(lambda: is_finished_in_mlflow(out))
             assert_whole(out, 2)
             assert set(served_runs(address).values()) == {run.info.run_id for run in mlflow_runs(out)[1]}
     assert "Warning: MLflow" not in (tmp_path / "sweep.log").read_text()
