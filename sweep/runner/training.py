@@ -73,7 +73,7 @@ class JobRun:
             with _storage():
                 self._checkpoints.save(self._job.name, self._job.identity, state)
         return Progress(
-            measurements=trainer.measurements,
+            measurements=trainer.measurements.model_copy(deep=True),  # the trainer goes on adding to its own
             finished=trainer.finished,
             predictions=[labels.numpy() for labels in self._predictions] if trainer.finished else [],
         )

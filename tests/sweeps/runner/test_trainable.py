@@ -22,3 +22,10 @@ def test_a_reused_worker_frees_a_model_as_soon_as_its_job_is_dropped(method, tmp
         assert learner() is None
     finally:
         gc.enable()
+
+
+def test_a_report_stays_as_it_was_while_training_goes_on(tmp_path):
+    spec = load_spec("digits", {"method": "finetune", "data.samples_per_task": 10}, searching=False)
+    run = JobRun(Job(name="trial-0", run=spec.run()), digits(), Checkpoints(str(tmp_path)))
+    reports = [run.step(), run.step()]
+    assert [len(report.measurements.validation) for report in reports] == [1, 2]
