@@ -1,0 +1,1 @@
+"""Tables of real runs, on which a search is replayed in seconds."""
