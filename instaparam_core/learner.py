@@ -8,9 +8,12 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from instaparam_core.metrics import BUILT_IN_VALUES
 from instaparam_core.stream_info import StreamInfo
 
 Batches = Iterator[tuple[Tensor, Tensor]]
+NEWLY_LOGGED = "_newly_logged"
+"""The attribute in which a learner's logged values wait for the trainer."""
 
 
 class Learner(ABC):
@@ -83,6 +86,21 @@ class Learner(ABC):
     @abstractmethod
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restores a state that was taken between two tasks."""
+
+    def log(self, name: str, value: float | Tensor) -> None:
+        """Reports a number while learning. MLflow draws its curve, and its last value can be the objective.
+
+        What is logged in `predict` or `pretrain` is not kept.
+        """
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"log takes a name and then a number, but the name is {name!r}")
+        if name in BUILT_IN_VALUES:
+            raise ValueError(f"{name} is built in, and cannot be logged. Choose another name.")
+        try:
+            number = float(value.detach() if isinstance(value, Tensor) else value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(f"log({name!r}, …) takes one number: {error}") from None
+        vars(self).setdefault(NEWLY_LOGGED, {})[name] = number
 
     def pretrain(self, epoch: Callable[[int], Batches], epochs: int) -> dict[str, Any]:
         """Optional. Learns the first task offline, and returns what `load_pretrained` needs.

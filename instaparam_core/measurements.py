@@ -2,10 +2,13 @@
 
 from pydantic import BaseModel
 
-from instaparam_core.metrics import Matrix
+from instaparam_core.metrics import COSTS, Matrix
 
 SAMPLES_PER_TASK = 64
 """Validation images of each task whose routes are recorded."""
+
+Logged = dict[str, list[tuple[int, float | None]]]
+"""What a method logged in one task: by name, the batches seen and the value. None is not a finite number."""
 
 
 class CurvePoint(BaseModel):
@@ -37,3 +40,13 @@ class Measurements(BaseModel):
     cpu_seconds: float = 0.0
     parameter_count: int = 0
     stored_bytes: dict[str, int] = {}
+    logged: list[Logged] = []
+    """For each task. Empty in a run that was stored without it."""
+
+    def costs(self) -> dict[str, float]:
+        sizes = (self.cpu_seconds, self.parameter_count, sum(self.stored_bytes.values()))
+        return dict(zip(COSTS, sizes, strict=True))
+
+    def last_logged(self, tasks: int | None = None) -> dict[str, float | None]:
+        """Each name's last value in the first `tasks` tasks, or in all."""
+        return {name: points[-1][1] for task in self.logged[:tasks] for name, points in task.items()}

@@ -24,14 +24,6 @@ class Metric:
     name: str = ""
     """That of its field in `Scores`."""
 
-    @property
-    def heading(self) -> str:
-        return f"{self.label} ({self.unit})"
-
-    def of(self, holder: object) -> Any:
-        """Reads this metric from `Scores`, or from the estimates of `confirm`. None if `holder` is None."""
-        return None if holder is None else getattr(holder, self.name)
-
     def compute(self, matrix: Matrix, first_scored_task: int) -> float | None:
         terms = self.terms(matrix, range(first_scored_task - 1, len(matrix)))
         # Rounded, so that a forgetting of 0 is not shown as 2.8e-17, or as -0.0.
@@ -75,10 +67,21 @@ class Scores(BaseModel):
         return given
 
 
-METRICS = [replace(f.metadata[0], name=name) for name, f in Scores.model_fields.items() if f.metadata]
+METRICS: list[Metric] = [
+    replace(f.metadata[0], name=name) for name, f in Scores.model_fields.items() if f.metadata
+]
+METRIC_NAMES = tuple(metric.name for metric in METRICS)
+COSTS = ("cpu_seconds", "parameter_count", "stored_bytes")
+BUILT_IN_VALUES = (*METRIC_NAMES, *COSTS)
+"""What is known of any run. A method's own values have other names."""
 HEADLINE = [metric for metric in METRICS if metric.headline]
 _BY_NAME = {metric.name: metric for metric in METRICS}
 ACCURACY, FORGETTING = _BY_NAME["average_accuracy"], _BY_NAME["average_forgetting"]
+
+
+def needs_two_tasks(name: str) -> bool:
+    """Whether there is a metric of that name, which a single task leaves undefined."""
+    return name in _BY_NAME and _BY_NAME[name].compute([[1.0]], 1) is None
 
 
 def score(matrix: Matrix, first_scored_task: int = 1) -> Scores:

@@ -143,6 +143,10 @@ class Range(_Conditional):
         value = _decimal(self.low) + index * _decimal(self.step or 1)
         return int(value) if self.whole else float(value)
 
+    def nearest(self, value: float) -> int | float:
+        inside = min(max(value, self.low), self.high)
+        return inside if self.size is None else self.nth(round(self._steps_to(inside)))
+
     def _steps_to(self, value: float) -> Fraction:
         return (_decimal(value) - _decimal(self.low)) / _decimal(self.step or 1)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
-from search_spaces.entries import Entry, SpaceError, Value, is_among, parse_entry, show
+from search_spaces.entries import Entry, Range, SpaceError, Value, is_among, parse_entry, show
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
@@ -75,6 +75,15 @@ class Space(Mapping[str, Entry]):
                 for branch in (branches if self._is_active(name, point) else [{}])
             ]
         return points
+
+    def nearest(self, params: Mapping[str, Any]) -> dict[str, Any] | None:
+        """As `locate`, but a number outside its range becomes the range's nearest value."""
+        moved = {
+            name: entry.nearest(value)
+            for name, value in params.items()
+            if isinstance(entry := self.get(name), Range) and type(value) in (int, float)
+        }
+        return self.locate({**params, **moved})
 
     def requirements(self, name: str) -> Mapping[str, tuple[Value, ...]]:
         """The values that other entries may have if this one is to be active, through any chain of `when`."""

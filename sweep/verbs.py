@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from instaparam_core.errors import InputError
 from search_spaces import preset_description, preset_names, preset_text
+from sweep.display.live import LiveView
 from sweep.process.signals import interruptible
 from sweep.results import Confirmation, Results, Run, Status, status_of
 from sweep.spec import Overrides, Spec, did_you_mean, load_spec
@@ -49,12 +50,13 @@ def sweep(
         >>> sweep("digits", out="first", trials=2, overrides=["data.samples_per_task=30"], quiet=True).name
         'digits'
     """
+    view = LiveView(quiet=quiet)  # its clock starts now, but a refused spec gets its one message alone
     resolved, directory = resolve_sweep(spec, out, trials, overrides)
-    with interruptible():
+    with interruptible(), view:
         from sweep.commands.launch import Launch
         from sweep.commands.search import run_sweep
 
-        launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri, quiet=quiet)
+        launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri, view=view)
         return status_of(run_sweep(resolved, directory, launch))
 
 
@@ -137,7 +139,6 @@ def export(
         ['winner.pt']
     """
     from sweep.commands.export import export_files, export_text, export_warnings
-    from sweep.display.live import LiveView
 
     _require_at_least(1, top=top)
     results = Results.read(directory)
@@ -177,11 +178,11 @@ def confirm(
     _require_at_least(1, top=top)
     _require_at_least(2, seeds=seeds)
     opened = SweepDirectory.open(directory)
-    with interruptible():
+    with interruptible(), LiveView(quiet=quiet) as view:
         from sweep.commands.confirm import run_confirmation
         from sweep.commands.launch import Launch
 
-        launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri, quiet=quiet)
+        launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri, view=view)
         return run_confirmation(
             opened, launch, top=top, seeds=seeds, fresh_class_orders=fresh_class_orders, overrides=overrides
         )
@@ -238,11 +239,12 @@ def sync(directory: StrPath, *, tracking_uri: str | None = None) -> None:
         >>> sync("first")
     """
     opened = SweepDirectory.open(directory)
-    with opened.locked():
+    with opened.locked(), LiveView() as view:
+        view.step("Bringing MLflow up to date")
         from sweep.tracking.background import mirror_now
         from sweep.tracking.store import Store
 
-        mirror_now(Store.chosen(opened, tracking_uri), Results.of(opened, live=False))
+        mirror_now(Store.chosen(opened, tracking_uri), Results.of(opened, live=False), view.detail)
 
 
 def presets(name: str | None = None) -> dict[str, str] | str:
@@ -288,6 +290,10 @@ def resolve_sweep(
     resolved = load_spec(spec, overrides, searching=True)
     if trials is not None:
         resolved = resolved.changed(search=resolved.search.changed(trials=trials))
+    if resolved.search.start_from:
+        from sweep.commands.starting_points import with_starting_points
+
+        resolved = with_starting_points(resolved)
     return resolved, SweepDirectory(Path("sweeps", resolved.name) if out is None else out)
 
 

@@ -48,7 +48,7 @@ def _sweep_digits(home):
         "params.width=8",
         "params.graph_lr=1e-4",
         "protocol.evaluate_every=3",
-        "data.samples_per_task=50",
+        "data.samples_per_task=60",
     ]
     command = [*COMMAND, "sweep", "digits", "--out", home / "digits", "--trials", "8"]
     command += [part for setting in settings for part in ("--set", setting)]

@@ -10,7 +10,7 @@ from instaparam_core.training.loading import load_method
 from search_spaces import Choice, Entry
 from sweep.spec import Spec, load_spec
 
-CONFIGURATIONS = 80
+CONFIGURATIONS = 64
 SEEDS = 6
 LENGTHS = (60, 180, 540)
 """Images a task. The last is the whole stream."""

@@ -14,14 +14,13 @@ import numpy as np
 import torch
 
 from benchmarks.recorded.problems import CONFIGURATIONS, LENGTHS, PROBLEMS, SEEDS, SET_ASIDE
+from benchmarks.recorded.table import TABLES
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError
 from sweep.runner.training import build_trainer
 from sweep.spec import trial_params
-
-TABLES = Path(__file__).with_name("tables")
 
 
 @cache

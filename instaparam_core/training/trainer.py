@@ -17,6 +17,7 @@ from instaparam_core.learner import Batches, Learner
 from instaparam_core.measurements import CurvePoint, Measurements
 from instaparam_core.scenarios.stream import Split, TaskStream
 from instaparam_core.training import evaluation
+from instaparam_core.training.logbook import Logbook, take_logged
 from instaparam_core.training.randomness import seeded
 
 Weights = dict[str, Any]
@@ -63,11 +64,16 @@ class Trainer:
         """Learns the next task, and adds a row to the accuracy matrix of each split."""
         started = time.process_time()
         task, measured = self.tasks_done, self.measurements
+        batches = self._batches_before(task + 1) - self._batches_before(task)
+        logbook = Logbook(self._batches_before(task), batches)
         with seeded(self._device, self._seed, _TRAINING, task):
             if task == 0 and self.stream.protocol.pretrain_epochs:
                 self._pretrain(after_batch)
             else:
-                self._learn_online(task, after_batch)
+                self._learn_online(task, logbook, after_batch)
+        logbook.collect(self.learner, batches)
+        # A checkpoint from before values were logged has no entry for its tasks.
+        measured.logged += [*[{}] * (task - len(measured.logged)), logbook.logged()]
         self.tasks_done += 1
 
         for split in self._splits:
@@ -80,11 +86,14 @@ class Trainer:
                 measured.routes = evaluation.routes(self.learner, self.stream)
         measured.parameter_count = int(self.learner.parameter_count())
         measured.stored_bytes = {name: int(size) for name, size in self.learner.stored_bytes().items()}
+        take_logged(self.learner)  # so that the next task is the same after a resume
         measured.cpu_seconds += time.process_time() - started
 
     def predictions(self, split: Split, tasks_seen: int) -> list[Labels]:
         with seeded(self._device, self._seed, _EVALUATING):
-            return evaluation.predictions(self.learner, self.stream, split, tasks_seen)
+            predicted = evaluation.predictions(self.learner, self.stream, split, tasks_seen)
+        take_logged(self.learner)  # test images must not reach a value that could be the objective
+        return predicted
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -102,16 +111,18 @@ class Trainer:
         self.measurements = Measurements.model_validate(state["measurements"])
         self.learner.load_state_dict(state["learner"])
         self.learner.task = max(self.tasks_done - 1, 0)
+        take_logged(self.learner)  # what it logged when it was built belongs to the first task
 
     def _build_learner(self) -> Learner:
         with seeded(self._device, self._seed, _BUILDING):
             return self._method(self._params, self.stream.info, self._seed, self._device)
 
-    def _learn_online(self, task: int, after_batch: Callable[[], None]) -> None:
+    def _learn_online(self, task: int, logbook: Logbook, after_batch: Callable[[], None]) -> None:
         every = self.stream.protocol.evaluate_every
         self._begin(task)
         for number, (x, y) in enumerate(self.stream.batches(task), start=1):
             self._observe(x, y, f"batch {number} of task {task + 1}")
+            logbook.collect(self.learner, number)
             after_batch()
             if every and number % every == 0 and number < self.stream.info.batches_per_task[task]:
                 row = self._accuracies(self._splits[0], task + 1)

@@ -5,16 +5,15 @@ the test images, and none is compared with a label until the choice is on disk.
 """
 
 from dataclasses import replace
-from statistics import fmean
 
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import InputError
-from instaparam_core.metrics import Scores, score
+from instaparam_core.metrics import Scores, needs_two_tasks, score
 from instaparam_core.training.evaluation import accuracies
-from sweep.commands.launch import Launch, progress_of
-from sweep.messages import SweepError
+from sweep.commands.launch import Launch
+from sweep.messages import SweepError, counted
 from sweep.results import Confirmation, Results, confirmation_of
+from sweep.results.estimates import values_by_seed
 from sweep.results.objective import Point, standings
 from sweep.runner.jobs import Job
 from sweep.runner.training import stream_of
@@ -38,9 +37,10 @@ def run_confirmation(
     launch.check(spec, directory)
     with directory.locked():
         results = replace(Results.of(directory, live=False), live=True)
-        if not results.standings.order:
-            raise SweepError("No trial has completed, so there is nothing to confirm.")
-        dataset = load_dataset(spec.data)
+        if not any(spec.objective.metric in trial.means for trial in results.complete.values()):
+            lacking = f" with a value of {spec.objective.metric}" if results.complete else ""
+            raise SweepError(f"No trial has completed{lacking}, so there is nothing to confirm.")
+        dataset = launch.dataset(spec.data)
         require_same_data(directory, spec.data, dataset.fingerprint())
         stream_of(spec.run(), dataset)  # refuses overrides that do not fit the data
 
@@ -52,18 +52,24 @@ def run_confirmation(
         checkpoints = launch.checkpoints(directory, results.manifest.id)
         queue = [(number, jobs[number][index]) for index in range(seeds) for number in numbers]
 
-        with launch.watched(directory) as (view, mirror):
+        view = launch.view
+        with launch.mirrored(directory) as mirror:
 
             def on_change(results: Results, run: SeedRecord) -> None:
                 mirror.show(results)
                 runs = [results.seed_runs[job.name] for _, job in queue if job.name in results.seed_runs]
-                view.update(*progress_of(runs, len(queue), "run", spec.data.tasks))
+                done = sum(
+                    1 if r.finished else len(r.measurements.validation) / spec.data.tasks for r in runs
+                )
+                view.update(
+                    f"{sum(r.finished for r in runs)} of {counted(len(queue), 'run')}", done / len(queue)
+                )
                 if run.finished:
                     view.event(f"trial {run.trial}, seed {run.seed}: {run.error or run.state}")
 
             view.say(f"Confirming trials {', '.join(map(str, numbers))} on {seeds} fresh seeds")
             schedule = SeedSchedule(results, queue, checkpoints, on_change)
-            launch.run(schedule, spec, dataset, checkpoints, view)
+            launch.run(schedule, spec, dataset, checkpoints)
 
             choice = _choose(schedule.results, spec, jobs)
             directory.write_confirmation(choice)
@@ -85,21 +91,23 @@ def _overridden(directory: SweepDirectory, overrides: Overrides) -> Spec:
         overrides, ("data", "protocol", "objective", "resources", "search.max_concurrent"), "confirm"
     )
     spec = load_spec(directory.spec_file, overrides, searching=False)
-    if not spec.data.validation or spec.data.tasks <= spec.protocol.first_scored_task:
-        raise InputError(
-            "--set: confirm chooses by forgetting on validation, so it needs that split and two tasks."
-        )
+    metric = spec.objective.metric
+    if not spec.data.validation:
+        raise InputError("--set: confirm chooses on validation, so it needs that split.")
+    if needs_two_tasks(metric) and spec.data.tasks <= spec.protocol.first_scored_task:
+        raise InputError(f"--set: confirm chooses by {metric}, so it needs two tasks.")
     return spec.changed(protocol=spec.protocol.changed(tune_tasks=None))
 
 
 def _choose(results: Results, spec: Spec, jobs: dict[int, list[Job]]) -> ConfirmationRecord:
     contenders = {number: _contender(results, number, own, None) for number, own in jobs.items()}
-    means = {}
-    for number, contender in contenders.items():
-        points = [Point.of(run.validation) for run in contender.runs if run.validation]
-        if len(points) == len(contender.runs):
-            means[number] = Point(*map(fmean, zip(*points, strict=True)))
-    ranks = standings(means, spec.objective)
+    runs = {
+        number: [Point.of(values or {}, spec.objective) for values in values_by_seed(contender, "validation")]
+        for number, contender in contenders.items()
+    }
+    if spec.search.pruner != "race":  # only a race takes a difference within noise for a tie
+        runs = {number: [Point.mean(points)] for number, points in runs.items()}
+    ranks = standings(runs, spec.objective)
     ranked = [contenders[number] for number in dict.fromkeys([*ranks.order, *contenders])]
     return ConfirmationRecord(
         winner=ranks.best,
@@ -119,6 +127,7 @@ def _contender(results: Results, number: int, jobs: list[Job], test_data: Datase
             validation=run.final_scores,
             test=_test_scores(results.directory, job, test_data) if test_data and run.final_scores else None,
             cpu_seconds=run.measurements.cpu_seconds,
+            other_values=run.other_values if run.final_scores else {},
             **run.model_dump(include={"seed", "class_order_seed", "error"}),
         )
 

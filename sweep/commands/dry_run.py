@@ -13,13 +13,13 @@ from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import classify
 from instaparam_core.training.randomness import seeded
 from sweep.commands.launch import Launch
-from sweep.commands.search import checked_stream
+from sweep.commands.search import checked
 from sweep.commands.train import on_this_machine
-from sweep.display.live import LiveView
 from sweep.display.tables import table
-from sweep.messages import SweepError, counted, duration, value
+from sweep.messages import SweepError, counted, duration, listed, value
 from sweep.runner.session import check_this_machine
 from sweep.runner.training import build_trainer
+from sweep.search.rounds import Course
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.store.directory import SweepDirectory
@@ -30,20 +30,21 @@ _SECONDS_A_SAMPLE = 3.0
 
 
 def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> RenderableType:
-    stream = checked_stream(spec, directory, launch)
+    spec, stream = checked(spec, directory, launch)
     if launch.address is None:
         slots = check_this_machine(spec.resources)
     else:
         checkpoints = launch.checkpoints(directory, "dry-run")
-        with launch.runner(spec, stream.dataset, checkpoints, LiveView()) as runner:
+        with launch.runner(spec, stream.dataset, checkpoints) as runner:
             slots = runner.slots()
         spec = spec.changed(resources=spec.resources.changed(gpus=0.0))
 
     sampler = Sampler(spec)
+    total = sampler.total(None)
     samples = table("trial", "time", *spec.space)
     seconds, problems = [], []
-    for number in range(min(_SAMPLES, sampler.trials)):
-        searched = sampler.preview(number) if number else None
+    for number in range(min(_SAMPLES, total)):
+        searched = sampler.propose(number, None) if number else None
         shown = spec.params if searched is None else searched
         try:
             seconds.append(_trial_seconds(spec.run(params=trial_params(spec, searched)), stream))
@@ -56,20 +57,26 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
         raise SweepError(problems[0])
 
     finished = sum(trial.finished for trial in directory.read_trials())
-    to_go = max(0, sampler.trials - finished)
+    to_go = max(0, total - finished)
     slots = max(1, min(slots, spec.search.max_concurrent or slots, to_go))
     images = sum(len(task.train) for task in stream.tasks)
     where = "this machine's CPU" if launch.address else "this machine"
-    left_out = f"start-up{', pre-training' if spec.protocol.pretrain_epochs else ''} and pruning"
+    left_out = ["start-up", *["pre-training"] * bool(spec.protocol.pretrain_epochs)]
+    left_out += ["pruning"] * (spec.search.pruner == "median")
+    runs, as_race = to_go, ""
+    if spec.search.pruner == "race" and to_go:
+        course = Course.of(stream)
+        runs = math.ceil(course.cost_of_race(total) * to_go / total)
+        as_race = f" in a race that costs about {counted(runs, 'whole run')}"
     return Group(
         f"{spec.name}: {spec.method} on {counted(len(stream.tasks), 'task')}, {images:,} training images",
         "",
         samples,
         "",
         *problems,
-        f"{counted(to_go, 'trial')} to run, {slots} at a time: about "
-        f"{duration(math.ceil(to_go / slots) * fmean(seconds))}, judged by a few batches on {where}, "
-        f"and leaving out {left_out}.",
+        f"{counted(to_go, 'trial')} to run{as_race}, {slots} at a time: about "
+        f"{duration(math.ceil(runs / slots) * fmean(seconds))}, judged by a few batches on {where}, "
+        f"and leaving out {listed(left_out)}.",
         f"Nothing was written. Without --dry-run, the sweep goes to {directory.as_given}.",
     )
 

@@ -1,18 +1,20 @@
 """What `sweep` and `confirm` share: where a launch runs, keeps its checkpoints and is tracked."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import InputError
 from sweep.cluster.head import joinable_address
 from sweep.cluster.joining import joined_cluster
 from sweep.cluster.storage import check_storage_option, storage_fault
 from sweep.display.live import LiveView
-from sweep.messages import HOW_TO_RESUME, SweepError, counted
+from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.results import Results
 from sweep.runner.jobs import Runner, Schedule
 from sweep.runner.session import check_this_machine, local_session, sole_use_of_ray
@@ -20,7 +22,6 @@ from sweep.runner.tuner import TuneRunner
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
-from sweep.store.records import RunRecord
 from sweep.tracking.background import BackgroundMirror
 from sweep.tracking.store import Store
 
@@ -34,7 +35,7 @@ class Launch:
     address: str | None = None
     storage: str | None = None
     tracking_uri: str | None = None
-    quiet: bool = False
+    view: LiveView = field(default_factory=LiveView)
 
     def check(self, spec: Spec, directory: SweepDirectory) -> None:
         """All that can be refused before anything is started or written."""
@@ -61,44 +62,37 @@ class Launch:
         uri = urlsplit(self.storage)
         return Checkpoints(uri._replace(path=f"{uri.path.rstrip('/')}/{sweep_id}").geturl())
 
-    @contextmanager
-    def watched(self, directory: SweepDirectory) -> Iterator[tuple[LiveView, BackgroundMirror]]:
-        """A view and a mirror. However the work ends, MLflow is left as the directory has it."""
-        with LiveView(quiet=self.quiet) as view:
-            mirror = BackgroundMirror(Store.chosen(directory, self.tracking_uri), view.warn)
-            timeout = None
-            try:
-                yield view, mirror
-            except KeyboardInterrupt:
-                timeout = _MIRROR_SECONDS_WHEN_INTERRUPTED
-                raise
-            except OSError as error:
-                raise SweepError(f"{error}\n{HOW_TO_RESUME}") from error
-            finally:
-                view.update("Bringing MLflow up to date", 1.0)
-                mirror.close(Results.of(directory, live=False), timeout)
+    def dataset(self, data: DataConfig) -> Dataset:
+        with self.view.aside("Reading the data"):  # downloads and image folders draw their own progress
+            return load_dataset(data)
 
     @contextmanager
-    def runner(
-        self, spec: Spec, dataset: Dataset, checkpoints: Checkpoints, view: LiveView
-    ) -> Iterator[Runner]:
+    def mirrored(self, directory: SweepDirectory) -> Iterator[BackgroundMirror]:
+        """However the work ends, MLflow is left as the directory has it."""
+        mirror = BackgroundMirror(Store.chosen(directory, self.tracking_uri), self.view.warn)
+        timeout = None
+        try:
+            yield mirror
+        except KeyboardInterrupt:
+            timeout = _MIRROR_SECONDS_WHEN_INTERRUPTED
+            raise
+        except OSError as error:
+            raise SweepError(f"{error}\n{HOW_TO_RESUME}") from error
+        finally:
+            self.view.step("Bringing MLflow up to date")
+            mirror.close(Results.of(directory, live=False), timeout, self.view.detail)
+
+    @contextmanager
+    def runner(self, spec: Spec, dataset: Dataset, checkpoints: Checkpoints) -> Iterator[Runner]:
         """Starts Ray on this machine, or joins the cluster."""
         if self.address is None:
             opening = local_session(spec.resources, dataset)
         else:
-            opening = joined_cluster(self.address, spec, checkpoints, view.say)
+            opening = joined_cluster(self.address, spec, checkpoints, self.view.say)
         with sole_use_of_ray(), opening as session:
-            yield TuneRunner(session, spec, dataset, checkpoints, view.warn)
+            yield TuneRunner(session, spec, dataset, checkpoints, self.view.warn)
 
-    def run(
-        self, schedule: Schedule, spec: Spec, dataset: Dataset, checkpoints: Checkpoints, view: LiveView
-    ) -> None:
+    def run(self, schedule: Schedule, spec: Spec, dataset: Dataset, checkpoints: Checkpoints) -> None:
         if not schedule.exhausted:
-            with self.runner(spec, dataset, checkpoints, view) as runner:
+            with self.runner(spec, dataset, checkpoints) as runner:
                 runner.run(schedule)
-
-
-def progress_of(runs: Collection[RunRecord], total: int, noun: str, tasks: int) -> tuple[str, float]:
-    """The view's headline, and the share of the work that is done."""
-    done = sum(1 if run.finished else len(run.measurements.validation) / tasks for run in runs)
-    return f"{sum(run.finished for run in runs)} of {counted(total, noun)}", done / total

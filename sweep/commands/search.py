@@ -2,56 +2,58 @@
 
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources import load_dataset
 from instaparam_core.measurements import SAMPLES_PER_TASK
 from instaparam_core.scenarios.stream import TaskStream
-from sweep.commands.launch import Launch, progress_of
+from sweep.commands.launch import Launch
 from sweep.display import tables
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, counted
 from sweep.results import Results
 from sweep.runner.jobs import trial_job
 from sweep.runner.training import stream_of
-from sweep.search.schedule import SearchSchedule
+from sweep.search.race import RaceSchedule
+from sweep.search.rounds import Course
+from sweep.search.schedule import SingleRunSchedule
+from sweep.search.study import StoredStudy
+from sweep.search.trials import OnChange, TrialSchedule
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
 from sweep.store.method_files import method_files
-from sweep.store.records import Manifest, TrialRecord
-from sweep.store.resuming import require_same_data, require_same_sweep
+from sweep.store.records import Manifest, RunRecord, TrialRecord
+from sweep.store.resuming import require_same_data, resumed
 
 
-def checked_stream(spec: Spec, directory: SweepDirectory, launch: Launch) -> TaskStream:
-    """The stream that trials will see, once everything that can be refused has passed."""
+def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> tuple[Spec, TaskStream]:
+    """The spec to go on with and the stream that trials will see, once all checks have passed."""
     launch.check(spec, directory)
     if directory.holds_a_sweep:
         directory.read_manifest()
-        require_same_sweep(directory, spec)
+        spec = resumed(directory, spec)
     else:
         directory.require_room()
-    dataset = load_dataset(spec.data).without_test()
+    dataset = launch.dataset(spec.data).without_test()
     if directory.holds_a_sweep:
         require_same_data(directory, spec.data, dataset.fingerprint())
-    return stream_of(spec.run(), dataset)
+    return spec, stream_of(spec.run(), dataset)
 
 
 def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
     with ExitStack() as stack:
         if resuming := directory.holds_a_sweep:
             stack.enter_context(directory.locked())
-        stream = checked_stream(spec, directory, launch)
+        spec, stream = checked(spec, directory, launch)
         if resuming:
-            spec = spec.changed(name=directory.read_spec().name)
-            directory.write_spec(spec)
+            directory.resume_with(spec)
         else:
             stack.enter_context(directory.locked())
             directory.require_room()  # another driver may have come and gone while the data was read
             create_sweep(directory, spec, stream.dataset)
-        _search(spec, directory, stream.dataset, launch)
+        _search(spec, directory, stream, launch)
         results = Results.of(directory, live=False)
     if not results.complete:
         last = list(results.trials.values())[-1]
@@ -73,32 +75,48 @@ def create_sweep(directory: SweepDirectory, spec: Spec, dataset: Dataset) -> Non
     directory.write_method_files(method_files(spec))
 
 
-def _search(spec: Spec, directory: SweepDirectory, dataset: Dataset, launch: Launch) -> None:
-    results = replace(Results.of(directory, live=False), spec=spec, live=True)
+def _search(spec: Spec, directory: SweepDirectory, stream: TaskStream, launch: Launch) -> None:
+    results, view = replace(Results.of(directory, live=False), spec=spec, live=True), launch.view
     checkpoints = launch.checkpoints(directory, results.manifest.id)
-    with launch.watched(directory) as (view, mirror):
+    with launch.mirrored(directory) as mirror:
         _copy_method(spec, directory, view)
 
-        def on_change(results: Results, trial: TrialRecord | None = None) -> None:
+        def show(results: Results) -> None:
             mirror.show(results)
-            progress = progress_of(results.trials.values(), schedule.total, "trial", results.task_count)
-            view.update(*progress, lambda: tables.leaders(results))
-            if trial is not None and trial.finished:
-                view.event(tables.trial_line(results, trial))
+            view.update(schedule.headline, schedule.share_done, lambda: tables.leaders(results))
 
-        schedule = SearchSchedule(results, checkpoints, on_change)
+        def on_change(results: Results, trial: TrialRecord, run: RunRecord) -> None:
+            study.follow(results, trial)
+            show(results)
+            if run.finished:
+                view.event(tables.run_line(results, trial, run))
+
+        schedule = schedule_for(results, Course.of(stream), checkpoints, on_change)
+        study = StoredStudy(schedule.results)
         view.say(
             f"Sweep {spec.name}: {counted(schedule.total, 'trial')} of {spec.method} on "
             f"{counted(results.task_count, 'task')}, in {directory.as_given}"
             + (f" ({results.finished} finished before)" if results.finished else "")
         )
-        on_change(schedule.results)
-        launch.run(schedule, spec, dataset, checkpoints, view)
-        if len(schedule.results.trials) < schedule.total:
-            view.say("The time budget is spent. Run the same command again to go on.")
+        show(schedule.results)
+        try:
+            launch.run(schedule, spec, stream.dataset, checkpoints)
+        finally:
+            with suppress(OSError):  # on a full disk, the next launch does it
+                study.settle(schedule.results)
+        for note in schedule.closing_notes():
+            view.say(note)
         schedule.tidy_checkpoints()
         if launch.storage is not None:
             _copy_best_checkpoint(schedule.results, checkpoints)
+
+
+def schedule_for(
+    results: Results, course: Course, checkpoints: Checkpoints, on_change: OnChange
+) -> TrialSchedule:
+    if results.spec.search.pruner == "race":
+        return RaceSchedule(results, course, checkpoints, on_change)
+    return SingleRunSchedule(results, checkpoints, on_change)
 
 
 def _copy_method(spec: Spec, directory: SweepDirectory, view: LiveView) -> None:

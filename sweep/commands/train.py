@@ -82,5 +82,6 @@ def train_once(run: RunSpec, *, quiet: bool) -> Run:
     return Run(
         validation=score(measured.validation, first) if measured.validation else None,
         test=score(measured.test, first),
+        logged=measured.last_logged(),
         **measured.model_dump(include={"curve", "cpu_seconds", "parameter_count", "stored_bytes"}),
     )

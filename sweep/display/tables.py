@@ -1,16 +1,18 @@
 """The tables and lines that describe trials, runs and a confirmation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from instaparam_core.metrics import HEADLINE, METRICS, Scores
-from sweep.messages import MISSING, counted, duration, percent, size, value
-from sweep.results import Confirmation, Estimates, Results, Run, in_brief, interval
-from sweep.store.records import TrialRecord
+from instaparam_core.metrics import Scores
+from sweep.messages import MISSING, counted, duration, size, value
+from sweep.results import Confirmation, Estimate, Results, Run, in_brief, interval
+from sweep.results.quantities import METRICS, Quantity
+from sweep.store.records import RaceRun, RunRecord, TrialRecord
 
 _SHORT_NAMES = {"gamma": "γ", "mu": "μ", "ewc_lambda": "λ", "controller_lr": "ctrl_lr", "iterations": "iters"}
 _LEADERS = 5
@@ -26,7 +28,8 @@ def table(*headings: str, left: int = 1) -> Table:
 
 def trials_table(results: Results, numbers: Iterable[int]) -> Table:
     space = results.spec.search_space
-    labels = [metric.label for metric in HEADLINE]
+    shown, raced = results.shown, results.raced
+    labels = [*(quantity.label for quantity in shown), *["seeds"] * raced]
     made = table("trial", "state", *labels, *(_SHORT_NAMES.get(name, name) for name in space), left=2)
     for number in numbers:
         trial = results.trials[number]
@@ -34,7 +37,8 @@ def trials_table(results: Results, numbers: Iterable[int]) -> Table:
         made.add_row(
             str(number),
             _state(results, trial),
-            *(percent(metric.of(trial.final_scores)) for metric in HEADLINE),
+            *(quantity.show(quantity.of(trial.means)) for quantity in shown),
+            *[str(results.seeds(number) or MISSING)] * raced,
             *(value(active.get(name)) for name in space),
             style="bold" if number == results.standings.best else None,
         )
@@ -52,9 +56,23 @@ def trial_line(results: Results, trial: TrialRecord) -> str:
         return f"trial {trial.number} failed: {trial.error}"
     if trial.state == "pruned":
         return f"trial {trial.number} pruned after task {len(trial.measurements.validation)}"
-    best = results.standings.best
-    scores = ", ".join(f"{m.label} {percent(m.of(trial.scores))}{'%' * (m.unit == '%')}" for m in HEADLINE)
-    return f"trial {trial.number}: {scores}" + ("" if best is None else f"; best is trial {best}")
+    return f"trial {trial.number}: {_scores(results, trial.means)}{_best(results)}"
+
+
+def run_line(results: Results, trial: TrialRecord, run: RunRecord) -> str:
+    """For a run that has ended."""
+    if run.state != "complete" or not isinstance(run, RaceRun):
+        return trial_line(results, trial)
+    best = "" if run.samples_per_task else _best(results)
+    return f"trial {trial.number}, {run.label}: {_scores(results, run.values)}{best}"
+
+
+def _scores(results: Results, values: dict[str, float]) -> str:
+    return ", ".join(f"{q.label} {q.show(q.of(values))}{'%' * (q.unit == '%')}" for q in results.shown)
+
+
+def _best(results: Results) -> str:
+    return "" if results.standings.best is None else f"; best is trial {results.standings.best}"
 
 
 def tally(results: Results) -> str:
@@ -82,11 +100,14 @@ def summary(results: Results) -> RenderableType:
         shown = {f"best: trial {best}": results.trials[best]}
         if best != 0:
             shown["start: trial 0"] = results.trials[0]
-        made = _metrics_table({name: trial.final_scores for name, trial in shown.items()})
+        rows = {quantity.name: quantity for quantity in (*METRICS, results.goal)}.values()
+        made = _metrics_table({name: trial.means for name, trial in shown.items()}, [*rows])
+        if results.raced:
+            made.add_row("seeds", *(str(len(trial.seed_runs)) for trial in shown.values()))
         made.add_section()
         for name in results.spec.space:
             made.add_row(name, *(value(trial.params.get(name)) for trial in shown.values()))
-        title = f"Validation accuracy of trial {best} (%)"
+        title = f"Validation accuracy of trial {best} (%){f', on seed {results.spec.seed}' * results.raced}"
         parts += [made, "", matrix(results.trials[best].scores, title), ""]
     for warning in filter(None, (results.threshold_warning(), results.confirmation_warning())):
         parts += [Text(f"Warning: {warning}", style="yellow"), ""]
@@ -107,11 +128,13 @@ def run_summary(run: Run) -> RenderableType:
     stored = ", ".join(
         f"{size(count)} of {name.replace('_', ' ')}" for name, count in run.stored_bytes.items() if count
     )
+    logged = ", ".join(f"{name} {value(last)}" for name, last in run.logged.items())
     return Group(
         matrix(run.test, "Test accuracy (%)"),
         "",
-        _metrics_table({**splits, "test": run.test}),
+        _metrics_table({**splits, "test": run.test}, METRICS),
         "",
+        *[f"Last logged: {logged}"] * bool(logged),
         f"{duration(run.cpu_seconds)} of CPU time; {run.parameter_count:,} parameters"
         + (f"; also stores {stored}" if stored else ""),
     )
@@ -126,24 +149,31 @@ def matrix(scores: Scores, title: str) -> RenderableType:
     return Group(title, made, *note)
 
 
-def _metrics_table(columns: dict[str, Scores | None]) -> Table:
+def _metrics_table(columns: dict[str, Any], rows: Sequence[Quantity]) -> Table:
     made = table("", *columns)
-    for metric in METRICS:
-        made.add_row(metric.heading, *(percent(metric.of(scores)) for scores in columns.values()))
+    for quantity in rows:
+        made.add_row(quantity.heading, *(quantity.show(quantity.of(values)) for values in columns.values()))
     return made
 
 
 def _state(results: Results, trial: TrialRecord) -> str:
     if trial.number == results.standings.best:
         return "best"
+    if trial.number in results.tied:
+        return "tie"
     if trial.number in results.standings.eligible:
         return "eligible"
+    if run := next((run for run in trial.runs if run.state == "running"), None):
+        return f"{run.label}: {len(run.measurements.validation)}/{results.task_count}"
+    if trial.state == "pruned" and not trial.measurements.validation:
+        return f"pruned at {trial.runs[-1].label}"
     if trial.state in ("running", "pruned"):
         return f"{trial.state} {len(trial.measurements.validation)}/{results.task_count}"
     return trial.state
 
 
 def confirmation_summary(confirmation: Confirmation) -> RenderableType:
+    shown = confirmation._shown  # noqa: SLF001 - hidden only from the public API
     sections = {
         "Validation, which chose the winner": "validation",
         "Test": "test",
@@ -151,12 +181,12 @@ def confirmation_summary(confirmation: Confirmation) -> RenderableType:
     }
     parts: list[RenderableType] = [f"Means over {len(confirmation.seeds)} seeds, with 95% intervals", ""]
     for title, field in sections.items():
-        made = table("trial", *(heading for metric in HEADLINE for heading in (metric.heading, "std")))
+        made = table("trial", *(heading for quantity in shown for heading in (quantity.heading, "std")))
         differences = field == "test_minus_trial_0"
         for trial in confirmation.trials:
             if trial.number or not differences:
                 won = trial.number == confirmation.winner
-                cells = _cells(getattr(trial, field), sign=differences)
+                cells = [c for q in shown for c in _cells(q, q.of(getattr(trial, field)), sign=differences)]
                 made.add_row(f"{trial.number}{' (winner)' * won}", *cells, style="bold" if won else None)
         if made.row_count:
             parts += [title, made, ""]
@@ -164,11 +194,5 @@ def confirmation_summary(confirmation: Confirmation) -> RenderableType:
     return Group(*parts, confirmation.verdict)
 
 
-def _cells(estimates: Estimates | None, *, sign: bool) -> list[str]:
-    if estimates is None:
-        return [MISSING] * 2 * len(HEADLINE)
-    return [
-        cell
-        for m in HEADLINE
-        for cell in (interval(m.of(estimates), sign=sign), percent(m.of(estimates).std))
-    ]
+def _cells(quantity: Quantity, found: Estimate | None, *, sign: bool) -> list[str]:
+    return [interval(quantity, found, sign=sign), quantity.show(found.std)] if found else [MISSING] * 2

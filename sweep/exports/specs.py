@@ -1,4 +1,4 @@
-"""A trial as a spec that `train` runs, with a note of where it came from."""
+"""A trial as a spec that `train` runs and `sweep` goes on from, with a note of where it came from."""
 
 import json
 import sys
@@ -7,7 +7,6 @@ from typing import Any
 
 import yaml
 
-from instaparam_core.metrics import HEADLINE
 from sweep.messages import SweepError
 from sweep.results import Results, confirmation_of, verdict_of
 from sweep.spec import Overrides, RunSpec, dump_spec, load_spec, require_only
@@ -40,8 +39,11 @@ def origin(results: Results, number: int) -> dict[str, Any]:
     trial = results.trials[number]
     found: dict[str, Any] = {"sweep": results.spec.name, "sweep_id": results.manifest.id, "trial": number}
     if number in results.complete:
-        found["validation"] = {m.name: m.of(trial.scores) for m in HEADLINE} | {"tasks": results.task_count}
+        means = {quantity.name: quantity.of(trial.means) for quantity in results.shown}
+        found["validation"] = means | {"tasks": results.task_count, "seeds": results.seeds(number)}
     found["eligible"] = number in results.standings.eligible
+    if number == results.standings.best:
+        found["tied"] = results.tied
     if confirmation := confirmation_of(results):
         for confirmed in confirmation.trials:
             if confirmed.number == number and confirmed.test:
@@ -54,13 +56,19 @@ def spec_text(results: Results, number: int, folder: Path | None = None, overrid
     style: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "default_flow_style": None}
     note = yaml.safe_dump(origin(results, number), width=sys.maxsize, **style)
     lines = ["Run it with: instaparam train FILE", *note.splitlines()]
-    body = dump_spec(_portable(exported_run(results, number, overrides), folder))
+    body = dump_spec(_document(results, number, folder, overrides))
     return "".join(f"# {line}\n" for line in lines) + body
 
 
 def spec_json(results: Results, number: int, folder: Path | None = None, overrides: Overrides = ()) -> str:
-    document = _portable(exported_run(results, number, overrides), folder).model_dump(mode="json")
+    document = _document(results, number, folder, overrides)
     return json.dumps({"origin": origin(results, number)} | document, indent=2, ensure_ascii=False) + "\n"
+
+
+def _document(results: Results, number: int, folder: Path | None, overrides: Overrides) -> dict[str, Any]:
+    """`train` ignores the space and the objective. They let the export be swept again, as trial 0."""
+    run = _portable(exported_run(results, number, overrides), folder).model_dump(mode="json")
+    return run | results.spec.model_dump(mode="json", include={"space", "objective"})
 
 
 def _portable(run: RunSpec, folder: Path | None) -> RunSpec:

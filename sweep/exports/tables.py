@@ -7,11 +7,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from instaparam_core.metrics import HEADLINE
 from sweep.exports.specs import leaders
-from sweep.messages import MISSING, percent, value
-from sweep.results import Estimate, Results, confirmation_of
+from sweep.messages import MISSING, value
+from sweep.results import Estimate, Results, confirmation_of, confirmed_quantities
 from sweep.results.outcomes import trial_columns, trial_rows
+from sweep.results.quantities import Quantity
 
 _LATEX = {
     **{special: f"\\{special}" for special in "&%$#_{}"},
@@ -66,27 +66,35 @@ def results_table(results: Results, top: int) -> ResultsTable:
     """The leaders and trial 0: on test data after `confirm`, and on validation before."""
     numbers = dict.fromkeys([*leaders(results, top), 0])
     subject = f"{results.spec.method} in sweep {results.spec.name}"
-    if confirmation := confirmation_of(results):
+    if results.confirmation and (confirmation := confirmation_of(results)):
+        shown = confirmed_quantities(results.confirmation)
+        headings = [quantity.heading for quantity in shown]
         caption = (
             f"{subject}: test scores, as the mean ± half of its 95% interval over "
             f"{len(confirmation.seeds)} seeds. The winner was chosen on validation."
         )
-        cells = {trial.number: [_spread(m.of(trial.test)) for m in HEADLINE] for trial in confirmation.trials}
+        cells = {trial.number: [_spread(q, q.of(trial.test)) for q in shown] for trial in confirmation.trials}
     else:
-        caption = f"{subject}: validation scores on one seed. They chose the winner, so they flatter it."
-        cells = {n: [percent(m.of(results.trials[n].final_scores)) for m in HEADLINE] for n in numbers}
+        headings = [quantity.heading for quantity in results.shown]
+        cells = {n: [q.show(q.of(results.trials[n].means)) for q in results.shown] for n in numbers}
+        seeds = " on one seed"
+        if any(results.seeds(number) > 1 for number in numbers):
+            seeds, headings = ", as means over seeds", [*headings, "seeds"]
+            cells = {number: [*row, str(results.seeds(number))] for number, row in cells.items()}
+        caption = f"{subject}: validation scores{seeds}. They chose the winner, so they flatter it."
 
     space = results.spec.search_space
-    rows = [["trial", *(metric.heading for metric in HEADLINE), *space]]
+    rows = [["trial", *headings, *space]]
     for number in (number for number in numbers if number in cells):
         active = space.point(results.trials[number].params.get)
-        label = f"{number} (winner)" if number == results.winner else str(number)
+        ties = number in results.tied and not results.confirmation
+        label = f"{number}{' (winner)' if number == results.winner else ' (tie)' if ties else ''}"
         rows.append([label, *cells[number], *(value(active.get(name)) for name in space)])
     return ResultsTable(f"{caption} Trial 0 is where the search started.", rows)
 
 
-def _spread(found: Estimate | None) -> str:
-    return f"{percent(found.mean)} ± {percent(found.high - found.mean)}" if found else MISSING
+def _spread(quantity: Quantity, found: Estimate | None) -> str:
+    return f"{quantity.show(found.mean)} ± {quantity.show(found.high - found.mean)}" if found else MISSING
 
 
 def trials_csv(results: Results) -> str:

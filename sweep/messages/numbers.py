@@ -1,9 +1,7 @@
 """How numbers are written wherever people read them. Files and MLflow hold fractions."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
-
-from instaparam_core.metrics import HEADLINE, Metric
 
 MISSING = "–"
 
@@ -13,11 +11,6 @@ def percent(fraction: float | None, *, sign: bool = False) -> str:
     if fraction is None:
         return MISSING
     return f"{100 * fraction:{'+' if sign else ''}z.2f}"
-
-
-def in_words(number: Callable[[Metric], str]) -> str:
-    """The headline metrics, as in "91.20% accuracy and 0.50 points of forgetting"."""
-    return " and ".join(f"{number(m)}{'%' if m.unit == '%' else f' {m.unit} of'} {m.label}" for m in HEADLINE)
 
 
 def value(parameter: Any) -> str:
@@ -40,3 +33,9 @@ def size(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Sequence[object], most: int = 8) -> str:
+    """As in "1, 2 and 3"."""
+    shown = [*map(str, words[:most]), *([f"{len(words) - most:,} more"] if words[most:] else [])]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

@@ -11,7 +11,7 @@ from instaparam_core.metrics import Matrix
 from search_spaces import Range
 from sweep.messages import counted
 from sweep.reports.importance import Importance, leader_count
-from sweep.reports.searched import Searched
+from sweep.reports.searched import Searched, searched_parameters
 from sweep.reports.wording import extent, setting, stream_settings
 from sweep.results import Results
 
@@ -54,12 +54,13 @@ def caveats(results: Results) -> Iterator[str]:
         yield f"`confirm` ran under other conditions than the sweep: {'; '.join(changes)}."
 
 
-def space_warnings(results: Results, parameters: Sequence[Searched], importance: Importance) -> Iterator[str]:
-    for parameter in parameters:
+def space_warnings(results: Results, compared: Results, importance: Importance) -> Iterator[str]:
+    """`compared` holds the runs that `importance` was worked out from: in a race, its first round."""
+    for final, parameter in zip(searched_parameters(results), searched_parameters(compared), strict=True):
         warning = (
-            _changes_nothing(results, parameter)
-            or _seems_unimportant(results, parameter, importance)
-            or _at_an_edge(results, parameter)
+            _changes_nothing(compared, parameter)
+            or _seems_unimportant(compared, parameter, importance)
+            or _at_an_edge(results, final)
         )
         if warning:
             yield warning
@@ -125,7 +126,8 @@ def _at_an_edge(results: Results, parameter: Searched) -> str | None:
         return None
     return (
         f"{subject} is at the {'upper' if upper else 'lower'} edge of what was searched ({extent(entry)}), "
-        f"and the next best trials lean the same way. Better values may lie {'above' if upper else 'below'}."
+        f"and the next best trials lean the same way. Better values may lie {'above' if upper else 'below'}: "
+        "widen it, and run the sweep again with more trials."
     )
 
 

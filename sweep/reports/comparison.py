@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from instaparam_core.metrics import ACCURACY
 from sweep.messages import counted, percent
 from sweep.reports.wording import setting, stream_settings
 from sweep.results import Results, Verdict, confirmation_of
+from sweep.results.quantities import ACCURACY
 
 
 class Row:
@@ -18,7 +18,7 @@ class Row:
         self.winner = None if results.winner is None else results.trials[results.winner]
         self.test = confirmation.trials[0].test if confirmation and self.winner else None
         self.seeds = len(confirmation.seeds) if confirmation else 0
-        self.search_cpu_seconds = sum(trial.measurements.cpu_seconds for trial in results.trials.values())
+        self.search_cpu_seconds = sum(trial.cpu_seconds for trial in results.trials.values())
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _verdict(rows: Sequence[Row], differences: Sequence[Difference]) -> Verdict:
             "unsure",
             "These sweeps cannot be ranked yet",
             f"Data, protocol and budgets agree, but test scores are missing for {len(rows) - len(tests)} "
-            f"of {counted(len(rows), 'sweep')}. Validation scores rest on one seed, and chose the winners. "
+            f"of {counted(len(rows), 'sweep')}. Validation scores chose the winners, and so flatter them. "
             "Run `confirm` on each.",
         )
     leader, *others = sorted(tests, key=lambda label: -tests[label].mean)

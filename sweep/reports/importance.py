@@ -10,10 +10,10 @@ from typing import Any
 import optuna
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from instaparam_core.metrics import HEADLINE, Metric
 from search_spaces import Space
 from sweep.results import Results
 from sweep.results.optuna_view import optuna_trial
+from sweep.results.quantities import Quantity
 
 _LEAST_TRIALS = 10
 _LEAST_LEADERS = 5  # Optuna's advice for a stable estimate
@@ -28,7 +28,7 @@ class Importance:
     """The complete trials that could be used."""
     needed: int
     """With fewer, nothing is computed: the shares would be noise."""
-    shares: dict[Metric, Shares | None] = field(default_factory=dict)
+    shares: dict[Quantity, Shares | None] = field(default_factory=dict)
     """Empty with too few trials. None for a metric that does not tell them apart."""
 
     @property
@@ -43,10 +43,10 @@ def importance(results: Results) -> Importance:
     if len(points) < needed or not any(points.values()):
         return Importance(len(points), needed)
     shares = {}
-    for metric in HEADLINE:
-        sign = -1 if metric.higher_is_better else 1
-        losses = [sign * metric.of(results.trials[number].scores) for number in points]
-        shares[metric] = _shares(space, list(points.values()), losses)
+    for quantity in results.shown:
+        sign = -1 if quantity.higher_is_better else 1
+        losses = [sign * quantity.rounded(quantity.of(results.trials[number].means)) for number in points]
+        shares[quantity] = _shares(space, list(points.values()), losses)
     return Importance(len(points), needed, shares)
 
 
@@ -74,7 +74,6 @@ def _usable_points(results: Results) -> dict[int, dict[str, Any]]:
 
 
 def _shares(space: Space, points: list[dict[str, Any]], losses: list[float]) -> Shares | None:
-    losses = [round(loss, 12) for loss in losses]
     leaders = leader_count(len(losses))
     if sorted(losses)[leaders - 1] == max(losses):
         return None

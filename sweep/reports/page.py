@@ -5,17 +5,18 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from instaparam_core.metrics import HEADLINE, METRICS
 from sweep.messages import MISSING, counted, duration, percent, size
 from sweep.reports import search_plots
 from sweep.reports.caveats import caveats, space_warnings
 from sweep.reports.comparison import compare, labelled
+from sweep.reports.first_round import first_round
 from sweep.reports.images import of_figure
 from sweep.reports.importance import importance
 from sweep.reports.searched import searched_parameters
 from sweep.reports.winner import Winner
 from sweep.reports.wording import data_name, extent, setting, stream_settings
-from sweep.results import Results, confirmation_of, verdict_of
+from sweep.results import Results, confirmation_of, confirmed_quantities, verdict_of
+from sweep.results.quantities import HEADLINE, METRICS
 from sweep.store.records import TrialRecord
 
 _LISTED_TRIALS = 15
@@ -29,9 +30,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     write.__name__: write for write in (counted, data_name, duration, extent, percent, setting, size)
 }
-_TEMPLATES.globals.update(
-    MISSING=MISSING, HEADLINE=HEADLINE, METRICS=METRICS, stream_settings=stream_settings
-)
+_TEMPLATES.globals.update(MISSING=MISSING, HEADLINE=HEADLINE, stream_settings=stream_settings)
 
 
 def report_html(sweeps: Sequence[Results]) -> str:
@@ -50,8 +49,13 @@ class _Section:
         order = results.standings.order
         self.label, self.results = label, results
         self.verdict, self.confirmation = verdict_of(results), confirmation_of(results)
-        self.parameters, self.importance = searched_parameters(results), importance(results)
-        self.warnings = [*caveats(results), *space_warnings(results, self.parameters, self.importance)]
+        self.confirmed_quantities = confirmed_quantities(results.confirmation) if results.confirmation else []
+        self.quantities = list({quantity.name: quantity for quantity in (*METRICS, results.goal)}.values())
+        self.beside_accuracy = search_plots.beside_accuracy(results)
+        self.first_round = first_round(results)
+        compared = self.first_round or results
+        self.parameters, self.importance = searched_parameters(results), importance(compared)
+        self.warnings = [*caveats(results), *space_warnings(results, compared, self.importance)]
         self.listed, self.errors = _listed(results), _errors(results)
         shown = results.winner if results.winner is not None else next(iter(order), None)
         self.winner = None if shown is None else Winner(results, shown)
@@ -61,8 +65,8 @@ class _Section:
         self.close_up = of_figure(search_plots.trade_off(results, leaders)) if leaders else None
         self.progress = of_figure(search_plots.progress(results)) if is_a_search else None
         self.effects = [
-            (p, of_figure(search_plots.against_parameter(results, p)), search_plots.choice_key(p))
-            for p in self.parameters
+            (p, of_figure(search_plots.against_parameter(compared, p)), search_plots.choice_key(p))
+            for p in searched_parameters(compared)
             if is_a_search and p.ranked
         ]
 

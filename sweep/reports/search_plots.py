@@ -6,47 +6,63 @@ Names from users stay in the HTML around them, since matplotlib's font lacks mos
 import math
 from collections.abc import Collection, Mapping
 from itertools import accumulate, compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
-from instaparam_core.metrics import ACCURACY, FORGETTING
 from search_spaces import Choice, Range
 from sweep.messages import percent
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.reports.searched import Searched, is_number
 from sweep.reports.wording import setting
 from sweep.results import Results
-from sweep.results.objective import OBJECTIVE_METRICS, Point
+from sweep.results.quantities import ACCURACY, CPU_TIME, Quantity
 
 _BLUE, _GREY, _ORANGE, _RED = "#0072b2", "#98a2ad", "#e69f00", "#c0392b"
 _MOST_LEADERS = 40
 _MOST_TICKS = 8
 _CHARACTERS_ON_AN_AXIS = 40
+_LONGEST_LABEL = 30
+
+
+class _Mark(NamedTuple):
+    """A trial's means, in the units of the axes."""
+
+    accuracy: float
+    other: float
+
+
+def beside_accuracy(results: Results) -> Quantity:
+    """The second quantity of every plot: the objective, unless that is accuracy itself."""
+    others = [quantity for quantity in (results.goal, *results.shown) if quantity.name != ACCURACY.name]
+    return others[0] if others else CPU_TIME
 
 
 def trade_off(results: Results, numbers: Collection[int]) -> Figure:
-    """Accuracy against forgetting, with the threshold and the Pareto front."""
+    """Accuracy against the objective, with the threshold and the Pareto front."""
     figure = blank_figure(4.8, 4.3)
     axes = plain(place(figure, 0.75, 1.25, 3.9, 2.95))
-    ranks, points = results.standings, _in_percent(results, numbers)
-    front = sorted((points[n].forgetting, points[n].accuracy) for n in ranks.pareto_front if n in points)
+    ranks, points = results.standings, _marks(results, numbers)
+    front = sorted((points[n].accuracy, points[n].other) for n in ranks.pareto_front if n in points)
     if len(front) > 1:
-        axes.step(*zip(*front, strict=True), where="post", color="black", lw=1, label="Pareto front")
-    _mark_trials(axes, results, {n: (point.forgetting, point.accuracy) for n, point in points.items()})
+        axes.step(
+            *reversed([*zip(*front, strict=True)]), where="post", color="black", lw=1, label="Pareto front"
+        )
+    _mark_trials(axes, results, {n: (point.other, point.accuracy) for n, point in points.items()})
     _draw_threshold(axes, results)
     axes.margins(0.08)
-    axes.set(xlabel=f"average {FORGETTING.heading}", ylabel=f"average {ACCURACY.heading}")
+    axes.set_xlabel(_axis_label(beside_accuracy(results), "average "), parse_math=False)
+    axes.set_ylabel(_axis_label(ACCURACY, "average "))
     _legend(figure, axes)
     return figure
 
 
 def close_up(results: Results) -> list[int]:
     """The trials around the leaders, if poor ones squeeze those into a corner of the plot. Otherwise none."""
-    points = _in_percent(results, results.standings.order)
+    points = _marks(results, results.standings.order)
     leaders = results.standings.order[: min(max(5, len(points) // 4), _MOST_LEADERS)]
     if results.winner is not None:
         leaders.append(results.winner)
@@ -64,11 +80,12 @@ def progress(results: Results) -> Figure:
     """Both metrics by trial, with the best so far."""
     figure = blank_figure(4.8, 4.3)
     upper, lower = _against(figure, results, {number: number for number in results.trials}, bottom=1.25)
-    points = _in_percent(results, sorted(results.standings.order))
+    points = _marks(results, sorted(results.standings.order))
     accuracies = {number: point.accuracy for number, point in points.items()}
     # Least forgetting among all trials would follow those that learn nothing.
-    forgettings = {n: point.forgetting for n, point in points.items() if n in results.standings.eligible}
-    for axes, values, better in ((upper, accuracies, max), (lower, forgettings, min)):
+    others = {n: point.other for n, point in points.items() if n in results.standings.eligible}
+    best_other = max if beside_accuracy(results).higher_is_better else min
+    for axes, values, better in ((upper, accuracies, max), (lower, others, best_other)):
         if so_far := list(accumulate(values.values(), better)):
             steps = [*values, max(results.trials)], [*so_far, so_far[-1]]
             axes.step(*steps, where="post", color="black", lw=1, label="best so far")
@@ -137,25 +154,25 @@ def _range_axis(axes: Axes, entry: Range) -> None:
 def _against(
     figure: Figure, results: Results, places: Mapping[int, float], bottom: float
 ) -> tuple[Axes, Axes]:
-    """Accuracy above forgetting, with each trial at its place. Those without scores are ticks below."""
+    """Accuracy above the objective, with each trial at its place. Those without scores are ticks below."""
     width, height = figure.get_figwidth() - 0.9, (figure.get_figheight() - bottom - 0.25) / 2
     lower = plain(place(figure, 0.75, bottom, width, height))
     upper = plain(place(figure, 0.75, bottom + height + 0.15, width, height))
     upper.sharex(lower)
     upper.tick_params(labelbottom=False)
-    points = _in_percent(results, [number for number in results.standings.order if number in places])
+    points = _marks(results, [number for number in results.standings.order if number in places])
     _mark_trials(upper, results, {n: (places[n], point.accuracy) for n, point in points.items()})
-    _mark_trials(lower, results, {n: (places[n], point.forgetting) for n, point in points.items()})
+    _mark_trials(lower, results, {n: (places[n], point.other) for n, point in points.items()})
     _draw_threshold(upper, results)
     for state, marker, colour in (("pruned", "v", "dimgrey"), ("failed", "x", _RED)):
         if at := [x for number, x in places.items() if results.trials[number].state == state]:
             style: dict[str, Any] = {"ls": "", "marker": marker, "ms": 5, "mec": colour, "mfc": "white"}
             style |= {"transform": lower.get_xaxis_transform(), "clip_on": False, "zorder": 3}
             lower.plot(at, [0] * len(at), label=state, **style)
-    for axes, metric in zip((upper, lower), OBJECTIVE_METRICS, strict=True):
+    for axes, quantity in ((upper, ACCURACY), (lower, beside_accuracy(results))):
         axes.margins(0.06, 0.15)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.set_ylabel(metric.heading, size=9)
+        axes.set_ylabel(_axis_label(quantity), size=9, parse_math=False)
         axes.yaxis.set_label_coords(-0.55 / width, 0.5)
     return upper, lower
 
@@ -184,6 +201,22 @@ def _legend(figure: Figure, *panels: Axes) -> None:
     figure.legend(marks.values(), marks, ncols=3, **LEGEND)
 
 
-def _in_percent(results: Results, numbers: Collection[int]) -> dict[int, Point]:
-    # Rounded, or an axis would zoom in on the last bits of scores that are equal.
-    return {n: Point(*(round(100 * f, 8) for f in Point.of(results.trials[n].scores))) for n in numbers}
+def _axis_label(quantity: Quantity, of_a_metric: str = "") -> str:
+    if quantity.is_fraction:
+        return of_a_metric + quantity.heading
+    heading = quantity.heading
+    return (
+        heading
+        if heading.isascii() and heading.isprintable() and len(heading) <= _LONGEST_LABEL
+        else "objective"
+    )
+
+
+def _marks(results: Results, numbers: Collection[int]) -> dict[int, _Mark]:
+    def on_axis(quantity: Quantity, number: int) -> float:
+        mean: float = results.trials[number].means[quantity.name]
+        # Rounded, or an axis would zoom in on the last bits of scores that are equal.
+        return round(100 * mean, 8) if quantity.is_fraction else mean
+
+    other = beside_accuracy(results)
+    return {number: _Mark(on_axis(ACCURACY, number), on_axis(other, number)) for number in numbers}

@@ -3,4 +3,4 @@
 from sweep.results.estimates import interval
 from sweep.results.outcomes import Confirmation, Estimate, Estimates, Run, Status, status_of
 from sweep.results.snapshot import Results
-from sweep.results.verdict import Verdict, confirmation_of, in_brief, verdict_of
+from sweep.results.verdict import Verdict, confirmation_of, confirmed_quantities, in_brief, verdict_of

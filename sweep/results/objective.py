@@ -1,63 +1,105 @@
-"""The objective: the least forgetting, among the trials that reach an accuracy threshold.
-
-Forgetting alone would choose a trial that learned nothing, since it has nothing to forget.
-"""
+"""The objective: the best mean of one quantity, among the trials that reach an accuracy threshold."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple, Self
 
-from instaparam_core.metrics import ACCURACY, FORGETTING, Scores
+from sweep.results.quantities import ACCURACY, goal_of
 from sweep.spec import Objective
-
-_DIGITS = 12  # means of the same counts can differ in their last bits, and are still ties
-
-OBJECTIVE_METRICS = (ACCURACY, FORGETTING)
 
 
 class Point(NamedTuple):
-    """Where a trial lies in the objective's metrics. An undefined one is NaN."""
+    """Where a run lies under an objective. An undefined value is NaN."""
 
     accuracy: float
-    forgetting: float
+    loss: float
+    """The objective's quantity, negated if it is maximised."""
 
     @classmethod
-    def of(cls, scores: Scores) -> Self:
-        return cls(*(math.nan if m.of(scores) is None else m.of(scores) for m in OBJECTIVE_METRICS))
+    def of(cls, values: Mapping[str, float], objective: Objective) -> Self:
+        goal = values.get(objective.metric, math.nan)
+        return cls(values.get(ACCURACY.name, math.nan), -goal if objective.maximize else goal)
+
+    @classmethod
+    def mean(cls, points: Sequence[Self]) -> Self:
+        return cls(*map(fmean, zip(*points, strict=True)))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How much a quantity varies between seeds, pooled over the trials that have several."""
+
+    std: float
+    degrees_of_freedom: int
+
+    @classmethod
+    def among(cls, by_trial: Sequence[Sequence[float]]) -> Self | None:
+        repeated = [values for values in by_trial if len(values) > 1]
+        if not repeated:
+            return None
+        squares = sum((value - fmean(values)) ** 2 for values in repeated for value in values)
+        freedom = sum(len(values) - 1 for values in repeated)
+        return cls(math.sqrt(squares / freedom), freedom)
+
+    def standard_error(self, seeds: int, other_seeds: int) -> float:
+        """Of the difference between two means."""
+        return self.std * math.sqrt(1 / seeds + 1 / other_seeds)
+
+    def margin(self, seeds: int, other_seeds: int) -> float:
+        """Half the width of that difference's 95% interval."""
+        return student(self.degrees_of_freedom) * self.standard_error(seeds, other_seeds)
+
+
+def student(degrees_of_freedom: int) -> float:
+    """The standard errors on each side of a 95% interval."""
+    from scipy.special import stdtrit  # here, so that a sweep on one seed is read without SciPy
+
+    return float(stdtrit(degrees_of_freedom, 0.975))
 
 
 @dataclass(frozen=True)
 class Standings:
     order: list[int]
-    """Trial numbers: the eligible ones by forgetting, then the others by accuracy."""
+    """Trial numbers: the eligible ones by the objective, then the others by accuracy."""
     eligible: frozenset[int]
     threshold: float | None
     """The accuracy that makes a trial eligible."""
     pareto_front: frozenset[int]
+    lowest_loss: int | None
+    """The eligible trial with the best mean. It loses to a more accurate one that is within noise of it."""
 
     @property
     def best(self) -> int | None:
         return self.order[0] if self.eligible else None
 
 
-def standings(points: Mapping[int, Point], objective: Objective) -> Standings:
-    """Ranks complete trials. One with a metric that is not finite is left out."""
-    finite = {
-        number: Point(*(round(value, _DIGITS) for value in point))
-        for number, point in points.items()
-        if all(map(math.isfinite, point))
-    }
-    by_accuracy = sorted(finite, key=lambda n: (-finite[n].accuracy, finite[n].forgetting, n))
+def standings(runs: Mapping[int, Sequence[Point]], objective: Objective) -> Standings:
+    """Ranks trials by their means over seeds. One with a value that is not finite is left out."""
+    runs = {n: points for n, points in runs.items() if all(math.isfinite(v) for p in points for v in p)}
+    goal, means = goal_of(objective), {number: Point.mean(points) for number, points in runs.items()}
+    means = {n: Point(ACCURACY.rounded(mean.accuracy), goal.rounded(mean.loss)) for n, mean in means.items()}
+    by_accuracy = sorted(means, key=lambda n: (-means[n].accuracy, means[n].loss, n))
     least = objective.min_accuracy
-    if objective.accuracy_within is not None and finite:
-        least = round(finite[by_accuracy[0]].accuracy - objective.accuracy_within, _DIGITS)
-    eligible = frozenset(n for n in finite if least is not None and finite[n].accuracy >= least)
-    # The sort is stable, so ties in forgetting go to accuracy, and then to the earlier trial.
-    order = sorted(by_accuracy, key=lambda n: finite[n].forgetting if n in eligible else math.inf)
+    if objective.accuracy_within is not None and means:
+        least = ACCURACY.rounded(means[by_accuracy[0]].accuracy - objective.accuracy_within)
+    eligible = [n for n in by_accuracy if least is None or means[n].accuracy >= least]
+
+    lowest = min(eligible, key=lambda n: means[n].loss, default=None)
+    noise = Noise.among([[point.loss for point in points] for points in runs.values()])
+    losses = {number: means[number].loss for number in eligible}
+    if noise and lowest is not None:
+        for number in eligible:
+            if losses[number] - means[lowest].loss < noise.standard_error(
+                len(runs[number]), len(runs[lowest])
+            ):
+                losses[number] = means[lowest].loss
+    # The sort is stable, so ties go to accuracy, and then to the earlier trial.
+    order = sorted(by_accuracy, key=lambda n: losses.get(n, math.inf))
 
     front: list[int] = []
     for number in by_accuracy:
-        if not front or finite[number].forgetting < finite[front[-1]].forgetting:
+        if not front or means[number].loss < means[front[-1]].loss:
             front.append(number)
-    return Standings(order, eligible, least, frozenset(front))
+    return Standings(order, frozenset(eligible), least, frozenset(front), lowest)

@@ -1,4 +1,4 @@
-"""A sweep in Optuna's terms: a study whose objectives are the two metrics that ours weighs."""
+"""A sweep in Optuna's terms: a study whose objectives are accuracy and the sweep's own."""
 
 from typing import Any
 
@@ -7,8 +7,9 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from search_spaces import Space
-from sweep.results.objective import OBJECTIVE_METRICS, Point
+from sweep.results.quantities import ACCURACY, Quantity, goal_of
 from sweep.results.snapshot import Results
+from sweep.spec import Spec
 from sweep.store.records import TrialRecord
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -23,22 +24,25 @@ def optuna_trial(space: Space, params: dict[str, Any], **outcome: Any) -> Frozen
     return optuna.trial.create_trial(params=inside, distributions=distributions, **outcome)
 
 
-def optuna_state(trial: TrialRecord) -> TrialState:
-    return _STATES.get(trial.state, TrialState.RUNNING)
+def study_objectives(spec: Spec) -> list[Quantity]:
+    return list({quantity.name: quantity for quantity in (ACCURACY, goal_of(spec.objective))}.values())
 
 
-def study_trial(space: Space, trial: TrialRecord) -> FrozenTrial:
-    values = list(Point.of(trial.scores)) if trial.final_scores else None
-    attributes = {"params": trial.params}
-    return optuna_trial(space, trial.params, state=optuna_state(trial), values=values, user_attrs=attributes)
+def study_trial(spec: Spec, trial: TrialRecord) -> FrozenTrial:
+    values = [quantity.of(trial.means) for quantity in study_objectives(spec)]
+    outcome: dict[str, Any] = {"state": _STATES.get(trial.state, TrialState.RUNNING)}
+    if trial.state == "complete":
+        outcome |= {"state": TrialState.FAIL} if None in values else {"values": values}
+    return optuna_trial(spec.search_space, trial.params, user_attrs={"params": trial.params}, **outcome)
 
 
 def study_of(results: Results, storage: BaseStorage | None = None) -> optuna.Study:
-    directions: list[Any] = ["maximize" if m.higher_is_better else "minimize" for m in OBJECTIVE_METRICS]
+    objectives = study_objectives(results.spec)
+    directions: list[Any] = ["maximize" if q.higher_is_better else "minimize" for q in objectives]
     study = optuna.create_study(study_name=results.spec.name, storage=storage, directions=directions)
-    space = results.spec.search_space
+    spec = results.spec
     # A failed trial stands in for a deleted record, so that Optuna's numbers match ours.
-    lost = optuna_trial(space, {}, state=TrialState.FAIL)
+    lost = optuna_trial(spec.search_space, {}, state=TrialState.FAIL)
     for number in range(max(results.trials, default=-1) + 1):
-        study.add_trial(study_trial(space, results.trials[number]) if number in results.trials else lost)
+        study.add_trial(study_trial(spec, results.trials[number]) if number in results.trials else lost)
     return study

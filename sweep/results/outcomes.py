@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from instaparam_core.measurements import CurvePoint
-from instaparam_core.metrics import METRICS, Matrix, Scores
+from instaparam_core.metrics import METRIC_NAMES, Matrix, Scores
+from sweep.results.quantities import Quantity
 from sweep.results.snapshot import Results
-from sweep.store.records import State
+from sweep.store.records import State, TrialRecord
 
 if TYPE_CHECKING:
     import optuna
     import pandas
 _STANDING = ("number", "state", "eligible", "best")
+_SEEDS = ("tied", "seeds")
 _COSTS = ("tasks_done", "cpu_seconds", "parameter_count", "stored_bytes_total", "error")
 
 
@@ -31,6 +33,19 @@ class Run(_Outcome):
     cpu_seconds: float
     parameter_count: int
     stored_bytes: dict[str, int]
+    logged: dict[str, float | None]
+    """The last value that the method logged under each name. None is not a finite number."""
+
+
+class TrialRun(_Outcome):
+    """One run in a race."""
+
+    seed: int
+    samples_per_task: int | None
+    """The length that its stream was cut to. None for the whole stream."""
+    state: State
+    validation: Scores | None
+    cpu_seconds: float
 
 
 class Trial(_Outcome):
@@ -38,13 +53,19 @@ class Trial(_Outcome):
     state: State
     params: dict[str, Any]
     validation: Scores | None
-    """None unless the trial is complete."""
+    """Of the run at the spec's seed, which `train` repeats. None unless the trial is complete."""
+    means: dict[str, float]
+    """What the trial is ranked by: its metrics, costs and logged values, as means over `seeds` whole runs."""
+    seeds: int
+    runs: list[TrialRun]
+    """Empty outside a race."""
     partial_matrix: Matrix | None
     """The rows that a trial which is not complete has reached."""
     error: str | None
     eligible: bool
     """Whether it reaches the accuracy threshold."""
     cpu_seconds: float
+    """Of all its runs."""
     parameter_count: int
     stored_bytes: dict[str, int]
 
@@ -59,12 +80,13 @@ class Estimate(_Outcome):
 
 
 class Estimates(_Outcome):
-    """The declared fields are public. Any further headline metric becomes an extra field."""
+    """The declared fields are public. Any further headline metric, and the objective, are extra fields."""
 
     model_config = ConfigDict(extra="allow")
 
     average_accuracy: Estimate
-    average_forgetting: Estimate
+    average_forgetting: Estimate | None = None
+    """None on a stream of one task."""
 
 
 class ConfirmedTrial(_Outcome):
@@ -89,6 +111,8 @@ class Confirmation(_Outcome):
     """From best to worst on validation."""
     verdict: str
 
+    _shown: list[Quantity] = PrivateAttr()
+
 
 class Status(_Outcome):
     """A sweep at one moment."""
@@ -97,6 +121,8 @@ class Status(_Outcome):
     directory: Path
     best: int | None
     """The number of the best trial by the sweep's own validation scores."""
+    tied: list[int]
+    """The trials that it does not beat beyond noise."""
     confirmed: int | None
     """The number of the trial that `confirm` chose."""
     trials: list[Trial]
@@ -124,8 +150,12 @@ def status_of(results: Results) -> Status:
             validation=trial.final_scores,
             partial_matrix=None if trial.final_scores else trial.measurements.validation,
             eligible=number in results.standings.eligible,
+            means=trial.means,
+            seeds=len(trial.seed_runs),
+            runs=_runs(trial),
+            cpu_seconds=trial.cpu_seconds,
             **trial.model_dump(include={"state", "params", "error"}),
-            **trial.measurements.model_dump(include={"cpu_seconds", "parameter_count", "stored_bytes"}),
+            **trial.measurements.model_dump(include={"parameter_count", "stored_bytes"}),
         )
         for number, trial in results.trials.items()
     ]
@@ -133,6 +163,7 @@ def status_of(results: Results) -> Status:
         name=results.spec.name,
         directory=results.directory.path,
         best=results.standings.best,
+        tied=results.tied,
         confirmed=results.confirmation.winner if results.confirmation else None,
         trials=trials,
     )
@@ -140,21 +171,38 @@ def status_of(results: Results) -> Status:
     return status
 
 
+def _runs(trial: TrialRecord) -> list[TrialRun]:
+    return [
+        TrialRun(
+            validation=run.final_scores,
+            cpu_seconds=run.measurements.cpu_seconds,
+            **run.model_dump(include={"seed", "samples_per_task", "state"}),
+        )
+        for run in trial.runs
+    ]
+
+
 def trial_columns(results: Results) -> list[str]:
     """For CSV and pandas. The searched parameters come before the others."""
     names = [*results.spec.space, *(name for trial in results.trials.values() for name in trial.params)]
     params = [f"params.{name}" for name in dict.fromkeys(names)]
-    return [*_STANDING, *(metric.name for metric in METRICS), *_COSTS, *params]
+    means = dict.fromkeys(_mean_column(name) for trial in results.complete.values() for name in trial.means)
+    return list(dict.fromkeys([*_STANDING, *METRIC_NAMES, *_COSTS, *params, *_SEEDS, *means]))
+
+
+def _mean_column(name: str) -> str:
+    return name if name in METRIC_NAMES else f"mean.{name}"
 
 
 def trial_rows(results: Results) -> list[dict[str, Any]]:
-    rows = []
+    rows, tied = [], set(results.tied)
     for number, trial in results.trials.items():
         measured, ranks = trial.measurements, results.standings
         standing = (number, trial.state, number in ranks.eligible, number == ranks.best)
         sizes = (measured.parameter_count, sum(measured.stored_bytes.values()))
-        costs = (len(measured.validation), measured.cpu_seconds, *sizes, trial.error)
-        row: dict[str, Any] = dict(zip(_STANDING + _COSTS, standing + costs, strict=True))
-        row |= {metric.name: metric.of(trial.scores) for metric in METRICS if trial.final_scores}
+        costs = (len(measured.validation), trial.cpu_seconds, *sizes, trial.error)
+        seeds = (number in tied, len(trial.seed_runs))
+        row: dict[str, Any] = dict(zip(_STANDING + _COSTS + _SEEDS, standing + costs + seeds, strict=True))
+        row |= {_mean_column(name): mean for name, mean in trial.means.items()}
         rows.append(row | {f"params.{name}": value for name, value in trial.params.items()})
     return rows

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-from instaparam_core.metrics import ACCURACY
 from sweep.messages import percent
-from sweep.results.objective import Point, Standings, standings
+from sweep.results.objective import Noise, Point, Standings, standings
+from sweep.results.quantities import ACCURACY, Quantity, goal_of, shown_for
 from sweep.spec import RunSpec, Spec
 from sweep.store.directory import SweepDirectory
 from sweep.store.records import ConfirmationRecord, Manifest, Record, SeedRecord, State, TrialRecord
@@ -38,7 +38,7 @@ class Results:
         def settled(run: Record) -> Record:
             return run.changed(state="waiting") if run.state == "running" and not live else run
 
-        trials = {trial.number: settled(trial) for trial in directory.read_trials()}
+        trials = {t.number: settled(t).changed(runs=[*map(settled, t.runs)]) for t in directory.read_trials()}
         confirmation = directory.read_confirmation()
         # A trial whose record was deleted may have come back with other parameters.
         for contender in confirmation.contenders if confirmation else []:
@@ -60,8 +60,46 @@ class Results:
 
     @cached_property
     def standings(self) -> Standings:
-        points = {number: Point.of(trial.scores) for number, trial in self.complete.items()}
-        return standings(points, self.spec.objective)
+        objective = self.spec.objective
+        runs = {n: [Point.of(run.values, objective) for run in t.seed_runs] for n, t in self.complete.items()}
+        return standings(runs, objective)
+
+    @property
+    def goal(self) -> Quantity:
+        return goal_of(self.spec.objective)
+
+    @property
+    def shown(self) -> list[Quantity]:
+        """What a table of this sweep's trials shows."""
+        return shown_for(self.spec.objective, self.task_count + 1 - self.spec.protocol.first_scored_task)
+
+    @property
+    def raced(self) -> bool:
+        """Whether some trial has several runs, or one on a short stream."""
+        return any(len(trial.runs) > 1 or trial.short_runs for trial in self.trials.values())
+
+    def seeds(self, number: int) -> int:
+        """How many runs a trial's means are over."""
+        return len(self.trials[number].seed_runs)
+
+    def noise(self, quantity: Quantity) -> Noise | None:
+        """None unless some trial has run on several seeds."""
+        having = [trial for trial in self.complete.values() if quantity.name in trial.means]
+        return Noise.among([[run.values[quantity.name] for run in trial.seed_runs] for trial in having])
+
+    @cached_property
+    def tied(self) -> list[int]:
+        """The trials that the best one does not beat beyond noise, in the objective or in accuracy."""
+        if (best := self.standings.best) is None:
+            return []
+        tied = self.standings.order[1:]
+        for quantity in (ACCURACY, self.goal):
+            if (noise := self.noise(quantity)) is None:
+                return []
+            sign, top = 1 if quantity.higher_is_better else -1, self.trials[best].means[quantity.name]
+            leads = {n: quantity.rounded(sign * (top - self.trials[n].means[quantity.name])) for n in tied}
+            tied = [n for n in tied if leads[n] <= noise.margin(self.seeds(best), self.seeds(n))]
+        return tied
 
     @property
     def winner(self) -> int | None:
@@ -76,7 +114,7 @@ class Results:
     def ranking(self) -> list[int]:
         """The finished trials from best to worst: complete, then pruned, then failed."""
         pruned = [trial for trial in self.trials.values() if trial.state == "pruned"]
-        pruned.sort(key=lambda trial: (len(trial.row_times), ACCURACY.of(trial.scores)), reverse=True)
+        pruned.sort(key=_how_far, reverse=True)
         failed = [number for number, trial in self.trials.items() if trial.state == "failed"]
         return [*self.standings.order, *(trial.number for trial in pruned), *failed]
 
@@ -124,3 +162,10 @@ class Results:
             f"validation accuracy ({percent(error)} points), so chance decides which trials are eligible. "
             "Raise it, or hold out more images."
         )
+
+
+def _how_far(pruned: TrialRecord) -> tuple[int, int, float]:
+    """The longest stream or the latest task that a pruned trial reached, and its accuracy there."""
+    length = max(pruned.short_runs, default=0)
+    run = pruned if pruned.measurements.validation else pruned.short_runs[length]
+    return len(pruned.row_times), length, run.values[ACCURACY.name]

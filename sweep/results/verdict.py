@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from instaparam_core.metrics import ACCURACY, HEADLINE, Metric
-from sweep.messages import in_words, percent
+from sweep.messages import counted, listed, percent
 from sweep.results.estimates import confirmed_trials, interval
-from sweep.results.outcomes import Confirmation, Estimates
+from sweep.results.outcomes import Confirmation, Estimate
+from sweep.results.quantities import ACCURACY, FORGETTING, Quantity, shown_for
 from sweep.results.snapshot import Results
 from sweep.store.records import ConfirmationRecord
 
@@ -28,23 +28,37 @@ def verdict_of(results: Results) -> Verdict:
         if results.live and results.unfinished:
             return Verdict("unsure", "There is no winner yet", reasons)
         return Verdict("bad", "There is no winner", reasons)
-    scores = in_words(lambda metric: percent(metric.of(results.trials[best].scores)))
+    scores = listed([q.in_words(q.show(q.of(results.trials[best].means))) for q in results.shown])
+    seeds = "one seed" if results.seeds(best) == 1 else f"{results.seeds(best)} seeds"
     luck = ", and the best of several trials is partly the luckiest" if len(results.complete) > 1 else ""
-    reasons += f" It has {scores}. {_against_trial_0(results, best)} All this rests on one seed{luck}."
+    sentences = [reasons, f"It has {scores}.", *_how_sure(results), _against_trial_0(results, best)]
+    reasons = f"{' '.join(sentences)} All this rests on {seeds}{luck}."
     return Verdict("unsure", f"Trial {best} leads, but is not confirmed", reasons, results.command("confirm"))
 
 
 def in_brief(results: Results) -> list[str]:
-    """The sentences that verdicts open with: what the sweep chose, and then what `confirm` chose."""
+    """The gist of verdicts: what the sweep chose and how sure that is, and then what `confirm` chose."""
     confirmed = [_choice_of_confirm(results.confirmation)] if results.confirmation else []
-    return [_choice_of_sweep(results), *confirmed]
+    best = results.standings.best
+    gain = [_against_trial_0(results, best)] if best and results.noise(ACCURACY) else []
+    return [_choice_of_sweep(results), *_how_sure(results), *gain, *confirmed]
+
+
+def confirmed_quantities(record: ConfirmationRecord) -> list[Quantity]:
+    """What a table of fresh seeds shows."""
+    spec = record.settings
+    return shown_for(spec.objective, spec.data.tasks + 1 - spec.protocol.first_scored_task)
 
 
 def confirmation_of(results: Results) -> Confirmation | None:
     if (record := results.confirmation) is None:
         return None
     seeds, trials = [run.seed for run in record.contenders[0].runs], confirmed_trials(record)
-    return Confirmation(winner=record.winner, seeds=seeds, trials=trials, verdict=verdict_of(results).reasons)
+    found = Confirmation(
+        winner=record.winner, seeds=seeds, trials=trials, verdict=verdict_of(results).reasons
+    )
+    found._shown = confirmed_quantities(record)  # noqa: SLF001 - hidden only from the public API
+    return found
 
 
 def _against_trial_0(results: Results, best: int) -> str:
@@ -53,27 +67,63 @@ def _against_trial_0(results: Results, best: int) -> str:
         return f"It is the configuration that the search started from. No other trial has {others}."
     if 0 not in results.standings.order:
         return "Trial 0, where the search started, has not completed, so the gain is unknown."
-    own, start = results.trials[best].scores, results.trials[0].scores
-    gains = (f"{percent(m.of(own) - m.of(start), sign=True)} points of {m.label}" for m in HEADLINE)
-    return f"Against trial 0, where the search started, that is {' and '.join(gains)}."
+
+    def gain(quantity: Quantity) -> str:
+        own, start = (quantity.of(results.trials[number].means) for number in (best, 0))
+        if own is None or start is None:
+            return f"an unknown difference in {quantity.label}"
+        shown = quantity.show(own - start, sign=True)
+        if noise := results.noise(quantity):
+            mean, margin = own - start, noise.margin(results.seeds(best), results.seeds(0))
+            found = Estimate(mean=mean, std=noise.std, low=mean - margin, high=mean + margin)
+            shown = interval(quantity, found, sign=True)
+        return quantity.of_differences.in_words(shown)
+
+    return f"Against trial 0, where the search started, that is {listed([*map(gain, results.shown)])}."
 
 
 def _choice_of_sweep(results: Results) -> str:
-    ranks, threshold = results.standings, percent(results.standings.threshold)
+    ranks, threshold, goal = results.standings, percent(results.standings.threshold), results.goal
     if not ranks.order:
-        return "No trial has completed."
+        return (
+            f"No complete trial has a value of {goal.name}."
+            if results.complete
+            else "No trial has completed."
+        )
     if ranks.best is None:
-        highest = percent(ACCURACY.of(results.trials[ranks.order[0]].scores))
+        highest = percent(ACCURACY.of(results.trials[ranks.order[0]].means))
         return (
             f"No trial reaches objective.min_accuracy ({threshold}%): the highest is {highest}%. "
             "Run the sweep again with more trials or a lower threshold."
         )
-    among = (
-        f"the least forgetful of {len(ranks.eligible)} trials"
-        if len(ranks.eligible) > 1
-        else "the only trial"
-    )
+    count, extreme = len(ranks.eligible), f"{'highest' if goal.higher_is_better else 'lowest'} {goal.label}"
+    if count == 1:
+        among = "the only trial"
+    elif ranks.best != ranks.lowest_loss:
+        among = f"within noise of the {extreme}, and then the most accurate, of {count} trials"
+    elif goal == FORGETTING:
+        among = f"the least forgetful of {count} trials"
+    else:
+        among = f"the {extreme} of {count} trials"
+    if ranks.threshold is None:
+        return f"Trial {ranks.best} is best: {among} to complete."
     return f"Trial {ranks.best} is best: {among} with a validation accuracy of at least {threshold}%."
+
+
+def _how_sure(results: Results) -> list[str]:
+    """Nothing unless the noise has been measured, and there are trials to tell apart."""
+    best, others = results.standings.best, len(results.standings.order) - 1
+    if best is None or not others or not results.noise(results.goal):
+        return []
+    if not (tied := results.tied):
+        choice = "The choice is clear: it beats every other complete trial beyond noise (95%)."
+    else:
+        ties = f"trial {tied[0]} ties" if len(tied) == 1 else f"trials {listed(tied)} tie"
+        choice = f"The choice is not sure: {ties} with it, within noise (95%)."
+    noises = {q: noise for q in dict.fromkeys((ACCURACY, results.goal)) if (noise := results.noise(q))}
+    spreads = listed([q.of_differences.in_words(q.show(noise.std)) for q, noise in noises.items()])
+    seeds = counted(results.seeds(best), "seed")
+    return [f"{choice} Its means are over {seeds}, and a seed's standard deviation is {spreads}."]
 
 
 def _choice_of_confirm(record: ConfirmationRecord) -> str:
@@ -99,10 +149,11 @@ def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
         reasons += " Trial 0 failed, so there is nothing to compare it with."
         return Verdict("unsure", f"{name} wins, but its gain is unknown", reasons)
 
+    found = {q: q.of(differences) for q in confirmed_quantities(record) if q.of(differences)}
     reasons += (
-        f" Against trial 0 on test data, {', and '.join(_difference(m, differences) for m in HEADLINE)}."
+        f" Against trial 0 on test data, {', and '.join(_difference(*item) for item in found.items())}."
     )
-    better, worse = (" and ".join(m.label for m in HEADLINE if _gain(m, differences) == s) for s in (1, -1))
+    better, worse = (" and ".join(q.label for q in found if _gain(q, found[q]) == s) for s in (1, -1))
     if better and worse:
         headline = f"{name} is a trade: better than trial 0 in {better}, worse in {worse}"
         return Verdict("unsure", headline, reasons)
@@ -113,15 +164,14 @@ def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
     return Verdict("unsure", f"{name}'s lead over trial 0 cannot be told from noise", reasons)
 
 
-def _gain(metric: Metric, differences: Estimates) -> int:
-    """1 for better, -1 for worse, 0 if the interval holds zero. Equal means can differ in their last bits."""
-    found = metric.of(differences)
-    sign = int(round(found.low, 12) > 0) - int(round(found.high, 12) < 0)
-    return sign if metric.higher_is_better else -sign
+def _gain(quantity: Quantity, difference: Estimate) -> int:
+    """1 for better, -1 for worse, 0 if the interval holds zero."""
+    sign = int(quantity.rounded(difference.low) > 0) - int(quantity.rounded(difference.high) < 0)
+    return sign if quantity.higher_is_better else -sign
 
 
-def _difference(metric: Metric, differences: Estimates) -> str:
-    points = f"({interval(metric.of(differences), sign=True)} points)"
-    if gain := _gain(metric, differences):
-        return f"its {metric.label} is {'better' if gain > 0 else 'worse'} {points}"
-    return f"the difference in {metric.label} cannot be told from noise {points}"
+def _difference(quantity: Quantity, difference: Estimate) -> str:
+    size = f"({quantity.of_differences.with_unit(interval(quantity, difference, sign=True))})"
+    if gain := _gain(quantity, difference):
+        return f"its {quantity.label} is {'better' if gain > 0 else 'worse'} {size}"
+    return f"the difference in {quantity.label} cannot be told from noise {size}"

@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -15,6 +15,8 @@ from ray._private import node, ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[attr-defined]
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
+from ray.tune.execution import tune_controller
+from ray.tune.utils.object_cache import _ObjectCache
 
 from sweep.messages import redact
 from sweep.process.environment import environment
@@ -44,6 +46,22 @@ def local_daemons_only() -> Iterator[None]:
         mock.patch.object(node.Node, "start_log_monitor"),
     ):
         yield
+
+
+class _KeepingCache(_ObjectCache):
+    def cache_object(self, key: Any, obj: Any) -> bool:
+        self._cached_objects[key].append(obj)
+        self._num_cached_objects += 1
+        return True
+
+    def flush_cached_objects(self, force_all: bool = False) -> Generator[Any, None, None]:
+        if force_all:
+            yield from super().flush_cached_objects(force_all=True)
+
+
+def keeping_idle_workers() -> AbstractContextManager[Any]:
+    """Tune ends all idle workers but one, so each round of a race would wait for new ones to import torch."""
+    return mock.patch.object(tune_controller, "_ObjectCache", _KeepingCache)
 
 
 @contextmanager

@@ -38,6 +38,8 @@ class Session:
     """Raises unless a report from that node can be believed. None stands for a worker that died."""
     ships_method: bool = False
     """Whether workers get a copy of the method, and so must not look in the spec's folder."""
+    keeps_workers: bool = False
+    """Whether idle workers wait for a job. On a cluster they would hold nodes that others could use."""
 
 
 def check_this_machine(resources: Resources) -> int:
@@ -76,7 +78,7 @@ def local_session(resources: Resources, dataset: Dataset) -> Iterator[Session]:
                 object_store_memory=_SMALLEST_OBJECT_STORE + 2 * arrays,
             )
             logs = context.address_info["session_dir"]
-            yield Session(lambda: slots)
+            yield Session(lambda: slots, keeps_workers=True)
         finally:
             _end_processes([child for child in psutil.Process().children() if child not in others])
     # An exception skips this, so Ray's logs are kept when they may explain one.

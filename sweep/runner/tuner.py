@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.environment import environment
 from sweep.process.signals import raise_if_interrupted
 from sweep.runner.jobs import Job, Progress, Schedule
+from sweep.runner.ray_internals import keeping_idle_workers
 from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
 from sweep.spec import Resources, Spec
@@ -73,7 +75,8 @@ class TuneRunner:
                 ),
             )
             try:
-                tuner.fit()
+                with keeping_idle_workers() if self.session.keeps_workers else nullcontext():
+                    tuner.fit()
             except _Abort as abort:
                 raise abort.error from abort.error.__cause__
         if dispatch.error:

@@ -7,9 +7,10 @@ behind is never repaired, but written afresh from the records.
 import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.study import StudyDirection
 
 from sweep.results import Results
-from sweep.results.optuna_view import optuna_state, study_of, study_trial
+from sweep.results.optuna_view import study_objectives, study_of, study_trial
 from sweep.store.records import TrialRecord
 
 
@@ -17,19 +18,25 @@ class StoredStudy:
     """The directory's lock must be held."""
 
     def __init__(self, results: Results) -> None:
-        self._space = results.spec.search_space
         self._file = results.directory.study_file
+        self.settle(results)
+
+    def settle(self, results: Results) -> None:
+        """Makes the journal agree with the records."""
         study = self._load(results)
         if study is None:
             self._file.unlink(missing_ok=True)
             study = study_of(results, self._storage())
-        self._study = study
+        self._study, self._count = study, len(results.trials)
 
-    def add(self, trial: TrialRecord) -> None:
-        self._study.add_trial(study_trial(self._space, trial))
-
-    def tell(self, trial: TrialRecord) -> None:
-        self._study.tell(trial.number, study_trial(self._space, trial).values, optuna_state(trial))
+    def follow(self, results: Results, trial: TrialRecord) -> None:
+        """Optuna cannot change a finished trial, so those of a race run until `settle` is called."""
+        if trial.number == self._count:
+            self._study.add_trial(study_trial(results.spec, trial))
+            self._count += 1
+        elif trial.finished and results.spec.search.pruner != "race":
+            told = study_trial(results.spec, trial)
+            self._study.tell(trial.number, told.values, told.state)
 
     def _storage(self) -> JournalStorage:
         return JournalStorage(JournalFileBackend(str(self._file), lock_obj=_NoLock(str(self._file))))
@@ -43,8 +50,16 @@ class StoredStudy:
             study = optuna.load_study(study_name=results.spec.name, storage=self._storage())
         except Exception:  # damage surfaces as anything from a KeyError to an AssertionError
             return None
-        stored = [(trial.state, trial.user_attrs.get("params")) for trial in study.get_trials(deepcopy=False)]
-        recorded = [(optuna_state(t), t.params) for t in results.trials.values()]
+        objectives = [quantity.higher_is_better for quantity in study_objectives(results.spec)]
+        if [direction == StudyDirection.MAXIMIZE for direction in study.directions] != objectives:
+            return None
+        stored, recorded = (
+            [(trial.state, trial.values, trial.user_attrs.get("params")) for trial in trials]
+            for trials in (
+                study.get_trials(deepcopy=False),
+                (study_trial(results.spec, t) for t in results.trials.values()),
+            )
+        )
         return study if stored == recorded else None
 
 

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from instaparam_core.errors import InputError
+from instaparam_core.methods import BUILT_IN
+from instaparam_core.metrics import BUILT_IN_VALUES, needs_two_tasks
 from search_spaces import Space, preset_names, preset_text
 from sweep.spec.document import Document, Place, SpecError
 from sweep.spec.model import SECTIONS, Spec
 from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
 from sweep.spec.parameters import Parameters, spellings
 from sweep.spec.reading import read_file, read_python, read_text
-from sweep.spec.resolving import fit_search, resolve, use_default_space
+from sweep.spec.resolving import fit_search, resolve, use_default_space, whole_point
 from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.validation import explaining, validate_spec
 
@@ -60,6 +62,19 @@ def read_stored_spec(path: str | os.PathLike[str]) -> Spec:
     return spec
 
 
+def written_params(path: Path) -> dict[str, Any]:
+    """The `params` of a spec file, whose method and data need not be here."""
+    document = read_file(path)
+    with document.pointing():
+        return validate_spec({"name": "spec", **document.data}).params
+
+
+def enqueued(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
+    """A configuration, checked and completed as those of `search.enqueue` are."""
+    with Document({}).pointing():
+        return whole_point(spec, point, (), Parameters(spec.method, spec.method_folder))
+
+
 def _open(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Document, Path]:
     """The spec as written, and the folder that its relative paths start at."""
     if isinstance(source, Mapping):
@@ -104,6 +119,9 @@ def _check_structure(document: Document, changes: Sequence[Override], folder: Pa
         path = os.path.normpath(start("data", "path") / path)
     if spec.protocol.pretrain_epochs and spec.data.tasks < 2:
         raise SpecError(("protocol", "pretrain_epochs"), "takes up the only task. Raise data.tasks.")
+    if sources := spec.search.start_from:
+        located = [s if s.startswith("~") else str(start("search", "start_from") / s) for s in sources]
+        spec = spec.changed(search=spec.search.changed(start_from=located))
     return spec.changed(data=spec.data.changed(path=path), method_folder=start("method"))
 
 
@@ -115,10 +133,15 @@ def _check_sweep_settings(spec: Spec) -> None:
     if tune_tasks is not None and tune_tasks > tasks:
         problem = f"must be at most data.tasks ({tasks}), not {tune_tasks}."
         raise SpecError(("protocol", "tune_tasks"), problem)
-    needed = 3 if spec.protocol.pretrain_epochs else 2
-    if (tune_tasks or tasks) < needed:
+    metric, needed = spec.objective.metric, 3 if spec.protocol.pretrain_epochs else 2
+    if spec.method in BUILT_IN and metric not in BUILT_IN_VALUES:
+        advice = did_you_mean(metric, BUILT_IN_VALUES, otherwise="There are")
+        direction = "maximize" if spec.objective.maximize else "minimize"
+        raise SpecError(("objective", direction), f"{spec.method} has no value of that name. {advice}")
+    if needs_two_tasks(metric) and (tune_tasks or tasks) < needed:
         reason = ", and the pre-trained task is not scored" if spec.protocol.pretrain_epochs else ""
         raise SpecError(
             ("protocol", "tune_tasks") if tune_tasks else ("data", "tasks"),
-            f"a sweep needs at least {needed}: forgetting takes two scored tasks{reason}.",
+            f"a sweep needs at least {needed}: {metric} takes two scored tasks{reason}. "
+            "With fewer, name another objective, such as objective: {maximize: average_accuracy}.",
         )

@@ -9,15 +9,18 @@ from pydantic.json_schema import SkipJsonSchema
 
 from instaparam_core.config import Config, DataConfig, Protocol, Source
 from instaparam_core.methods import BUILT_IN
+from instaparam_core.metrics import FORGETTING
 from search_spaces import Entry, Space, Value, parse_entry, show
 from sweep.spec.spelling import did_you_mean, respell
 
 DEFAULT_METHOD = "instaparam"
 DEFAULT_ACCURACY_WITHIN = 0.01
 MAX_NAME_BYTES = 200
+DIRECTIONS = ("minimize", "maximize")
+THRESHOLDS = ("accuracy_within", "min_accuracy")
 
 Sampler = Literal["tpe", "random", "grid"]
-Pruner = Literal["median", "none"]
+Pruner = Literal["race", "median", "none"]
 WrittenEntry = Annotated[
     Entry,
     PlainValidator(parse_entry, json_schema_input_type=Entry | list[Value]),
@@ -26,24 +29,42 @@ WrittenEntry = Annotated[
 
 
 class Objective(Config):
-    """The least average forgetting wins, among the trials that reach an accuracy threshold."""
+    """What the best trial has the least or the most of, and the accuracy that it must reach."""
 
+    minimize: str | None = Field(None, min_length=1)
+    """A metric, a cost, or a value that the method logs. The default is average_forgetting."""
+    maximize: str | None = Field(None, min_length=1)
+    """The same, for one of which more is better."""
     accuracy_within: float | None = Field(None, ge=0, lt=1)
-    """The threshold lies this fraction below the sweep's highest accuracy. The default, at 0.01."""
+    """A threshold this fraction below the sweep's highest accuracy. For average_forgetting, 0.01."""
     min_accuracy: float | None = Field(None, ge=0, le=1)
     """A fixed threshold instead, as a fraction."""
 
+    @property
+    def metric(self) -> str:
+        return self.maximize or self.minimize or FORGETTING.name
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.accuracy_within is not None or self.min_accuracy is not None
+
     @model_validator(mode="before")
     @classmethod
-    def _default_threshold(cls, given: Any) -> Any:
-        if isinstance(given, dict) and all(given.get(key) is None for key in cls.model_fields):
-            return given | {"accuracy_within": DEFAULT_ACCURACY_WITHIN}
+    def _defaults(cls, given: Any) -> Any:
+        """Forgetting alone would choose a trial that learned nothing, since it has nothing to forget."""
+        if not isinstance(given, dict):
+            return given
+        if all(given.get(key) is None for key in DIRECTIONS):
+            given = given | {"minimize": FORGETTING.name}
+        if given.get("minimize") == FORGETTING.name and all(given.get(key) is None for key in THRESHOLDS):
+            given = given | {"accuracy_within": DEFAULT_ACCURACY_WITHIN}
         return given
 
     @model_validator(mode="after")
-    def _one_threshold(self) -> Self:
-        if self.accuracy_within is not None and self.min_accuracy is not None:
-            raise ValueError("give accuracy_within or min_accuracy, not both.")
+    def _one_of_each(self) -> Self:
+        for pair in (DIRECTIONS, THRESHOLDS):
+            if all(getattr(self, key) is not None for key in pair):
+                raise ValueError(f"give {' or '.join(pair)}, not both.")
         return self
 
 
@@ -51,17 +72,38 @@ class Search(Config):
     """How the space is searched."""
 
     trials: int = Field(30, ge=1)
-    """How many trials, trial 0 included. For `sampler: grid`, the default covers the whole grid."""
+    """How many configurations, trial 0 included. For `sampler: grid`, the default covers the whole grid."""
     sampler: Sampler = "tpe"
     """What chooses each trial's parameters."""
-    pruner: Pruner = "median"
-    """What stops unpromising trials between tasks."""
+    pruner: Pruner = "race"
+    """What saves on unpromising trials. For `sampler: grid`, the default is none."""
+    enqueue: list[dict[str, Any]] = Field(default_factory=list)
+    """Configurations to try first. A searched parameter that one leaves out is as in trial 0."""
+    start_from: list[str] = Field(default_factory=list)
+    """Earlier sweep directories or exported specs, whose leaders are tried first."""
     seed: int = Field(0, ge=0, lt=2**32)
     """The sampler's seed."""
     time_budget_seconds: float | None = Field(None, gt=0)
     """The time that the sweep may take. null: no limit."""
     max_concurrent: int | None = Field(None, ge=1)
     """Trials at a time. null: as many as fit."""
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """A copy with these values for the keys that the spec left out, which still count as left out."""
+        left_out = defaults.keys() - self.model_fields_set
+        filled = self.changed(**{key: defaults[key] for key in left_out})
+        filled.model_fields_set.difference_update(left_out)
+        return filled
+
+    @field_validator("enqueue", mode="before", json_schema_input_type=list[dict[str, Any]] | dict[str, Any])
+    @classmethod
+    def _list_configurations(cls, given: Any) -> Any:
+        return [given] if isinstance(given, dict) else [] if given is None else given
+
+    @field_validator("start_from", mode="before", json_schema_input_type=list[str] | str)
+    @classmethod
+    def _list_paths(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else [] if given is None else given
 
     @field_validator("sampler", mode="before")
     @classmethod
@@ -114,7 +156,7 @@ class Spec(Config):
     method: str = DEFAULT_METHOD
     """A built-in method's name, or your own as module:Class."""
     seed: int = Field(0, ge=0, lt=2**32)
-    """The seed of every trial."""
+    """The seed of each trial's first runs. A race gives its leaders further ones."""
     params: dict[str, Any] = Field(default_factory=dict)
     """The method's parameters. For one that is searched, its value in trial 0."""
     space: dict[str, WrittenEntry] = Field(default_factory=dict)

@@ -8,7 +8,7 @@ from typing import Any
 from instaparam_core.errors import InputError
 from search_spaces import show
 from sweep.spec.document import Document, KeyPath, Place, SpecError
-from sweep.spec.model import DEFAULT_METHOD, Objective, canonical_method
+from sweep.spec.model import DEFAULT_METHOD, DIRECTIONS, THRESHOLDS, canonical_method
 from sweep.spec.parameters import Parameters
 from sweep.spec.reading import MAX_DEPTH, read_flag_value, read_python
 
@@ -78,8 +78,14 @@ def override_settings(document: Document, overrides: Sequence[Override]) -> None
             continue
         document.set(override.path, override.value, override.place)
         if override.path[0] == "objective" and len(override.path) == 2 and override.value is not None:
-            for other in Objective.model_fields.keys() - {override.path[1]}:
-                document.data["objective"].pop(other, None)
+            _drop_rivals(document, override.path[1])
+
+
+def _drop_rivals(document: Document, key: str) -> None:
+    """A flag's threshold replaces the other kind. Its metric also replaces a threshold that the file has."""
+    written = [name for name in THRESHOLDS if not document.place(("objective", name)).sets]
+    for rival in {*(THRESHOLDS if key in THRESHOLDS else (*DIRECTIONS, *written))} - {key}:
+        document.data["objective"].pop(rival, None)
 
 
 def _method(document: Document) -> str:

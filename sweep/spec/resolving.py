@@ -1,10 +1,10 @@
 """Fills in a spec's params and space, once its method is known."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from search_spaces import Space
-from sweep.spec.document import Document, Place, SpecError
+from sweep.spec.document import Document, KeyPath, Place, SpecError
 from sweep.spec.fitting import fixed_params, typed_entry, without_inactive_entries
 from sweep.spec.model import Spec
 from sweep.spec.overrides import Override, override_parameters
@@ -81,14 +81,40 @@ def use_default_space(document: Document, changes: Sequence[Override], parameter
 
 
 def fit_search(spec: Spec, parameters: Parameters) -> Spec:
-    """Checks a resolved space against the protocol and the sampler, and sizes a grid search."""
+    """Checks a resolved space against the protocol and the search, and fills in a grid's defaults."""
     for name in spec.space:
         if name in parameters.learner.pretrain_only and not spec.protocol.pretrain_epochs:
             raise SpecError(("space", name), "has no effect while protocol.pretrain_epochs is 0.")
-    if spec.search.sampler != "grid":
-        return spec
-    with explaining(("space",)):
-        points = len(spec.search_space.grid()) if spec.space else 0
-    if "trials" in spec.search.model_fields_set:
-        return spec
-    return spec.changed(search=spec.search.changed(trials=points + 1))
+    search = spec.search
+    if search.enqueue:
+        paths = (("search", "enqueue", str(index)) for index in range(len(search.enqueue)))
+        points = [whole_point(spec, *given, parameters) for given in zip(search.enqueue, paths, strict=True)]
+        search = search.changed(enqueue=points)
+    if search.sampler == "grid":
+        with explaining(("space",)):
+            grid = len(spec.search_space.grid()) if spec.space else 0
+        # A grid is an ablation, in which every point is wanted.
+        search = search.with_defaults(trials=1 + len(search.enqueue) + grid, pruner="none")
+    return spec.changed(search=search)
+
+
+def whole_point(
+    spec: Spec, given: Mapping[str, Any], path: KeyPath, parameters: Parameters
+) -> dict[str, Any]:
+    """The searched values of a configuration that a user wrote, with trial 0's for those left out."""
+    values: dict[str, Any] = {}
+    for written, value in given.items():
+        name = parameters.name((*path, written))
+        if name in values:
+            raise SpecError((*path, written), f"is another name for {name}, which is given too. Keep one.")
+        values[name] = parameters.convert(name, value, (*path, written))
+    point = spec.search_space.point((spec.params | values).get)
+    try:
+        params = parameters.resolve(parameters.unsearched(spec.params, spec.space) | point)
+    except SpecError as error:
+        raise SpecError((*path, *error.path[1:]), error.problem) from error.__cause__
+    for name in values.keys() - point.keys():
+        if values[name] != params[name]:
+            reason = "its `when` does not hold here" if name in spec.space else "it is not in the space"
+            raise SpecError((*path, name), f"is not searched, since {reason}. Leave it out, or search it.")
+    return {name: params[name] for name in point}

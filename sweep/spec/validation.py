@@ -26,6 +26,7 @@ _MUST_BE = {
     **dict.fromkeys(["bool_parsing", "bool_type"], "true or false"),
     **dict.fromkeys(["dict_type", "model_type"], "a mapping of keys to values"),
     **dict.fromkeys(["literal_error", "enum"], "{expected}"),
+    "list_type": "a list",
     "string_type": "text",
 }
 _RUN_TOGETHER = re.compile(r"\w+(:\S| ?=)")

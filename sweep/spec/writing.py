@@ -1,6 +1,7 @@
 """A spec as YAML that reads back exactly."""
 
 import sys
+from copy import deepcopy
 from typing import Any
 
 import yaml
@@ -9,8 +10,8 @@ from sweep.spec.model import RunSpec, Spec
 from sweep.spec.reading import needs_quotes
 
 
-def dump_spec(spec: Spec | RunSpec) -> str:
-    document = spec.model_dump(mode="json")
+def dump_spec(spec: Spec | RunSpec | dict[str, Any]) -> str:
+    document = deepcopy(spec) if isinstance(spec, dict) else spec.model_dump(mode="json")
     for name, entry in document.get("space", {}).items():
         if isinstance(entry, dict):
             document["space"][name] = _OneLine(entry)

@@ -114,6 +114,13 @@ class SweepDirectory:
         write_arrays(self.samples_file, samples)
         write_file(self.manifest_file, manifest.model_dump_json(indent=2))
 
+    def resume_with(self, spec: Spec) -> None:
+        """What this release adds to a sweep is in its own format, so an older release must refuse it."""
+        if (manifest := self.read_manifest()).format < FORMAT:
+            raised = manifest.model_copy(update={"format": FORMAT})
+            write_file(self.manifest_file, raised.model_dump_json(indent=2))
+        self.write_spec(spec)
+
     def read_manifest(self) -> Manifest:
         try:
             version = json.loads(self.manifest_file.read_bytes())["format"]

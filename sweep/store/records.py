@@ -1,15 +1,17 @@
 """What is stored about a sweep and its runs. Later releases must read these: add only optional fields."""
 
+import math
 from functools import cached_property
+from statistics import fmean
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from instaparam_core.measurements import Measurements
-from instaparam_core.metrics import Scores, score
+from instaparam_core.metrics import METRIC_NAMES, Scores, score
 from sweep.spec import Resources, Spec
 
-FORMAT = 1
+FORMAT = 2
 
 State = Literal["waiting", "running", "complete", "pruned", "failed"]
 
@@ -65,13 +67,75 @@ class RunRecord(_Stored):
         """None unless the run is complete, so that a part of a stream is never compared with a whole one."""
         return self.scores if self.state == "complete" else None
 
+    @cached_property
+    def values(self) -> dict[str, float]:
+        """All that an objective can name, where it is defined: metrics, costs and logged values."""
+        metrics = {name: getattr(self.scores, name) for name in METRIC_NAMES}
+        found = metrics | self.measurements.costs() | self.measurements.last_logged()
+        return {name: value for name, value in found.items() if value is not None and math.isfinite(value)}
+
+    @property
+    def other_values(self) -> dict[str, float]:
+        """Its costs and logged values, which belong to neither validation nor test data."""
+        return {name: value for name, value in self.values.items() if name not in METRIC_NAMES}
+
     def changed(self, **changes: Any) -> Self:
         # Not model_copy, which would carry the cached scores along.
         return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
 
 
+class RaceRun(RunRecord):
+    """One of a trial's runs in a race."""
+
+    seed: int
+    samples_per_task: int | None
+    """The length that its stream was cut to. None for the whole stream."""
+
+    @property
+    def label(self) -> str:
+        """What tells it from the trial's other runs."""
+        return f"{self.samples_per_task:,} images a task" if self.samples_per_task else f"seed {self.seed}"
+
+
 class TrialRecord(RunRecord):
+    """A configuration. Its measurements are those of its run on the whole stream, at the spec's seed."""
+
     number: int
+    runs: list[RaceRun] = []
+    """In a race: all its runs, that one included. The fields above are then a summary of them."""
+
+    @property
+    def finished(self) -> bool:
+        return super().finished and all(run.finished for run in self.runs)
+
+    @property
+    def seed_runs(self) -> list[RunRecord]:
+        """The runs of a complete trial that have reached the end of the whole stream."""
+        whole = [run for run in self.runs if run.samples_per_task is None and run.state == "complete"]
+        return [*whole] or [self] if self.state == "complete" else []
+
+    @property
+    def has_run_whole(self) -> bool:
+        """Whether a race took it through the whole stream, even if it has failed on another seed since."""
+        return any(run.samples_per_task is None and run.state == "complete" for run in self.runs)
+
+    @property
+    def short_runs(self) -> dict[int, RaceRun]:
+        """The complete runs on shortened streams, by their length."""
+        return {r.samples_per_task: r for r in self.runs if r.samples_per_task and r.state == "complete"}
+
+    @cached_property
+    def means(self) -> dict[str, float]:
+        """Over `seed_runs`, of the values that they all have. Empty unless the trial is complete."""
+        values = [run.values for run in self.seed_runs]
+        shared = [name for name in values[0] if all(name in own for own in values)] if values else []
+        return {name: fmean(own[name] for own in values) for name in shared}
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Of all its runs."""
+        others = [run for run in self.runs if run.measurements != self.measurements]
+        return sum(run.measurements.cpu_seconds for run in (self, *others))
 
 
 class SeedRecord(RunRecord):
@@ -91,6 +155,7 @@ class SeedResult(_Stored):
     test: Scores | None
     error: str | None
     cpu_seconds: float
+    other_values: dict[str, float] = {}
 
 
 class Contender(_Stored):

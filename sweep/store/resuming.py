@@ -13,8 +13,18 @@ from sweep.store.directory import SweepDirectory
 _FREE_TO_CHANGE = ("name", "objective", "resources", "search", "data.source", "data.path", "data.image_size")
 
 
-def require_same_sweep(directory: SweepDirectory, spec: Spec) -> None:
+def resumed(directory: SweepDirectory, spec: Spec) -> Spec:
+    """The spec that a stored sweep goes on with. It keeps its name and, unless told otherwise, its pruner."""
     stored = directory.read_spec()
+    _require_same_sweep(directory, stored, spec)
+    search = spec.search.with_defaults(pruner=stored.search.pruner)
+    if search.sampler == "grid":  # by default it covers the grid as it is now
+        off_the_grid = sum(spec.search_space.locate(t.params) is None for t in directory.read_trials())
+        search = search.with_defaults(trials=search.trials + off_the_grid)
+    return spec.changed(name=stored.name, search=search)
+
+
+def _require_same_sweep(directory: SweepDirectory, stored: Spec, spec: Spec) -> None:
     before, now = stored.model_dump(mode="json"), spec.model_dump(mode="json")
     if stored.method != spec.method:
         differences = [f"method: {stored.method} before, {spec.method} now"]
@@ -23,6 +33,10 @@ def require_same_sweep(directory: SweepDirectory, spec: Spec) -> None:
         if added := now["params"].keys() - before["params"].keys():
             defaults = trial_params(stored.changed(method_folder=spec.method_folder), None)
             before["params"] |= {name: defaults[name] for name in added}
+        # An entry's values may change, but not which parameters are searched, nor when.
+        for name in stored.space.keys() & spec.space.keys():
+            if stored.space[name].when == spec.space[name].when:
+                before["space"][name] = now["space"][name]
         differences = list(_differences(before, now))
     if differences:
         listed = "".join(f"\n  {difference}" for difference in differences)

@@ -14,10 +14,10 @@ _PAUSE_SECONDS = 1.0  # changes that come within it are logged together
 _RETRY_SECONDS = 5.0
 
 
-def mirror_now(store: Store, results: Results) -> Mirror:
+def mirror_now(store: Store, results: Results, on_progress: Callable[[str], None] = lambda _: None) -> Mirror:
     """For commands that have nothing else to do, and so wait."""
     with explained(store), store.writing():
-        mirror = Mirror(store, results)
+        mirror = Mirror(store, results, on_progress=on_progress)
         mirror.update(results)
         mirror.draw(results)
     return mirror
@@ -54,15 +54,18 @@ class BackgroundMirror:
         self._closing = threading.Event()
         self._warned = False
         self._caught_up = False
+        self._on_progress: Callable[[str], None] = lambda _: None
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
         self._thread.start()
 
     def show(self, results: Results) -> None:
         self._latest = results
 
-    def close(self, results: Results, timeout: float | None) -> None:
+    def close(
+        self, results: Results, timeout: float | None, on_progress: Callable[[str], None] = lambda _: None
+    ) -> None:
         """Makes one last attempt, and says how to catch up if that fails."""
-        self._latest = results
+        self._latest, self._on_progress = results, on_progress
         self._closing.set()
         self._thread.join(timeout)
         if not self._caught_up:
@@ -92,7 +95,7 @@ class BackgroundMirror:
         """Whether MLflow now has all of `results`. Drawing stops when newer results arrive."""
         try:
             if self._mirror is None:
-                self._mirror = Mirror(self._store, results)
+                self._mirror = Mirror(self._store, results, on_progress=lambda done: self._on_progress(done))
                 if self._mirror.restored:
                     self._warn_once("runs of this sweep had been deleted in MLflow, and were restored.")
             self._mirror.update(results)

@@ -1,7 +1,6 @@
 """Brings an MLflow store into line with a sweep. Every step can be repeated, so any can be cut short."""
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from mlflow.entities import Experiment, LifecycleStage, Param, Run, RunTag, View
 from sweep.results import Results
 from sweep.tracking.mlflow_internals import log_artifacts
 from sweep.tracking.names import digest
-from sweep.tracking.runs import PARENT, Content, PlannedRun, planned_runs
+from sweep.tracking.runs import Content, PlannedRun, planned_runs
 from sweep.tracking.store import Store
 from sweep.tracking.views import view_tags
 
@@ -23,7 +22,7 @@ _KEY = "mlflow.instaparam.key"
 _REVISION = "mlflow.instaparam.revision"
 _HISTORY = "mlflow.instaparam.history"
 _DRAWN = "mlflow.instaparam.artifacts"
-_MOST_STEPS_COMPARED = 500  # their digests have to fit into a tag
+_MOST_ROWS_COMPARED = 500  # their digests have to fit into a tag
 # Without it, MLflow guesses what an experiment is for, and may open the pages for language models.
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -46,12 +45,19 @@ class Mirror:
     Among other sweeps, `label` names the experiment and begins the name of each run.
     """
 
-    def __init__(self, store: Store, results: Results, label: str | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        results: Results,
+        label: str | None = None,
+        on_progress: Callable[[str], None] = lambda _: None,
+    ) -> None:
         self._store = store
         self._client = store.connect()
         self._sweep_id = results.manifest.id
         self._prefix = f"{label}: " if label else ""
         self._known: dict[str, _StoredRun] = {}
+        self._on_progress = on_progress
 
         experiment = claim_experiment(self._client, store, results, label or results.spec.name)
         self.experiment_id: str = experiment.experiment_id
@@ -69,10 +75,10 @@ class Mirror:
                 self._client.set_experiment_tag(self.experiment_id, key, value)
                 self._experiment_tags[key] = value
 
-        for run in planned_runs(results):
+        for run in self._counted("runs", list(planned_runs(results))):
             standing = run.standing | {_NAME: self._prefix + run.name}
-            if run.key != PARENT:
-                standing[_PARENT_ID] = self._known[PARENT].run_id
+            if run.parent is not None:
+                standing[_PARENT_ID] = self._known[run.parent].run_id
             known = self._known.get(run.key)
             if known is None or known.tags.get(_REVISION) != run.revision:
                 self._write(run, standing)
@@ -83,7 +89,7 @@ class Mirror:
         """Adds the artifacts after `update`, and says whether it got through them. They take most time."""
         parent, *children = planned_runs(results)
         children.sort(key=lambda run: run.standing.get("eligible") != "true")
-        for run in (*children, parent):
+        for run in self._counted("runs' files", [*children, parent]):
             known = self._known[run.key]
             if run.write_artifacts is None or known.tags.get(_DRAWN) == run.revision:
                 continue
@@ -94,6 +100,11 @@ class Mirror:
             if until():
                 return False
         return True
+
+    def _counted(self, what: str, runs: list[PlannedRun]) -> Iterator[PlannedRun]:
+        for done, run in enumerate(runs):
+            self._on_progress(f"{done:,} of {len(runs):,} {what}")
+            yield run
 
     def _find_runs(self) -> None:
         for run in list(self._search()):
@@ -134,7 +145,9 @@ class Mirror:
             known = self._known[run.key] = _StoredRun.of(created)
 
         params = [] if _REVISION in known.tags else [Param(*item) for item in content.params.items()]
-        metrics = [metric for metric in content.metrics if not 0 < metric.step < len(logged)]
+        metrics = [
+            metric for row in (*content.rows[max(len(logged) - 1, 0) :], content.final) for metric in row
+        ]
         self._client.log_batch(known.run_id, metrics, params, synchronous=True)
         if content.end is not None:
             self._client.set_terminated(known.run_id, content.status, content.end)
@@ -158,12 +171,9 @@ class Mirror:
 
 
 def _history(content: Content) -> list[str]:
-    """A digest of what a run began with, and one of each step."""
-    steps = defaultdict(list)
-    for metric in content.metrics:
-        if 0 < metric.step <= _MOST_STEPS_COMPARED:
-            steps[metric.step].append((metric.key, metric.value, metric.timestamp))
-    return [digest([content.start, content.params]), *map(digest, steps.values())]
+    """A digest of what a run began with, and one of each row."""
+    rows = ([(m.key, m.value, m.timestamp) for m in row] for row in content.rows[:_MOST_ROWS_COMPARED])
+    return [digest([content.start, content.params, *["retracted"] * content.retracted]), *map(digest, rows)]
 
 
 def find_experiment(client: MlflowClient, results: Results) -> Experiment | None:

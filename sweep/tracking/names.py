@@ -7,15 +7,28 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from instaparam_core.metrics import METRIC_NAMES
+
 _LONGEST_KEY, _LONGEST_VALUE = 250, 5000
+_LONGEST_METRIC = 230  # leaves room for a prefix
 
 
-def key(name: str) -> str:
+def key(name: str, longest: int = _LONGEST_KEY) -> str:
     """A name that has to be changed gets a suffix, so that `a+b` and `a=b` stay apart."""
     safe = re.sub(r"[^\w.-]|^\.", "_", name)
-    if safe == name and 0 < len(name) <= _LONGEST_KEY:
+    if safe == name and 0 < len(name) <= longest:
         return name
-    return f"{safe[: _LONGEST_KEY - 7]}_{digest(name)}"
+    return f"{safe[: longest - 7]}_{digest(name)}"
+
+
+def metric_key(prefix: str, name: str) -> str:
+    """A method may log under any name."""
+    return prefix + key(name, _LONGEST_METRIC)
+
+
+def final_key(name: str) -> str:
+    """The metric that holds a trial's mean over seeds."""
+    return name if name in METRIC_NAMES else metric_key("mean/", name)
 
 
 def texts(settings: Mapping[str, Any]) -> dict[str, str]:

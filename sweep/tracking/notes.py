@@ -1,8 +1,8 @@
 """What the UI says in words: the names of runs, and the parent's description."""
 
 from sweep.display.tables import tally
-from sweep.messages import in_words, value
-from sweep.results import Results, confirmation_of, interval, verdict_of
+from sweep.messages import listed, value
+from sweep.results import Results, confirmation_of, confirmed_quantities, interval, verdict_of
 from sweep.store.records import TrialRecord
 
 
@@ -18,9 +18,14 @@ def trial_name(results: Results, trial: TrialRecord) -> str:
     if results.confirmation and trial.number == results.winner:
         standing = "confirmed"
     elif trial.number == results.standings.best:
-        standing = "best on one seed" if results.confirmation else "best"
+        where = "on one seed" if results.seeds(trial.number) == 1 else "in the race"
+        standing = f"best {where}" if results.confirmation else "best"
+    elif trial.number in results.tied:
+        standing = "tie"
     elif trial.state == "complete":
         standing = "eligible" if trial.number in results.standings.eligible else "below threshold"
+    elif trial.state == "pruned" and not trial.measurements.validation:
+        standing = f"pruned at {trial.runs[-1].label}"
     elif trial.state == "pruned":
         standing = f"pruned at task {len(trial.measurements.validation)}"
     else:
@@ -32,8 +37,10 @@ def sweep_description(results: Results) -> str:
     """Markdown, with the verdict first."""
     found, confirmation = verdict_of(results), confirmation_of(results)
     paragraphs = [f"**{found.headline}.** {found.reasons}"]
-    if confirmation and confirmation.winner is not None and (test := confirmation.trials[0].test):
-        scores = in_words(lambda metric: interval(metric.of(test)))
+    tested = confirmation and confirmation.winner is not None and confirmation.trials[0].test
+    if results.confirmation and tested:
+        shown = [quantity for quantity in confirmed_quantities(results.confirmation) if quantity.of(tested)]
+        scores = listed([quantity.in_words(interval(quantity, quantity.of(tested))) for quantity in shown])
         paragraphs.append(f"On test data it has {scores} (means, with 95% intervals).")
     if results.winner is not None:
         params = results.trials[results.winner].params

@@ -1,8 +1,12 @@
-"""What a sweep looks like in MLflow: a parent run, and a child for each trial and each confirming run."""
+"""What a sweep looks like in MLflow: a parent run, a child for each trial and each confirming run.
 
+In a race, a trial's runs are children of the trial.
+"""
+
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,11 +15,12 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from mlflow import entities
 
-from instaparam_core.metrics import HEADLINE, METRICS, Metric, Scores, score
+from instaparam_core.metrics import Scores, score
 from sweep.results import Results
-from sweep.store.records import RunRecord, SeedRecord, TrialRecord
+from sweep.results.quantities import HEADLINE, METRICS, Quantity
+from sweep.store.records import RaceRun, RunRecord, SeedRecord, TrialRecord
 from sweep.tracking import artifacts, notes
-from sweep.tracking.names import digest, texts
+from sweep.tracking.names import digest, final_key, metric_key, texts
 
 PARENT = "sweep"
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
@@ -28,8 +33,12 @@ class Content:
     end: int | None
     params: dict[str, str]
     tags: dict[str, str]
-    metrics: list[entities.Metric]
-    """With timestamps from the records. MLflow drops a metric that is logged twice only if they agree."""
+    rows: list[list[entities.Metric]] = field(default_factory=list)
+    """The points of its curves that came with each task. They have timestamps from the records, since MLflow
+    drops a metric that is logged twice only if they agree."""
+    final: list[entities.Metric] = field(default_factory=list)
+    retracted: bool = False
+    """Whether it may have had final metrics that no longer hold."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,24 +46,28 @@ class PlannedRun:
     """A run as it should be. It is cheap to make, since it is made for every run at every change."""
 
     key: str
+    parent: str | None = PARENT
+    """The key of the run that it is nested in."""
     name: str
     standing: dict[str, str] = field(default_factory=dict)
     """Tags that depend on the other runs, as the name does."""
     revision: str
     """Changes whenever the content or the artifacts do."""
     content: Callable[[], Content]
-    write_artifacts: Callable[[Path], None] | None
+    write_artifacts: Callable[[Path], None] | None = None
 
 
 def planned_runs(results: Results) -> Iterator[PlannedRun]:
-    """The parent comes first."""
+    """A run comes after the one that it is nested in."""
     yield PlannedRun(
         key=PARENT,
+        parent=None,
         name=notes.sweep_name(results),
         revision=_sweep_revision(results),
         content=partial(_sweep, results),
         write_artifacts=None if results.live else partial(artifacts.of_sweep, results),
     )
+    tied = set(results.tied)
     for number, trial in results.trials.items():
         yield PlannedRun(
             key=f"trial-{number}",
@@ -62,11 +75,20 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
             standing={
                 "eligible": str(number in results.standings.eligible).lower(),
                 "best": str(number == results.standings.best).lower(),
-            },
-            revision=_revision(results, trial),
+            }
+            | ({"tied": str(number in tied).lower()} if trial.runs else {}),
+            revision=_revision(results, trial) + f" {len(trial.seed_runs)} seeds" * bool(trial.runs),
             content=partial(_trial, results, trial),
             write_artifacts=partial(artifacts.of_trial, results, trial) if trial.finished else None,
         )
+        for race_run in trial.runs:
+            yield PlannedRun(
+                key=f"trial-{number}-{race_run.samples_per_task}-{race_run.seed}",
+                parent=f"trial-{number}",
+                name=f"trial {number}, {race_run.label}",
+                revision=_revision(results, race_run),
+                content=partial(_race_run, results, number, race_run),
+            )
     contenders = results.confirmation.contenders if results.confirmation else []
     tests = {run.name: run.test for contender in contenders for run in contender.runs}
     for name, run in results.seed_runs.items():
@@ -81,9 +103,8 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
 
 
 def _sweep_revision(results: Results) -> str:
-    runs = [*results.trials.values(), *results.seed_runs.values()]
     confirmation = results.confirmation and results.confirmation.model_dump(mode="json")
-    states = Counter(run.state for run in runs)
+    states = Counter(run.state for run in _records(results))
     return digest(
         [results.live, results.spec.model_dump(mode="json"), states, _last_end(results), confirmation], 16
     )
@@ -98,9 +119,9 @@ def _sweep(results: Results) -> Content:
     document = results.spec.model_dump(mode="json")
     params = {"method": document["method"], "seed": document["seed"]}
     for section in ("data", "protocol", "space"):
-        params |= {f"{section}.{key}": setting for key, setting in document[section].items()}
+        params |= {f"{section}.{name}": setting for name, setting in document[section].items()}
     # MLflow's params cannot change, so what a resume may change goes into tags.
-    tags = {key: params.pop(key) for key in ("data.source", "data.path", "data.image_size")}
+    tags = {name: params.pop(name) for name in ("data.source", "data.path", "data.image_size")}
     tags |= {
         "objective": document["objective"],
         "search": document["search"],
@@ -119,20 +140,28 @@ def _sweep(results: Results) -> Content:
         end=None if results.live else _milliseconds(_last_end(results)),
         params=texts(params),
         tags=texts(tags | _origin(results)),
-        metrics=[],
     )
 
 
 def _trial(results: Results, trial: TrialRecord) -> Content:
-    final = {}
+    """Its curves are those of the run at the spec's seed, and its final metrics the means over seeds."""
+    final = {final_key(name): mean for name, mean in trial.means.items()}
     if trial.state == "complete":
-        final = _values(trial.scores) | {
-            "cpu_seconds": trial.measurements.cpu_seconds,
-            "parameter_count": trial.measurements.parameter_count,
-            "stored_bytes": sum(trial.measurements.stored_bytes.values()),
+        final |= trial.measurements.costs() | {
+            "cpu_seconds": trial.cpu_seconds,
+            "seeds": len(trial.seed_runs),
         }
     tags = {"trial_number": trial.number, "trial_state": trial.state}
-    return _child(results, trial, tags | {"mlflow.runColor": _colour(trial.number)}, final)
+    content = _child(results, trial, tags | {"mlflow.runColor": _colour(trial.number)}, final)
+    return replace(content, retracted=trial.state == "failed" and trial.has_run_whole)
+
+
+def _race_run(results: Results, number: int, run: RaceRun) -> Content:
+    """Its metrics have names of their own, so that it is never sorted among the trials."""
+    prefix = "short/" if run.samples_per_task else "seed/"
+    final = _prefixed(prefix, run.values) if run.state == "complete" else {}
+    tags = {"run_of_trial": number, "seed": run.seed, "samples_per_task": run.samples_per_task}
+    return _child(results, run, tags, final)
 
 
 def _colour(number: int) -> str:
@@ -146,23 +175,18 @@ def _seed_run(results: Results, run: SeedRecord, test: Scores | None) -> Content
     final = {}
     if run.state == "complete":
         final = _values(run.scores, "confirm/validation/") | _values(test, "confirm/test/")
-        final["confirm/cpu_seconds"] = run.measurements.cpu_seconds
+        final |= _prefixed("confirm/", run.other_values)
     tags = {"confirms_trial": run.trial, "seed": run.seed, "class_order_seed": run.class_order_seed}
     return _child(results, run, tags, final)
 
 
 def _child(results: Results, run: RunRecord, tags: dict[str, Any], final: dict[str, float]) -> Content:
     """The runs table sorts by a metric's last value, so only a complete run is given `final` ones."""
-    matrix = run.measurements.validation
-    metrics = []
-    for step, (row, at) in enumerate(zip(matrix, run.row_times, strict=False), start=1):
-        series = {f"accuracy/task_{task}": accuracy for task, accuracy in enumerate(row, start=1)}
-        series |= _values(score(matrix[:step], run.first_scored_task), "so_far/", HEADLINE)
-        metrics += [entities.Metric(key, value, _milliseconds(at), step) for key, value in series.items()]
+    rows = [
+        _row(run, step) for step in range(1, min(len(run.row_times), len(run.measurements.validation)) + 1)
+    ]
     last_heard = _milliseconds(max([run.created_at, *run.row_times]))
-    # At any other step than 0, the UI would draw each as a curve of one point, and not as a bar.
-    metrics += [entities.Metric(key, value, last_heard, 0) for key, value in final.items()]
-
+    end = last_heard if run.ended_at is None else _milliseconds(run.ended_at)
     versions = dict(run.versions)
     optional = {
         "mlflow.source.git.commit": versions.pop("git_commit", None),
@@ -171,15 +195,29 @@ def _child(results: Results, run: RunRecord, tags: dict[str, Any], final: dict[s
     }
     optional |= {f"version.{package}": version for package, version in versions.items()}
     status = _status(results, run)
-    end = last_heard if run.ended_at is None else _milliseconds(run.ended_at)
     return Content(
         status=status,
         start=_milliseconds(run.created_at),
         end=None if status in ("RUNNING", "SCHEDULED") else end,
         params=texts(run.params),
-        tags=texts(tags | _origin(results) | {key: text for key, text in optional.items() if text}),
-        metrics=metrics,
+        tags=texts(tags | _origin(results) | {name: text for name, text in optional.items() if text}),
+        rows=rows,
+        # At any other step than 0, the UI would draw each as a curve of one point, and not as a bar.
+        final=[entities.Metric(name, value, end, 0) for name, value in final.items()],
     )
+
+
+def _row(run: RunRecord, step: int) -> list[entities.Metric]:
+    """Accuracies go by task, and what the method logged by batch."""
+    measured, at = run.measurements, _milliseconds(run.row_times[step - 1])
+    series = {f"accuracy/task_{n}": accuracy for n, accuracy in enumerate(measured.validation[step - 1], 1)}
+    series |= _values(score(measured.validation[:step], run.first_scored_task), "so_far/", HEADLINE)
+    return [entities.Metric(name, value, at, step) for name, value in series.items()] + [
+        entities.Metric(metric_key("logged/", name), math.nan if value is None else value, at, batch)
+        for logged in measured.logged[step - 1 : step]
+        for name, points in logged.items()
+        for batch, value in points
+    ]
 
 
 def _status(results: Results, run: RunRecord) -> str:
@@ -192,14 +230,25 @@ def _origin(results: Results) -> dict[str, str]:
     return {"method": results.spec.method, "data_fingerprint": results.manifest.data_fingerprint}
 
 
+def _records(results: Results) -> Iterator[RunRecord]:
+    for trial in results.trials.values():
+        yield from (trial, *trial.runs)
+    yield from results.seed_runs.values()
+
+
 def _last_end(results: Results) -> float:
-    runs = (*results.trials.values(), *results.seed_runs.values())
-    return max([results.manifest.created_at, *(run.ended_at or 0 for run in runs)])
+    return max([results.manifest.created_at, *(run.ended_at or 0 for run in _records(results))])
 
 
-def _values(scores: Scores | None, prefix: str = "", metrics: Sequence[Metric] = METRICS) -> dict[str, float]:
+def _values(
+    scores: Scores | None, prefix: str = "", metrics: Sequence[Quantity] = METRICS
+) -> dict[str, float]:
     """Those that are defined: MLflow raises on None."""
     return {prefix + m.name: m.of(scores) for m in metrics if m.of(scores) is not None}
+
+
+def _prefixed(prefix: str, values: Mapping[str, float]) -> dict[str, float]:
+    return {metric_key(prefix, name): value for name, value in values.items()}
 
 
 def _milliseconds(seconds: float) -> int:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from instaparam_core.metrics import ACCURACY, FORGETTING, HEADLINE
+from instaparam_core.metrics import METRIC_NAMES
 from sweep.results import Results
-from sweep.tracking.names import key
+from sweep.results.quantities import ACCURACY, Quantity
+from sweep.tracking.names import final_key, key, metric_key
 
-_FORGETTING, _ACCURACY = FORGETTING.name, ACCURACY.name
-_COLUMNS = [_FORGETTING, *(metric.name for metric in HEADLINE if metric != FORGETTING)]
+_LONGEST_LABEL = 60
 _MOST_TASK_CHARTS = 20  # the UI adds the rest by itself, in alphabetical order
 _METRIC_WIDTH, _LEAST_WIDTH = 180, 90  # pixels
 
@@ -23,18 +23,20 @@ _METRIC_WIDTH, _LEAST_WIDTH = 180, 90  # pixels
 def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
     """For the experiment of each of these sweeps."""
     searched = list(dict.fromkeys(key(name) for results in sweeps for name in results.spec.space))
-    columns = [_column("metrics", name) for name in _COLUMNS]
+    goal, raced = sweeps[0].goal, any(results.raced for results in sweeps)
+    shown = list(dict.fromkeys(q.name for results in sweeps for q in (results.goal, *results.shown)))
+    columns = [_column("metrics", name) for name in (*map(final_key, shown), *["seeds"] * raced)]
     columns += [_column("params", name) for name in searched]
-    trials = _table(columns) | _charts(searched, max(results.task_count for results in sweeps))
+    trials = _table(columns) | _charts(searched, shown, max(results.task_count for results in sweeps))
     views = {
         "eligible": (
-            "Eligible trials, by forgetting",
-            trials | _rows("tags.eligible = 'true'", _column("metrics", _FORGETTING), ascending=True),
+            f"Eligible trials, by {goal.label[:_LONGEST_LABEL]}",
+            trials | _best_first("tags.eligible = 'true'", goal),
         ),
         # By forgetting, a trial that learned nothing would come first here.
         "all": (
             "All trials, by accuracy",
-            trials | _rows("tags.trial_number LIKE '%'", _column("metrics", _ACCURACY), ascending=False),
+            trials | _best_first("tags.trial_number LIKE '%'", ACCURACY),
         ),
         "sweep": (
             "The sweep: winner and report",
@@ -42,8 +44,15 @@ def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
             | _rows("tags.winner LIKE '%'", "attributes.start_time", ascending=False),
         ),
     }
+    if raced:
+        names = [metric_key(prefix, name) for prefix in ("seed/", "short/") for name in shown]
+        rows = _rows("", "attributes.start_time", ascending=False)
+        table = _table([_column("metrics", name) for name in (*map(final_key, shown), *names)])
+        views["race"] = ("Trials, with their runs below", table | rows)
     if any(results.seed_runs for results in sweeps):
-        names = [f"confirm/{split}/{name}" for split in ("validation", "test") for name in _COLUMNS]
+        metrics = [name for name in shown if name in METRIC_NAMES]
+        names = [f"confirm/{split}/{name}" for split in ("validation", "test") for name in metrics]
+        names += [metric_key("confirm/", name) for name in shown if name not in metrics]
         # Sorted by trial. Sorted by a metric, they would invite choosing on one seed, or on test data.
         rows = _rows("tags.confirms_trial LIKE '%'", _column("tags", "confirms_trial"), ascending=True)
         views["confirm"] = ("Confirming runs", _table([_column("metrics", name) for name in names]) | rows)
@@ -67,6 +76,12 @@ def _column(kind: str, name: str) -> str:
     return f"{kind}.`{name}`"
 
 
+def _best_first(search: str, quantity: Quantity) -> dict[str, Any]:
+    return _rows(
+        search, _column("metrics", final_key(quantity.name)), ascending=not quantity.higher_is_better
+    )
+
+
 def _rows(search: str, order: str, *, ascending: bool) -> dict[str, Any]:
     """Once it is sorted by anything but time, the UI lists child runs flat."""
     return {"searchFilter": search, "orderByKey": order, "orderByAsc": ascending}
@@ -81,13 +96,15 @@ def _table(columns: list[str]) -> dict[str, Any]:
     return {"selectedColumns": columns, "columnOrder": columns, "columnWidths": widths}
 
 
-def _charts(searched: list[str], tasks: int) -> dict[str, Any]:
+def _charts(searched: list[str], shown: list[str], tasks: int) -> dict[str, Any]:
     tasks = min(tasks, _MOST_TASK_CHARTS)
-    parallel = {"type": "PARALLEL", "selectedParams": searched, "selectedMetrics": _COLUMNS[::-1]}
+    metrics = [final_key(name) for name in shown]
+    across_x = next((name for name in metrics if name != ACCURACY.name), "cpu_seconds")
+    parallel = {"type": "PARALLEL", "selectedParams": searched, "selectedMetrics": metrics[::-1]}
     scatter = {
         "type": "SCATTER",
-        "xaxis": {"type": "METRIC", "key": _FORGETTING},
-        "yaxis": {"type": "METRIC", "key": _ACCURACY},
+        "xaxis": {"type": "METRIC", "key": across_x},
+        "yaxis": {"type": "METRIC", "key": ACCURACY.name},
     }
     # The UI files a metric under the section that is named like its prefix.
     sections: dict[str, list[dict[str, Any]]] = {

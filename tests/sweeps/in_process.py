@@ -28,12 +28,12 @@ class InProcessRunner:
 
 
 def with_runner(make):
-    """Every launch takes its runner from `make(spec, dataset, checkpoints, view)`, and starts no Ray."""
+    """Every launch takes its runner from `make(spec, dataset, checkpoints)`, and starts no Ray."""
     return mock.patch.object(launch.Launch, "runner", lambda _, *arguments: nullcontext(make(*arguments)))
 
 
 def without_ray():
-    return with_runner(lambda spec, dataset, checkpoints, view: InProcessRunner(dataset, checkpoints))
+    return with_runner(lambda spec, dataset, checkpoints: InProcessRunner(dataset, checkpoints))
 
 
 def without_mlflow():

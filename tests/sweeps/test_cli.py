@@ -32,11 +32,13 @@ def test_a_sweep_says_what_it_found_and_how_to_go_on(real_sweep):
     assert f"instaparam export {directory} --out best.yaml" in done.stdout
 
 
-def test_without_a_terminal_there_is_a_line_a_trial_and_no_banner(real_sweep):
-    # A busy machine is slow to start a worker, and the sweep then rightly says so.
-    heading, *lines = (line for line in real_sweep.stderr.splitlines() if "no trial has run for" not in line)
+def test_without_a_terminal_there_is_a_line_a_run_and_no_banner(real_sweep):
+    # How often the sweep says that it is still at work, or waiting, depends on the machine.
+    waits = re.compile(r"no trial has run for|after \d:\d\d:\d\d$")
+    heading, *lines = (line for line in real_sweep.stderr.splitlines() if not waits.search(line))
     assert heading.startswith("Sweep digits: 8 trials of instaparam on 5 tasks")
-    assert [line[: len("[1 of 8 trials")] for line in lines] == [f"[{n} of 8 trials" for n in range(1, 9)]
+    runs = [trial.number for trial in sweep.status(real_sweep.directory).trials for _ in trial.runs]
+    assert sorted(int(re.match(r"\[.*\] trial (\d), ", line)[1]) for line in lines) == runs
 
 
 @pytest.mark.skipif(not shutil.which("strace") and not os.environ.get("CI"), reason="needs strace")

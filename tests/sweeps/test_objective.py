@@ -6,7 +6,7 @@ from tests.sweeps.toy import sweep_in_process, toy_spec
 
 
 def rank(*metrics, **threshold):
-    return standings({number: Point(*pair) for number, pair in enumerate(metrics)}, Objective(**threshold))
+    return standings({number: [Point(*pair)] for number, pair in enumerate(metrics)}, Objective(**threshold))
 
 
 def test_the_least_forgetting_wins_among_the_accurate():

@@ -47,6 +47,8 @@ class Toy(Learner):
             errors[range(len(y)), y] -= 1
             noise = self.params.decay * torch.randn_like(self.weights)
             self.weights += noise - self.params.lr * errors.T @ x
+            self.log("errors", errors.abs().mean())
+        self.log("distance", abs(self.params.lr - 0.003))
         return 0.0
 
     def predict(self, x, task):

@@ -1,9 +1,9 @@
 import pytest
 
-from instaparam_core.metrics import ACCURACY, FORGETTING
 from sweep.reports.caveats import space_warnings
 from sweep.reports.importance import importance
 from sweep.reports.searched import searched_parameters
+from sweep.results.quantities import ACCURACY, FORGETTING
 from tests.sweeps.reports.fabricated import UNIT, random_search, results, trial
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -12,7 +12,7 @@ LOG = {"low": 1e-4, "high": 0.1, "log": True}
 
 
 def warned(sweep):
-    return list(space_warnings(sweep, searched_parameters(sweep), importance(sweep)))
+    return list(space_warnings(sweep, sweep, importance(sweep)))
 
 
 def ranked(name, entry, values, method="mine:Mine"):

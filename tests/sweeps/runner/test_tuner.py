@@ -12,6 +12,7 @@ import pytest
 
 import sweep
 from instaparam_core.training.loading import load_method
+from sweep.display.live import LiveView
 from sweep.runner import tuner
 from sweep.runner.session import local_session, sole_use_of_ray
 from sweep.spec import Resources
@@ -33,8 +34,8 @@ def shared_ray(tmp_path_factory):
 def log(shared_ray):
     """Sweeps run on the shared Ray. Gives the file that the toy method logs to."""
 
-    def runner(spec, dataset, checkpoints, view):
-        return tuner.TuneRunner(shared_ray.session, spec, dataset, checkpoints, view.warn)
+    def runner(spec, dataset, checkpoints):
+        return tuner.TuneRunner(shared_ray.session, spec, dataset, checkpoints, LiveView().warn)
 
     shared_ray.log.unlink(missing_ok=True)
     with with_runner(runner), without_mlflow():

@@ -1,9 +1,13 @@
 import sweep
 from instaparam_core.measurements import Measurements
-from sweep.search.pruning import should_prune
-from sweep.spec import Resources
+from sweep.search import pruning
+from sweep.spec import Objective, Resources
 from sweep.store.records import TrialRecord
 from tests.sweeps.toy import sweep_in_process, toy_spec
+
+
+def should_prune(trial, complete, **objective):
+    return pruning.should_prune(trial, complete, Objective(**objective))
 
 
 def record(*running_accuracies, number=9, state="running", first_scored_task=1):

@@ -6,7 +6,7 @@ import pytest
 import sweep
 from sweep.results import Results
 from sweep.runner.jobs import Progress, with_progress
-from sweep.search.schedule import SearchSchedule
+from sweep.search.schedule import SingleRunSchedule
 from sweep.spec import Search
 from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
@@ -78,7 +78,9 @@ def test_a_sweep_is_the_same_when_the_test_labels_are_scrambled(tmp_path):
         spec = toy_spec(tmp_path, data={"source": "npz", "path": f"{name}.npz"}, search=search)
         sweep_in_process(spec, tmp_path / name)
         status = sweep.status(tmp_path / name)
-        trials = [trial.model_dump(exclude={"cpu_seconds"}) for trial in status.trials]
+        trials = [
+            (t.params, t.state, t.validation, [run.validation for run in t.runs]) for t in status.trials
+        ]
         outcomes.append((status.best, trials, sweep.train(spec, quiet=True).test.average_accuracy))
     assert outcomes[0][:2] == outcomes[1][:2]
     assert outcomes[0][2] > 0.9 > 0.7 > outcomes[1][2]
@@ -100,7 +102,7 @@ def test_trials_that_failed_are_run_again_once_the_methods_code_has_changed(tmp_
 def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work(tmp_path):
     results = sweep_in_process(toy_spec(tmp_path, search={"trials": 1}), tmp_path / "out")
     unstarted = replace(results, trials={}, spec=results.spec.model_copy(update={"search": Search(trials=5)}))
-    schedule = SearchSchedule(unstarted, Checkpoints(str(tmp_path)), lambda *_: None)
+    schedule = SingleRunSchedule(unstarted, Checkpoints(str(tmp_path)), lambda *_: None)
     first, *others = (schedule.next_job() for _ in range(5))
     assert [schedule.record(job, Progress(error="the loss became nan")) for job in others] == [False] * 4
     with pytest.raises(sweep.SweepError, match="all failed for one reason"):

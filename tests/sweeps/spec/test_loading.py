@@ -19,7 +19,7 @@ def test_only_data_is_required(load):
     spec = load("data: {source: digits}")
     assert (spec.name, spec.method, spec.seed) == ("sweep", "instaparam", 0)
     assert (spec.objective.accuracy_within, spec.objective.min_accuracy) == (0.01, None)
-    assert (spec.search.trials, spec.search.sampler, spec.search.pruner) == (30, "tpe", "median")
+    assert (spec.search.trials, spec.search.sampler, spec.search.pruner) == (30, "tpe", "race")
     assert spec.params == trial_params(spec, None)
     assert spec.model_dump(mode="json")["space"] == load_method("instaparam").default_space
 

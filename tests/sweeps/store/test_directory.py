@@ -50,7 +50,8 @@ def save_digits(path, count=None):
         ("method=finetune", "method: toy_method:Toy before, finetune now"),
         ("seed=3", "seed: 0 before, 3 now"),
         ("params.fault=idle", 'params.fault: "none" before, "idle" now'),
-        ("space.lr=[0.1, 0.2]", r"space.lr: .* before, \[0.1, 0.2\] now"),
+        ("space.fault=[none, idle]", r'space.fault: absent before, \["none", "idle"\] now'),
+        ("space.lr.when={fault: none}", r'space.lr: .* before, .*"when".* now'),
         ("params.decay=0", "space.decay: .* before, absent now"),
     ],
 )
@@ -112,7 +113,7 @@ def test_a_second_driver_is_refused(stored):
 )
 def test_a_newer_format_is_refused_by_name(stored, verb):
     (stored[1] / "sweep.json").write_text(json.dumps({"format": 99, "all": "else differs"}))
-    with pytest.raises(sweep.InputError, match="is in format 99, and this release reads up to format 1"):
+    with pytest.raises(sweep.InputError, match="is in format 99, and this release reads up to format 2"):
         verb(stored[1])
 
 

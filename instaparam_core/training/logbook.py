@@ -1,0 +1,35 @@
+"""Gathers what a learner logs, in a size that does not grow with the stream."""
+
+import math
+
+from instaparam_core.learner import NEWLY_LOGGED, Learner
+from instaparam_core.measurements import Logged
+
+MAX_NAMES = 100
+POINTS_A_TASK = 50
+
+
+def take_logged(learner: Learner) -> dict[str, float]:
+    """What the learner has logged since this was last called."""
+    values: dict[str, float] = vars(learner).pop(NEWLY_LOGGED, {})
+    return values
+
+
+class Logbook:
+    """The values of one task, which is cut into equal stretches. Each keeps a name's last value."""
+
+    def __init__(self, batches_before: int, batches: int) -> None:
+        self._before = batches_before
+        self._stretch = max(1, math.ceil(batches / POINTS_A_TASK))
+        self._points: dict[str, dict[int, tuple[int, float | None]]] = {}
+
+    def collect(self, learner: Learner, batch: int) -> None:
+        """`batch` counts from 1 within the task."""
+        for name, value in take_logged(learner).items():
+            point = (self._before + batch, value if math.isfinite(value) else None)
+            self._points.setdefault(name, {})[(batch - 1) // self._stretch] = point
+        if len(self._points) > MAX_NAMES:
+            raise ValueError(f"more than {MAX_NAMES} names were logged in one task. Log under fixed names.")
+
+    def logged(self) -> Logged:
+        return {name: list(points.values()) for name, points in self._points.items()}

@@ -1,0 +1,45 @@
+"""search.start_from: the leaders of earlier sweeps, as configurations to try first."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from instaparam_core.errors import InputError
+from sweep.exports.specs import leaders
+from sweep.messages import SweepError
+from sweep.results import Results
+from sweep.spec import Spec, enqueued, written_params
+
+_LEADERS_OF_A_SWEEP = 3
+
+
+def with_starting_points(spec: Spec) -> Spec:
+    """The leaders go into `search.enqueue`, so that a stored or submitted sweep needs no other."""
+    points = list(spec.search.enqueue)
+    for source in spec.search.start_from:
+        try:
+            points += [_point(spec, params) for params in _leaders(Path(os.path.expanduser(source)))]  # noqa: PTH111 - never raises
+        except (InputError, SweepError) as error:
+            raise InputError(
+                f"search.start_from: {source}: {str(error).removeprefix(f'{source}: ')}"
+            ) from error
+    search = spec.search.changed(enqueue=points, start_from=[])
+    if search.sampler == "grid":
+        search = search.with_defaults(trials=search.trials + len(points) - len(spec.search.enqueue))
+    return spec.changed(search=search)
+
+
+def _leaders(path: Path) -> list[dict[str, Any]]:
+    if os.path.isdir(path):  # noqa: PTH112 - never raises
+        results = Results.read(path)
+        return [results.trials[number].params for number in leaders(results, _LEADERS_OF_A_SWEEP)]
+    if path.suffix.lower() in (".pt", ".csv", ".md", ".tex"):
+        raise InputError("is not a spec. Give the sweep's directory, or an export in YAML or JSON.")
+    return [written_params(path)]
+
+
+def _point(spec: Spec, params: dict[str, Any]) -> dict[str, Any]:
+    """Only what is searched here is taken, so the earlier sweep may have had another width or method."""
+    if params.keys().isdisjoint(spec.space):
+        raise InputError(f"has none of the parameters that are searched here: {', '.join(spec.space)}.")
+    return enqueued(spec, spec.search_space.point((spec.params | params).get))

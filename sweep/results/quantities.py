@@ -1,0 +1,73 @@
+"""Anything that a sweep can rank or show: a metric, a cost, or a value that a method logs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from instaparam_core import metrics
+from sweep.messages import MISSING, percent
+from sweep.spec import Objective
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    label: str
+    unit: str = ""
+    higher_is_better: bool = False
+
+    @property
+    def is_fraction(self) -> bool:
+        """Whether it is a metric of the accuracy matrix, which is shown in percent or points."""
+        return self.unit in ("%", "points")
+
+    @property
+    def heading(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
+
+    @property
+    def of_differences(self) -> "Quantity":
+        return replace(self, unit="points") if self.is_fraction else self
+
+    def of(self, holder: Any) -> Any:
+        """Reads it from a mapping or a model. None if either lacks it, or if `holder` is None."""
+        return None if holder is None else dict(holder).get(self.name)
+
+    def rounded(self, number: float) -> float:
+        """Means of the same counts can differ in their last bits, and are still ties."""
+        return round(number, 12) if self.is_fraction else number
+
+    def show(self, number: float | None, *, sign: bool = False) -> str:
+        """Without the unit."""
+        if number is None:
+            return MISSING
+        if self.is_fraction:
+            return percent(number, sign=sign)
+        return f"{number:{'+' if sign else ''}z{',.0f' if 1e3 <= abs(number) < 1e12 else '.4g'}}"
+
+    def with_unit(self, shown: str) -> str:
+        return f"{shown}%" if self.unit == "%" else f"{shown} {self.unit}".rstrip()
+
+    def in_words(self, shown: str) -> str:
+        """As in "91.20% accuracy", "0.50 points of forgetting" or "loss 0.3"."""
+        if not self.unit:
+            return f"{self.label} {shown}"
+        return f"{self.with_unit(shown)} {'' if self.unit == '%' else 'of '}{self.label}"
+
+
+METRICS = [Quantity(m.name, m.label, m.unit, m.higher_is_better) for m in metrics.METRICS]
+CPU_TIME = Quantity("cpu_seconds", "CPU time", "s")
+_COSTS = [CPU_TIME, Quantity("parameter_count", "parameters"), Quantity("stored_bytes", "stored bytes")]
+_BUILT_IN = {quantity.name: quantity for quantity in (*METRICS, *_COSTS)}
+HEADLINE = [_BUILT_IN[metric.name] for metric in metrics.HEADLINE]
+ACCURACY, FORGETTING = _BUILT_IN[metrics.ACCURACY.name], _BUILT_IN[metrics.FORGETTING.name]
+
+
+def goal_of(objective: Objective) -> Quantity:
+    known = _BUILT_IN.get(objective.metric, Quantity(objective.metric, objective.metric))
+    return replace(known, higher_is_better=objective.maximize is not None)
+
+
+def shown_for(objective: Objective, scored_tasks: int) -> list[Quantity]:
+    """The columns of a table of trials: the headline metrics that are defined, and the objective."""
+    defined = [q for q in HEADLINE if scored_tasks > 1 or not metrics.needs_two_tasks(q.name)]
+    return list({quantity.name: quantity for quantity in (*defined, goal_of(objective))}.values())

@@ -1,0 +1,155 @@
+"""What every search does with its trials: it makes them, stores them, and gives up if all fail."""
+
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from instaparam_core.errors import InputError
+from sweep.messages import SweepError, counted
+from sweep.process.provenance import versions
+from sweep.results import Results
+from sweep.runner.jobs import Job, Progress, for_retry
+from sweep.search.sampling import Sampler
+from sweep.spec import did_you_mean, trial_params
+from sweep.store.checkpoints import Checkpoints
+from sweep.store.records import RaceRun, RunRecord, TrialRecord
+
+OnChange = Callable[[Results, TrialRecord, RunRecord], None]
+"""Hears of each change, with the trial and the run that changed. Outside a race they are one record."""
+
+_TRIALS_BEFORE_GIVING_UP = 3
+
+
+class TrialSchedule(ABC):
+    """A subclass decides what is run for each trial."""
+
+    def __init__(self, results: Results, checkpoints: Checkpoints, on_change: OnChange) -> None:
+        self.results = results
+        self._checkpoints = checkpoints
+        self._on_change = on_change
+        self._sampler = Sampler(results.spec)
+        code = results.directory.method_code()
+        self._origin = {"versions": versions(results.spec.method_folder), "method_code": code}
+        self._launched = time.monotonic()
+        self._first_started: dict[int, None] = {}
+        self._first_values: list[dict[str, float]] = []
+
+        for number in sorted(set(range(max(results.trials, default=0))) - results.trials.keys()):
+            self._new_trial(number)  # its record was deleted
+        for trial in results.trials.values():
+            if trial.state == "failed" and trial.method_code not in ("", code):
+                self._store(for_retry(trial).changed(runs=[]))  # the user may have fixed what made it fail
+        self.total = self._sampler.total(self.results)
+        """The trials that the sweep will have, time allowing."""
+        if self.results.complete:
+            self._require_the_objective([trial.means for trial in self.results.complete.values()])
+
+    @property
+    @abstractmethod
+    def exhausted(self) -> bool: ...
+
+    @property
+    def headline(self) -> str:
+        return f"{self.results.finished} of {counted(self.total, 'trial')}"
+
+    @property
+    @abstractmethod
+    def share_done(self) -> float:
+        """Of all the sweep's training."""
+
+    @abstractmethod
+    def next_job(self) -> Job | None: ...
+
+    @abstractmethod
+    def record(self, job: Job, progress: Progress) -> bool: ...
+
+    def closing_notes(self) -> Iterator[str]:
+        """Why the sweep has ended with less than it was asked for."""
+        trials, search = len(self.results.trials), self.results.spec.search
+        if trials < self.total:
+            yield "The time budget is spent. Run the same command again to go on."
+        elif waiting := self._sampler.enqueued(self.results):
+            yield f"Raise search.trials to try {counted(len(waiting), 'more enqueued configuration')}."
+        elif trials < search.trials:
+            yield f"The space is used up: all of it was tried, in {counted(trials, 'trial')}."
+
+    def tidy_checkpoints(self) -> None:
+        """Deletes what a driver that was killed, or a worker that outlived it, left behind."""
+        unfinished = {number for number, trial in self.results.trials.items() if not trial.finished}
+        kept = {f"trial-{number}" for number in self._worth_keeping()}
+        named = (re.fullmatch(r"trial-(\d+)(-race-.*)?", name) for name in self._checkpoints.names() - kept)
+        self._checkpoints.delete([name[0] for name in named if name and int(name[1]) not in unfinished])
+        self._checkpoints.delete_drafts()
+
+    def _worth_keeping(self) -> set[int]:
+        """The complete trials whose weights may be exported."""
+        ranks = self.results.standings
+        return {*ranks.pareto_front, *ranks.order[:1]}
+
+    def _out_of_time(self, share_of_budget: float = 1.0) -> bool:
+        budget = self.results.spec.search.time_budget_seconds
+        return budget is not None and time.monotonic() - self._launched > share_of_budget * budget
+
+    def _new_trial(self, number: int) -> TrialRecord:
+        spec = self.results.spec
+        searched = self._sampler.propose(number, self.results) if number else None
+        trial = TrialRecord(
+            number=number,
+            params=spec.params | (searched or {}),
+            resources=spec.resources,
+            first_scored_task=spec.protocol.first_scored_task,
+            created_at=time.time(),
+        )
+        try:
+            trial = trial.changed(params=trial_params(spec, searched))
+        except InputError as error:  # values that the method accepts one by one, but not together
+            trial = trial.changed(state="failed", error=str(error), ended_at=time.time())
+        self._store(trial)
+        return trial
+
+    def _store(self, trial: TrialRecord) -> None:
+        self.results.directory.write_trial(trial)
+        trials = {**self.results.trials, trial.number: trial}
+        if trial.number < len(self.results.trials) and trial.number not in self.results.trials:
+            trials = dict(sorted(trials.items()))
+        self.results = replace(self.results, trials=trials)
+
+    def _started(self, trial: TrialRecord) -> None:
+        if len(self._first_started) < _TRIALS_BEFORE_GIVING_UP:
+            self._first_started[trial.number] = None
+
+    def _ended(self, run: RunRecord) -> None:
+        """Stops a sweep whose first runs show that the rest would be wasted."""
+        if run.state == "failed":
+            self._give_up_on_a_common_cause()
+        elif run.state == "complete" and len(self._first_values) < _TRIALS_BEFORE_GIVING_UP:
+            self._first_values.append(run.values | dict.fromkeys(run.measurements.last_logged(), 0.0))
+            if len(self._first_values) == min(self.total, _TRIALS_BEFORE_GIVING_UP):
+                known = [trial.means for trial in self.results.complete.values()]
+                self._require_the_objective(self._first_values + known)
+
+    def _require_the_objective(self, runs: list[dict[str, float]]) -> None:
+        metric, names = self.results.spec.objective.metric, {name: None for run in runs for name in run}
+        if metric not in names:
+            advice = did_you_mean(metric, names, otherwise="There are")
+            raise SweepError(
+                f"objective: no run has a value of {metric}. {advice} A method reports one with "
+                "self.log(name, value). The sweep goes on once the objective is corrected."
+            )
+
+    def _give_up_on_a_common_cause(self) -> None:
+        """Goes by the first trials to start. The first to end would mislead, since bad ones end soonest."""
+        first = [self.results.trials[number] for number in self._first_started]
+        if self.results.complete or sum(t.state == "failed" for t in first) < _TRIALS_BEFORE_GIVING_UP:
+            return
+        failures = [next((run for run in trial.runs if run.error), trial) for trial in first]
+        if len({re.sub(r"\d+|nan|-?inf", "", run.error or "") for run in failures}) > 1:
+            return
+        cause = f"{first[0].error}\n{first[0].traceback or ''}".rstrip()
+        if all(isinstance(run, RaceRun) and run.samples_per_task for run in failures):
+            cause += "\nIf the method needs the whole stream, add --set search.pruner=median."
+        raise SweepError(
+            f"The sweep stopped because its first {len(first)} trials all failed for one reason: " + cause
+        )
