@@ -143,6 +143,15 @@ class Range(_Conditional):
         value = _decimal(self.low) + index * _decimal(self.step or 1)
         return int(value) if self.whole else float(value)
 
+    def at(self, share: float) -> int | float:
+        """The value that lies so far along the range, on its own scale. `share` is from 0 up to 1."""
+        if self.size is not None and not self.log:
+            return self.nth(int(share * self.size))
+        if not self.log:
+            return self.nearest(self.low + share * (self.high - self.low))
+        low, high = (self.low - 0.5, self.high + 0.5) if self.whole else (self.low, self.high)
+        return self.nearest(low * math.pow(high / low, share))
+
     def nearest(self, value: float) -> int | float:
         inside = min(max(value, self.low), self.high)
         return inside if self.size is None else self.nth(round(self._steps_to(inside)))
@@ -196,6 +205,9 @@ class Choice(_Conditional):
 
     def nth(self, index: int) -> Value:
         return self.choices[index]
+
+    def at(self, share: float) -> Value:
+        return self.nth(int(share * self.size))
 
     def __contains__(self, value: object) -> bool:
         return is_among(value, self.choices)

@@ -1,13 +1,12 @@
 """The tuning problems that are recorded, and the configurations of each."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from scipy.stats import qmc
 
 from instaparam_core.training.loading import load_method
-from search_spaces import Choice, Entry
+from search_spaces import Entry
 from sweep.spec import Spec, load_spec
 
 CONFIGURATIONS = 64
@@ -57,8 +56,4 @@ SET_ASIDE = "replay-cifar10"
 
 
 def _at(entry: Entry, share: float) -> Any:
-    if isinstance(entry, Choice) or entry.size:
-        return entry.nth(int(share * entry.size))
-    if entry.log:
-        return float(f"{entry.low * math.pow(entry.high / entry.low, share):.3g}")
-    return float(f"{entry.low + (entry.high - entry.low) * share:.3g}")
+    return entry.at(share) if entry.size else float(f"{entry.at(share):.3g}")

@@ -46,9 +46,7 @@ def through_the_schedule(replay: Replay, results: Results | None, **search: Any)
         )
         trials = results.trials if results else {}
         start = Results(directory=_Unwritten(folder), manifest=manifest, spec=spec, trials=trials, live=True)
-        schedule = schedule_for(
-            start, Course(LENGTHS[-1], LENGTHS[:-1]), Checkpoints(folder), lambda *_: None
-        )
+        schedule = schedule_for(start, Course(LENGTHS[-1], LENGTHS[0]), Checkpoints(folder), lambda *_: None)
         while job := schedule.next_job():
             for progress in replay.run(job.run.params, job.run.seed, job.run.data.samples_per_task):
                 if not schedule.record(job, progress):

@@ -14,7 +14,7 @@ from sweep.commands.launch import Launch
 from sweep.messages import SweepError, counted
 from sweep.results import Confirmation, Results, confirmation_of
 from sweep.results.estimates import values_by_seed
-from sweep.results.objective import Point, standings
+from sweep.results.objective import Point, standings_in
 from sweep.runner.jobs import Job
 from sweep.runner.training import stream_of
 from sweep.search.fresh_seeds import SeedSchedule, seed_jobs
@@ -105,9 +105,7 @@ def _choose(results: Results, spec: Spec, jobs: dict[int, list[Job]]) -> Confirm
         number: [Point.of(values or {}, spec.objective) for values in values_by_seed(contender, "validation")]
         for number, contender in contenders.items()
     }
-    if spec.search.pruner != "race":  # only a race takes a difference within noise for a tie
-        runs = {number: [Point.mean(points)] for number, points in runs.items()}
-    ranks = standings(runs, spec.objective)
+    ranks = standings_in(spec, runs)
     ranked = [contenders[number] for number in dict.fromkeys([*ranks.order, *contenders])]
     return ConfirmationRecord(
         winner=ranks.best,

@@ -65,8 +65,8 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
     left_out += ["pruning"] * (spec.search.pruner == "median")
     runs, as_race = to_go, ""
     if spec.search.pruner == "race" and to_go:
-        course = Course.of(stream)
-        runs = math.ceil(course.cost_of_race(total) * to_go / total)
+        usual = Course.of(stream).for_trials(total, spec.search.trials).usual_cost(total, spec.search.trials)
+        runs = math.ceil(usual * to_go / total)
         as_race = f" in a race that costs about {counted(runs, 'whole run')}"
     return Group(
         f"{spec.name}: {spec.method} on {counted(len(stream.tasks), 'task')}, {images:,} training images",

@@ -1,17 +1,15 @@
 """A race as its first round saw it: the one stream on which all its trials can be compared."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from sweep.results import Results
-from sweep.store.records import TrialRecord
 
 
 @dataclass(frozen=True, kw_only=True)
 class FirstRound(Results):
-    """The sweep as if its shortest runs were its trials. The winner is still that of the whole race."""
+    """The sweep as if its short runs were its trials. The winner is still that of the whole race."""
 
-    samples_per_task: int
+    samples_per_task: int | None
     final_winner: int | None
 
     @property
@@ -20,21 +18,20 @@ class FirstRound(Results):
 
 
 def first_round(results: Results) -> FirstRound | None:
-    """None unless more trials have run on a short stream than on the whole one."""
-    lengths = Counter(length for trial in results.trials.values() for length in trial.short_runs)
-    if not lengths or lengths[length := min(lengths)] <= len(results.complete):
+    """None unless more trials have run on the short stream than on the whole one."""
+    runs = {number: run for number, trial in results.trials.items() if (run := trial.short_run)}
+    if len(runs) <= len(results.complete):
         return None
-
-    def as_trial(trial: TrialRecord) -> TrialRecord:
-        if run := trial.short_runs.get(length):
-            return trial.changed(state="complete", measurements=run.measurements, runs=[])
-        return trial
-
+    trials = {number: trial for number, trial in results.trials.items() if trial.state == "failed"}
+    for number, run in runs.items():
+        trials[number] = results.trials[number].changed(
+            state="complete", measurements=run.measurements, runs=[]
+        )
     return FirstRound(
         directory=results.directory,
         manifest=results.manifest,
         spec=results.spec,
-        trials={n: as_trial(t) for n, t in results.trials.items() if length in t.short_runs or t.error},
-        samples_per_task=length,
+        trials=dict(sorted(trials.items())),
+        samples_per_task=next(iter(runs.values())).samples_per_task,
         final_winner=results.winner,
     )

@@ -178,10 +178,11 @@ def _against(
 
 
 def _mark_trials(axes: Axes, results: Results, points: Mapping[int, tuple[float, float]]) -> None:
-    eligible, winner = results.standings.eligible, results.winner
+    finalists, eligible, winner = results.standings.finalists, results.standings.eligible, results.winner
     dot = {"marker": "o", "ms": 5 if len(points) < 200 else 2.5, "mew": 0, "alpha": 0.85}
     marks: list[tuple[str, Collection[int | None], dict[str, Any]]] = [
-        ("below the threshold", points.keys() - eligible, dot | {"color": _GREY}),
+        ("not a finalist", points.keys() - finalists, dot | {"mfc": "white", "mew": 0.8}),
+        ("below the threshold", finalists - eligible, dot | {"color": _GREY}),
         ("eligible", eligible, dot | {"color": _BLUE}),
         (f"winner: trial {winner}", [winner], {"marker": "*", "ms": 14, "mfc": _ORANGE, "mew": 0.6}),
         ("trial 0", [0], {"marker": "s", "ms": 10, "mfc": "none", "mew": 1.2}),

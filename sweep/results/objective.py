@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple, Self
 
 from sweep.results.quantities import ACCURACY, goal_of
-from sweep.spec import Objective
+from sweep.spec import Objective, Spec
 
 
 class Point(NamedTuple):
@@ -62,8 +62,11 @@ def student(degrees_of_freedom: int) -> float:
 @dataclass(frozen=True)
 class Standings:
     order: list[int]
-    """Trial numbers: the eligible ones by the objective, then the others by accuracy."""
+    """Trial numbers: the eligible ones by the objective, then the others by their seeds and accuracy."""
+    finalists: frozenset[int]
+    """Those with the most seeds. Outside a race, all."""
     eligible: frozenset[int]
+    """The finalists that reach the threshold."""
     threshold: float | None
     """The accuracy that makes a trial eligible."""
     pareto_front: frozenset[int]
@@ -75,16 +78,27 @@ class Standings:
         return self.order[0] if self.eligible else None
 
 
+def standings_in(spec: Spec, runs: Mapping[int, Sequence[Point]]) -> Standings:
+    """Only a race has finalists, and takes a difference within noise for a tie."""
+    if spec.search.pruner != "race":
+        runs = {number: [Point.mean(points)] for number, points in runs.items()}
+    return standings(runs, spec.objective)
+
+
 def standings(runs: Mapping[int, Sequence[Point]], objective: Objective) -> Standings:
     """Ranks trials by their means over seeds. One with a value that is not finite is left out."""
     runs = {n: points for n, points in runs.items() if all(math.isfinite(v) for p in points for v in p)}
     goal, means = goal_of(objective), {number: Point.mean(points) for number, points in runs.items()}
     means = {n: Point(ACCURACY.rounded(mean.accuracy), goal.rounded(mean.loss)) for n, mean in means.items()}
     by_accuracy = sorted(means, key=lambda n: (-means[n].accuracy, means[n].loss, n))
+    # A trial on fewer seeds may owe its means to luck, so it neither wins nor sets the threshold. It takes
+    # two to make a final, so one that is a seed ahead of the others does not rule them out.
+    seeds = min(sorted(map(len, runs.values()))[-2:], default=0)
+    finalists = [number for number in by_accuracy if len(runs[number]) >= seeds]
     least = objective.min_accuracy
     if objective.accuracy_within is not None and means:
-        least = ACCURACY.rounded(means[by_accuracy[0]].accuracy - objective.accuracy_within)
-    eligible = [n for n in by_accuracy if least is None or means[n].accuracy >= least]
+        least = ACCURACY.rounded(means[finalists[0]].accuracy - objective.accuracy_within)
+    eligible = [n for n in finalists if least is None or means[n].accuracy >= least]
 
     lowest = min(eligible, key=lambda n: means[n].loss, default=None)
     noise = Noise.among([[point.loss for point in points] for points in runs.values()])
@@ -96,10 +110,10 @@ def standings(runs: Mapping[int, Sequence[Point]], objective: Objective) -> Stan
             ):
                 losses[number] = means[lowest].loss
     # The sort is stable, so ties go to accuracy, and then to the earlier trial.
-    order = sorted(by_accuracy, key=lambda n: losses.get(n, math.inf))
+    order = sorted(by_accuracy, key=lambda n: (losses.get(n, math.inf), n not in losses and -len(runs[n])))
 
     front: list[int] = []
     for number in by_accuracy:
         if not front or means[number].loss < means[front[-1]].loss:
             front.append(number)
-    return Standings(order, frozenset(eligible), least, frozenset(front), lowest)
+    return Standings(order, frozenset(finalists), frozenset(eligible), least, frozenset(front), lowest)

@@ -63,7 +63,7 @@ class Trial(_Outcome):
     """The rows that a trial which is not complete has reached."""
     error: str | None
     eligible: bool
-    """Whether it reaches the accuracy threshold."""
+    """Whether it reaches the accuracy threshold and, in a race, is a finalist."""
     cpu_seconds: float
     """Of all its runs."""
     parameter_count: int

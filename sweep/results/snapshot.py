@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Self
 
 from sweep.messages import percent
-from sweep.results.objective import Noise, Point, Standings, standings
+from sweep.results.objective import Noise, Point, Standings, standings_in
 from sweep.results.quantities import ACCURACY, Quantity, goal_of, shown_for
 from sweep.spec import RunSpec, Spec
 from sweep.store.directory import SweepDirectory
@@ -62,7 +62,7 @@ class Results:
     def standings(self) -> Standings:
         objective = self.spec.objective
         runs = {n: [Point.of(run.values, objective) for run in t.seed_runs] for n, t in self.complete.items()}
-        return standings(runs, objective)
+        return standings_in(self.spec, runs)
 
     @property
     def goal(self) -> Quantity:
@@ -75,8 +75,7 @@ class Results:
 
     @property
     def raced(self) -> bool:
-        """Whether some trial has several runs, or one on a short stream."""
-        return any(len(trial.runs) > 1 or trial.short_runs for trial in self.trials.values())
+        return any(trial.raced for trial in self.trials.values())
 
     def seeds(self, number: int) -> int:
         """How many runs a trial's means are over."""
@@ -164,8 +163,7 @@ class Results:
         )
 
 
-def _how_far(pruned: TrialRecord) -> tuple[int, int, float]:
-    """The longest stream or the latest task that a pruned trial reached, and its accuracy there."""
-    length = max(pruned.short_runs, default=0)
-    run = pruned if pruned.measurements.validation else pruned.short_runs[length]
-    return len(pruned.row_times), length, run.values[ACCURACY.name]
+def _how_far(pruned: TrialRecord) -> tuple[int, float]:
+    """The tasks of the whole stream that it got through, and its accuracy there or on the short one."""
+    run = pruned if pruned.measurements.validation else pruned.short_run or pruned
+    return len(pruned.row_times), run.values[ACCURACY.name]

@@ -90,23 +90,24 @@ def _choice_of_sweep(results: Results) -> str:
             if results.complete
             else "No trial has completed."
         )
+    kind = "finalist" if len(ranks.finalists) < len(ranks.order) else "trial"
     if ranks.best is None:
         highest = percent(ACCURACY.of(results.trials[ranks.order[0]].means))
         return (
-            f"No trial reaches objective.min_accuracy ({threshold}%): the highest is {highest}%. "
+            f"No {kind} reaches objective.min_accuracy ({threshold}%): the highest is {highest}%. "
             "Run the sweep again with more trials or a lower threshold."
         )
     count, extreme = len(ranks.eligible), f"{'highest' if goal.higher_is_better else 'lowest'} {goal.label}"
     if count == 1:
-        among = "the only trial"
+        among = f"the only {kind}" if ranks.threshold is not None else "the only one to complete"
     elif ranks.best != ranks.lowest_loss:
-        among = f"within noise of the {extreme}, and then the most accurate, of {count} trials"
+        among = f"within noise of the {extreme}, and then the most accurate, of {count} {kind}s"
     elif goal == FORGETTING:
-        among = f"the least forgetful of {count} trials"
+        among = f"the least forgetful of {count} {kind}s"
     else:
-        among = f"the {extreme} of {count} trials"
+        among = f"the {extreme} of {count} {kind}s"
     if ranks.threshold is None:
-        return f"Trial {ranks.best} is best: {among} to complete."
+        return f"Trial {ranks.best} is best: {among}."
     return f"Trial {ranks.best} is best: {among} with a validation accuracy of at least {threshold}%."
 
 

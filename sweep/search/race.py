@@ -1,4 +1,4 @@
-"""A race: every trial runs on a short stream, and the leaders on longer ones and on more seeds.
+"""A race: every trial runs on a short stream, and the leaders on the whole one and on further seeds.
 
 This file runs the rounds, and rounds.py decides them. A round is stored before it starts, and is decided
 from the records alone, so a race that is resumed goes on as an unbroken one does.
@@ -7,18 +7,29 @@ from the records alone, so a race that is resumed goes on as an unbroken one doe
 import time
 from collections import deque
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from sweep.messages import counted
 from sweep.results import Results
 from sweep.runner.jobs import Job, Progress, trial_job, with_progress
-from sweep.search.rounds import Course, Start, first_starts, next_round
+from sweep.search.rounds import (
+    Course,
+    Start,
+    final_round,
+    finalists,
+    first_starts,
+    heat_around,
+    heat_start,
+    whole_round,
+)
 from sweep.search.trials import OnChange, TrialSchedule
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import RaceRun, RunRecord, TrialRecord
 
 _Place = tuple[int, int]
 """A trial's number, and the index of one of its runs."""
+_SHARE_OF_TIME_FOR_TRIALS = 0.5  # of a time budget; the rest is for the later rounds
 _OF_THE_OWN_RUN = ("measurements", "row_times", "resources", "node", "versions", "method_code")
 
 
@@ -27,8 +38,8 @@ class RaceSchedule(TrialSchedule):
         self, results: Results, course: Course, checkpoints: Checkpoints, on_change: OnChange
     ) -> None:
         super().__init__(results, checkpoints, on_change)
-        self._course = course
-        self._seed = results.spec.seed
+        self._seed, self._budget = results.spec.seed, max(results.spec.search.trials, self.total)
+        self._course = course.for_trials(self.total, self._budget)
         self._running: dict[str, _Place] = {}
         self._over = False
         for trial in self.results.trials.values():
@@ -37,42 +48,47 @@ class RaceSchedule(TrialSchedule):
                 own = RaceRun(seed=self._seed, samples_per_task=None, **fields)
                 self._store(trial.changed(runs=[*trial.runs, own]))
         trials = self.results.trials
-        self._queue = deque(
-            (n, i) for n in trials for i, run in enumerate(trials[n].runs) if not run.finished
-        )
-        self._spent = sum(self._cost(run) for trial in trials.values() for run in trial.runs)
+        runs = {(number, index): run for number in trials for index, run in enumerate(trials[number].runs)}
+        waiting = (place for place, run in runs.items() if not run.finished)
+        self._queue = deque(sorted(waiting, key=lambda place: runs[place].created_at))
+        self._spent = sum(map(self._cost, runs.values()))
         """In whole runs."""
-        if len(trials) < self.total or not all(trial.finished for trial in trials.values()):
-            for trial in trials.values():
+        self._kept = self._worth_keeping()
+        self._heat_end = len(trials)
+        if heat_start(len(trials), self.results) < len(trials):
+            self._open_heat()
+        for trial in trials.values():
+            if len(trials) < self.total or not trial.finished:
                 self._enter(trial)
         self._advance()
 
     @property
     def exhausted(self) -> bool:
-        return self._over
+        return self._over or (self._out_of_time() and bool(self._first_started))
 
     @property
     def headline(self) -> str:
-        if self._admitting or not self._running:
-            return f"{len(self.results.trials)} of {counted(self.total, 'trial')} begun"
-        runs = [
-            self.results.trials[number].runs[index]
-            for number, index in (*self._running.values(), *self._queue)
-        ]
-        stream = runs[-1].label if runs[-1].samples_per_task else "the whole stream"
-        return f"{counted(len(runs), 'run')} left on {stream}"
+        begun = f"{len(self.results.trials)} of {counted(self.total, 'trial')}"
+        if self._admitting or not (places := [*self._running.values(), *islice(self._queue, 1)]):
+            return begun
+        run = self.results.trials[places[-1][0]].runs[places[-1][1]]
+        stream = "short" if run.samples_per_task else "whole" if self._is_own(run) else "final"
+        return f"{begun}, {counted(len(self._running) + len(self._queue), f'{stream} run')} to go"
 
     @property
     def share_done(self) -> float:
-        return 1.0 if self._over else min(self._spent / self._course.cost_of_race(self.total), 0.99)
+        if self._over:
+            return 1.0
+        return min(self._spent / self._course.usual_cost(self.total, self._budget), 0.99)
 
     def next_job(self) -> Job | None:
+        self._advance()
         while not self._queue and self._admitting:
             trial = self._new_trial(len(self.results.trials))
             self._on_change(self.results, trial, trial)
             self._enter(trial)
-        self._advance()
-        if not self._queue:
+            self._advance()
+        if not self._queue or self.exhausted:
             return None
         number, index = place = self._queue.popleft()
         run = self.results.trials[number].runs[index]
@@ -97,8 +113,7 @@ class RaceSchedule(TrialSchedule):
             self._put(place, run)
         if run.finished:
             del self._running[job.name]
-            if not (self._is_own(run) and run.state == "complete"):
-                self._checkpoints.delete([job.name])
+            self._drop_checkpoints(job, number, run)
             self._advance()
         if run is not before:
             self._on_change(self.results, self.results.trials[number], run)
@@ -107,23 +122,45 @@ class RaceSchedule(TrialSchedule):
 
     @property
     def _admitting(self) -> bool:
-        """Under a time budget, the first round ends early enough for the others to fit in."""
-        trials = len(self.results.trials)
-        return trials < self.total and not (trials and self._out_of_time(self._course.share_of_first_round))
+        return len(self.results.trials) < self._heat_end and self._has_time_for_trials
+
+    @property
+    def _has_time_for_trials(self) -> bool:
+        return not (self.results.trials and self._out_of_time(_SHARE_OF_TIME_FOR_TRIALS))
+
+    def _open_heat(self) -> None:
+        self._heat_end = min(heat_around(len(self.results.trials)).stop, self.total)
 
     def _enter(self, trial: TrialRecord) -> None:
         if trial.state != "failed":
-            self._plan(first_starts(trial, self._course, self.total, self._seed))
+            self._plan(first_starts(trial, self._course, self._seed))
 
     def _advance(self) -> None:
-        """Once a round has ended, plans the next, and prunes the trials that are left out of it."""
+        """Once a round has ended, begins the next, and prunes the trials that are left out of it."""
         if self._queue or self._running or self._admitting or self._over:
             return
-        self._plan(next_round(self.results, self._course, more_seeds=not self._out_of_time()))
+        count = len(self.results.trials)
+        size = count if count < self.total else self._budget  # a small space leaves more for each trial
+        self._plan(whole_round(self.results, size))
         for trial in self.results.trials.values():
             if trial.state == "waiting" and all(run.finished for run in trial.runs):
                 self._store(trial.changed(state="pruned", ended_at=time.time()))
-        self._over = not self._queue
+        if self._queue:
+            return
+        if count < self.total and self._has_time_for_trials:
+            self._open_heat()
+        else:
+            self._plan(final_round(self.results, size, affordable=self._budget - self._spent + 1e-9))
+            self._over = not self._queue
+
+    def _drop_checkpoints(self, job: Job, number: int, run: RaceRun) -> None:
+        """A trial's own run is kept for as long as the trial may yet win."""
+        if not self._is_own(run):
+            self._checkpoints.delete([job.name])
+            return
+        kept = self._worth_keeping().union(finalists(self.results, self._budget))
+        self._checkpoints.delete([f"trial-{dropped}" for dropped in (self._kept | {number}) - kept])
+        self._kept = kept
 
     def _plan(self, starts: list[Start]) -> None:
         for number, samples_per_task, seed in starts:

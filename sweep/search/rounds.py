@@ -1,24 +1,31 @@
-"""Decides a race's rounds, from its records alone. docs/search.md says how, and what it gains."""
+"""Decides a race's rounds, from its records alone. docs/search.md has the measurements behind the constants.
+
+Trials come in heats. All of a heat run on a short stream, and then the leaders on the whole one. After the
+last heat, the best of those run on further seeds.
+"""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
+from instaparam_core.scenarios.stream import TaskStream
 from sweep.results import Results
 from sweep.results.objective import Point, standings
-from sweep.store.records import TrialRecord
+from sweep.store.records import RunRecord, TrialRecord
 
-if TYPE_CHECKING:
-    from instaparam_core.scenarios.stream import TaskStream
-
-_FACTOR = 3
-_SEEDS = 3
-_SEED_STEP = 10_000
-_FINALISTS = 3
+FIRST_HEAT = 20
+_SHORTENING = 9
+_LEAST_BATCHES = 4
+_TRIALS_FOR_A_WHOLE_RUN = 5
+_TRIALS_FOR_A_THIRD_SEED = 20
+_SEED_STEP = 10_000  # `confirm` takes the seeds just after the spec's, and those must be fresh
 
 
 class Start(NamedTuple):
+    """A run that is to be made."""
+
     trial: int
     samples_per_task: int | None
     seed: int
@@ -26,55 +33,125 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class Course:
-    images: float
-    lengths: tuple[int, ...]
+    """The two streams of a race, in images a task."""
+
+    whole: float
+    short: int | None
+    """None if the whole stream is too short to be cut."""
 
     @classmethod
-    def of(cls, stream: "TaskStream") -> Self:
-        images = fmean(len(task.train) for task in stream.tasks)
-        least = max(2 * stream.protocol.batch_size, *stream.info.classes_per_task)
-        return cls(images, tuple(n for n in (round(images / 9), round(images / 3)) if n >= least))
+    def of(cls, stream: TaskStream) -> Self:
+        whole, batch = fmean(len(task.train) for task in stream.tasks), stream.protocol.batch_size
+        short = round(min(max(whole / _SHORTENING, _LEAST_BATCHES * batch), whole / 3))
+        return cls(whole, short if short >= max(batch, *stream.info.classes_per_task) else None)
+
+    def for_trials(self, count: int, budget: int) -> Self:
+        """Without the short stream, if all of so few trials would go on from it."""
+        return self if count - 1 > _promoted(budget) else type(self)(self.whole, None)
 
     def cost(self, samples_per_task: int | None) -> float:
-        return samples_per_task / self.images if samples_per_task else 1.0
+        """In whole runs."""
+        return samples_per_task / self.whole if samples_per_task else 1.0
 
-    def cost_of_race(self, trials: int) -> float:
-        return trials
-
-    @property
-    def share_of_first_round(self) -> float:
-        return 0.25 if self.lengths else 1.0
-
-
-def _has(trial: TrialRecord, length: int | None, seed: int) -> bool:
-    return any((run.samples_per_task, run.seed) == (length, seed) for run in trial.runs)
+    def usual_cost(self, count: int, budget: int) -> float:
+        """Of a race of so many trials. Later heats that beat the earlier ones add a little."""
+        before_final = count * self.cost(self.short) + (1 + _promoted(budget) if self.short else 0)
+        return min(before_final + min(_finalists(budget), count) * _further_seeds(budget), budget)
 
 
-def first_starts(trial: TrialRecord, course: Course, trials: int, seed: int) -> list[Start]:
-    first = course.lengths[0] if course.lengths and trials > _FINALISTS else None
-    lengths = dict.fromkeys([None, first] if trial.number == 0 else [first])
-    return [Start(trial.number, length, seed) for length in lengths if not _has(trial, length, seed)]
+def heat_around(number: int) -> range:
+    """The numbers of the trials in one trial's heat. Heats grow, so that a large sweep has few."""
+    heat = range(FIRST_HEAT)
+    while number not in heat:
+        heat = range(heat.stop, heat.stop + heat.stop // 2)
+    return heat
 
 
-def _ranking(results: Results, length: int) -> list[int]:
-    objective = results.spec.objective
-    runs = {n: t.short_runs.get(length) for n, t in results.trials.items() if t.state != "failed"}
-    return standings({n: [Point.of(r.values, objective)] for n, r in runs.items() if r}, objective).order
+def heat_start(number: int, results: Results) -> int:
+    """The first trial of a trial's heat. A change of the space also begins one."""
+    space, start = results.spec.space_digest, heat_around(number).start
+    others = (
+        n
+        for n in range(number - 1, start - 1, -1)
+        if n in results.trials and results.trials[n].space != space
+    )
+    return next(others, start - 1) + 1
 
 
-def first_round_ranking(results: Results) -> list[int]:
-    lengths = [length for trial in results.trials.values() for length in trial.short_runs]
-    return _ranking(results, min(lengths)) if lengths else results.ranking
+def first_starts(trial: TrialRecord, course: Course, seed: int) -> list[Start]:
+    """Trial 0 is the reference for the gain, so it always runs on the whole stream too."""
+    lengths = dict.fromkeys([None, course.short] if trial.number == 0 else [course.short])
+    return _missing({trial.number: trial}, (Start(trial.number, length, seed) for length in lengths))
 
 
-def next_round(results: Results, course: Course, *, more_seeds: bool) -> list[Start]:
-    seed, count = results.spec.seed, len(results.trials)
-    for length, longer in zip(course.lengths, (*course.lengths[1:], None)):
-        count = max(math.ceil(count / 3), 2)
-        if starts := [
-            Start(n, longer, seed)
-            for n in _ranking(results, length)[:count]
-            if not _has(results.trials[n], longer, seed)
-        ]:
+def whole_round(results: Results, size: int) -> list[Start]:
+    """The leaders on the short stream, in a race of `size` trials."""
+    leaders = _ranked(results, _short_runs(results.trials.values()))[: _promoted(size)]
+    return _missing(results.trials, (Start(number, None, results.spec.seed) for number in leaders))
+
+
+def final_round(results: Results, size: int, affordable: float) -> list[Start]:
+    """Further seeds for the finalists: as many as so many whole runs pay for, and the same for all."""
+    leaders = finalists(results, size)
+    seeds = [(results.spec.seed + n * _SEED_STEP) % 2**32 for n in range(1, _further_seeds(size) + 1)]
+    while len(leaders) > 1 and seeds:
+        starts = _missing(results.trials, (Start(number, None, seed) for seed in seeds for number in leaders))
+        if len(starts) <= affordable:
             return starts
+        leaders, seeds = (leaders, seeds[:-1]) if len(seeds) > 1 else (leaders[:-1], seeds)
     return []
+
+
+def finalists(results: Results, size: int) -> list[int]:
+    """They are chosen on the spec's seed alone, so that their further seeds do not change who they are."""
+    return _ranked(results, results.complete)[: _finalists(size)]
+
+
+def ranking_before(start: int, results: Results) -> list[int]:
+    """What a sampler may know of the heats before a trial, from best to worst.
+
+    A short stream flatters high learning rates, so the leaders count by their whole runs. Whole runs that
+    are there only because the sweep once ended sooner are left out: an unbroken one would lack them.
+    """
+    earlier = {number: trial for number, trial in results.trials.items() if number < start}
+    short = _ranked(results, _short_runs(earlier.values()))
+    left_behind = set(short[_promoted(start) :]) - {0}
+    whole = _ranked(
+        results, {n: t for n, t in earlier.items() if t.state == "complete" and n not in left_behind}
+    )
+    return list(dict.fromkeys([*whole, *short, *(number for number in results.ranking if number in earlier)]))
+
+
+def _promoted(size: int) -> int:
+    return max(2, math.ceil(size / _TRIALS_FOR_A_WHOLE_RUN))
+
+
+def _finalists(size: int) -> int:
+    return max(2, round(math.sqrt(size / 3)))
+
+
+def _further_seeds(size: int) -> int:
+    return 2 if size >= _TRIALS_FOR_A_THIRD_SEED else 1
+
+
+def _short_runs(trials: Iterable[TrialRecord]) -> dict[int, RunRecord]:
+    return {t.number: run for t in trials if t.state != "failed" and (run := t.short_run)}
+
+
+def _ranked(results: Results, runs: Mapping[int, RunRecord]) -> list[int]:
+    """The most promising first. Trials without a value of the objective are left out."""
+    objective = results.spec.objective
+    points = {number: Point.of(run.values, objective) for number, run in runs.items()}
+    ranks = standings({number: [point] for number, point in points.items()}, objective)
+    if (threshold := ranks.threshold) is None or not results.goal.is_fraction:
+        return ranks.order
+    # One run's accuracy is noisy, so a trial that misses the threshold is charged for that, not ruled out.
+    return sorted(ranks.order, key=lambda n: points[n].loss + max(0.0, threshold - points[n].accuracy))
+
+
+def _missing(trials: Mapping[int, TrialRecord], starts: Iterable[Start]) -> list[Start]:
+    return [
+        start
+        for start in starts
+        if all((run.samples_per_task, run.seed) != start[1:] for run in trials[start.trial].runs)
+    ]

@@ -7,16 +7,20 @@ import numpy as np
 import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
+from scipy.stats import qmc
 
 from search_spaces import SpaceError
 from sweep.results import Results
 from sweep.results.optuna_view import optuna_trial
-from sweep.search.rounds import first_round_ranking
+from sweep.search.rounds import heat_start, ranking_before
 from sweep.spec import Spec
 
 # TPE draws its first trials at random. Optuna's 10 of those would be a third of a usual sweep.
-_TPE: dict[str, Any] = {"n_startup_trials": 6, "multivariate": True, "constant_liar": True}
+_AT_RANDOM = 6
+_TPE: dict[str, Any] = {"n_startup_trials": _AT_RANDOM, "multivariate": True, "constant_liar": True}
 _REDRAWS = 20
+# What TPE is shown of a large race, so that the cost of a trial does not grow with the sweep.
+_BEST_SHOWN, _LATEST_SHOWN, _RUNNING_SHOWN = 25, 75, 25
 
 _Point = dict[str, Any]
 
@@ -27,7 +31,9 @@ class Sampler:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._space = spec.search_space
-        self._keys: dict[int, str] = {}
+        self._racing = spec.search.pruner == "race"
+        self._earlier_heats: tuple[int, list[int]] = (0, [])
+        self._noted: set[int] = set()
         self._tried = {self._key(spec.params)}
         self._enqueued = {self._key(point): point for point in spec.search.enqueue}
 
@@ -64,20 +70,29 @@ class Sampler:
         sampler, point = self._spec.search.sampler, {}
         for draw in range(0 if sampler == "grid" else _REDRAWS):
             seed = self._seed(number, draw)
-            if sampler == "tpe" and results and not draw:
-                point = self._ask(TPESampler(seed=seed, **_TPE), self._view(results))
-            else:
+            if sampler == "random" or draw:
                 point = self._ask(RandomSampler(seed), [])
+            elif self._racing and (not results or heat_start(number, results) < _AT_RANDOM):
+                point = self._spread(number)
+            else:
+                point = self._ask(
+                    TPESampler(seed=seed, **_TPE), self._view(number, results) if results else []
+                )
             if self._key(point) not in self._tried:
                 return point
         points = self._grid or {"": point}
         return next((p for key, p in points.items() if key not in self._tried), next(iter(points.values())))
 
+    def _spread(self, number: int) -> _Point:
+        """A race's first heat covers the space evenly. On short streams alone, TPE would be led astray."""
+        sequence = qmc.Halton(len(self._space), rng=self._seed(0, 0)).fast_forward(number - 1)
+        shares = dict(zip(self._space, sequence.random()[0].tolist(), strict=True))
+        return self._space.point(lambda name: self._space[name].at(shares[name]))
+
     def _take_note(self, results: Results | None) -> None:
-        for number in results.trials.keys() - self._keys.keys() if results else ():
-            assert results is not None
-            self._keys[number] = self._key(results.trials[number].params)
-            self._tried.add(self._keys[number])
+        trials = results.trials if results else {}
+        self._tried |= {self._key(trials[number].params) for number in trials.keys() - self._noted}
+        self._noted.update(trials)
 
     def _seed(self, number: int, draw: int) -> int:
         """A seed for each trial: one sampler, rebuilt at a resume, would repeat its first draws."""
@@ -91,23 +106,37 @@ class Sampler:
         study.add_trials(known)
         return self._space.suggest(study.ask())
 
-    def _view(self, results: Results) -> list[FrozenTrial]:
+    def _view(self, number: int, results: Results) -> list[FrozenTrial]:
         """The trials under one objective, their rank. TPE looks only at the order of values.
 
         The accuracy threshold moves as trials come in, and Optuna's own constraints can be written only once.
         """
-        racing = self._spec.search.pruner == "race"
-        ranking = first_round_ranking(results) if racing else results.ranking
-        view = {n: {"state": TrialState.COMPLETE, "value": rank} for rank, n in enumerate(ranking)}
-        view |= {
-            n: {"state": TrialState.RUNNING}
-            for n, t in results.trials.items()
-            if n not in view and not t.finished
+        ranks: dict[int, int | None]
+        if self._racing:
+            ranks = self._ranks_in_a_race(number, results)
+        else:
+            # In order of rank, as these searches have always shown them. See `_ranks_in_a_race`.
+            ranks = {n: rank for rank, n in enumerate(results.ranking)}
+            ranks |= {n: None for n, trial in results.trials.items() if n not in ranks and not trial.finished}
+        view = []
+        for n, rank in ranks.items():
+            # One that a narrowed range has left outside counts at its edge. Trial 0 may never have been in.
+            params = results.trials[n].params
+            if (point := self._space.nearest(params) if n else self._space.locate(params)) is not None:
+                state = TrialState.RUNNING if rank is None else TrialState.COMPLETE
+                view.append(optuna_trial(self._space, point, state=state, value=rank))
+        return view
+
+    def _ranks_in_a_race(self, number: int, results: Results) -> dict[int, int | None]:
+        """The present heat counts as running, so a race does not depend on the order in which its runs end.
+
+        They are in order of age. From 29 trials on, TPE gives less weight to those that it was shown first.
+        """
+        if (start := heat_start(number, results)) != self._earlier_heats[0]:
+            self._earlier_heats = (start, ranking_before(start, results))
+        ranking = self._earlier_heats[1]
+        ranks: dict[int, int | None] = {
+            n: rank for rank, n in enumerate(ranking) if rank < _BEST_SHOWN or n >= start - _LATEST_SHOWN
         }
-        # From 29 trials on, TPE gives less weight to those that were added first, which should be the oldest.
-        order = sorted(view) if racing else view
-        # A trial that a narrowed range has left outside counts at its edge. Trial 0 was never in the range.
-        points = {
-            n: (self._space.nearest if n else self._space.locate)(results.trials[n].params) for n in order
-        }
-        return [optuna_trial(self._space, p, **view[n]) for n, p in points.items() if p is not None]
+        ranks |= {n: None for n in range(max(start, number - _RUNNING_SHOWN), number) if n in results.trials}
+        return dict(sorted(ranks.items()))

@@ -68,7 +68,7 @@ class TrialSchedule(ABC):
     def closing_notes(self) -> Iterator[str]:
         """Why the sweep has ended with less than it was asked for."""
         trials, search = len(self.results.trials), self.results.spec.search
-        if trials < self.total:
+        if trials < self.total or self.results.unfinished:
             yield "The time budget is spent. Run the same command again to go on."
         elif waiting := self._sampler.enqueued(self.results):
             yield f"Raise search.trials to try {counted(len(waiting), 'more enqueued configuration')}."
@@ -97,6 +97,7 @@ class TrialSchedule(ABC):
         searched = self._sampler.propose(number, self.results) if number else None
         trial = TrialRecord(
             number=number,
+            space=spec.space_digest,
             params=spec.params | (searched or {}),
             resources=spec.resources,
             first_scored_task=spec.protocol.first_scored_task,

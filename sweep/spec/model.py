@@ -1,5 +1,6 @@
 """The structure of a spec: all that can be checked without importing its method."""
 
+import hashlib
 import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -171,6 +172,11 @@ class Spec(Config):
     @property
     def search_space(self) -> Space:
         return Space(self.space, fixed=self.params)
+
+    @property
+    def space_digest(self) -> str:
+        written = sorted((name, entry.written()) for name, entry in self.space.items())
+        return hashlib.sha256(repr(written).encode()).hexdigest()[:12]
 
     def run(self, **changes: Any) -> RunSpec:
         """Trial 0's run or, with changes such as `params`, another."""

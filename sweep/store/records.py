@@ -101,6 +101,8 @@ class TrialRecord(RunRecord):
     """A configuration. Its measurements are those of its run on the whole stream, at the spec's seed."""
 
     number: int
+    space: str = ""
+    """A digest of the space that it was drawn from."""
     runs: list[RaceRun] = []
     """In a race: all its runs, that one included. The fields above are then a summary of them."""
 
@@ -115,14 +117,19 @@ class TrialRecord(RunRecord):
         return [*whole] or [self] if self.state == "complete" else []
 
     @property
+    def raced(self) -> bool:
+        """Whether it has another run than that on the whole stream at the spec's seed."""
+        return len(self.runs) > 1 or any(run.samples_per_task for run in self.runs)
+
+    @property
     def has_run_whole(self) -> bool:
         """Whether a race took it through the whole stream, even if it has failed on another seed since."""
         return any(run.samples_per_task is None and run.state == "complete" for run in self.runs)
 
     @property
-    def short_runs(self) -> dict[int, RaceRun]:
-        """The complete runs on shortened streams, by their length."""
-        return {r.samples_per_task: r for r in self.runs if r.samples_per_task and r.state == "complete"}
+    def short_run(self) -> RaceRun | None:
+        """Its run on a race's short stream, once that is complete."""
+        return next((run for run in self.runs if run.samples_per_task and run.state == "complete"), None)
 
     @cached_property
     def means(self) -> dict[str, float]:

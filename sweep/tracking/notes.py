@@ -22,6 +22,8 @@ def trial_name(results: Results, trial: TrialRecord) -> str:
         standing = f"best {where}" if results.confirmation else "best"
     elif trial.number in results.tied:
         standing = "tie"
+    elif trial.state == "complete" and trial.number not in results.standings.finalists:
+        standing = "complete"
     elif trial.state == "complete":
         standing = "eligible" if trial.number in results.standings.eligible else "below threshold"
     elif trial.state == "pruned" and not trial.measurements.validation:

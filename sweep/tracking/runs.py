@@ -81,7 +81,8 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
             content=partial(_trial, results, trial),
             write_artifacts=partial(artifacts.of_trial, results, trial) if trial.finished else None,
         )
-        for race_run in trial.runs:
+        # A trial whose one run is on the whole stream would only be repeated by it.
+        for race_run in trial.runs if trial.raced else []:
             yield PlannedRun(
                 key=f"trial-{number}-{race_run.samples_per_task}-{race_run.seed}",
                 parent=f"trial-{number}",
