@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # A first sweep, on handwritten digits. Run again, it shows the result.
 demo: .venv/.installed
-	$(BIN)/instaparam sweep digits
+	$(BIN)/instaparam sweep demo
 
 test: install
 	$(PYTEST)

@@ -33,4 +33,4 @@ objective:
   accuracy_within: 0.01
 
 search:
-  trials: 30              # run again with a larger --trials to go on
+  trials: 30              # configurations; run again with a larger --trials to go on

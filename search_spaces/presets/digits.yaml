@@ -1,4 +1,4 @@
-# Handwritten 8×8 digits in 5 tasks: a quick first sweep, with no download.
+# Handwritten 8×8 digits in 5 tasks: small and easy, with no download.
 
 data:
   source: digits          # or npz or folder, with a path, for your own data
@@ -26,4 +26,4 @@ objective:
   accuracy_within: 0.01
 
 search:
-  trials: 12              # run again with a larger --trials to go on
+  trials: 12              # configurations; run again with a larger --trials to go on

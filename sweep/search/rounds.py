@@ -19,7 +19,7 @@ FIRST_HEAT = 20
 _SHORTENING = 9
 _LEAST_BATCHES = 4
 _TRIALS_FOR_A_WHOLE_RUN = 5
-_TRIALS_FOR_A_THIRD_SEED = 20
+_TRIALS_FOR_A_FULL_FINAL = 20  # on three seeds, and with trial 0, so that the gain is measured as well
 _SEED_STEP = 10_000  # `confirm` takes the seeds just after the spec's, and those must be fresh
 
 
@@ -46,8 +46,8 @@ class Course:
         return cls(whole, short if short >= max(batch, *stream.info.classes_per_task) else None)
 
     def for_trials(self, count: int, budget: int) -> Self:
-        """Without the short stream, if all of so few trials would go on from it."""
-        return self if count - 1 > _promoted(budget) else type(self)(self.whole, None)
+        """Without the short stream, if it would save nothing on so few trials."""
+        return self if self._cost_before_final(count, budget) < count else type(self)(self.whole, None)
 
     def cost(self, samples_per_task: int | None) -> float:
         """In whole runs."""
@@ -55,8 +55,11 @@ class Course:
 
     def usual_cost(self, count: int, budget: int) -> float:
         """Of a race of so many trials. Later heats that beat the earlier ones add a little."""
-        before_final = count * self.cost(self.short) + (1 + _promoted(budget) if self.short else 0)
-        return min(before_final + min(_finalists(budget), count) * _further_seeds(budget), budget)
+        final = min(_finalists(budget) + (budget >= _TRIALS_FOR_A_FULL_FINAL), count) * _further_seeds(budget)
+        return min(self._cost_before_final(count, budget) + final, budget)
+
+    def _cost_before_final(self, count: int, budget: int) -> float:
+        return count * self.cost(self.short) + (1 + _promoted(budget) if self.short else 0)
 
 
 def heat_around(number: int) -> range:
@@ -93,6 +96,8 @@ def whole_round(results: Results, size: int) -> list[Start]:
 def final_round(results: Results, size: int, affordable: float) -> list[Start]:
     """Further seeds for the finalists: as many as so many whole runs pay for, and the same for all."""
     leaders = finalists(results, size)
+    if size >= _TRIALS_FOR_A_FULL_FINAL and 0 in results.complete.keys() - leaders:
+        leaders.append(0)
     seeds = [(results.spec.seed + n * _SEED_STEP) % 2**32 for n in range(1, _further_seeds(size) + 1)]
     while len(leaders) > 1 and seeds:
         starts = _missing(results.trials, (Start(number, None, seed) for seed in seeds for number in leaders))
@@ -131,7 +136,7 @@ def _finalists(size: int) -> int:
 
 
 def _further_seeds(size: int) -> int:
-    return 2 if size >= _TRIALS_FOR_A_THIRD_SEED else 1
+    return 2 if size >= _TRIALS_FOR_A_FULL_FINAL else 1
 
 
 def _short_runs(trials: Iterable[TrialRecord]) -> dict[int, RunRecord]:
