@@ -89,7 +89,7 @@ def _search(spec: Spec, directory: SweepDirectory, stream: TaskStream, launch: L
             study.follow(results, trial)
             show(results)
             if run.finished:
-                view.event(tables.run_line(results, trial, run))
+                view.event(tables.run_line(results, trial, run, schedule.best))
 
         schedule = schedule_for(results, Course.of(stream), checkpoints, on_change)
         study = StoredStudy(schedule.results)

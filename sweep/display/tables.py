@@ -51,28 +51,20 @@ def leaders(results: Results) -> RenderableType:
     return Group("", trials_table(results, shown)) if shown else Text()
 
 
-def trial_line(results: Results, trial: TrialRecord) -> str:
-    if trial.state == "failed":
+def run_line(results: Results, trial: TrialRecord, run: RunRecord, best: int | None = None) -> str:
+    """For a run that has ended. Outside a race, the trial is its own run."""
+    if run.state == "failed":
         return f"trial {trial.number} failed: {trial.error}"
-    if trial.state == "pruned":
-        return f"trial {trial.number} pruned after task {len(trial.measurements.validation)}"
-    return f"trial {trial.number}: {_scores(results, trial.means)}{_best(results)}"
-
-
-def run_line(results: Results, trial: TrialRecord, run: RunRecord) -> str:
-    """For a run that has ended."""
-    if run.state != "complete" or not isinstance(run, RaceRun):
-        return trial_line(results, trial)
-    best = "" if run.samples_per_task else _best(results)
-    return f"trial {trial.number}, {run.label}: {_scores(results, run.values)}{best}"
+    if run.state == "pruned":
+        return f"trial {trial.number} pruned after task {len(run.measurements.validation)}"
+    which = f", {run.label}" if isinstance(run, RaceRun) else ""
+    return f"trial {trial.number}{which}: {_scores(results, run.values)}" + f"; best is trial {best}" * (
+        best is not None
+    )
 
 
 def _scores(results: Results, values: dict[str, float]) -> str:
     return ", ".join(f"{q.label} {q.show(q.of(values))}{'%' * (q.unit == '%')}" for q in results.shown)
-
-
-def _best(results: Results) -> str:
-    return "" if results.standings.best is None else f"; best is trial {results.standings.best}"
 
 
 def tally(results: Results) -> str:
@@ -83,7 +75,7 @@ def tally(results: Results) -> str:
 
 def status(results: Results) -> RenderableType:
     parts: list[RenderableType] = [tally(results), "", trials_table(results, results.trials), ""]
-    parts += [trial_line(results, trial) for trial in results.trials.values() if trial.state == "failed"]
+    parts += [run_line(results, trial, trial) for trial in results.trials.values() if trial.state == "failed"]
     parts += in_brief(results)
     if warning := results.confirmation_warning():
         parts.append(Text(f"Warning: {warning}", style="yellow"))

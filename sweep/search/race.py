@@ -38,7 +38,7 @@ class RaceSchedule(TrialSchedule):
         self, results: Results, course: Course, checkpoints: Checkpoints, on_change: OnChange
     ) -> None:
         super().__init__(results, checkpoints, on_change)
-        self._seed, self._budget = results.spec.seed, max(results.spec.search.trials, self.total)
+        self._seed, self._budget = results.spec.seed, _budget(results)
         self._course = course.for_trials(self.total, self._budget)
         self._running: dict[str, _Place] = {}
         self._over = False
@@ -53,7 +53,6 @@ class RaceSchedule(TrialSchedule):
         self._queue = deque(sorted(waiting, key=lambda place: runs[place].created_at))
         self._spent = sum(map(self._cost, runs.values()))
         """In whole runs."""
-        self._kept = self._worth_keeping()
         self._heat_end = len(trials)
         if heat_start(len(trials), self.results) < len(trials):
             self._open_heat()
@@ -113,7 +112,10 @@ class RaceSchedule(TrialSchedule):
             self._put(place, run)
         if run.finished:
             del self._running[job.name]
-            self._drop_checkpoints(job, number, run)
+            if self._is_own(run):
+                self._weigh(number)
+            else:
+                self._checkpoints.delete([job.name])
             self._advance()
         if run is not before:
             self._on_change(self.results, self.results.trials[number], run)
@@ -153,14 +155,9 @@ class RaceSchedule(TrialSchedule):
             self._plan(final_round(self.results, size, affordable=self._budget - self._spent + 1e-9))
             self._over = not self._queue
 
-    def _drop_checkpoints(self, job: Job, number: int, run: RaceRun) -> None:
-        """A trial's own run is kept for as long as the trial may yet win."""
-        if not self._is_own(run):
-            self._checkpoints.delete([job.name])
-            return
-        kept = self._worth_keeping().union(finalists(self.results, self._budget))
-        self._checkpoints.delete([f"trial-{dropped}" for dropped in (self._kept | {number}) - kept])
-        self._kept = kept
+    def _worth_keeping(self, results: Results) -> set[int]:
+        leaders = finalists(results, _budget(self.results))
+        return super()._worth_keeping(results).union(leaders, {0} & results.complete.keys())
 
     def _plan(self, starts: list[Start]) -> None:
         for number, samples_per_task, seed in starts:
@@ -217,3 +214,8 @@ class RaceSchedule(TrialSchedule):
     def _cost(self, run: RaceRun) -> float:
         tasks = 1 if run.finished else len(run.measurements.validation) / self.results.task_count
         return tasks * self._course.cost(run.samples_per_task)
+
+
+def _budget(results: Results) -> int:
+    """In whole runs. A race never costs more than running each of its trials once."""
+    return max(results.spec.search.trials, len(results.trials))

@@ -20,7 +20,7 @@ class SingleRunSchedule(TrialSchedule):
                 self._store(trial.changed(runs=[run for run in trial.runs if run.finished]))
         self._unfinished = [number for number, trial in self.results.trials.items() if not trial.finished]
         self._numbers: dict[str, int] = {}
-        self._kept = self._worth_keeping()
+        self._running: set[int] = set()
 
     @property
     def exhausted(self) -> bool:
@@ -29,8 +29,8 @@ class SingleRunSchedule(TrialSchedule):
 
     @property
     def share_done(self) -> float:
-        tasks, trials = self.results.task_count, self.results.trials.values()
-        return sum(1 if t.finished else len(t.measurements.validation) / tasks for t in trials) / self.total
+        tasks = sum(len(self.results.trials[number].measurements.validation) for number in self._running)
+        return (self._finished + tasks / self.results.task_count) / self.total
 
     def next_job(self) -> Job | None:
         while not self.exhausted:
@@ -44,6 +44,7 @@ class SingleRunSchedule(TrialSchedule):
             trial = trial.changed(state="running", resources=self.results.spec.resources, **self._origin)
             self._store(trial)
             self._started(trial)
+            self._running.add(trial.number)
             self._on_change(self.results, trial, trial)
             job = trial_job(trial, self.results.run_spec(trial))
             self._numbers[job.name] = trial.number
@@ -57,9 +58,8 @@ class SingleRunSchedule(TrialSchedule):
             trial = trial.changed(state="pruned", ended_at=time.time())
         self._store(trial)
         if trial.finished:
-            kept = self._worth_keeping()
-            self._checkpoints.delete([f"trial-{number}" for number in (self._kept | {trial.number}) - kept])
-            self._kept = kept
+            self._running.remove(trial.number)
+            self._weigh(trial.number)
         self._on_change(self.results, trial, trial)
         self._ended(trial)
         return not trial.finished

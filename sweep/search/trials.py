@@ -35,6 +35,7 @@ class TrialSchedule(ABC):
         self._launched = time.monotonic()
         self._first_started: dict[int, None] = {}
         self._first_values: list[dict[str, float]] = []
+        self._finished = results.finished
 
         for number in sorted(set(range(max(results.trials, default=0))) - results.trials.keys()):
             self._new_trial(number)  # its record was deleted
@@ -43,6 +44,7 @@ class TrialSchedule(ABC):
                 self._store(for_retry(trial).changed(runs=[]))  # the user may have fixed what made it fail
         self.total = self._sampler.total(self.results)
         """The trials that the sweep will have, time allowing."""
+        self._kept = self._worth_keeping(self.results)
         if self.results.complete:
             self._require_the_objective([trial.means for trial in self.results.complete.values()])
 
@@ -52,7 +54,7 @@ class TrialSchedule(ABC):
 
     @property
     def headline(self) -> str:
-        return f"{self.results.finished} of {counted(self.total, 'trial')}"
+        return f"{self._finished} of {counted(self.total, 'trial')}"
 
     @property
     @abstractmethod
@@ -78,15 +80,30 @@ class TrialSchedule(ABC):
     def tidy_checkpoints(self) -> None:
         """Deletes what a driver that was killed, or a worker that outlived it, left behind."""
         unfinished = {number for number, trial in self.results.trials.items() if not trial.finished}
-        kept = {f"trial-{number}" for number in self._worth_keeping()}
+        kept = {f"trial-{number}" for number in _exportable(self.results)}
         named = (re.fullmatch(r"trial-(\d+)(-race-.*)?", name) for name in self._checkpoints.names() - kept)
         self._checkpoints.delete([name[0] for name in named if name and int(name[1]) not in unfinished])
         self._checkpoints.delete_drafts()
 
-    def _worth_keeping(self) -> set[int]:
-        """The complete trials whose weights may be exported."""
-        ranks = self.results.standings
-        return {*ranks.pareto_front, *ranks.order[:1]}
+    @property
+    def best(self) -> int | None:
+        """So far. It is sought among the few trials that may yet win, which is quick in a large sweep."""
+        return self._among(self._kept).standings.best
+
+    def _among(self, numbers: set[int]) -> Results:
+        return replace(
+            self.results, trials={number: self.results.trials[number] for number in sorted(numbers)}
+        )
+
+    def _worth_keeping(self, results: Results) -> set[int]:
+        """The complete trials that may yet win."""
+        return _exportable(results)
+
+    def _weigh(self, number: int) -> None:
+        """Once a trial has run on the whole stream, deletes the checkpoints of those that it puts out."""
+        candidates = self._kept | {number}
+        self._kept = self._worth_keeping(self._among(candidates))
+        self._checkpoints.delete([f"trial-{dropped}" for dropped in candidates - self._kept])
 
     def _out_of_time(self, share_of_budget: float = 1.0) -> bool:
         budget = self.results.spec.search.time_budget_seconds
@@ -112,6 +129,8 @@ class TrialSchedule(ABC):
 
     def _store(self, trial: TrialRecord) -> None:
         self.results.directory.write_trial(trial)
+        before = self.results.trials.get(trial.number)
+        self._finished += trial.finished - (before is not None and before.finished)
         trials = {**self.results.trials, trial.number: trial}
         if trial.number < len(self.results.trials) and trial.number not in self.results.trials:
             trials = dict(sorted(trials.items()))
@@ -154,3 +173,7 @@ class TrialSchedule(ABC):
         raise SweepError(
             f"The sweep stopped because its first {len(first)} trials all failed for one reason: " + cause
         )
+
+
+def _exportable(results: Results) -> set[int]:
+    return {*results.standings.pareto_front, *results.standings.order[:1]}

@@ -27,9 +27,9 @@ def of_sweep(results: Results, folder: Path) -> None:
     (folder / "report.html").write_text(_report(results), encoding="utf-8")
 
 
-def of_trial(results: Results, trial: TrialRecord, folder: Path) -> None:
+def of_trial(results: Results, trial: TrialRecord, folder: Path, *, drawn: bool) -> None:
     (folder / "config.yaml").write_text(dump_spec(results.run_spec(trial)), encoding="utf-8")
-    _of_run(trial, folder)
+    _of_run(trial, folder, drawn=drawn)
 
 
 def of_seed_run(run: SeedRecord, test: Scores | None, folder: Path) -> None:
@@ -48,23 +48,24 @@ def _report(results: Results) -> str:
         return f"<p>{problem}</p><p><code>instaparam report</code> tries again.</p>"
 
 
-def _of_run(run: RunRecord, folder: Path) -> None:
+def _of_run(run: RunRecord, folder: Path, *, drawn: bool = True) -> None:
     if run.measurements.validation:
-        _matrix(run.measurements.validation, "Validation", folder / "accuracy_matrix")
-    if run.measurements.routes:
+        _matrix(run.measurements.validation, "Validation", folder / "accuracy_matrix", drawn=drawn)
+    if run.measurements.routes and drawn:
         _picture(lambda: pictures.architectures(run.measurements.routes), folder / "architectures")
     if run.error:
         (folder / "error.txt").write_text(redact(run.traceback or run.error), encoding="utf-8")
 
 
-def _matrix(matrix: Matrix, split: str, stem: Path) -> None:
+def _matrix(matrix: Matrix, split: str, stem: Path, *, drawn: bool = True) -> None:
     """As CSV, which the UI shows as a table. MLflow's `log_table` would append at each repeat."""
     with stem.with_suffix(".csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["after_task", *(f"task_{task}" for task in range(1, len(matrix) + 1))])
         for task, row in enumerate(matrix, start=1):
             table.writerow([task, *row, *[""] * (len(matrix) - task)])
-    _picture(lambda: pictures.accuracy_matrix(matrix, split), stem)
+    if drawn:
+        _picture(lambda: pictures.accuracy_matrix(matrix, split), stem)
 
 
 def _picture(draw: Callable[[], Figure], stem: Path) -> None:

@@ -11,6 +11,7 @@ from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
 
 _PAUSE_SECONDS = 1.0  # changes that come within it are logged together
+_TRIALS_A_PAUSE = 200
 _RETRY_SECONDS = 5.0
 
 
@@ -81,15 +82,18 @@ class BackgroundMirror:
                 self._warn_of(error)
                 return
             shown: Results | None = None
-            while not self._closing.wait(_RETRY_SECONDS if self._failing else _PAUSE_SECONDS):
+            while not self._closing.wait(self._pause):
                 if (results := self._latest) is not None and results is not shown and self._attempt(results):
                     shown = results
             self._mirror = None  # a new one also finds finished runs that were deleted meanwhile
             self._caught_up = self._latest is not None and self._attempt(self._latest)
 
     @property
-    def _failing(self) -> bool:
-        return self._warned and self._mirror is None
+    def _pause(self) -> float:
+        """Each update looks at every run, so a large sweep has fewer."""
+        if self._warned and self._mirror is None:
+            return _RETRY_SECONDS
+        return _PAUSE_SECONDS * max(1, len(self._latest.trials if self._latest else ()) / _TRIALS_A_PAUSE)
 
     def _attempt(self, results: Results, *, retry: bool = True) -> bool:
         """Whether MLflow now has all of `results`. Drawing stops when newer results arrive."""

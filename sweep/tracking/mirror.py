@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, LifecycleStage, Param, Run, RunTag, ViewType
+from mlflow.entities import Experiment, LifecycleStage, Metric, Param, Run, RunTag, ViewType
 
 from sweep.results import Results
 from sweep.tracking.mlflow_internals import log_artifacts
@@ -22,6 +22,8 @@ _KEY = "mlflow.instaparam.key"
 _REVISION = "mlflow.instaparam.revision"
 _HISTORY = "mlflow.instaparam.history"
 _DRAWN = "mlflow.instaparam.artifacts"
+# Beyond these, MLflow's client splits a batch, and sends the tags before the rest.
+_PARAMS_OF_A_BATCH, _METRICS_OF_A_BATCH = 100, 800
 _MOST_ROWS_COMPARED = 500  # their digests have to fit into a tag
 # Without it, MLflow guesses what an experiment is for, and may open the pages for language models.
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
@@ -93,13 +95,18 @@ class Mirror:
             known = self._known[run.key]
             if run.write_artifacts is None or known.tags.get(_DRAWN) == run.revision:
                 continue
-            with tempfile.TemporaryDirectory() as folder:
-                run.write_artifacts(Path(folder))
-                log_artifacts(folder, known.artifact_uri, self._store.uri)
-            self._tag(known, {_DRAWN: run.revision})
+            self._tag(known, self._upload(run, known))
             if until():
                 return False
         return True
+
+    def _upload(self, run: PlannedRun, known: _StoredRun) -> dict[str, str]:
+        """Writes a run's artifacts, and returns the tag that says so."""
+        assert run.write_artifacts is not None
+        with tempfile.TemporaryDirectory() as folder:
+            run.write_artifacts(Path(folder))
+            log_artifacts(folder, known.artifact_uri, self._store.uri)
+        return {_DRAWN: run.revision}
 
     def _counted(self, what: str, runs: list[PlannedRun]) -> Iterator[PlannedRun]:
         for done, run in enumerate(runs):
@@ -148,7 +155,9 @@ class Mirror:
         metrics = [
             metric for row in (*content.rows[max(len(logged) - 1, 0) :], content.final) for metric in row
         ]
-        self._client.log_batch(known.run_id, metrics, params, synchronous=True)
+        if len(params) > _PARAMS_OF_A_BATCH or len(metrics) > _METRICS_OF_A_BATCH:
+            self._client.log_batch(known.run_id, metrics, params, synchronous=True)
+            metrics, params = [], []
         if content.end is not None:
             self._client.set_terminated(known.run_id, content.status, content.end)
         elif content.status != known.status:
@@ -156,7 +165,9 @@ class Mirror:
         known.status = content.status
         # The revision goes last: a run that has it has the rest.
         written = {_HISTORY: " ".join(history + logged[len(history) :]), _REVISION: run.revision}
-        self._tag(known, content.tags | standing | written)
+        if run.write_artifacts and not run.has_pictures:
+            written |= self._upload(run, known)
+        self._tag(known, content.tags | standing | written, metrics, params)
 
     def _retire(self, known: _StoredRun) -> None:
         """Takes a run out of the sweep, so that it is not restored."""
@@ -164,9 +175,16 @@ class Mirror:
         self._tag(known, {_NAME: "replaced", "eligible": "false", "best": "false", _SWEEP_ID: "replaced"})
         self._client.delete_run(known.run_id)
 
-    def _tag(self, known: _StoredRun, tags: dict[str, str]) -> None:
+    def _tag(
+        self,
+        known: _StoredRun,
+        tags: dict[str, str],
+        metrics: Sequence[Metric] = (),
+        params: Sequence[Param] = (),
+    ) -> None:
+        """MLflow stores a batch's tags after its metrics and params."""
         changed = [RunTag(key, value) for key, value in tags.items() if known.tags.get(key) != value]
-        self._client.log_batch(known.run_id, tags=changed, synchronous=True)
+        self._client.log_batch(known.run_id, metrics, params, changed, synchronous=True)
         known.tags |= tags
 
 

@@ -23,6 +23,8 @@ from sweep.tracking import artifacts, notes
 from sweep.tracking.names import digest, final_key, metric_key, texts
 
 PARENT = "sweep"
+# Pictures take most of a trial's cost here. Later trials get them if they lead when a launch ends.
+_FIRST_DRAWN, _LEADERS_DRAWN = 30, 10
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 
 
@@ -55,6 +57,8 @@ class PlannedRun:
     """Changes whenever the content or the artifacts do."""
     content: Callable[[], Content]
     write_artifacts: Callable[[Path], None] | None = None
+    has_pictures: bool = True
+    """Pictures are slow, so they wait until all metrics are in."""
 
 
 def planned_runs(results: Results) -> Iterator[PlannedRun]:
@@ -67,8 +71,9 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
         content=partial(_sweep, results),
         write_artifacts=None if results.live else partial(artifacts.of_sweep, results),
     )
-    tied = set(results.tied)
+    tied, leaders = set(results.tied), set(() if results.live else results.standings.order[:_LEADERS_DRAWN])
     for number, trial in results.trials.items():
+        drawn = number < _FIRST_DRAWN or number in leaders
         yield PlannedRun(
             key=f"trial-{number}",
             name=notes.trial_name(results, trial),
@@ -77,9 +82,14 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
                 "best": str(number == results.standings.best).lower(),
             }
             | ({"tied": str(number in tied).lower()} if trial.runs else {}),
-            revision=_revision(results, trial) + f" {len(trial.seed_runs)} seeds" * bool(trial.runs),
+            revision=_revision(results, trial)
+            + f" {len(trial.seed_runs)} seeds" * bool(trial.runs)
+            + " undrawn" * (not drawn),
             content=partial(_trial, results, trial),
-            write_artifacts=partial(artifacts.of_trial, results, trial) if trial.finished else None,
+            write_artifacts=partial(artifacts.of_trial, results, trial, drawn=drawn)
+            if trial.finished
+            else None,
+            has_pictures=drawn and bool(trial.measurements.validation),
         )
         # A trial whose one run is on the whole stream would only be repeated by it.
         for race_run in trial.runs if trial.raced else []:
