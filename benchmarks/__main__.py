@@ -10,14 +10,14 @@ import psutil
 
 from sweep.process.provenance import versions
 
-NAMES = ["steps", "gpu", "startup", "scaling", "overhead", "driver", "search"]
+NAMES = ["steps", "gpu", "startup", "scaling", "overhead", "driver", "quality", "search"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run them on an idle machine.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}; by default all")
     parser.add_argument("--set", action="append", default=[], help="where CIFAR-10 is, as for `instaparam`")
-    parser.add_argument("--keep", type=Path, help="a folder that keeps the sweeps, and resumes `search`")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the sweeps, and the plot")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()}")

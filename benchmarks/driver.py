@@ -27,6 +27,11 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
             f"{trials} trials: {1e3 * run.driver_cpu_seconds / trials:.0f} ms of the driver's CPU and "
             f"{1e3 * run.wall_seconds / trials:.0f} ms of wall time a trial, {run.driver_bytes / 1e6:.0f} MB"
         )
+        yield (f"it is silent for at most {run.longest_silence_seconds:.1f} s")
+        again = watch_sweep(
+            folder / "spec.json", folder / f"sweep-{trials}", [f"search.trials={trials}"], resume=True
+        )
+        yield f"resuming takes {again.wall_seconds:.0f} s, {again.longest_silence_seconds:.1f} s in silence"
     short, long = seen.values()
     yield (
         f"{long.driver_cpu_seconds / short.driver_cpu_seconds / 10:.2f} times the CPU time a trial, "

@@ -1,5 +1,10 @@
-"""The plain way to tune the same trainer: Ray's OptunaSearch and MLflowLoggerCallback, at their defaults."""
+"""The plain way to tune the same trainer: Ray's OptunaSearch and MLflowLoggerCallback, at their defaults.
 
+python -m benchmarks.glue SPEC WINNER.json
+"""
+
+import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,12 +15,12 @@ from ray.air.integrations.mlflow import MLflowLoggerCallback
 from ray.tune.search.optuna import OptunaSearch
 
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.measurements import Measurements
+from instaparam_core.data.sources import load_dataset
 from instaparam_core.metrics import score
+from sweep.results.objective import Point, standings
 from sweep.runner.session import local_session, sole_use_of_ray
 from sweep.runner.training import build_trainer
-from sweep.spec import Spec
-from sweep.store.records import TrialRecord
+from sweep.spec import Spec, load_spec
 from sweep.tracking.store import Store
 
 
@@ -25,17 +30,11 @@ def _train(config: dict[str, Any], spec: Spec, dataset: Dataset) -> None:
     while not trainer.finished:
         trainer.step()
     scores = score(trainer.measurements.validation)
-    tune.report(
-        {
-            "accuracy": scores.average_accuracy,
-            "forgetting": scores.average_forgetting,
-            "measurements": trainer.measurements.model_dump_json(exclude={"routes"}),
-        }
-    )
+    tune.report({"accuracy": scores.average_accuracy, "forgetting": scores.average_forgetting})
 
 
-def glue_sweep(spec: Spec, dataset: Dataset) -> list[TrialRecord]:
-    """The trials, in the order in which they ended. Ray is started our way, to keep it off the network."""
+def glue_sweep(spec: Spec, dataset: Dataset) -> dict[str, Any]:
+    """The values that our objective chooses. Ray is started our way, to keep it off the network."""
     search = OptunaSearch(
         {name: entry.distribution() for name, entry in spec.space.items()},
         metric=["accuracy", "forgetting"],
@@ -54,18 +53,11 @@ def glue_sweep(spec: Spec, dataset: Dataset) -> list[TrialRecord]:
             tune_config=tune.TuneConfig(search_alg=search, num_samples=spec.search.trials),
             run_config=tune.RunConfig(storage_path=scratch, callbacks=[tracking], verbose=0),
         ).fit()
-        trials = [
-            TrialRecord(
-                number=number,
-                state="complete",
-                params=result.config,
-                resources=spec.resources,
-                first_scored_task=1,
-                measurements=Measurements.model_validate_json(result.metrics["measurements"]),
-                created_at=0,
-                ended_at=result.metrics["timestamp"],
-            )
-            for number, result in enumerate(grid)
-            if result.error is None
-        ]
-    return sorted(trials, key=lambda trial: trial.ended_at)
+    complete = [result for result in grid if result.error is None]
+    points = {n: [Point(r.metrics["accuracy"], r.metrics["forgetting"])] for n, r in enumerate(complete)}
+    return complete[standings(points, spec.objective).best].config
+
+
+if __name__ == "__main__":
+    given = load_spec(sys.argv[1], searching=True)
+    Path(sys.argv[2]).write_text(json.dumps(glue_sweep(given, load_dataset(given.data).without_test())))

@@ -16,10 +16,15 @@ class Watched:
     wall_seconds: float = 0.0
     driver_cpu_seconds: float = 0.0
     driver_bytes: int = 0
+    longest_silence_seconds: float = 0.0
     worker_bytes: dict[int, int] = field(default_factory=dict)
     """The most memory that each worker had to itself, by its process id."""
     child_cpu_seconds: dict[int, float] = field(default_factory=dict)
     """Of the workers and Ray's daemons, by process id."""
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.driver_cpu_seconds + sum(self.child_cpu_seconds.values())
 
 
 def private_bytes(process: psutil.Process) -> int:
@@ -28,13 +33,22 @@ def private_bytes(process: psutil.Process) -> int:
     return int(memory.rss - getattr(memory, "shared", 0))
 
 
-def watch_sweep(spec: str | Path, out: Path, settings: list[str]) -> Watched:
-    shutil.rmtree(out, ignore_errors=True)
+def watch_sweep(spec: str | Path, out: Path, settings: list[str], *, resume: bool = False) -> Watched:
+    if not resume:
+        shutil.rmtree(out, ignore_errors=True)
     command = [sys.executable, "-m", "sweep", "sweep", spec, "--out", out, *(f"--set={s}" for s in settings)]
+    return watch(command, out.with_suffix(".log"))
+
+
+def watch(command: list[str | Path], log_file: Path) -> Watched:
     seen, started = Watched(), time.perf_counter()
-    with out.with_suffix(".log").open("w") as log:
+    with log_file.open("w") as log:
         driver = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+    printed, since = 0, started
     while driver.poll() is None:
+        seen.longest_silence_seconds = max(seen.longest_silence_seconds, time.perf_counter() - since)
+        if (size := log_file.stat().st_size) > printed:
+            printed, since = size, time.perf_counter()
         with suppress(psutil.Error):
             seen.driver_cpu_seconds = sum(driver.cpu_times()[:2])
             seen.driver_bytes = max(seen.driver_bytes, private_bytes(driver))
@@ -47,5 +61,5 @@ def watch_sweep(spec: str | Path, out: Path, settings: list[str]) -> Watched:
         with suppress(psutil.TimeoutExpired):
             driver.wait(0.5)
     seen.wall_seconds = time.perf_counter() - started
-    assert driver.returncode == 0, out.with_suffix(".log").read_text()
+    assert driver.returncode == 0, log_file.read_text()
     return seen
