@@ -38,13 +38,20 @@ class Measurements(BaseModel):
     """Under `evaluate_every`; on the validation split where there is one."""
     routes: list[Routes] = []
     cpu_seconds: float = 0.0
+    pretraining_seconds: float = 0.0
+    """The part of that time which went into a pre-training that other runs may share."""
     parameter_count: int = 0
     stored_bytes: dict[str, int] = {}
     logged: list[Logged] = []
     """For each task. Empty in a run that was stored without it."""
 
     def costs(self) -> dict[str, float]:
-        sizes = (self.cpu_seconds, self.parameter_count, sum(self.stored_bytes.values()))
+        """Without shared pre-training, which only the first run to need it pays for."""
+        sizes = (
+            self.cpu_seconds - self.pretraining_seconds,
+            self.parameter_count,
+            sum(self.stored_bytes.values()),
+        )
         return dict(zip(COSTS, sizes, strict=True))
 
     def last_logged(self, tasks: int | None = None) -> dict[str, float | None]:

@@ -7,6 +7,7 @@ from instaparam_core.measurements import Logged
 
 MAX_NAMES = 100
 POINTS_A_TASK = 50
+_DIVERGED = 1e150  # counts as infinite, since its square would be
 
 
 def take_logged(learner: Learner) -> dict[str, float]:
@@ -26,7 +27,7 @@ class Logbook:
     def collect(self, learner: Learner, batch: int) -> None:
         """`batch` counts from 1 within the task."""
         for name, value in take_logged(learner).items():
-            point = (self._before + batch, value if math.isfinite(value) else None)
+            point = (self._before + batch, value if abs(value) < _DIVERGED else None)
             self._points.setdefault(name, {})[(batch - 1) // self._stretch] = point
         if len(self._points) > MAX_NAMES:
             raise ValueError(f"more than {MAX_NAMES} names were logged in one task. Log under fixed names.")

@@ -144,7 +144,9 @@ class Trainer:
                 weights = self._build_learner().pretrain(epoch, protocol.pretrain_epochs)
                 return dict(_plain(weights, "pretrain()"))
 
+            started = time.process_time()
             self.learner.load_pretrained(self._pretraining_cache(pretrain))
+            self.measurements.pretraining_seconds = time.process_time() - started
             return
         self._begin(0)
         for number in range(1, protocol.pretrain_epochs + 1):

@@ -64,6 +64,8 @@ def export_warnings(results: Results) -> list[str]:
     warnings, winner = [results.confirmation_warning()], results.winner
     if winner is not None and results.trials[winner].method_code != results.directory.method_code():
         warnings.append(f"the method's code has changed since trial {winner} ran, so it may not repeat.")
+    if winner is not None and (error := results.trials[winner].error):
+        warnings.append(f"trial {winner} has failed since `confirm` chose it: {error}")
     return [warning for warning in warnings if warning]
 
 

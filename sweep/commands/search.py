@@ -56,7 +56,7 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
         _search(spec, directory, stream, launch)
         results = Results.of(directory, live=False)
     if not results.complete:
-        last = list(results.trials.values())[-1]
+        last = [trial for trial in results.trials.values() if trial.state == "failed"][-1]
         cause = f"{last.error}\n{last.traceback or ''}".rstrip()
         raise SweepError(f"No trial completed. Trial {last.number}: {cause}")
     return results

@@ -64,7 +64,7 @@ def close_up(results: Results) -> list[int]:
     """The trials around the leaders, if poor ones squeeze those into a corner of the plot. Otherwise none."""
     points = _marks(results, results.standings.order)
     leaders = results.standings.order[: min(max(5, len(points) // 4), _MOST_LEADERS)]
-    if results.winner is not None:
+    if results.winner is not None and results.winner in points:
         leaders.append(results.winner)
     if not leaders:
         return []

@@ -1,5 +1,6 @@
 """Anything that a sweep can rank or show: a metric, a cost, or a value that a method logs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,7 +31,8 @@ class Quantity:
 
     def of(self, holder: Any) -> Any:
         """Reads it from a mapping or a model. None if either lacks it, or if `holder` is None."""
-        return None if holder is None else dict(holder).get(self.name)
+        pairs = holder.items() if isinstance(holder, Mapping) else holder or ()
+        return next((found for name, found in pairs if name == self.name), None)
 
     def rounded(self, number: float) -> float:
         """Means of the same counts can differ in their last bits, and are still ties."""

@@ -87,18 +87,30 @@ class Results:
         return Noise.among([[run.values[quantity.name] for run in trial.seed_runs] for trial in having])
 
     @cached_property
-    def tied(self) -> list[int]:
-        """The trials that the best one does not beat beyond noise, in the objective or in accuracy."""
+    def unbeaten(self) -> dict[int, bool]:
+        """The trials that the best does not beat beyond noise, in the objective or in accuracy.
+
+        For each, whether it ties. If not, it is ahead in one of them, but is not eligible.
+        """
         if (best := self.standings.best) is None:
-            return []
-        tied = self.standings.order[1:]
+            return {}
+        ties = dict.fromkeys(self.standings.order[1:], True)
         for quantity in (ACCURACY, self.goal):
             if (noise := self.noise(quantity)) is None:
-                return []
+                return {}
             sign, top = 1 if quantity.higher_is_better else -1, self.trials[best].means[quantity.name]
-            leads = {n: quantity.rounded(sign * (top - self.trials[n].means[quantity.name])) for n in tied}
-            tied = [n for n in tied if leads[n] <= noise.margin(self.seeds(best), self.seeds(n))]
-        return tied
+            for number in list(ties):
+                lead = quantity.rounded(sign * (top - self.trials[number].means[quantity.name]))
+                margin = noise.margin(self.seeds(best), self.seeds(number))
+                ties[number] &= lead >= -margin
+                if lead > margin:
+                    del ties[number]
+        return ties
+
+    @cached_property
+    def tied(self) -> list[int]:
+        """The trials that cannot be told from the best, in either."""
+        return [number for number, ties in self.unbeaten.items() if ties]
 
     @property
     def winner(self) -> int | None:

@@ -41,6 +41,8 @@ def in_brief(results: Results) -> list[str]:
     confirmed = [_choice_of_confirm(results.confirmation)] if results.confirmation else []
     best = results.standings.best
     gain = [_against_trial_0(results, best)] if best and results.noise(ACCURACY) else []
+    if best is not None and results.spec.search.pruner == "race" and not results.noise(ACCURACY):
+        gain = ["That rests on one seed, so how sure it is cannot be said."]
     return [_choice_of_sweep(results), *_how_sure(results), *gain, *confirmed]
 
 
@@ -99,7 +101,9 @@ def _choice_of_sweep(results: Results) -> str:
         )
     count, extreme = len(ranks.eligible), f"{'highest' if goal.higher_is_better else 'lowest'} {goal.label}"
     if count == 1:
-        among = f"the only {kind}" if ranks.threshold is not None else "the only one to complete"
+        among = (
+            f"the only {kind}" if ranks.threshold is not None else "the only one with a value to rank it by"
+        )
     elif ranks.best != ranks.lowest_loss:
         among = f"within noise of the {extreme}, and then the most accurate, of {count} {kind}s"
     elif goal == FORGETTING:
@@ -116,15 +120,22 @@ def _how_sure(results: Results) -> list[str]:
     best, others = results.standings.best, len(results.standings.order) - 1
     if best is None or not others or not results.noise(results.goal):
         return []
-    if not (tied := results.tied):
+    doubts = []
+    if tied := results.tied:
+        doubts.append(f"{_trials(tied, 'ties', 'tie')} with it, within noise (95%)")
+    if ahead := [number for number, ties in results.unbeaten.items() if not ties]:
+        doubts.append(f"{_trials(ahead, 'is', 'are')} ahead of it, but short of the threshold or of seeds")
+    choice = f"The choice is not sure: {', and '.join(doubts)}."
+    if not doubts:
         choice = "The choice is clear: it beats every other complete trial beyond noise (95%)."
-    else:
-        ties = f"trial {tied[0]} ties" if len(tied) == 1 else f"trials {listed(tied)} tie"
-        choice = f"The choice is not sure: {ties} with it, within noise (95%)."
     noises = {q: noise for q in dict.fromkeys((ACCURACY, results.goal)) if (noise := results.noise(q))}
-    spreads = listed([q.of_differences.in_words(q.show(noise.std)) for q, noise in noises.items()])
+    spreads = [f"{q.of_differences.with_unit(q.show(noise.std))} in {q.label}" for q, noise in noises.items()]
     seeds = counted(results.seeds(best), "seed")
-    return [f"{choice} Its means are over {seeds}, and a seed's standard deviation is {spreads}."]
+    return [f"{choice} Its means are over {seeds}, and one seed's standard deviation is {listed(spreads)}."]
+
+
+def _trials(numbers: list[int], singular: str, plural: str) -> str:
+    return f"trial {numbers[0]} {singular}" if len(numbers) == 1 else f"trials {listed(numbers)} {plural}"
 
 
 def _choice_of_confirm(record: ConfirmationRecord) -> str:

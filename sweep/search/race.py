@@ -67,7 +67,9 @@ class RaceSchedule(TrialSchedule):
 
     @property
     def headline(self) -> str:
-        begun = f"{len(self.results.trials)} of {counted(self.total, 'trial')}"
+        begun = f"{len(self.results.trials)} of {counted(self.total, 'trial')} begun"
+        if self._over:
+            return super().headline
         if self._admitting or not (places := [*self._running.values(), *islice(self._queue, 1)]):
             return begun
         run = self.results.trials[places[-1][0]].runs[places[-1][1]]
@@ -143,7 +145,8 @@ class RaceSchedule(TrialSchedule):
             return
         count = len(self.results.trials)
         size = count if count < self.total else self._budget  # a small space leaves more for each trial
-        self._plan(whole_round(self.results, size))
+        affordable = self._budget - self._spent + 1e-9
+        self._plan(whole_round(self.results, size, affordable))
         for trial in self.results.trials.values():
             if trial.state == "waiting" and all(run.finished for run in trial.runs):
                 self._store(trial.changed(state="pruned", ended_at=time.time()))
@@ -152,7 +155,7 @@ class RaceSchedule(TrialSchedule):
         if count < self.total and self._has_time_for_trials:
             self._open_heat()
         else:
-            self._plan(final_round(self.results, size, affordable=self._budget - self._spent + 1e-9))
+            self._plan(final_round(self.results, size, affordable))
             self._over = not self._queue
 
     def _worth_keeping(self, results: Results) -> set[int]:

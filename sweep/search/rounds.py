@@ -12,8 +12,9 @@ from typing import NamedTuple, Self
 
 from instaparam_core.scenarios.stream import TaskStream
 from sweep.results import Results
-from sweep.results.objective import Point, standings
-from sweep.store.records import RunRecord, TrialRecord
+from sweep.results.quantities import ACCURACY
+from sweep.search.promise import promising
+from sweep.store.records import TrialRecord
 
 FIRST_HEAT = 20
 _SHORTENING = 9
@@ -87,10 +88,12 @@ def first_starts(trial: TrialRecord, course: Course, seed: int) -> list[Start]:
     return _missing({trial.number: trial}, (Start(trial.number, length, seed) for length in lengths))
 
 
-def whole_round(results: Results, size: int) -> list[Start]:
-    """The leaders on the short stream, in a race of `size` trials."""
-    leaders = _ranked(results, _short_runs(results.trials.values()))[: _promoted(size)]
-    return _missing(results.trials, (Start(number, None, results.spec.seed) for number in leaders))
+def whole_round(results: Results, size: int, affordable: float) -> list[Start]:
+    """The leaders on the short stream, in a race of `size` trials. Failures are replaced, within budget."""
+    leaders = _by_short_runs(results, results.trials)[: _promoted(size)]
+    starts = _missing(results.trials, (Start(number, None, results.spec.seed) for number in leaders))
+    replacing = any(trial.state == "failed" and trial.short_run for trial in results.trials.values())
+    return starts[: max(int(affordable), 0)] if replacing else starts
 
 
 def final_round(results: Results, size: int, affordable: float) -> list[Start]:
@@ -98,18 +101,24 @@ def final_round(results: Results, size: int, affordable: float) -> list[Start]:
     leaders = finalists(results, size)
     if size >= _TRIALS_FOR_A_FULL_FINAL and 0 in results.complete.keys() - leaders:
         leaders.append(0)
-    seeds = [(results.spec.seed + n * _SEED_STEP) % 2**32 for n in range(1, _further_seeds(size) + 1)]
-    while len(leaders) > 1 and seeds:
+    # After an earlier final, two leaders get as many seeds whatever that costs. They could not win otherwise.
+    earlier = min(map(results.seeds, results.standings.finalists), default=1) - 1
+    count = max(_further_seeds(size), earlier)
+    while len(leaders) > 1 and count:
+        seeds = [(results.spec.seed + n * _SEED_STEP) % 2**32 for n in range(1, count + 1)]
         starts = _missing(results.trials, (Start(number, None, seed) for seed in seeds for number in leaders))
-        if len(starts) <= affordable:
+        if len(starts) <= affordable or (len(leaders), count) == (2, earlier):
             return starts
-        leaders, seeds = (leaders, seeds[:-1]) if len(seeds) > 1 else (leaders[:-1], seeds)
+        if count > max(earlier, 1):
+            count -= 1
+        else:
+            leaders.pop()
     return []
 
 
 def finalists(results: Results, size: int) -> list[int]:
     """They are chosen on the spec's seed alone, so that their further seeds do not change who they are."""
-    return _ranked(results, results.complete)[: _finalists(size)]
+    return _by_whole_runs(results, results.complete)[: _finalists(size)]
 
 
 def ranking_before(start: int, results: Results) -> list[int]:
@@ -119,12 +128,26 @@ def ranking_before(start: int, results: Results) -> list[int]:
     are there only because the sweep once ended sooner are left out: an unbroken one would lack them.
     """
     earlier = {number: trial for number, trial in results.trials.items() if number < start}
-    short = _ranked(results, _short_runs(earlier.values()))
+    short = _by_short_runs(results, earlier)
     left_behind = set(short[_promoted(start) :]) - {0}
-    whole = _ranked(
-        results, {n: t for n, t in earlier.items() if t.state == "complete" and n not in left_behind}
+    whole = _by_whole_runs(
+        results, {n: t for n, t in earlier.items() if n in results.complete and n not in left_behind}
     )
     return list(dict.fromkeys([*whole, *short, *(number for number in results.ranking if number in earlier)]))
+
+
+def _by_short_runs(results: Results, trials: Mapping[int, TrialRecord]) -> list[int]:
+    objective, start = results.spec.objective, results.complete.get(0)
+    runs = {n: run for n, trial in trials.items() if trial.state != "failed" and (run := trial.short_run)}
+    if objective.min_accuracy is not None and start and start.short_run:
+        lost = start.values[ACCURACY.name] - start.short_run.values[ACCURACY.name]
+        objective = objective.changed(min_accuracy=objective.min_accuracy - lost)
+    return promising({number: run.values for number, run in runs.items()}, objective, on_short_stream=True)
+
+
+def _by_whole_runs(results: Results, trials: Mapping[int, TrialRecord]) -> list[int]:
+    values = {number: trial.values for number, trial in trials.items()}
+    return promising(values, results.spec.objective, on_short_stream=False)
 
 
 def _promoted(size: int) -> int:
@@ -137,21 +160,6 @@ def _finalists(size: int) -> int:
 
 def _further_seeds(size: int) -> int:
     return 2 if size >= _TRIALS_FOR_A_FULL_FINAL else 1
-
-
-def _short_runs(trials: Iterable[TrialRecord]) -> dict[int, RunRecord]:
-    return {t.number: run for t in trials if t.state != "failed" and (run := t.short_run)}
-
-
-def _ranked(results: Results, runs: Mapping[int, RunRecord]) -> list[int]:
-    """The most promising first. Trials without a value of the objective are left out."""
-    objective = results.spec.objective
-    points = {number: Point.of(run.values, objective) for number, run in runs.items()}
-    ranks = standings({number: [point] for number, point in points.items()}, objective)
-    if (threshold := ranks.threshold) is None or not results.goal.is_fraction:
-        return ranks.order
-    # One run's accuracy is noisy, so a trial that misses the threshold is charged for that, not ruled out.
-    return sorted(ranks.order, key=lambda n: points[n].loss + max(0.0, threshold - points[n].accuracy))
 
 
 def _missing(trials: Mapping[int, TrialRecord], starts: Iterable[Start]) -> list[Start]:

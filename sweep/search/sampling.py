@@ -48,12 +48,14 @@ class Sampler:
 
     def total(self, results: Results | None) -> int:
         """The trials that were asked for, or all that there are. Without `results`, of a new sweep."""
-        self._take_note(results)
         begun = max(1, len(results.trials) if results else 0)
-        if self._grid is None:
-            return max(self._spec.search.trials, begun)
-        untried = (self._grid.keys() | self._enqueued.keys()) - self._tried
-        return max(min(self._spec.search.trials, begun + len(untried)), begun)
+        asked, untried = self._spec.search.trials, self.untried(results)
+        return max(asked if untried is None else min(asked, begun + untried), begun)
+
+    def untried(self, results: Results | None) -> int | None:
+        """How many configurations are left. None if they are too many to list."""
+        self._take_note(results)
+        return None if self._grid is None else len((self._grid.keys() | self._enqueued.keys()) - self._tried)
 
     def enqueued(self, results: Results | None) -> list[_Point]:
         """Those that have not been tried."""

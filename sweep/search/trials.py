@@ -34,7 +34,9 @@ class TrialSchedule(ABC):
         self._origin = {"versions": versions(results.spec.method_folder), "method_code": code}
         self._launched = time.monotonic()
         self._first_started: dict[int, None] = {}
-        self._first_values: list[dict[str, float]] = []
+        self._names: dict[str, None] = {}
+        """Of all the values that complete runs have had."""
+        self._complete_runs = 0
         self._finished = results.finished
 
         for number in sorted(set(range(max(results.trials, default=0))) - results.trials.keys()):
@@ -45,8 +47,9 @@ class TrialSchedule(ABC):
         self.total = self._sampler.total(self.results)
         """The trials that the sweep will have, time allowing."""
         self._kept = self._worth_keeping(self.results)
-        if self.results.complete:
-            self._require_the_objective([trial.means for trial in self.results.complete.values()])
+        metric = results.spec.objective.metric
+        for trial in sorted(self.results.complete.values(), key=lambda trial: metric not in trial.values):
+            self._require_the_objective(trial)
 
     @property
     @abstractmethod
@@ -74,6 +77,8 @@ class TrialSchedule(ABC):
             yield "The time budget is spent. Run the same command again to go on."
         elif waiting := self._sampler.enqueued(self.results):
             yield f"Raise search.trials to try {counted(len(waiting), 'more enqueued configuration')}."
+        elif search.sampler == "grid" and (untried := self._sampler.untried(self.results)):
+            yield f"Raise search.trials to try the grid's other {counted(untried, 'point')}."
         elif trials < search.trials:
             yield f"The space is used up: all of it was tried, in {counted(trials, 'trial')}."
 
@@ -144,16 +149,16 @@ class TrialSchedule(ABC):
         """Stops a sweep whose first runs show that the rest would be wasted."""
         if run.state == "failed":
             self._give_up_on_a_common_cause()
-        elif run.state == "complete" and len(self._first_values) < _TRIALS_BEFORE_GIVING_UP:
-            self._first_values.append(run.values | dict.fromkeys(run.measurements.last_logged(), 0.0))
-            if len(self._first_values) == min(self.total, _TRIALS_BEFORE_GIVING_UP):
-                known = [trial.means for trial in self.results.complete.values()]
-                self._require_the_objective(self._first_values + known)
+        elif run.state == "complete":
+            self._require_the_objective(run)
 
-    def _require_the_objective(self, runs: list[dict[str, float]]) -> None:
-        metric, names = self.results.spec.objective.metric, {name: None for run in runs for name in run}
-        if metric not in names:
-            advice = did_you_mean(metric, names, otherwise="There are")
+    def _require_the_objective(self, run: RunRecord) -> None:
+        """A short stream may end before a value is first logged, so a trial must have run whole."""
+        self._names |= dict.fromkeys([*run.values, *run.measurements.last_logged()])
+        self._complete_runs += 1
+        metric, enough = self.results.spec.objective.metric, min(self.total, _TRIALS_BEFORE_GIVING_UP)
+        if metric not in self._names and self._complete_runs >= enough and self.results.complete:
+            advice = did_you_mean(metric, self._names, otherwise="There are")
             raise SweepError(
                 f"objective: no run has a value of {metric}. {advice} A method reports one with "
                 "self.log(name, value). The sweep goes on once the objective is corrected."

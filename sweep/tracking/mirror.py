@@ -12,7 +12,7 @@ from mlflow.entities import Experiment, LifecycleStage, Metric, Param, Run, RunT
 from sweep.results import Results
 from sweep.tracking.mlflow_internals import log_artifacts
 from sweep.tracking.names import digest
-from sweep.tracking.runs import Content, PlannedRun, planned_runs
+from sweep.tracking.runs import RACE_RUN, Content, PlannedRun, planned_runs
 from sweep.tracking.store import Store
 from sweep.tracking.views import view_tags
 
@@ -77,7 +77,11 @@ class Mirror:
                 self._client.set_experiment_tag(self.experiment_id, key, value)
                 self._experiment_tags[key] = value
 
-        for run in self._counted("runs", list(planned_runs(results))):
+        planned = list(planned_runs(results))
+        for key in self._known.keys() - {run.key for run in planned}:
+            if key.startswith(RACE_RUN):  # its trial has started over
+                self._retire(self._known.pop(key))
+        for run in self._counted("runs", planned):
             standing = run.standing | {_NAME: self._prefix + run.name}
             if run.parent is not None:
                 standing[_PARENT_ID] = self._known[run.parent].run_id

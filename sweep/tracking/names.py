@@ -22,7 +22,9 @@ def key(name: str, longest: int = _LONGEST_KEY) -> str:
 
 
 def metric_key(prefix: str, name: str) -> str:
-    """A method may log under any name."""
+    """A method may log under any name. One such as train/loss keeps its slashes."""
+    if len(name) <= _LONGEST_METRIC and all(key(part) == part for part in name.split("/")):
+        return prefix + name
     return prefix + key(name, _LONGEST_METRIC)
 
 

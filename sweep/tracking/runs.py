@@ -23,6 +23,8 @@ from sweep.tracking import artifacts, notes
 from sweep.tracking.names import digest, final_key, metric_key, texts
 
 PARENT = "sweep"
+RACE_RUN = "race-"
+"""What the key of a run in a race begins with."""
 # Pictures take most of a trial's cost here. Later trials get them if they lead when a launch ends.
 _FIRST_DRAWN, _LEADERS_DRAWN = 30, 10
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
@@ -83,7 +85,7 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
             }
             | ({"tied": str(number in tied).lower()} if trial.runs else {}),
             revision=_revision(results, trial)
-            + f" {len(trial.seed_runs)} seeds" * bool(trial.runs)
+            + f" {sum(run.finished for run in trial.runs)} runs" * bool(trial.runs)
             + " undrawn" * (not drawn),
             content=partial(_trial, results, trial),
             write_artifacts=partial(artifacts.of_trial, results, trial, drawn=drawn)
@@ -94,7 +96,7 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
         # A trial whose one run is on the whole stream would only be repeated by it.
         for race_run in trial.runs if trial.raced else []:
             yield PlannedRun(
-                key=f"trial-{number}-{race_run.samples_per_task}-{race_run.seed}",
+                key=f"{RACE_RUN}{number}-{race_run.samples_per_task}-{race_run.seed}",
                 parent=f"trial-{number}",
                 name=f"trial {number}, {race_run.label}",
                 revision=_revision(results, race_run),
@@ -164,7 +166,8 @@ def _trial(results: Results, trial: TrialRecord) -> Content:
         }
     tags = {"trial_number": trial.number, "trial_state": trial.state}
     content = _child(results, trial, tags | {"mlflow.runColor": _colour(trial.number)}, final)
-    return replace(content, retracted=trial.state == "failed" and trial.has_run_whole)
+    # A further seed may fail, or lack a value that the first one had.
+    return replace(content, retracted=trial.has_run_whole and trial.values.keys() != trial.means.keys())
 
 
 def _race_run(results: Results, number: int, run: RaceRun) -> Content:
@@ -186,7 +189,7 @@ def _seed_run(results: Results, run: SeedRecord, test: Scores | None) -> Content
     final = {}
     if run.state == "complete":
         final = _values(run.scores, "confirm/validation/") | _values(test, "confirm/test/")
-        final |= _prefixed("confirm/", run.other_values)
+        final |= _prefixed("confirm/", run.other_values | {"cpu_seconds": run.measurements.cpu_seconds})
     tags = {"confirms_trial": run.trial, "seed": run.seed, "class_order_seed": run.class_order_seed}
     return _child(results, run, tags, final)
 

@@ -13,9 +13,10 @@ import psutil
 import pytest
 
 import sweep
+from sweep.results import Results
 from tests.commands import instaparam, start, wait_until
 from tests.sweeps.in_process import without_ray
-from tests.sweeps.toy import assert_whole, logged, mlflow_runs, toy_spec
+from tests.sweeps.toy import assert_whole, logged, mlflow_runs, sweep_in_process, toy_spec
 
 
 class Sweep:
@@ -194,3 +195,25 @@ def test_a_full_disk_stops_the_sweep_and_it_resumes_once_there_is_room(make_swee
     running.finish_in_process()
     assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
     assert_whole(running.out, 3)
+
+
+@pytest.mark.system
+def test_a_race_whose_driver_is_killed_ends_as_an_unbroken_one(make_sweep, tmp_path):
+    running = make_sweep(search={"trials": 8})
+    running.open_gate()
+    driver = running.start()
+    wait_until(lambda: len({str(line["params"]) for line in running.log()}) >= 5)
+    driver.kill()
+    driver.wait()
+    assert running.start().wait() == 0
+    resumed, unbroken = Results.read(running.out), sweep_in_process(running.spec, tmp_path / "unbroken")
+    assert resumed.winner == unbroken.winner
+    for trials in zip(resumed.trials.values(), unbroken.trials.values(), strict=True):
+        ours, theirs = ({(run.label, str(run.scores)) for run in trial.runs} for trial in trials)
+        assert ours == theirs
+    runs = mlflow_runs(running.out)[1]
+    assert len(runs) == 1 + sum(1 + len(trial.runs) for trial in resumed.trials.values())
+    assert "RUNNING" not in {run.info.status for run in runs}
+    assert (
+        len({line["pid"] for line in running.log()} - {os.getpid()}) <= 2 * os.cpu_count()
+    )  # none per round

@@ -19,7 +19,9 @@ RATES = {"lr": [1e-9, 1e-5, 0.0025, 0.02, 0.05, 0.08]}
 
 
 def swept(folder, objective, pruner="race", data=QUICK):
-    spec = toy_spec(folder, data=data, space=RATES, objective=objective, search={"pruner": pruner})
+    spec = toy_spec(
+        folder, data=data, space=RATES, objective=objective, search={"pruner": pruner, "trials": 7}
+    )
     return sweep_in_process(spec, folder / "out")
 
 

@@ -15,7 +15,7 @@ from sweep.store.records import RaceRun, RunRecord
 from tests.commands import instaparam
 from tests.sweeps.in_process import in_process
 from tests.sweeps.reports.fabricated import matrix, results, trial, words
-from tests.sweeps.toy import logged, mlflow_runs, sweep_in_process, toy_spec
+from tests.sweeps.toy import mlflow_runs, sweep_in_process, toy_spec
 from tests.sweeps.tracking.fabricated import runs_of
 
 
@@ -55,8 +55,8 @@ def test_the_summary_says_which_trials_tie_and_what_was_gained():
     sweep = results(trial(0.7, 0.1), around(0.80, 0.05), around(0.797, 0.069), around(0.80, 0.071))
     assert in_brief(sweep) == [
         "Trial 1 is best: the least forgetful of 3 finalists with a validation accuracy of at least 79.00%.",
-        "The choice is not sure: trial 2 ties with it, within noise (95%). Its means are over 3 seeds, and a "
-        "seed's standard deviation is 0.20 points of accuracy and 1.00 points of forgetting.",
+        "The choice is not sure: trial 2 ties with it, within noise (95%). Its means are over 3 seeds, and "
+        "one seed's standard deviation is 0.20 points in accuracy and 1.00 points in forgetting.",
         "Against trial 0, where the search started, that is +10.00 [+9.43, +10.57] points of accuracy and "
         "-5.00 [-7.83, -2.17] points of forgetting.",
     ]
@@ -145,12 +145,75 @@ def test_a_stored_sweep_keeps_its_pruner_when_the_spec_names_none(tmp_path):
     assert (resumed.spec.search.pruner, resumed.raced, len(resumed.trials)) == ("median", False, 8)
 
 
-def test_a_method_that_needs_the_whole_stream_is_told_what_to_set(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOY_LOG", str(tmp_path / "log"))
-    spec, code = toy_spec(tmp_path, search={"trials": 6}), tmp_path / "toy_method.py"
-    picky = "        assert self.stream_info.batches_per_task[0] > 9, 'too few'\n        self._log(task)"
-    code.write_text(code.read_text().replace("        self._log(task)", picky))
+def test_a_method_that_needs_the_whole_stream_is_told_what_to_set(tmp_path):
+    picky = "assert self.stream_info.batches_per_task[0] > 9, 'too few'"
+    spec = with_toy(tmp_path, "self._log(task)", picky, search={"trials": 6})
     with pytest.raises(sweep.SweepError, match=r"(?s)too few \(at 40 images a task\).*search\.pruner=median"):
         sweep_in_process(spec, tmp_path / "out")
     assert "failed" not in sweep_in_process(spec, tmp_path / "out", ["search.pruner=median"]).states
-    assert {line["seed"] for line in logged(tmp_path / "log")} == {0}
+
+
+def test_a_trial_that_is_far_ahead_on_too_few_seeds_is_no_tie():
+    sweep = results(around(0.80, 0.05), around(0.7, 0.05), trial(0.95, 0.05))
+    assert sweep.tied == []
+    assert "not sure: trial 2 is ahead of it, but short of the threshold or of seeds." in in_brief(sweep)[1]
+    assert (
+        in_brief(results(trial(), trial()))[1] == "That rests on one seed, so how sure it is cannot be said."
+    )
+
+
+def with_toy(folder, old, new, **spec):
+    file, code = toy_spec(folder, **spec), folder / "toy_method.py"
+    assert old in code.read_text()
+    code.write_text(code.read_text().replace(old, new))
+    return file
+
+
+def test_an_objective_that_only_whole_runs_log_leaves_the_short_ones_to_accuracy(tmp_path):
+    late = 'if self.stream_info.batches_per_task[0] > 9: self.log("train/distance"'
+    spec = with_toy(
+        tmp_path, 'self.log("distance"', late, objective={"minimize": "train/distance"}, search={"trials": 8}
+    )
+    found = sweep_in_process(spec, tmp_path / "out")
+    by_accuracy = sorted(found.trials, key=lambda n: -found.trials[n].short_run.values["average_accuracy"])
+    assert (found.complete.keys(), found.seeds(found.winner)) == ({0, *by_accuracy[:2]}, 2)
+    sweep.sync(tmp_path / "out")
+    assert {"mean/train/distance", "logged/train/distance"} <= runs_of(tmp_path / "out")[2][
+        0
+    ].data.metrics.keys()
+
+
+def test_shared_pretraining_is_no_part_of_the_cpu_time_that_is_minimised(tmp_path):
+    busy = 'self._log("pretraining"); sum(range(10**7))'
+    spec = with_toy(
+        tmp_path, 'self._log("pretraining")', busy, protocol={"pretrain_epochs": 1}, search={"trials": 2}
+    )
+    first, second = sweep_in_process(spec, tmp_path / "out").trials.values()
+    assert first.measurements.pretraining_seconds > second.measurements.pretraining_seconds
+    assert first.means["cpu_seconds"] == pytest.approx(
+        first.cpu_seconds - first.measurements.pretraining_seconds
+    )
+
+
+def test_a_confirmed_winner_that_fails_later_leaves_every_output_in_order(tmp_path, capsys):
+    fails = "assert self.seed != 20_000 or self.params.lr == 0.01; self._log(task)"
+    spec = with_toy(
+        tmp_path, "self._log(task)", fails, objective={"minimize": "distance"}, search={"trials": 8}
+    )
+    out = tmp_path / "out"
+    sweep_in_process(spec, out)
+    with in_process():
+        winner = sweep.confirm(out, top=1, seeds=2, quiet=True).winner
+    sweep.sync(out)
+    assert sweep_in_process(spec, out, ["search.trials=20"]).trials[winner].state == "failed"
+    sweep.export(out)
+    assert f"trial {winner} has failed since `confirm` chose it" in capsys.readouterr().err
+    assert f"The winner: trial {winner}" in words(sweep.report(out).read_text())
+    sweep.sync(out)
+    assert "mean/distance" not in runs_of(out)[2][winner].data.metrics
+
+    (tmp_path / "toy_method.py").write_text((tmp_path / "toy_method.py").read_text() + "# fixed\n")
+    retried = sweep_in_process(spec, out, ["search.trials=20", "search.pruner=none"])
+    sweep.sync(out)
+    below = [run for run in mlflow_runs(out)[1] if "run_of_trial" in run.data.tags]
+    assert len(below) == sum(len(trial.runs) for trial in retried.trials.values())

@@ -83,6 +83,12 @@ def test_a_grid_prunes_only_when_asked(tmp_path):
     assert sweep_in_process(spec, tmp_path / "raced", ["search.pruner=race"]).trials[6].state == "pruned"
 
 
+def test_a_stored_grid_that_is_widened_says_what_is_left(tmp_path):
+    spec = toy_spec(tmp_path, data=QUICK, space={"lr": [0.01, 0.02]}, search={"sampler": "grid"})
+    sweep_in_process(spec, tmp_path / "out")
+    assert "the grid's other 2 points" in said(tmp_path / "out", "--set", "space.lr=[0.03, 0.04, 0.05]")
+
+
 def test_enqueued_configurations_come_first_and_once(tmp_path):
     enqueue = [{"lr": "2e-2"}, {"lr": 0.5, "decay": 0.05}, {"lr": 0.02, "fault": "none"}, {"lr": 0.01}]
     spec = toy_spec(tmp_path, data=QUICK, params={"decay": 0.01}, search={"trials": 2, "enqueue": enqueue})

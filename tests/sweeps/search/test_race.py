@@ -92,7 +92,8 @@ def test_pruning_follows_forgetting_and_spares_no_trial_that_learns_nothing():
         return (0.5, 0.0) if x < 0.2 else (0.8 + x / 200, 0.02 + abs(x - 0.4) / 2)
 
     sweep = race(unstarted(), outcome)
-    assert all(abs(x_of(sweep, number) - 0.4) < 0.15 for number in sweep.complete if number)
+    assert abs(x_of(sweep, sweep.winner) - 0.4) < 0.05
+    assert all(x_of(sweep, number) >= 0.2 for number in sweep.complete if number)
 
 
 def test_later_heats_follow_the_whole_stream_where_the_short_one_misleads():
@@ -167,3 +168,42 @@ def test_half_of_a_time_budget_is_kept_for_the_later_rounds(monkeypatch):
 )
 def test_the_length_of_the_short_stream(stream, short):
     assert Course.of(digit_stream(**stream)).short == short
+
+
+@pytest.mark.parametrize("objective", [[], ["objective.min_accuracy=0.45"]])
+def test_trials_that_learn_little_do_not_lead_where_forgetting_falls_faster_than_accuracy(objective):
+    """As in class-incremental fine-tuning, which forgets all that it learns."""
+
+    def outcome(x, seed, short):
+        return 0.1 + 0.4 * x - 0.05 * short, 0.9 * x
+
+    sweep = race(unstarted(*objective), outcome)
+    assert 0.87 < x_of(sweep, sweep.winner) <= max(x_of(sweep, number) for number in sweep.complete)
+
+
+def test_a_fixed_threshold_is_lowered_for_the_short_stream_by_what_trial_0_loses_there():
+    def outcome(x, seed, short):
+        return 0.6 + 0.3 * x - 0.3 * short, 0.9 * x
+
+    sweep = race(unstarted("objective.min_accuracy=0.66"), outcome)
+    assert 0.2 <= x_of(sweep, sweep.winner) < 0.3
+
+
+@pytest.mark.parametrize("trials", [8, 12, 20])
+def test_a_far_better_trial_that_comes_after_a_final_wins(trials):
+    def outcome(x, seed, short):
+        return (0.95, 0.0) if x == 0.123 else peak(x, seed, short)
+
+    course = Course(60, 20)
+    sweep = race(unstarted(), outcome, trials=trials, course=course)
+    later = race(
+        sweep, outcome, trials=trials + 1, course=course, enqueue=[{"lr_decay": 0.123, "lr_warmup": 0.5}]
+    )
+    assert (later.winner, later.seeds(trials)) == (trials, sweep.seeds(sweep.winner))
+    assert race(later, outcome, course=course).trials == later.trials
+
+
+def test_leaders_that_fail_on_the_whole_stream_are_replaced_only_within_the_budget():
+    sweep = race(unstarted(), lambda x, seed, short: peak(x, seed, short) if short or not x else None)
+    assert (sweep.winner, len(sweep.trials)) == (0, 30)
+    assert 20 < cost(sweep) <= 31

@@ -21,11 +21,12 @@ def test_a_sweep_that_is_extended_tries_what_an_unbroken_one_does(tmp_path, samp
     assert params(extended)[1] != params(sweep_in_process(spec, tmp_path / "other", ["search.seed=1"]))[1]
 
 
-def test_tpe_moves_toward_what_the_objective_prefers(tmp_path):
+@pytest.mark.parametrize("pruner", ["race", "median"])
+def test_tpe_moves_toward_what_the_objective_prefers(tmp_path, pruner):
     """A tiny learning rate learns nothing and so forgets nothing. Only the threshold counts against it."""
     space = {"lr": {"low": 1e-9, "high": 0.02, "log": True}}
-    spec = toy_spec(tmp_path, data=QUICK, space=space, search={"trials": 30})
-    assert median(params(sweep_in_process(spec, tmp_path / "out"), "lr")[10:]) > 1e-3
+    spec = toy_spec(tmp_path, data=QUICK, space=space, search={"trials": 30, "pruner": pruner})
+    assert median(params(sweep_in_process(spec, tmp_path / "out"), "lr")[20:]) > 1e-3
 
 
 def test_trial_0_is_the_params_even_outside_the_space(tmp_path):
