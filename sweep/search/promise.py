@@ -1,13 +1,12 @@
 """Which trials deserve more compute, judged by one noisy run of each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
+from statistics import StatisticsError, linear_regression
 
 from sweep.results.objective import Point, standings
 from sweep.results.quantities import goal_of
 from sweep.spec import Objective
-
-_NEAR_MISS = 0.03  # of accuracy on the whole stream, which another seed may well make up
 
 
 def promising(
@@ -23,17 +22,23 @@ def promising(
     ranks = standings({number: [point] for number, point in points.items()}, objective)
     order = ranks.order
     if (threshold := ranks.threshold) is not None and order:
-        if goal_of(objective).is_fraction:
-            # A trial that misses the threshold is charged for that, and not ruled out. But one that learns
-            # little forgets still less, so it must be near. A slow learner is far behind on a short stream.
-            lower_quartile = points[by_accuracy[len(points) * 3 // 4]].accuracy
-            floor = min(lower_quartile, threshold) if on_short_stream else threshold - _NEAR_MISS
-            near = [number for number in order if points[number].accuracy >= floor]
-            near.sort(key=lambda n: points[n].loss + max(0.0, threshold - points[n].accuracy))
-            order = list(dict.fromkeys([*near, *order]))
+        if objective.accuracy_within is not None and goal_of(objective).is_fraction:
+            # This threshold is set by the luckiest run, so a trial that misses it is charged, not ruled out.
+            charge = 1 + _gained_by_learning_less([points[number] for number in order])
+            order = sorted(
+                order, key=lambda n: points[n].loss + charge * max(0.0, threshold - points[n].accuracy)
+            )
         # The most accurate trials set the threshold, or are the likeliest to reach it.
         order = _in_turns(order, sorted(order, key=lambda number: -points[number].accuracy))
     return list(dict.fromkeys([*order, *by_accuracy])) if on_short_stream else order
+
+
+def _gained_by_learning_less(points: Sequence[Point]) -> float:
+    """The loss that a point of accuracy brings with it. Fine-tuning forgets all that it learns, and more."""
+    try:
+        return max(0.0, linear_regression([p.accuracy for p in points], [p.loss for p in points]).slope)
+    except StatisticsError:  # fewer than two different accuracies
+        return 0.0
 
 
 def _in_turns(first: list[int], second: list[int]) -> list[int]:

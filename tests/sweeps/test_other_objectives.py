@@ -38,8 +38,8 @@ def test_a_logged_value_is_the_objective_and_pruning_follows_it(tmp_path, pruner
 
 
 def test_a_threshold_holds_for_any_objective(tmp_path):
-    assert winning_rate(swept(tmp_path / "free", {"minimize": "errors"})) >= 0.02
-    assert winning_rate(swept(tmp_path / "idle", {"maximize": "errors"})) <= 1e-5
+    assert winning_rate(swept(tmp_path / "free", {"minimize": "errors"}, "none")) >= 0.02
+    assert winning_rate(swept(tmp_path / "idle", {"maximize": "errors"}, "none")) <= 1e-5
     bound = swept(tmp_path / "bound", {"maximize": "errors", "min_accuracy": 0.85}, "none")
     assert 0.0025 <= winning_rate(bound) <= 0.01
 
