@@ -1,0 +1,62 @@
+"""A sweep directory and an export of format 2. Every later release must open them, so never regenerate them.
+
+It is a confirmed race for a logged value, which was extended and then interrupted. MLflow's files were left
+out, and the sample images were replaced by grey squares.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sweep
+from sweep.results import Results
+from tests.sweeps.in_process import without_mlflow
+from tests.sweeps.store.test_format_1 import assert_holds
+from tests.sweeps.toy import sweep_in_process
+from tests.sweeps.tracking.fabricated import runs_of
+
+FIXTURE = Path(__file__).with_name("format_2")
+STATUS = json.loads((FIXTURE / "status.json").read_text())
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(FIXTURE, tmp_path / "copy")
+
+
+def test_it_is_read_reported_mirrored_and_confirmed_as_it_was(copy):
+    directory = copy / "sweep"
+    assert {trial["state"] for trial in STATUS["trials"]} == {"complete", "pruned", "failed", "waiting"}
+    assert_holds(sweep.status(directory).model_dump(mode="json"), STATUS)
+    assert "Accuracy against train/spread" in sweep.report(directory).read_text()
+    sweep.sync(directory)
+    assert "logged/train/spread" in runs_of(directory)[2][STATUS["best"]].data.metrics
+    with without_mlflow():
+        confirmed = sweep.confirm(directory, top=1, seeds=2, quiet=True)
+    assert_holds(
+        confirmed.model_dump(mode="json")["trials"], json.loads((copy / "confirm.json").read_text())["trials"]
+    )
+
+
+def test_its_race_goes_on(copy):
+    before = Results.read(copy / "sweep")
+    after = sweep_in_process(copy / "sweep", copy / "sweep")
+    assert (before.unfinished, after.unfinished, len(after.trials)) == (2, 0, 10)
+    for number, trial in before.trials.items():
+        assert all(run in after.trials[number].runs for run in trial.runs if run.finished)
+
+
+def test_its_export_runs(copy):
+    stored = STATUS["trials"][STATUS["confirmed"]]["validation"]["average_accuracy"]
+    run = sweep.train(copy / "best.yaml", quiet=True)
+    assert run.validation.average_accuracy == pytest.approx(stored, abs=0.02)
+
+
+def test_a_sweep_of_format_1_is_in_format_2_once_it_is_resumed(tmp_path):
+    directory = shutil.copytree(FIXTURE.with_name("format_1") / "sweep", tmp_path / "sweep")
+    before = Results.read(directory).manifest
+    after = sweep_in_process(directory, directory)
+    assert (before.format, after.spec.search.pruner) == (1, "median")
+    assert after.manifest == before.model_copy(update={"format": 2})
