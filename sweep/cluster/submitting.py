@@ -29,7 +29,7 @@ def submit_sweep(spec: Spec, address: str, out: str, storage: str | None, tracki
     client = _connect(address)
     job = f"{re.sub(r'[^A-Za-z0-9]+', '-', spec.name)[:40].strip('-') or 'sweep'}-{uuid.uuid4().hex[:8]}"
     with shipment(spec) as folder:
-        (folder / "spec.yaml").write_text(dump_spec(spec), encoding="utf-8")
+        (folder / "spec.yaml").write_text(submitted_spec(spec), encoding="utf-8")
         try:
             client.submit_job(
                 entrypoint=command,
@@ -39,6 +39,11 @@ def submit_sweep(spec: Spec, address: str, out: str, storage: str | None, tracki
         except (OSError, RuntimeError) as error:
             raise SweepError(redact(f"{address} did not take the job: {error}")) from error
     return job
+
+
+def submitted_spec(spec: Spec) -> str:
+    """What the search leaves out stays out, since a sweep that is resumed then keeps its own pruner."""
+    return dump_spec(spec.model_dump(mode="json") | {"search": spec.search.model_dump(exclude_unset=True)})
 
 
 def entrypoint(out: str, storage: str | None, tracking_uri: str | None) -> str:

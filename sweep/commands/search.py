@@ -55,8 +55,9 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             create_sweep(directory, spec, stream.dataset)
         _search(spec, directory, stream, launch)
         results = Results.of(directory, live=False)
-    if not results.complete:
-        last = [trial for trial in results.trials.values() if trial.state == "failed"][-1]
+    failed = [trial for trial in results.trials.values() if trial.state == "failed"]
+    if failed and not results.complete:
+        last = failed[-1]
         cause = f"{last.error}\n{last.traceback or ''}".rstrip()
         raise SweepError(f"No trial completed. Trial {last.number}: {cause}")
     return results

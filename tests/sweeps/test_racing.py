@@ -9,7 +9,9 @@ import pytest
 
 import sweep
 from instaparam_core.measurements import Measurements
+from sweep.cluster.submitting import submitted_spec
 from sweep.results import in_brief, verdict_of
+from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import RaceRun, RunRecord
 from tests.commands import instaparam
@@ -143,6 +145,8 @@ def test_a_stored_sweep_keeps_its_pruner_when_the_spec_names_none(tmp_path):
     sweep_in_process(spec, tmp_path / "out", ["search.pruner=median"])
     resumed = sweep_in_process(spec, tmp_path / "out", ["search.trials=8"])
     assert (resumed.spec.search.pruner, resumed.raced, len(resumed.trials)) == ("median", False, 8)
+    spec.write_text(submitted_spec(load_spec(spec, searching=True)))
+    assert sweep_in_process(spec, tmp_path / "out").spec.search.pruner == "median"
 
 
 def test_a_method_that_needs_the_whole_stream_is_told_what_to_set(tmp_path):
