@@ -41,7 +41,11 @@ def in_brief(results: Results) -> list[str]:
     confirmed = [_choice_of_confirm(results.confirmation)] if results.confirmation else []
     best = results.standings.best
     gain = [_against_trial_0(results, best)] if best and results.noise(ACCURACY) else []
-    if best is not None and results.spec.search.pruner == "race" and not results.noise(ACCURACY):
+    if (
+        best is not None
+        and results.spec.search.pruner == "race"
+        and not (results.noise(ACCURACY) or confirmed)
+    ):
         gain = ["That rests on one seed, so how sure it is cannot be said."]
     return [_choice_of_sweep(results), *_how_sure(results), *gain, *confirmed]
 

@@ -67,9 +67,8 @@ def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretra
         resumed = fresh()
         resumed.load_state_dict(state)
     assert_identical(weights(resumed.learner.network), weights(unbroken.learner.network))
-    assert resumed.measurements.model_dump(exclude={"cpu_seconds"}) == unbroken.measurements.model_dump(
-        exclude={"cpu_seconds"}
-    )
+    times = {"cpu_seconds", "pretraining_seconds"}
+    assert resumed.measurements.model_dump(exclude=times) == unbroken.measurements.model_dump(exclude=times)
 
     other = fresh(seed=1)
     other.step()

@@ -91,6 +91,6 @@ def test_the_terminal_and_mlflow_quote_the_verdict():
         "Trial 1 is best: the only trial with a validation accuracy of at least 82.00%.",
         "Trial 1 wins on validation, over 3 fresh seeds.",
     ]
-    for sweep in (SWEEP, checked):
-        assert verdict_of(sweep).reasons.startswith(in_brief(sweep)[-1])
+    for sweep, opening in ((SWEEP, 0), (checked, -1)):
+        assert verdict_of(sweep).reasons.startswith(in_brief(sweep)[opening])
         assert verdict_of(sweep).reasons in sweep_description(sweep)
