@@ -60,7 +60,7 @@ class Trial(_Outcome):
     runs: list[TrialRun]
     """Empty outside a race."""
     partial_matrix: Matrix | None
-    """The rows that a trial which is not complete has reached."""
+    """The rows that a trial which is not complete has reached: in a race, perhaps on the short stream."""
     error: str | None
     eligible: bool
     """Whether it reaches the accuracy threshold and, in a race, is a finalist."""
@@ -148,7 +148,7 @@ def status_of(results: Results) -> Status:
         Trial(
             number=number,
             validation=trial.final_scores,
-            partial_matrix=None if trial.final_scores else trial.measurements.validation,
+            partial_matrix=_partial_matrix(trial),
             eligible=number in results.standings.eligible,
             means=trial.means,
             seeds=len(trial.seed_runs),
@@ -169,6 +169,12 @@ def status_of(results: Results) -> Status:
     )
     status._results = results  # noqa: SLF001 - hidden only from the public API
     return status
+
+
+def _partial_matrix(trial: TrialRecord) -> Matrix | None:
+    if trial.final_scores:
+        return None
+    return trial.measurements.validation or (trial.short_run or trial).measurements.validation
 
 
 def _runs(trial: TrialRecord) -> list[TrialRun]:

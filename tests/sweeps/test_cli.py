@@ -25,10 +25,10 @@ SCORES = {
 def test_a_sweep_says_what_it_found_and_how_to_go_on(real_sweep):
     directory, done = real_sweep.directory, real_sweep
     status = sweep.status(directory)
-    best, first = (status.trials[number].validation for number in (status.best, 0))
+    best, first = (status.trials[number] for number in (status.best, 0))
     lines = [line.split() for line in done.stdout.splitlines()]
-    assert ["accuracy", "(%)", *(f"{100 * s.average_accuracy:.2f}" for s in (best, first))] in lines
-    assert ["5", *(f"{100 * accuracy:.1f}" for accuracy in best.accuracy_matrix[-1])] in lines
+    assert ["accuracy", "(%)", *(f"{100 * t.means['average_accuracy']:.2f}" for t in (best, first))] in lines
+    assert ["5", *(f"{100 * accuracy:.1f}" for accuracy in best.validation.accuracy_matrix[-1])] in lines
     assert f"instaparam export {directory} --out best.yaml" in done.stdout
 
 

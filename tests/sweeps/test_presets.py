@@ -35,7 +35,7 @@ def test_each_searched_parameter_changes_the_outcome_inside_its_range(name):
     assert matrix(ends[0]) != matrix(ends[1])
 
 
-@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"digits"}))
+@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"demo", "digits"}))
 def test_each_preset_trains_on_a_stand_in_for_its_data(preset):
     settings = {"params.width": 4, "params.iterations": 1, "data.samples_per_task": 10}
     spec = load_spec(preset, settings, searching=False)

@@ -189,7 +189,10 @@ def test_lost_artifacts_are_drawn_again(mirrored):
 def test_drawing_starts_with_the_eligible_and_can_stop(unmirrored):
     mirror, results = update(unmirrored), Results.read(unmirrored.path)
     assert [mirror.draw(results, until=lambda: True) for _ in range(2)] == [False, False]
-    assert [n for n, run in runs_of(unmirrored.path)[2].items() if folder_of(run).exists()] == [0, 2]
+    assert [n for n, run in runs_of(unmirrored.path)[2].items() if any(folder_of(run).glob("*.png"))] == [
+        0,
+        2,
+    ]
 
 
 def test_a_trial_costs_as_many_writes_late_in_a_sweep_as_early(empty, after_each_write):

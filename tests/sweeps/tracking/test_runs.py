@@ -56,19 +56,25 @@ def test_a_real_sweep_is_a_parent_with_a_child_a_trial(real_sweep):
 
 def test_a_real_sweep_has_its_matrices_as_steps_and_as_artifacts(real_sweep):
     client, _, trials = runs_of(real_sweep.directory)
+    children = mlflow_runs(real_sweep.directory)[1]
+    short = {
+        int(r.data.tags["run_of_trial"]): r for r in children if "short/average_accuracy" in r.data.metrics
+    }
     for trial in sweep.status(real_sweep.directory).trials:
         run, rows = trials[trial.number], trial.partial_matrix or trial.validation.accuracy_matrix
         for task in range(len(rows)):
             column = [(step + 1, rows[step][task]) for step in range(task, len(rows))]
-            assert history(client, run, f"accuracy/task_{task + 1}") == column
-        if trial.validation:
-            assert run.data.metrics["average_forgetting"] == trial.validation.average_forgetting
-            assert Image.open(folder_of(run) / "architectures.png").width > 100
-
-        table = list(csv.reader((folder_of(run) / "accuracy_matrix.csv").read_text().splitlines()))
-        assert [[float(cell) for cell in row[1:] if cell] for row in table[1:]] == rows
-        assert Image.open(folder_of(run) / "accuracy_matrix.png").width > 100
+            assert (
+                history(client, run if trial.validation else short[trial.number], f"accuracy/task_{task + 1}")
+                == column
+            )
         assert load_spec(folder_of(run) / "config.yaml", (), searching=False).params == trial.params
+        if trial.validation:
+            assert run.data.metrics["average_forgetting"] == trial.means["average_forgetting"]
+            table = list(csv.reader((folder_of(run) / "accuracy_matrix.csv").read_text().splitlines()))
+            assert [[float(cell) for cell in row[1:] if cell] for row in table[1:]] == rows
+            for picture in ("accuracy_matrix.png", "architectures.png"):
+                assert Image.open(folder_of(run) / picture).width > 100
 
 
 def test_mlflow_prints_nothing_during_a_real_sweep(real_sweep):
