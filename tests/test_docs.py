@@ -67,7 +67,8 @@ def test_your_own_method(tmp_path):
     assert run["validation"] == status.trials[status.best].validation.model_dump()
     assert run["validation"]["learning_accuracy"] > 0.7
     assert run["parameter_count"] == 650
-    assert len(mlflow_runs(tmp_path / "sweeps" / "anchored")[1]) == 1 + 6
+    runs = mlflow_runs(tmp_path / "sweeps" / "anchored")[1]
+    assert sum("trial_number" in run.data.tags for run in runs) == 6
 
 
 def test_the_table_of_parameters_holds_the_defaults():
