@@ -11,7 +11,7 @@ from rich.text import Text
 from instaparam_core.metrics import Scores
 from sweep.messages import MISSING, counted, duration, size, value
 from sweep.results import Confirmation, Estimate, Results, Run, in_brief, interval
-from sweep.results.quantities import METRICS, Quantity
+from sweep.results.quantities import METRICS, Quantity, with_goal
 from sweep.store.records import RaceRun, RunRecord, TrialRecord
 
 _SHORT_NAMES = {"gamma": "γ", "mu": "μ", "ewc_lambda": "λ", "controller_lr": "ctrl_lr", "iterations": "iters"}
@@ -92,8 +92,8 @@ def summary(results: Results) -> RenderableType:
         shown = {f"best: trial {best}": results.trials[best]}
         if best != 0:
             shown["start: trial 0"] = results.trials[0]
-        rows = {quantity.name: quantity for quantity in (*METRICS, results.goal)}.values()
-        made = _metrics_table({name: trial.means for name, trial in shown.items()}, [*rows])
+        rows = with_goal(METRICS, results.spec.objective)
+        made = _metrics_table({name: trial.means for name, trial in shown.items()}, rows)
         if results.raced:
             made.add_row("seeds", *(str(len(trial.seed_runs)) for trial in shown.values()))
         made.add_section()

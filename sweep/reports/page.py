@@ -16,7 +16,7 @@ from sweep.reports.searched import searched_parameters
 from sweep.reports.winner import Winner
 from sweep.reports.wording import data_name, extent, setting, stream_settings
 from sweep.results import Results, confirmation_of, confirmed_quantities, verdict_of
-from sweep.results.quantities import HEADLINE, METRICS
+from sweep.results.quantities import HEADLINE, METRICS, with_goal
 from sweep.store.records import TrialRecord
 
 _LISTED_TRIALS = 15
@@ -50,7 +50,7 @@ class _Section:
         self.label, self.results = label, results
         self.verdict, self.confirmation = verdict_of(results), confirmation_of(results)
         self.confirmed_quantities = confirmed_quantities(results.confirmation) if results.confirmation else []
-        self.quantities = list({quantity.name: quantity for quantity in (*METRICS, results.goal)}.values())
+        self.quantities = with_goal(METRICS, results.spec.objective)
         self.beside_accuracy = search_plots.beside_accuracy(results)
         self.first_round = first_round(results)
         compared = self.first_round or results

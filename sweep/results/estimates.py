@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from sweep.results.objective import student
 from sweep.results.outcomes import ConfirmedTrial, Estimate, Estimates
-from sweep.results.quantities import HEADLINE, Quantity, goal_of
+from sweep.results.quantities import HEADLINE, Quantity, with_goal
 from sweep.store.records import ConfirmationRecord, Contender
 
 _Runs = Sequence[Mapping[str, float] | None]
@@ -25,7 +25,7 @@ def interval(quantity: Quantity, found: Estimate, *, sign: bool = False) -> str:
 
 
 def confirmed_trials(record: ConfirmationRecord) -> list[ConfirmedTrial]:
-    quantities = [*HEADLINE, goal_of(record.settings.objective)]
+    quantities = with_goal(HEADLINE, record.settings.objective)
     tests = {contender.trial: values_by_seed(contender, "test") for contender in record.contenders}
     return [
         ConfirmedTrial(

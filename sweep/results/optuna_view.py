@@ -7,7 +7,7 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from search_spaces import Space
-from sweep.results.quantities import ACCURACY, Quantity, goal_of
+from sweep.results.quantities import ACCURACY, Quantity, with_goal
 from sweep.results.snapshot import Results
 from sweep.spec import Spec
 from sweep.store.records import TrialRecord
@@ -25,7 +25,7 @@ def optuna_trial(space: Space, params: dict[str, Any], **outcome: Any) -> Frozen
 
 
 def study_objectives(spec: Spec) -> list[Quantity]:
-    return list({quantity.name: quantity for quantity in (ACCURACY, goal_of(spec.objective))}.values())
+    return with_goal([ACCURACY], spec.objective)
 
 
 def study_trial(spec: Spec, trial: TrialRecord) -> FrozenTrial:

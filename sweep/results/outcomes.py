@@ -122,7 +122,7 @@ class Status(_Outcome):
     best: int | None
     """The number of the best trial by the sweep's own validation scores."""
     tied: list[int]
-    """The trials that it does not beat beyond noise."""
+    """The trials that cannot be told from it, in the objective or in accuracy."""
     confirmed: int | None
     """The number of the trial that `confirm` chose."""
     trials: list[Trial]

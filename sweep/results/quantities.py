@@ -1,6 +1,6 @@
 """Anything that a sweep can rank or show: a metric, a cost, or a value that a method logs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,7 +69,12 @@ def goal_of(objective: Objective) -> Quantity:
     return replace(known, higher_is_better=objective.maximize is not None)
 
 
+def with_goal(quantities: Iterable[Quantity], objective: Objective) -> list[Quantity]:
+    """The objective takes the place of the quantity of its name, or else comes last."""
+    return list({quantity.name: quantity for quantity in (*quantities, goal_of(objective))}.values())
+
+
 def shown_for(objective: Objective, scored_tasks: int) -> list[Quantity]:
     """The columns of a table of trials: the headline metrics that are defined, and the objective."""
     defined = [q for q in HEADLINE if scored_tasks > 1 or not metrics.needs_two_tasks(q.name)]
-    return list({quantity.name: quantity for quantity in (*defined, goal_of(objective))}.values())
+    return with_goal(defined, objective)
