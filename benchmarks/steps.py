@@ -107,7 +107,7 @@ def _against_dense(model: str, data: list[str], dataset: Dataset) -> str:
 
 def _against_finetune(data: list[str], dataset: Dataset) -> Iterator[str]:
     """Both learn the whole stream, taking turns, since routes and with them the cost change as they learn."""
-    settings = ["params.width=32", "params.iterations=1"]
+    settings = ["params={width: 32, iterations: 1}"]
     ours, plain = (
         build_trainer(
             load_spec("cifar10", [*data, f"method={method}", *settings], searching=False).run(), dataset

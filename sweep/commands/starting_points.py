@@ -17,12 +17,12 @@ def with_starting_points(spec: Spec) -> Spec:
     """The leaders go into `search.enqueue`, so that a stored or submitted sweep needs no other."""
     points = list(spec.search.enqueue)
     for source in spec.search.start_from:
+        path = Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
         try:
-            points += [_point(spec, params) for params in _leaders(Path(os.path.expanduser(source)))]  # noqa: PTH111 - never raises
+            points += [_point(spec, params) for params in _leaders(path)]
         except (InputError, SweepError) as error:
-            raise InputError(
-                f"search.start_from: {source}: {str(error).removeprefix(f'{source}: ')}"
-            ) from error
+            where = "" if str(error).startswith(str(path)) else f"{source}: "
+            raise InputError(f"search.start_from: {where}{error}") from error
     search = spec.search.changed(enqueue=points, start_from=[])
     if search.sampler == "grid":
         search = search.with_defaults(trials=search.trials + len(points) - len(spec.search.enqueue))

@@ -153,10 +153,14 @@ def test_an_export_is_a_starting_point_and_is_swept_again_in_its_own_space(earli
         ("absent", "cannot be read"),
         ("earlier", "is not a sweep directory. Did you mean"),
         ("best.pt", "is not a spec"),
+        ("broken.yaml", "broken.yaml:2: YAML does not allow a tab"),
         ("earlier/out", "has none of the parameters that are searched here: graph_lr, "),
     ],
 )
 def test_a_starting_point_that_is_none_is_refused(earlier, tmp_path, source, message):
-    with pytest.raises(sweep.InputError, match=f"^search.start_from: .*{message}"):
-        sweep.sweep("digits", out=tmp_path / "out", overrides={"search.start_from": str(tmp_path / source)})
+    (tmp_path / "broken.yaml").write_text("data:\n\tsource: digits\n")
+    named = tmp_path / source
+    with pytest.raises(sweep.InputError, match=f"^search.start_from: .*{message}") as refusal:
+        sweep.sweep("digits", out=tmp_path / "out", overrides={"search.start_from": str(named)})
+    assert str(refusal.value).partition("Did you mean")[0].count(str(named)) == 1
     assert not (tmp_path / "out").exists()
