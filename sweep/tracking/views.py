@@ -17,7 +17,7 @@ from sweep.tracking.names import final_key, key, metric_key
 
 _LONGEST_LABEL = 60
 _MOST_TASK_CHARTS = 20  # the UI adds the rest by itself, in alphabetical order
-_METRIC_WIDTH, _LEAST_WIDTH = 180, 90  # pixels
+_NAME_WIDTH, _METRIC_WIDTH, _LEAST_WIDTH = 320, 180, 90  # pixels
 
 
 def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
@@ -89,11 +89,12 @@ def _rows(search: str, order: str, *, ascending: bool) -> dict[str, Any]:
 
 def _table(columns: list[str]) -> dict[str, Any]:
     """The UI does not round, so a metric's column has room for all its digits."""
-    widths = {
+    widths = {_column("attributes", "Run Name"): _NAME_WIDTH} | {
         column: max(_METRIC_WIDTH if column.startswith("metrics") else _LEAST_WIDTH, 7 * len(column) - 25)
         for column in columns
     }
-    return {"selectedColumns": columns, "columnOrder": columns, "columnWidths": widths}
+    # A width counts only for a column that is in the order.
+    return {"selectedColumns": columns, "columnOrder": list(widths), "columnWidths": widths}
 
 
 def _charts(searched: list[str], shown: list[str], tasks: int) -> dict[str, Any]:

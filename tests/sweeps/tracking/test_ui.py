@@ -1,11 +1,13 @@
 """The MLflow UI in a browser, as a new user meets it."""
 
 import re
+import shutil
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.browser import browser_page
+from tests.sweeps.store.test_format_2 import FIXTURE
 from tests.sweeps.tracking.fabricated import (
     add_confirmation,
     add_trial,
@@ -60,7 +62,7 @@ def expect_rows(page, *names):
 
 
 def choose_view(page, name):
-    page.get_by_role("button", name="Eligible trials, by forgetting").click()
+    page.get_by_role("button", name="Eligible trials, by").click()
     page.get_by_text(name).click()
 
 
@@ -134,6 +136,23 @@ def test_confirming_runs_have_a_view_of_their_own(page):
     choose_view(page, "Confirming runs")
     expect(page.get_by_text("4 matching runs")).to_be_visible(**PATIENCE)
     expect(heading(page, "confirm/validation/average_forgetting")).to_be_visible()
+
+
+def test_a_race_is_a_tree_of_trials_and_their_runs(tab, tmp_path):
+    def unfold(name):
+        tab.locator(".ag-row").filter(has_text=name).locator("button").first.click()
+
+    race = shutil.copytree(FIXTURE / "sweep", tmp_path / "race")
+    with ui(race, "--port", free_port(), log=tmp_path / "log") as (_, address):
+        tab.goto(address)
+        choose_view(tab, "Trials, with their runs below")
+        unfold("sweep: trial 7")
+        unfold("trial 7 (confirmed)")
+        below = tab.get_by_role("link", name=re.compile("^trial 7, "))
+        expect(below).to_have_count(3, **PATIENCE)
+        names = ["trial 7, 30 images a task", "trial 7, seed 0", "trial 7, seed 10000"]
+        assert sorted(below.all_inner_texts()) == names
+        assert heading(tab, "Run Name").bounding_box()["width"] > 300  # the UI's own cuts these names short
 
 
 def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp_path):
