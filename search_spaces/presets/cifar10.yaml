@@ -7,15 +7,15 @@ data:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. It won the search in docs/results.md.
+# Trial 0, and what `instaparam train` runs. It won the race in docs/results.md.
 # The other parameters keep their defaults.
 params:
-  graph_lr: 2e-3
-  controller_lr: 5e-5
-  gamma: 0.8
-  mu: 0.5
-  ewc_lambda: 0
-  iterations: 1
+  graph_lr: 0.0027722057462917127
+  controller_lr: 3.788756603761313e-05
+  gamma: 0.33286695344065254
+  mu: 0.03131773056721294
+  ewc_lambda: 1
+  iterations: 3
 
 # What is searched. A list is a set of choices.
 space:

@@ -7,16 +7,16 @@ data:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. It is the winner that `confirm` chose in docs/results.md.
+# Trial 0, and what `instaparam train` runs. It won the race in docs/results.md.
 # The other parameters keep their defaults.
 params:
   modules: 12             # enough for each task to find unused ones
-  graph_lr: 2e-3
-  controller_lr: 5e-5
-  gamma: 0.8
-  mu: 0.5
-  ewc_lambda: 0
-  iterations: 1
+  graph_lr: 0.0013947766362502531
+  controller_lr: 4.356025228500023e-05
+  gamma: 0.007223815814707446
+  mu: 0.44263834390222717
+  ewc_lambda: 1
+  iterations: 3
 
 # What is searched. A list is a set of choices.
 space:
