@@ -52,7 +52,8 @@ class RaceSchedule(TrialSchedule):
         waiting = (place for place, run in runs.items() if not run.finished)
         self._queue = deque(sorted(waiting, key=lambda place: runs[place].created_at))
         self._spent = sum(map(self._cost, runs.values()))
-        """In whole runs."""
+        self._planned = sum(self._course.cost(run.samples_per_task) for run in runs.values())
+        """Both in whole runs."""
         self._heat_end = len(trials)
         if heat_start(len(trials), self.results) < len(trials):
             self._open_heat()
@@ -80,7 +81,8 @@ class RaceSchedule(TrialSchedule):
     def share_done(self) -> float:
         if self._over:
             return 1.0
-        return min(self._spent / self._course.usual_cost(self.total, self._budget), 0.99)
+        expected = max(self._planned, self._course.usual_cost(self.total, self._budget))
+        return min(self._spent / expected, 0.99)
 
     def next_job(self) -> Job | None:
         self._advance()
@@ -173,6 +175,7 @@ class RaceSchedule(TrialSchedule):
                 first_scored_task=trial.first_scored_task,
                 created_at=time.time(),
             )
+            self._planned += self._course.cost(samples_per_task)
             self._queue.append((number, len(trial.runs)))
             self._put(self._queue[-1], run)
 

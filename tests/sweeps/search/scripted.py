@@ -35,7 +35,12 @@ def unstarted(*overrides):
 
 def race(sweep, outcome=peak, *, slots=1, stop_after=None, course=COURSE, **search):
     """Goes on with `sweep`. With several slots, reports come in a random order. None is a diverged run."""
-    sweep = replace(sweep, spec=sweep.spec.changed(search=sweep.spec.search.changed(**search)))
+    return scheduled(sweep, outcome, slots, stop_after, course, search).results
+
+
+def scheduled(sweep, outcome=peak, slots=1, stop_after=None, course=COURSE, search=None):
+    """The schedule of such a race, where it stopped."""
+    sweep = replace(sweep, spec=sweep.spec.changed(search=sweep.spec.search.changed(**search or {})))
     schedule = schedule_for(sweep, course, mock.Mock(Checkpoints), lambda *_: None)
     running, order, reports = [], random.Random(slots), 0
     while reports != stop_after:
@@ -48,7 +53,7 @@ def race(sweep, outcome=peak, *, slots=1, stop_after=None, course=COURSE, **sear
         reports += 1
         if not schedule.record(job, left.pop(0)):
             running.remove(entry)
-    return schedule.results
+    return schedule
 
 
 def _reports(run, outcome):

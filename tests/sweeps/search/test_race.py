@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sweep.search.rounds import Course
 from sweep.search.sampling import Sampler
 from tests.core.builders import digit_stream
-from tests.sweeps.search.scripted import COURSE, cost, peak, race, story, unstarted
+from tests.sweeps.search.scripted import COURSE, cost, peak, race, scheduled, story, unstarted
 
 
 def x_of(sweep, number):
@@ -32,6 +32,13 @@ def test_all_run_short_a_fifth_whole_and_three_with_trial_0_on_three_seeds(unbro
         0,
     )
     assert cost(unbroken) < 23
+
+
+def test_progress_counts_the_whole_runs_that_a_later_heat_adds(unbroken):
+    assert cost(unbroken) > COURSE.usual_cost(30, 30)
+    reports = 2 * sum(len(trial.runs) for trial in unbroken.trials.values())  # one for each task
+    before_the_last_run = scheduled(unstarted(), stop_after=reports - 2)
+    assert before_the_last_run.share_done == pytest.approx(1 - 1 / cost(unbroken))
 
 
 @pytest.mark.parametrize("slots", [2, 7, 100])
