@@ -22,10 +22,7 @@ def test_each_searched_parameter_changes_the_outcome_inside_its_range(name):
     settings = {
         "data.source": "digits",
         "data.validation": 0.4,
-        "params.width": 8,
-        "params.modules": 3,
-        "params.graph_lr": 3e-3,
-        "params.gamma": 0.001,
+        "params": {"width": 8, "modules": 3, "graph_lr": 3e-3, "gamma": 0.001},
     }
 
     def matrix(value):
