@@ -7,16 +7,16 @@ data:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. It won the search in docs/results.md.
+# Trial 0, and what `instaparam train` runs. It won the race in docs/results.md.
 # The other parameters keep their defaults.
 params:
   modules: 12             # enough for each task to find unused ones
-  graph_lr: 0.002552662180725467
-  controller_lr: 4.24325440500251e-05
-  gamma: 0.34158532381025897
-  mu: 0.02305941542974217
-  ewc_lambda: 1000
-  iterations: 1
+  graph_lr: 0.003375034751998352
+  controller_lr: 3.788756603761313e-05
+  gamma: 0.11000285600605898
+  mu: 0.07570412039748793
+  ewc_lambda: 1
+  iterations: 3
 
 # What is searched. A list is a set of choices.
 space:
