@@ -33,14 +33,14 @@ def unstarted(*overrides):
     return replace(blank, directory=directory, spec=load_spec(SPEC, overrides, searching=True))
 
 
-def race(sweep, outcome=peak, *, slots=1, stop_after=None, course=COURSE, **search):
+def race(*arguments, **options):
+    """The results of `scheduled`."""
+    return scheduled(*arguments, **options).results
+
+
+def scheduled(sweep, outcome=peak, *, slots=1, stop_after=None, course=COURSE, **search):
     """Goes on with `sweep`. With several slots, reports come in a random order. None is a diverged run."""
-    return scheduled(sweep, outcome, slots, stop_after, course, search).results
-
-
-def scheduled(sweep, outcome=peak, slots=1, stop_after=None, course=COURSE, search=None):
-    """The schedule of such a race, where it stopped."""
-    sweep = replace(sweep, spec=sweep.spec.changed(search=sweep.spec.search.changed(**search or {})))
+    sweep = replace(sweep, spec=sweep.spec.changed(search=sweep.spec.search.changed(**search)))
     schedule = schedule_for(sweep, course, mock.Mock(Checkpoints), lambda *_: None)
     running, order, reports = [], random.Random(slots), 0
     while reports != stop_after:

@@ -61,8 +61,8 @@ def expect_rows(page, *names):
     expect(page.get_by_text(f"{len(names)} matching run")).to_be_visible(**PATIENCE)
 
 
-def choose_view(page, name):
-    page.get_by_role("button", name="Eligible trials, by").click()
+def choose_view(page, name, objective="forgetting"):
+    page.get_by_role("button", name=f"Eligible trials, by {objective}").click()
     page.get_by_text(name).click()
 
 
@@ -145,7 +145,7 @@ def test_a_race_is_a_tree_of_trials_and_their_runs(tab, tmp_path):
     race = shutil.copytree(FIXTURE / "sweep", tmp_path / "race")
     with ui(race, "--port", free_port(), log=tmp_path / "log") as (_, address):
         tab.goto(address)
-        choose_view(tab, "Trials, with their runs below")
+        choose_view(tab, "Trials, with their runs below", objective="train/spread")
         unfold("sweep: trial 7")
         unfold("trial 7 (confirmed)")
         below = tab.get_by_role("link", name=re.compile("^trial 7, "))
