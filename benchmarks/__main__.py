@@ -10,7 +10,7 @@ import psutil
 
 from sweep.process.provenance import versions
 
-NAMES = ["steps", "gpu", "startup", "scaling", "overhead", "driver", "quality", "search"]
+NAMES = ["steps", "gpu", "startup", "scaling", "overhead", "driver", "quality", "search", "published"]
 
 
 def main() -> None:

@@ -50,7 +50,9 @@ class Protocol(Config):
     tune_tasks: int | None = Field(None, ge=2)
     """A sweep sees only this many tasks; `train` and `confirm` see them all. null: all."""
     evaluate_every: int | None = Field(None, ge=1)
-    """Batches between extra evaluations, on the validation split where there is one. null: none."""
+    """Batches between extra evaluations. null: none."""
+    forward_transfer: bool = False
+    """Also evaluate each task before it is learned, and on the untrained model."""
 
     @property
     def first_scored_task(self) -> int:

@@ -50,6 +50,8 @@ class Learner(ABC):
     """Optional. What is searched when a spec has no `space`, written as a spec would write it."""
     pretrain_only: ClassVar[tuple[str, ...]] = ()
     """Optional. Parameters that only `pretrain` reads. Searching one without pre-training is refused."""
+    joint: ClassVar[bool] = False
+    """Optional. True makes it an upper bound: it gets all tasks in one shuffled pass, as the last task."""
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         self.params = params

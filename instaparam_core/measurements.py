@@ -1,12 +1,16 @@
 """What a run has measured so far, as plain data that can be stored and read without torch."""
 
+from itertools import pairwise
+from typing import Literal
+
 from pydantic import BaseModel
 
-from instaparam_core.metrics import COSTS, Matrix
+from instaparam_core.metrics import COSTS, Looks, Matrix, Scores, score
 
 SAMPLES_PER_TASK = 64
 """Validation images of each task whose routes are recorded."""
 
+Split = Literal["validation", "test"]
 Logged = dict[str, list[tuple[int, float | None]]]
 """What a method logged in one task: by name, the batches seen and the value. None is not a finite number."""
 
@@ -36,6 +40,8 @@ class Measurements(BaseModel):
     test: Matrix = []
     curve: list[CurvePoint] = []
     """Under `evaluate_every`; on the validation split where there is one."""
+    looks: dict[Split, Looks] = {}
+    """Without what the curve holds."""
     routes: list[Routes] = []
     cpu_seconds: float = 0.0
     pretraining_seconds: float = 0.0
@@ -44,6 +50,18 @@ class Measurements(BaseModel):
     stored_bytes: dict[str, int] = {}
     logged: list[Logged] = []
     """For each task. Empty in a run that was stored without it."""
+
+    @property
+    def joint(self) -> bool:
+        return any(looks.joint for looks in self.looks.values())
+
+    def scores(self, split: Split, first_scored_task: int, tasks: int | None = None) -> Scores:
+        """After so many tasks, or after all so far."""
+        looks = self.looks.get(split, Looks())
+        if self.curve and (split == "validation" or not self.validation):
+            rows = pairwise(point.accuracies for point in self.curve)
+            looks = looks.model_copy(update={"within": [row for row, then in rows if len(row) == len(then)]})
+        return score(getattr(self, split)[:tasks], first_scored_task, looks)
 
     def costs(self) -> dict[str, float]:
         """Without shared pre-training, which only the first run to need it pays for."""

@@ -3,12 +3,34 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 Matrix = list[list[float]]
 """Row i holds the accuracies on tasks 0 to i, after task i was learned."""
+Look = Literal["within", "task_known", "untrained", "ahead"]
+"""An evaluation that is not a row of the matrix. Each fills the field of its name in `Looks`."""
+
+
+class Looks(BaseModel):
+    """What was measured on one split besides the matrix."""
+
+    within: Matrix = []
+    """Under `evaluate_every`: the accuracies on the tasks begun, at each evaluation inside a task."""
+    task_known: list[float] = []
+    """At the end of a class-incremental run: on each task, among its own classes."""
+    untrained: list[float] = []
+    ahead: list[float] = []
+    """Under `forward_transfer`: on each task after the first, before any training and just before its own."""
+    joint: bool = False
+    """Whether all tasks were learned at once, so that the matrix's rows are not points in time."""
+
+    def add(self, look: Look, task: int, accuracy: float) -> None:
+        """Tasks come in order."""
+        if look == "within" and task == 0:
+            self.within.append([])
+        (self.within[-1] if look == "within" else getattr(self, look)).append(accuracy)
 
 
 @dataclass(frozen=True)
@@ -16,23 +38,46 @@ class Metric:
     label: str
     unit: str
     """The unit that is shown after multiplying by 100: % for an accuracy, points for a difference."""
-    terms: Callable[[Matrix, range], Sequence[float]]
-    """Takes a matrix and the scored tasks, and returns the values whose mean is the metric."""
+    terms: Callable[[Matrix, range, Looks], Sequence[float]]
+    """From a matrix, the scored tasks and the other evaluations, the values whose mean is the metric."""
     higher_is_better: bool = True
     headline: bool = False
     """Whether tables of trials and of fresh seeds show it. It must be defined after two scored tasks."""
     name: str = ""
     """That of its field in `Scores`."""
 
-    def compute(self, matrix: Matrix, first_scored_task: int) -> float | None:
-        terms = self.terms(matrix, range(first_scored_task - 1, len(matrix)))
+    def compute(self, matrix: Matrix, first_scored_task: int, looks: Looks) -> float | None:
+        tasks = range(first_scored_task - 1, len(matrix))
+        terms = self.terms(matrix, tasks, looks) if tasks else []
         # Rounded, so that a forgetting of 0 is not shown as 2.8e-17, or as -0.0.
         return round(fmean(terms), 14) + 0.0 if terms else None
 
 
-def _falls_from_peak(r: Matrix, tasks: range) -> list[float]:
+def _falls_from_peak(r: Matrix, tasks: range, _: Looks) -> list[float]:
     """Forgetting as Chaudhry et al. (2018) define it. It may be negative."""
     return [max(row[j] for row in r[j:-1]) - r[-1][j] for j in tasks[:-1]]
+
+
+def _accuracies_so_far(r: Matrix, tasks: range, looks: Looks) -> list[float]:
+    """At each evaluation, the mean over the tasks begun (Caccia et al., 2022)."""
+    rows = [] if looks.joint else [*r, *looks.within]
+    return [fmean(row[tasks.start :]) for row in rows if len(row) - 1 in tasks]
+
+
+def _lowest_since_learned(r: Matrix, tasks: range, looks: Looks) -> list[float]:
+    """The last task counts with its present accuracy (De Lange et al., 2023)."""
+    rows = [*r, *looks.within]
+    return [*(min(row[j] for row in rows if j + 1 < len(row) <= len(r)) for j in tasks[:-1]), r[-1][-1]]
+
+
+def _gains_before_training(_: Matrix, tasks: range, looks: Looks) -> list[float]:
+    """As Lopez-Paz and Ranzato (2017) define forward transfer."""
+    pairs = zip(looks.ahead[: tasks.stop - 1], looks.untrained, strict=False)
+    return [ahead - untrained for ahead, untrained in pairs]
+
+
+def _with_task_known(r: Matrix, tasks: range, looks: Looks) -> list[float]:
+    return looks.task_known[tasks.start :] if len(looks.task_known) == len(r) else []
 
 
 class Scores(BaseModel):
@@ -44,17 +89,23 @@ class Scores(BaseModel):
     first_scored_task: int
     """Counted from 1. It is 2 after pre-training, whose task is left out of the means."""
     average_accuracy: Annotated[
-        float | None, Metric("accuracy", "%", lambda r, tasks: [r[-1][j] for j in tasks], headline=True)
+        float | None, Metric("accuracy", "%", lambda r, tasks, _: [r[-1][j] for j in tasks], headline=True)
     ]
     average_forgetting: Annotated[
         float | None, Metric("forgetting", "points", _falls_from_peak, higher_is_better=False, headline=True)
     ]
     backward_transfer: Annotated[
         float | None,
-        Metric("backward transfer", "points", lambda r, tasks: [r[-1][j] - r[j][j] for j in tasks[:-1]]),
+        Metric("backward transfer", "points", lambda r, tasks, _: [r[-1][j] - r[j][j] for j in tasks[:-1]]),
     ]
     learning_accuracy: Annotated[
-        float | None, Metric("learning accuracy", "%", lambda r, tasks: [r[j][j] for j in tasks])
+        float | None, Metric("learning accuracy", "%", lambda r, tasks, _: [r[j][j] for j in tasks])
+    ]
+    anytime_accuracy: Annotated[float | None, Metric("anytime accuracy", "%", _accuracies_so_far)]
+    worst_case_accuracy: Annotated[float | None, Metric("worst-case accuracy", "%", _lowest_since_learned)]
+    forward_transfer: Annotated[float | None, Metric("forward transfer", "points", _gains_before_training)]
+    task_incremental_accuracy: Annotated[
+        float | None, Metric("task-incremental accuracy", "%", _with_task_known)
     ]
 
     @model_validator(mode="before")
@@ -63,7 +114,10 @@ class Scores(BaseModel):
         """This also completes scores that were stored before a metric existed."""
         match given:
             case {"accuracy_matrix": list(matrix), "first_scored_task": int(first)}:
-                return {m.name: m.compute(matrix, first) for m in METRICS if m.name not in given} | given
+                looks = given.get("looks") or Looks()
+                return {
+                    m.name: m.compute(matrix, first, looks) for m in METRICS if m.name not in given
+                } | given
         return given
 
 
@@ -81,10 +135,11 @@ ACCURACY, FORGETTING = _BY_NAME["average_accuracy"], _BY_NAME["average_forgettin
 
 def needs_two_tasks(name: str) -> bool:
     """Whether there is a metric of that name, which a single task leaves undefined."""
-    return name in _BY_NAME and _BY_NAME[name].compute([[1.0]], 1) is None
+    return name in _BY_NAME and _BY_NAME[name].compute([[1.0]], 1, Looks(task_known=[1.0])) is None
 
 
-def score(matrix: Matrix, first_scored_task: int = 1) -> Scores:
+def score(matrix: Matrix, first_scored_task: int = 1, looks: Looks | None = None) -> Scores:
     if not matrix or any(len(row) != i + 1 for i, row in enumerate(matrix)):
         raise ValueError("row i of an accuracy matrix must hold i accuracies, counting from 1")
-    return Scores.model_validate({"accuracy_matrix": matrix, "first_scored_task": first_scored_task})
+    given = {"accuracy_matrix": matrix, "first_scored_task": first_scored_task, "looks": looks}
+    return Scores.model_validate(given)

@@ -17,6 +17,7 @@ class StreamInfo:
         classes_per_task: How many classes each task brings.
         batches_per_task: How many batches each task has.
         task_known: True if task-incremental: a test image comes with its task. False if class-incremental.
+        pixel_mean, pixel_std: What each channel was normalised with, on a scale from 0 to 1.
 
     Example:
         >>> sizes = {"classes_per_task": (2, 3), "batches_per_task": (10, 15)}
@@ -28,6 +29,8 @@ class StreamInfo:
     classes_per_task: tuple[int, ...]
     batches_per_task: tuple[int, ...]
     task_known: bool
+    pixel_mean: tuple[float, ...] = (0.0,)
+    pixel_std: tuple[float, ...] = (1.0,)
 
     @property
     def num_tasks(self) -> int:
@@ -41,6 +44,11 @@ class StreamInfo:
     def task_of_class(self) -> Tensor:
         """The task of each label, of shape (classes,)."""
         return torch.repeat_interleave(torch.tensor(self.classes_per_task))
+
+    def pixels(self, x: Tensor) -> Tensor:
+        """Normalised images, back on a scale from 0 to 1."""
+        mean, std = (x.new_tensor(values).view(-1, 1, 1) for values in (self.pixel_mean, self.pixel_std))
+        return x * std + mean
 
     def cross_entropy(self, logits: Tensor, y: Tensor, task: int) -> Tensor:
         """The protocol's loss for logits (batch, classes) and labels `y`, while `task` is being learned."""

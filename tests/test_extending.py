@@ -12,7 +12,7 @@ from sweep.tracking.store import Store
 
 ROOT = Path(__file__).parent.parent
 METRIC = """    worst_accuracy: Annotated[
-        float | None, Metric("worst task", "%", lambda r, tasks: [min(r[-1])], headline=True)
+        float | None, Metric("worst task", "%", lambda r, tasks, _: [min(r[-1])], headline=True)
     ]
 """
 METHOD = """

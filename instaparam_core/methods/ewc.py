@@ -7,13 +7,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from instaparam_core.methods.parts.backbone import ITERATIONS, LEARNING_RATES, BackboneLearner, BackboneParams
+from instaparam_core.methods.parts.backbone import BackboneLearner
 from instaparam_core.methods.parts.elastic import ElasticPenalty
+from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES
 from instaparam_core.stream_info import StreamInfo
 
 
 class OnlineEWC(BackboneLearner):
-    class Params(BackboneParams):
+    class Params(BackboneLearner.Params):
         ewc_lambda: float = Field(30.0, ge=0)
         """λ: the weight of the penalty."""
         fisher_decay: float = Field(1.0, ge=0, le=1)
@@ -38,7 +39,7 @@ class OnlineEWC(BackboneLearner):
             if iteration == 0:
                 self.elastic.accumulate()
             self.elastic.add_gradient()
-            self.optimizer.step()
+            self.step()
         return loss
 
     def end_task(self, task: int) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -53,11 +53,24 @@ class GridPool(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
-class Heads(nn.ModuleList):
-    """A linear head for each task."""
+class CosineHead(nn.Linear):
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__(features, classes, bias=False)
 
-    def __init__(self, features: int, classes_per_task: Sequence[int]) -> None:
-        super().__init__(nn.Linear(features, classes) for classes in classes_per_task)
+    def forward(self, features: Tensor) -> Tensor:
+        return 10 * F.linear(F.normalize(features), F.normalize(self.weight))
+
+
+class Heads(nn.ModuleList):
+    """A head for each task."""
+
+    def __init__(
+        self,
+        features: int,
+        classes_per_task: Sequence[int],
+        head: Callable[[int, int], nn.Module] = nn.Linear,
+    ) -> None:
+        super().__init__(head(features, classes) for classes in classes_per_task)
         self._sizes = classes_per_task
 
     def forward(self, features: Tensor, tasks: Collection[int]) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,10 +12,9 @@ from instaparam_core.config import DataConfig, Protocol
 from instaparam_core.data.dataset import Dataset, Images, Labels
 from instaparam_core.errors import InputError
 from instaparam_core.learner import Batches
+from instaparam_core.measurements import Split
 from instaparam_core.scenarios.splits import Indices, shuffle_and_blur, split_into_tasks
 from instaparam_core.stream_info import StreamInfo
-
-Split = Literal["validation", "test"]
 
 _NORMALISER_IMAGES = 1000
 _EVALUATION_PIXELS = 50 * 32 * 32  # a larger batch is hardly faster, and sets the peak of a trial's memory
@@ -38,6 +37,13 @@ class Normaliser:
     def __call__(self, images: Images) -> Tensor:
         channels_first = np.array(images.transpose(0, 3, 1, 2), dtype=np.float32, order="C")
         return torch.from_numpy(channels_first).sub_(self.mean).div_(self.std)
+
+
+def _black_and_white(images: Images) -> tuple[float, float]:
+    """Floats may be on any scale. Unless they fit into 0 to 1, it is taken from the images."""
+    if images.dtype == np.uint8:
+        return 0.0, 255.0
+    return min(float(images.min()), 0.0), max(float(images.max()), 1.0)
 
 
 class TaskStream:
@@ -67,7 +73,9 @@ class TaskStream:
         offline = protocol.first_scored_task - 1
         self._streams = streams[:offline] + shuffle_and_blur(streams[offline:], config.blur, seed)
         # Statistics of the first task alone: an online learner cannot know those of the others.
-        self.normalise = Normaliser.fit(dataset.x_train[self.tasks[0].train[:_NORMALISER_IMAGES]])
+        first = dataset.x_train[self.tasks[0].train[:_NORMALISER_IMAGES]]
+        self.normalise = Normaliser.fit(first)
+        black, white = _black_and_white(first)
 
         height, width, channels = dataset.x_train.shape[1:]
         self.info = StreamInfo(
@@ -75,11 +83,18 @@ class TaskStream:
             classes_per_task=tuple(len(task.classes) for task in self.tasks),
             batches_per_task=tuple(math.ceil(len(s) / protocol.batch_size) for s in self._streams),
             task_known=protocol.task_known,
+            pixel_mean=tuple(((self.normalise.mean.flatten() - black) / (white - black)).tolist()),
+            pixel_std=tuple((self.normalise.std.flatten() / (white - black)).tolist()),
         )
 
     def batches(self, task: int) -> Batches:
         """The one pass over a task."""
         return self._serve(self._streams[task], self.protocol.batch_size)
+
+    def all_batches(self) -> Batches:
+        """One pass over all tasks at once, shuffled by torch's global generator."""
+        images = np.concatenate(self._streams)
+        return self._serve(images[torch.randperm(len(images)).numpy()], self.protocol.batch_size)
 
     def pretraining_epoch(self, batch_size: int) -> Batches:
         """A pass over the first task, shuffled by torch's global generator."""

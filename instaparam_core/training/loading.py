@@ -2,7 +2,9 @@
 
 import importlib
 import inspect
+import re
 import sys
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -12,8 +14,14 @@ from instaparam_core.learner import Learner
 from instaparam_core.methods import BUILT_IN
 
 
-def load_method(method: str, folder: Path | None = None) -> type[Learner]:
-    """The class behind a built-in name or `module:Class`. The module is looked for in `folder` first."""
+def load_method(
+    method: str, folder: Path | None = None, params: Mapping[str, object] | None = None
+) -> type[Learner]:
+    """The class behind a built-in name or `module:Class`.
+
+    Its module is looked for in `folder` first, and so is any that `params` name, such as a backbone's.
+    """
+    modules_beside((params or {}).values(), folder)
     if method in BUILT_IN:
         return _built_in(f"instaparam_core.methods.{method}")
     module_name, _, class_name = method.partition(":")
@@ -41,17 +49,33 @@ def load_method(method: str, folder: Path | None = None) -> type[Learner]:
     return found
 
 
-def method_sources(method: str, folder: Path | None) -> list[Path]:
-    """The files and packages that a loaded method needs elsewhere: its own, and its imports from `folder`."""
-    if method in BUILT_IN:
+def modules_beside(values: Iterable[object], folder: Path | None) -> set[str]:
+    """Makes importable the modules in `folder` that parameters name as `module:name`, and lists them."""
+    if folder is None:
+        return set()
+    references = (re.fullmatch(r"(\w+)[\w.]*:\w+", value) for value in values if isinstance(value, str))
+    names = {reference[1] for reference in references if reference}
+    found = {name for name in names if (folder / f"{name}.py").is_file() or any(folder.glob(f"{name}/*.py"))}
+    for name in found:
+        _prefer_folder(name, folder)
+    return found
+
+
+def own_module(method: str) -> set[str]:
+    """The top-level module of a user's method. A built-in method has none."""
+    return set() if method in BUILT_IN else {method.partition(":")[0].partition(".")[0]}
+
+
+def method_sources(own: Collection[str], folder: Path | None) -> list[Path]:
+    """The files and packages that loaded modules need elsewhere: theirs, and their imports from `folder`."""
+    if not own:
         return []
-    own = method.partition(":")[0].partition(".")[0]
     roots = {name: _root(name) for name in list(sys.modules) if "." not in name and name != "__main__"}
     ours = {"instaparam_core", "search_spaces", "sweep"}
     return sorted(
         root
         for name, root in roots.items()
-        if root is not None and name not in ours and (name == own or root.parent == folder)
+        if root is not None and name not in ours and (name in own or root.parent == folder)
     )
 
 

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from instaparam_core.data.dataset import Labels
 from instaparam_core.errors import DivergedError
-from instaparam_core.learner import Batches, Learner
-from instaparam_core.measurements import CurvePoint, Measurements
-from instaparam_core.scenarios.stream import Split, TaskStream
+from instaparam_core.learner import NEWLY_LOGGED, Batches, Learner
+from instaparam_core.measurements import CurvePoint, Measurements, Split
+from instaparam_core.metrics import Looks
+from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training import evaluation
+from instaparam_core.training.evaluation import Kind, Prediction
 from instaparam_core.training.logbook import Logbook, take_logged
 from instaparam_core.training.randomness import seeded
 
@@ -32,6 +33,8 @@ class Trainer:
 
     Each task draws its random numbers from its own seed, so no generator's state needs saving, and
     extra evaluations do not change what is learned.
+
+    Under `predict_test`, test images are predicted at each evaluation, but not compared with their labels.
     """
 
     def __init__(
@@ -43,11 +46,14 @@ class Trainer:
         seed: int,
         device: str = "cpu",
         splits: tuple[Split, ...] = ("validation",),
+        predict_test: bool = False,
         pretraining_cache: PretrainingCache = lambda pretrain: pretrain(),
     ) -> None:
         self.stream = stream
         self.tasks_done = 0
-        self.measurements = Measurements()
+        self.measurements = Measurements(looks={split: Looks(joint=method.joint) for split in splits})
+        self.test_predictions: list[Prediction] = []
+        self._predict_test = predict_test
         self._method = method
         self._params = method.Params.model_validate(dict(params))
         self._seed = seed
@@ -63,22 +69,26 @@ class Trainer:
     def step(self, after_batch: Callable[[], None] = lambda: None) -> None:
         """Learns the next task, and adds a row to the accuracy matrix of each split."""
         started = time.process_time()
-        task, measured = self.tasks_done, self.measurements
+        task, measured, protocol = self.tasks_done, self.measurements, self.stream.protocol
         batches = self._batches_before(task + 1) - self._batches_before(task)
+        if protocol.forward_transfer and not self._method.joint:
+            tasks = range(task, task + 1) if task else range(1, self.stream.info.num_tasks)
+            self._evaluate("ahead" if task else "untrained", tasks)
         logbook = Logbook(self._batches_before(task), batches)
         with seeded(self._device, self._seed, _TRAINING, task):
-            if task == 0 and self.stream.protocol.pretrain_epochs:
+            if task == 0 and protocol.pretrain_epochs:
                 self._pretrain(after_batch)
-            else:
+            elif not self._method.joint:
                 self._learn_online(task, logbook, after_batch)
+            elif task + 1 == protocol.first_scored_task:
+                logbook = self._learn_jointly(after_batch)
         logbook.collect(self.learner, batches)
         # A checkpoint from before values were logged has no entry for its tasks.
         measured.logged += [*[{}] * (task - len(measured.logged)), logbook.logged()]
         self.tasks_done += 1
 
-        for split in self._splits:
-            getattr(measured, split).append(self._accuracies(split, self.tasks_done))
-        if self.stream.protocol.evaluate_every:
+        self._evaluate("row", range(self.tasks_done))
+        if protocol.evaluate_every:
             row = getattr(measured, self._splits[0])[-1]
             measured.curve.append(CurvePoint(batch=self._batches_before(task + 1), accuracies=row))
         if self.finished:
@@ -88,12 +98,6 @@ class Trainer:
         measured.stored_bytes = {name: int(size) for name, size in self.learner.stored_bytes().items()}
         take_logged(self.learner)  # so that the next task is the same after a resume
         measured.cpu_seconds += time.process_time() - started
-
-    def predictions(self, split: Split, tasks_seen: int) -> list[Labels]:
-        with seeded(self._device, self._seed, _EVALUATING):
-            predicted = evaluation.predictions(self.learner, self.stream, split, tasks_seen)
-        take_logged(self.learner)  # test images must not reach a value that could be the objective
-        return predicted
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -110,7 +114,7 @@ class Trainer:
         self.tasks_done = state["tasks_done"]
         self.measurements = Measurements.model_validate(state["measurements"])
         self.learner.load_state_dict(state["learner"])
-        self.learner.task = max(self.tasks_done - 1, 0)
+        self.learner.task = max(self._tasks_learned(self.tasks_done) - 1, 0)
         take_logged(self.learner)  # what it logged when it was built belongs to the first task
 
     def _build_learner(self) -> Learner:
@@ -125,10 +129,23 @@ class Trainer:
             logbook.collect(self.learner, number)
             after_batch()
             if every and number % every == 0 and number < self.stream.info.batches_per_task[task]:
-                row = self._accuracies(self._splits[0], task + 1)
+                self._evaluate("within", range(task + 1))
+                row = self.measurements.looks[self._splits[0]].within.pop()
                 point = CurvePoint(batch=self._batches_before(task) + number, accuracies=row)
                 self.measurements.curve.append(point)
         self.learner.end_task(task)
+
+    def _learn_jointly(self, after_batch: Callable[[], None]) -> Logbook:
+        """The steps that follow only evaluate, so each row repeats the one before, and adds a task."""
+        info = self.stream.info
+        logbook = Logbook(0, sum(info.batches_per_task))
+        self._begin(info.num_tasks - 1)
+        for number, (x, y) in enumerate(self.stream.all_batches(), start=1):
+            self._observe(x, y, f"batch {number} of the shuffled pass")
+            logbook.collect(self.learner, number)
+            after_batch()
+        self.learner.end_task(info.num_tasks - 1)
+        return logbook
 
     def _pretrain(self, after_batch: Callable[[], None]) -> None:
         protocol = self.stream.protocol
@@ -164,8 +181,28 @@ class Trainer:
         if value is not None and not math.isfinite(value):
             raise DivergedError(f"the loss became {value} in {where}")
 
-    def _accuracies(self, split: Split, tasks_seen: int) -> list[float]:
-        return evaluation.accuracies(self.stream, split, self.predictions(split, tasks_seen))
+    def _evaluate(self, kind: Kind, tasks: range) -> None:
+        for split in self._splits:
+            evaluation.add_accuracies(
+                self.measurements, self.stream, split, self._predict(split, kind, tasks)
+            )
+        if self._predict_test:
+            started = time.process_time()
+            self.test_predictions += self._predict("test", kind, tasks)
+            self.measurements.cpu_seconds -= time.process_time() - started  # a run costs what its trial did
+
+    def _predict(self, split: Split, kind: Kind, tasks: range) -> list[Prediction]:
+        logged = take_logged(self.learner)
+        with seeded(self._device, self._seed, _EVALUATING):
+            seen = self._tasks_learned(tasks.stop)
+            predicted = evaluation.predictions(self.learner, self.stream, split, kind, tasks, seen)
+        # Test images must not reach a value that could be the objective.
+        vars(self.learner)[NEWLY_LOGGED] = logged
+        return predicted
+
+    def _tasks_learned(self, tasks_done: int) -> int:
+        all_at_once = self._method.joint and tasks_done >= self.stream.protocol.first_scored_task
+        return self.stream.info.num_tasks if all_at_once else tasks_done
 
     def _batches_before(self, task: int) -> int:
         return sum(self.stream.info.batches_per_task[self.stream.protocol.first_scored_task - 1 : task])

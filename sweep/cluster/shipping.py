@@ -11,7 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from instaparam_core.errors import InputError
-from instaparam_core.training.loading import load_method, method_sources
+from instaparam_core.training.loading import load_method, method_sources, own_module
 from sweep.process.provenance import shipping_note
 from sweep.spec import Spec
 from sweep.store.method_files import files_of, method_files
@@ -37,7 +37,7 @@ def shipment(spec: Spec) -> Iterator[Path]:
 def _installed_method(spec: Spec) -> Iterator[Path]:
     """The method's package, if it comes from elsewhere than the spec's folder."""
     load_method(spec.method, spec.method_folder)
-    for source in method_sources(spec.method, spec.method_folder):
+    for source in method_sources(own_module(spec.method), spec.method_folder):
         if source.parent == spec.method_folder:
             continue
         own = files_of(source)

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
-from instaparam_core.metrics import Scores, needs_two_tasks, score
-from instaparam_core.training.evaluation import accuracies
+from instaparam_core.measurements import Measurements
+from instaparam_core.metrics import Looks, Scores, needs_two_tasks
+from instaparam_core.training.evaluation import add_accuracies
 from sweep.commands.launch import Launch
 from sweep.messages import SweepError, counted
 from sweep.results import Confirmation, Results, confirmation_of
@@ -19,7 +20,8 @@ from sweep.runner.jobs import Job
 from sweep.runner.training import stream_of
 from sweep.search.fresh_seeds import SeedSchedule, seed_jobs
 from sweep.spec import Overrides, Spec, load_spec, require_only
-from sweep.store.directory import SweepDirectory, read_arrays
+from sweep.store.directory import SweepDirectory
+from sweep.store.predictions import read_predictions
 from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult
 from sweep.store.resuming import require_same_data
 
@@ -123,7 +125,7 @@ def _contender(results: Results, number: int, jobs: list[Job], test_data: Datase
         return SeedResult(
             name=job.name,
             validation=run.final_scores,
-            test=_test_scores(results.directory, job, test_data) if test_data and run.final_scores else None,
+            test=_test_scores(results, job, test_data) if test_data and run.final_scores else None,
             cpu_seconds=run.measurements.cpu_seconds,
             other_values=run.other_values if run.final_scores else {},
             **run.model_dump(include={"seed", "class_order_seed", "error"}),
@@ -132,7 +134,11 @@ def _contender(results: Results, number: int, jobs: list[Job], test_data: Datase
     return Contender(trial=number, params=results.trials[number].params, runs=[result(job) for job in jobs])
 
 
-def _test_scores(directory: SweepDirectory, job: Job, dataset: Dataset) -> Scores:
-    stream, cells = stream_of(job.run, dataset), iter(read_arrays(directory.predictions_file(job.name)))
-    rows = [[next(cells) for _ in range(task + 1)] for task in range(len(stream.tasks))]
-    return score([accuracies(stream, "test", row) for row in rows], stream.protocol.first_scored_task)
+def _test_scores(results: Results, job: Job, dataset: Dataset) -> Scores:
+    joint = results.seed_runs[job.name].measurements.joint
+    measured, predicted = (
+        Measurements(looks={"test": Looks(joint=joint)}),
+        results.directory.predictions_file(job.name),
+    )
+    add_accuracies(measured, stream_of(job.run, dataset), "test", read_predictions(predicted))
+    return measured.scores("test", job.run.protocol.first_scored_task)

@@ -10,7 +10,6 @@ import torch
 
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError, InputError
-from instaparam_core.metrics import score
 from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, percent
@@ -80,8 +79,8 @@ def train_once(run: RunSpec, *, quiet: bool) -> Run:
             _train_to_the_end(trainer, view)
     measured, first = trainer.measurements, trainer.stream.protocol.first_scored_task
     return Run(
-        validation=score(measured.validation, first) if measured.validation else None,
-        test=score(measured.test, first),
+        validation=measured.scores("validation", first) if measured.validation else None,
+        test=measured.scores("test", first),
         logged=measured.last_logged(),
         **measured.model_dump(include={"curve", "cpu_seconds", "parameter_count", "stored_bytes"}),
     )

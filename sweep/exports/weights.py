@@ -31,5 +31,5 @@ def read_weights(path: Path, device: str) -> TrainedModel:
         raise InputError(f"{path} is not a whole file of weights from `instaparam export`.") from error
     if version > FORMAT:
         raise InputError(f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade it.")
-    method = load_method(content["method"], path.resolve().parent)
+    method = load_method(content["method"], path.resolve().parent, content["params"])
     return TrainedModel(method, content, torch.device(device))

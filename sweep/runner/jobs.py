@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from instaparam_core.data.dataset import Labels
 from instaparam_core.measurements import Measurements
+from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.loading import load_method
 from sweep.messages import redact
 from sweep.spec import RunSpec
@@ -24,7 +24,7 @@ class Job:
     inputs: str = ""
     """Identifies what else the result depends on, such as the code of a user's method."""
     predict_test: bool = False
-    """Also predict the test images after each task. The worker does not score the predictions."""
+    """Also predict the test images at each evaluation. The worker does not score the predictions."""
 
     @property
     def identity(self) -> str:
@@ -41,7 +41,7 @@ class Job:
         run = self.run
         if not run.protocol.pretrain_epochs:
             return None
-        method = load_method(run.method, run.method_folder)
+        method = load_method(run.method, run.method_folder, run.params)
         key = method.pretrain_key(method.Params.model_validate(run.params))
         return f"pretraining-{self._digest(key, run.resources.cpus, bool(run.resources.gpus))}"
 
@@ -66,8 +66,8 @@ class Progress:
     traceback: str | None = None
     storage_error: str | None = None
     """Why a checkpoint could not be read or written. That is no fault of the job."""
-    predictions: list[Labels] = field(default_factory=list)
-    """Under `predict_test`: the labels predicted for each cell of the test matrix, row by row."""
+    predictions: list[Prediction] = field(default_factory=list)
+    """Under `predict_test`, once the job has finished."""
     node: str | None = None
 
 

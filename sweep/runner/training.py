@@ -11,13 +11,13 @@ import torch
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import DivergedError
 from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer, Weights
 from sweep.runner.jobs import Job, Progress
 from sweep.spec import RunSpec
 from sweep.store.checkpoints import Checkpoints
-
-_PREDICTIONS = "guesses"  # their key in stored checkpoints
+from sweep.store.predictions import cells_of_rows
 
 
 def stream_of(run: RunSpec, dataset: Dataset) -> TaskStream:
@@ -26,7 +26,10 @@ def stream_of(run: RunSpec, dataset: Dataset) -> TaskStream:
 
 def build_trainer(run: RunSpec, dataset: Dataset, **options: Any) -> Trainer:
     """`options` are those of Trainer."""
-    method, device = load_method(run.method, run.method_folder), "cuda" if run.resources.gpus else "cpu"
+    method, device = (
+        load_method(run.method, run.method_folder, run.params),
+        "cuda" if run.resources.gpus else "cpu",
+    )
     return Trainer(stream_of(run, dataset), method, run.params, seed=run.seed, device=device, **options)
 
 
@@ -47,10 +50,9 @@ class JobRun:
 
     def __init__(self, job: Job, dataset: Dataset, checkpoints: Checkpoints) -> None:
         self._job = job
-        self._dataset = dataset
+        self._dataset = dataset if job.predict_test else dataset.without_test()
         self._checkpoints = checkpoints
         self._trainer: Trainer | None = None
-        self._predictions: list[torch.Tensor] = []
 
     def step(self) -> Progress:
         """Never raises: Tune would take an exception for a lost worker, and run the job again."""
@@ -67,15 +69,14 @@ class JobRun:
         trainer = self._trainer = self._trainer or self._restored()
         if not trainer.finished:
             trainer.step()
-            if self._job.predict_test:
-                self._predictions += map(torch.from_numpy, trainer.predictions("test", trainer.tasks_done))
-            state = {"trainer": trainer.state_dict(), _PREDICTIONS: self._predictions}
+            made = [(kind, task, torch.from_numpy(labels)) for kind, task, labels in trainer.test_predictions]
+            state = {"trainer": trainer.state_dict(), "predictions": made}
             with _storage():
                 self._checkpoints.save(self._job.name, self._job.identity, state)
         return Progress(
             measurements=trainer.measurements.model_copy(deep=True),  # the trainer goes on adding to its own
             finished=trainer.finished,
-            predictions=[labels.numpy() for labels in self._predictions] if trainer.finished else [],
+            predictions=trainer.test_predictions if trainer.finished else [],
         )
 
     def _restored(self) -> Trainer:
@@ -83,12 +84,16 @@ class JobRun:
         torch.set_num_threads(job.run.resources.cpus)
         # A bound method here would make a reference cycle, which keeps the model in memory after the job.
         cache = partial(_shared_pretraining, self._checkpoints, job.pretraining)
-        trainer = build_trainer(job.run, self._dataset, pretraining_cache=cache)
+        trainer = build_trainer(
+            job.run, self._dataset, pretraining_cache=cache, predict_test=job.predict_test
+        )
         with _storage():
             state = self._checkpoints.load(job.name, job.identity)
         if state is not None:
             trainer.load_state_dict(state["trainer"])
-            self._predictions = state[_PREDICTIONS]
+            # Format 1 keeps only the matrix's cells, under another key.
+            made = state["predictions"] if "predictions" in state else cells_of_rows(state["guesses"])
+            trainer.test_predictions = [Prediction(kind, task, labels.numpy()) for kind, task, labels in made]
         return trainer
 
 

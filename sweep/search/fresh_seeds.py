@@ -10,7 +10,7 @@ from sweep.results import Results
 from sweep.runner.jobs import Job, Progress, for_retry, with_progress
 from sweep.spec import RunSpec
 from sweep.store.checkpoints import Checkpoints
-from sweep.store.directory import write_arrays
+from sweep.store.predictions import write_predictions
 from sweep.store.records import SeedRecord
 
 
@@ -67,7 +67,7 @@ class SeedSchedule:
     def record(self, job: Job, progress: Progress) -> bool:
         run = with_progress(self.results.seed_runs[job.name], progress)
         if run.state == "complete":
-            write_arrays(self.results.directory.predictions_file(job.name), progress.predictions)
+            write_predictions(self.results.directory.predictions_file(job.name), progress.predictions)
         self._store(job, run)
         if run.finished:
             self._checkpoints.delete([job.name])

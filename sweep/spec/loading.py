@@ -138,6 +138,10 @@ def _check_sweep_settings(spec: Spec) -> None:
         advice = did_you_mean(metric, BUILT_IN_VALUES, otherwise="There are")
         direction = "maximize" if spec.objective.maximize else "minimize"
         raise SpecError(("objective", direction), f"{spec.method} has no value of that name. {advice}")
+    if metric == "forward_transfer" and not spec.protocol.forward_transfer:
+        raise SpecError(("objective",), f"{metric} is measured only under protocol.forward_transfer: true.")
+    if metric == "task_incremental_accuracy" and spec.protocol.task_known:
+        raise SpecError(("objective",), f"under protocol.task_known, {metric} is called average_accuracy.")
     if needs_two_tasks(metric) and (tune_tasks or tasks) < needed:
         reason = ", and the pre-trained task is not scored" if spec.protocol.pretrain_epochs else ""
         raise SpecError(

@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections.abc import Iterator, Mapping
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -18,13 +19,14 @@ from sweep.spec.model import Spec
 from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.validation import explaining, misplaced, refuse_booleans_as_numbers
 
-_GREEK = {
+_OTHER_NAMES = {
     "α": ("alpha",),
     "β": ("beta",),
     "γ": ("gamma",),
     "μ": ("mu",),
     "λ": ("lambda", "ewc_lambda"),
     "lambda": ("ewc_lambda",),
+    "lr": ("graph_lr",),
 }
 
 
@@ -43,19 +45,20 @@ def trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, A
 def spellings(name: str) -> tuple[str, ...]:
     """The parameters that a name may stand for, the likeliest first."""
     letter = unicodedata.normalize("NFKC", name)  # the micro sign becomes μ
-    return (name, letter, *_GREEK.get(letter, ()))
+    return (name, letter, *_OTHER_NAMES.get(letter, ()))
 
 
 class Parameters:
     """The parameters of one method. Faults are raised as SpecError."""
 
     def __init__(self, method: str, folder: Path | None) -> None:
-        from instaparam_core.training.loading import load_method  # imports torch
+        from instaparam_core.training.loading import load_method, modules_beside  # imports torch
 
         try:
             self.learner = load_method(method, folder)
         except InputError as error:
             raise SpecError(("method",), str(error)) from error
+        self._find_modules = partial(modules_beside, folder=folder)
         self.model = self.learner.Params
         self.method = method.rpartition(":")[2]
         attributes = self.model.model_fields
@@ -103,11 +106,14 @@ class Parameters:
         given = {self.name(("params", name)): value for name, value in given.items()}
         given = {name: self._respell(name, value) for name, value in given.items()}
         try:
+            self._find_modules(given.values())
             with explaining(("params",)):
                 params = self.model.model_validate(given)
             dumped = params.model_dump(mode="json", by_alias=False, round_trip=True, warnings=False)
         except SpecError as error:
             raise self._blame(error) from None
+        except InputError as error:
+            raise SpecError(("params",), str(error)) from error
         except Exception as error:  # a user's validator or serialiser may raise anything
             problem = f"{self.method}.Params raised {type(error).__name__}: {error}"
             raise SpecError(("params",), problem) from error

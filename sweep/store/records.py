@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from instaparam_core.measurements import Measurements
-from instaparam_core.metrics import METRIC_NAMES, Scores, score
+from instaparam_core.metrics import METRIC_NAMES, Scores
 from sweep.spec import Resources, Spec
 
 FORMAT = 2
@@ -60,7 +60,7 @@ class RunRecord(_Stored):
     @cached_property
     def scores(self) -> Scores:
         """Of the rows so far, of which there must be one."""
-        return score(self.measurements.validation, self.first_scored_task)
+        return self.measurements.scores("validation", self.first_scored_task)
 
     @property
     def final_scores(self) -> Scores | None:

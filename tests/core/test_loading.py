@@ -37,7 +37,7 @@ def test_a_package_beside_the_spec_and_what_it_imports_from_there(tmp_path):
         "x.py": "",
     }
     assert load_method("mine.method:Mine", write(tmp_path, files)).__name__ == "Mine"
-    assert method_sources("mine.method:Mine", tmp_path) == [tmp_path / "mine", tmp_path / "mine_layers.py"]
+    assert method_sources({"mine"}, tmp_path) == [tmp_path / "mine", tmp_path / "mine_layers.py"]
 
 
 def test_two_specs_may_each_have_a_module_of_one_name(tmp_path):

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from instaparam_core.methods.instaparam import routing
 from instaparam_core.methods.instaparam.params import InstAParamParams
-from instaparam_core.methods.parts.backbone import ITERATIONS, LEARNING_RATES, BackboneLearner
 from instaparam_core.methods.parts.elastic import ElasticPenalty
+from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner
 from instaparam_core.methods.parts.optimizer import Optimizer
 from instaparam_core.models import MODELS
 from instaparam_core.models.controller import Controller
@@ -21,7 +21,7 @@ from instaparam_core.stream_info import StreamInfo
 _UNUSED_BELOW = 0.05  # a module is unused if a smaller share of every task's images went through it
 
 
-class InstAParam(BackboneLearner):
+class InstAParam(NetworkLearner):
     Params = InstAParamParams
     params: InstAParamParams
     backbone: MetaGraph

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from instaparam_core.methods.parts.backbone import PAPER_TRAINING, BackboneParams, Defaults
+from instaparam_core.methods.parts.network import PAPER_TRAINING, Defaults, NetworkParams
 
 _PAPER_RECIPE = {
     "controller_lr": 5e-4,
@@ -28,7 +28,7 @@ _PAPER_RECIPE = {
 _FIXED_MODULES = {"paper": 5, "single": 4}
 
 
-class InstAParamParams(BackboneParams):
+class InstAParamParams(NetworkParams):
     """InstAParam's parameters. docs/method.md sets the two recipes side by side."""
 
     defaults_by_model: ClassVar[Defaults] = {

@@ -1,1 +1,1 @@
-"""What methods are built from: a learner around a backbone, a buffer, augmentation, EWC, an optimiser."""
+"""What methods are built from: learners around a backbone, a buffer, augmentation, EWC, an optimiser."""

@@ -9,7 +9,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def augment(x: Tensor, *, flip: bool, crop: int, cutout: int) -> Tensor:
+def augment(x: Tensor, *, flip: bool = False, crop: int = 0, cutout: int = 0) -> Tensor:
+    """Augments each image of a batch on its own.
+
+    Args:
+        x: Normalised images of shape (batch, channels, height, width).
+        flip: Mirror half of them.
+        crop: Shift each by up to this many pixels.
+        cutout: Blank a square of this side in each.
+
+    Example:
+        >>> augment(torch.ones(10, 3, 32, 32), flip=True, crop=4).shape
+        torch.Size([10, 3, 32, 32])
+    """
+    if not len(x):
+        return x
     if flip:
         x = _flip(x)
     if crop:

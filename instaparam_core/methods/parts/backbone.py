@@ -1,183 +1,150 @@
-"""A learner around a backbone: heads, an optimiser with its schedule, augmentation and pre-training."""
+"""What a baseline is built on: a learner around any backbone, and one that also keeps a buffer."""
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 import torch
-from pydantic import Field, model_validator
-from torch import Tensor, nn
+from pydantic import Field
+from torch import Tensor
 
-from instaparam_core.config import Config
-from instaparam_core.errors import DivergedError
-from instaparam_core.learner import Batches, Learner
-from instaparam_core.methods.parts.augmentation import augment
-from instaparam_core.methods.parts.optimizer import Optimizer
-from instaparam_core.models import MODELS
-from instaparam_core.models.blocks import Backbone, Heads
+from instaparam_core.methods.parts.buffer import Reservoir
+from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone
+from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner, NetworkParams
+from instaparam_core.models.blocks import Backbone, CosineHead, Heads
 from instaparam_core.stream_info import StreamInfo
 
-Defaults = dict[str, dict[str, Any]]
 
-PAPER_TRAINING = {
-    "width": 64,
-    "graph_lr": 5e-4,
-    "optimizer": "sgd",
-    "lr_warmup": 0.0,
-    "lr_decay": 0.0,
-    "crop": 4,
-    "pretrain_lr": 0.01,
-}
-LEARNING_RATES = {"low": 1e-4, "high": 1e-2, "log": True}
-ITERATIONS = {"low": 1, "high": 3}
+class BackboneLearner(NetworkLearner):
+    """Trains the backbone that its parameters name, under a head for each task. A subclass overrides `loss`.
 
+    Args:
+        params, stream_info, seed, device: As for `Learner`.
 
-class BackboneParams(Config):
-    """What all built-in methods share. The defaults written here are those of `model: compact`."""
+    Example:
+        >>> class Confident(BackboneLearner):
+        ...     class Params(BackboneLearner.Params):
+        ...         temperature: float = 2.0
+        ...     def loss(self, x, y):
+        ...         return self.cross_entropy(self.logits(x) / self.params.temperature, y)
+    """
 
-    defaults_by_model: ClassVar[Defaults] = {"paper": PAPER_TRAINING, "single": PAPER_TRAINING}
+    class Params(BackboneChoice, NetworkParams):
+        frozen: bool = False
+        """Train only the heads."""
+        head: Literal["linear", "cosine"] = "linear"
+        """A cosine head gives ten times the cosine between the features and each class's weights."""
+        mask_future: bool = True
+        """Leave later tasks' classes out of a class-incremental loss. false is the papers' single head."""
+        weight_decay: float = Field(0.0, ge=0)
+        """Adds this multiple of each weight to its gradient."""
+        clip: float | None = Field(None, gt=0)
+        """Limits each element of the gradient to this size."""
 
-    model: Literal["compact", "paper", "single"] = "compact"
-    """The network. It also chooses the defaults of the other parameters."""
-    width: int = Field(32, ge=4, le=1024, multiple_of=4)
-    """Channels of the stem. The last layer has eight times as many."""
-    graph_lr: float = Field(2e-3, ge=0)
-    """The network's learning rate."""
-    optimizer: Literal["adam", "sgd"] = "adam"
-    """The network's optimiser."""
-    momentum: float = Field(0.0, ge=0, lt=1)
-    """Momentum, for `optimizer: sgd`."""
-    lr_warmup: float = Field(0.05, ge=0, le=1)
-    """The fraction of each task over which the learning rate rises from 0."""
-    lr_decay: float = Field(1.0, ge=0, le=1)
-    """During each task, the learning rate falls linearly by this fraction of `graph_lr`."""
-    iterations: int = Field(1, ge=1)
-    """Steps on each batch."""
-    flip: bool = True
-    """Mirror half of the images."""
-    crop: int = Field(0, ge=0, le=256)
-    """Shift each image by up to this many pixels."""
-    cutout: int = Field(0, ge=0, le=1024)
-    """Blank a square of this side in each image."""
-    pretrain_lr: float = Field(1e-3, ge=0)
-    """The learning rate under `protocol.pretrain_epochs`."""
-    pretrain_batch_size: int = Field(200, ge=1)
-    """The batch size under `protocol.pretrain_epochs`."""
+    params: Params
+    default_space: ClassVar[Mapping[str, Any]] = {"graph_lr": LEARNING_RATES, "iterations": ITERATIONS}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_model_defaults(cls, given: Any) -> Any:
-        if isinstance(given, dict) and isinstance(model := given.get("model"), str):
-            return cls.defaults_by_model.get(model, {}) | given
-        return given
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """What one step lowers, for a batch of the stream. By default, the protocol's cross-entropy."""
+        return self.cross_entropy(self.heads(self.backbone(self.augment(x)), self.heads_for(y)), y)
 
-    @model_validator(mode="after")
-    def _momentum_needs_sgd(self) -> Self:
-        if self.momentum and self.optimizer != "sgd":
-            raise ValueError("momentum has no effect on adam. It needs optimizer: sgd")
-        return self
-
-
-class BackboneLearner(Learner):
-    """A subclass writes `observe`, and may override `build_backbone` to train any other network."""
-
-    params: BackboneParams
-    pretrain_only: ClassVar = ("pretrain_lr", "pretrain_batch_size")
-
-    def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
-        super().__init__(params, stream_info, seed, device)
-        self.backbone, features = self.build_backbone()
-        self.heads = Heads(features, stream_info.classes_per_task)
-        self.network = nn.ModuleDict({"backbone": self.backbone, "heads": self.heads}).to(device)
-        self.optimizer = self._optimizer(params.graph_lr)
-        self._task_of_class = stream_info.task_of_class.tolist()
-        self._batches_seen = 0
-
-    def build_backbone(self) -> Backbone:
-        return MODELS[self.params.model].backbone(self.stream_info.image_shape, self.params.width)
-
-    def named_parameters(self) -> dict[str, Tensor]:
-        return _by_stored_name(dict(self.network.named_parameters()))
-
-    def begin_task(self, task: int) -> None:
-        super().begin_task(task)
-        self._batches_seen = 0
-
-    def begin_batch(self) -> None:
-        """Moves the learning rate along its schedule."""
-        params, batches = self.params, self.stream_info.batches_per_task[self.task]
-        risen = min(1.0, (self._batches_seen + 1) / max(1.0, params.lr_warmup * batches))
-        left = 1 - params.lr_decay * min(1.0, self._batches_seen / batches)
-        self.optimizer.lr = params.graph_lr * risen * left
-        self._batches_seen += 1
-
-    def augment(self, x: Tensor) -> Tensor:
-        x = augment(x, flip=self.params.flip, crop=self.params.crop, cutout=self.params.cutout)
-        return x.contiguous(memory_format=torch.channels_last)
-
-    def heads_for(self, y: Tensor) -> Collection[int]:
-        """The tasks whose classes compete with some label of the batch."""
-        tasks = {self._task_of_class[label] for label in y.tolist()}
-        return tasks if self.stream_info.task_known else tasks.union(range(self.task + 1))
-
-    def backpropagate(self, x: Tensor, y: Tensor, *backbone_arguments: Any) -> Tensor:
-        """Sets the gradients to those of the loss on a batch, and returns that loss."""
-        logits = self.heads(self.backbone(self.augment(x), *backbone_arguments), self.heads_for(y))
-        loss = self.stream_info.cross_entropy(logits, y, self.task)
-        self.optimizer.zero_grad()
-        loss.backward()
-        return loss.detach()
-
-    def predict(self, x: Tensor, task: int | None) -> Tensor:
-        # In training mode, held-out images would change the statistics of a backbone with BatchNorm.
-        training = [module for module in self.backbone.modules() if module.training]
-        features = self.backbone.eval()(x.contiguous(memory_format=torch.channels_last))
-        for module in training:
-            module.training = True
-        logits: Tensor = self.heads(features, range(self.task + 1) if task is None else [task])
+    def logits(self, x: Tensor) -> Tensor:
+        """Augments images, and gives their logits over all classes."""
+        logits: Tensor = self.heads(self.backbone(self.augment(x)), range(self.stream_info.num_tasks))
         return logits
 
-    def pretrain(self, epoch: Callable[[int], Batches], epochs: int) -> dict[str, Any]:
-        optimizer = self._optimizer(self.params.pretrain_lr)
-        for number in range(1, epochs + 1):
-            for x, y in epoch(self.params.pretrain_batch_size):
-                if not self.backpropagate_offline(x, y, number / epochs).isfinite():
-                    raise DivergedError(f"the loss is not finite in epoch {number} of pre-training")
-                optimizer.step()
-        return _by_stored_name(self.network.state_dict())
+    def cross_entropy(self, logits: Tensor, y: Tensor) -> Tensor:
+        """Among the classes that compete with each label. It is 0 for no images, as of an empty buffer."""
+        return self.stream_info.cross_entropy(logits, y, self._last_competing) if len(y) else logits.sum()
 
-    def backpropagate_offline(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
-        """A batch of pre-training. `progress` is the share of the epochs that have begun."""
-        if isinstance(layers := getattr(self.backbone, "layers", None), nn.Sequential):
-            # These numbers are not used. Stored trials drew them, so the flips and crops that follow would
-            # differ without them, and an exported spec would not repeat its trial.
-            torch.rand(len(x), len(layers))
-        return self.backpropagate(x, y)
+    def step(self) -> None:
+        """Moves the weights along the gradients that they have."""
+        params = self.params
+        for weights in self.network.parameters() if params.weight_decay or params.clip else ():
+            if weights.grad is not None:
+                weights.grad.add_(weights.detach(), alpha=params.weight_decay)
+                if params.clip:
+                    weights.grad.clamp_(-params.clip, params.clip)
+        self.optimizer.step()
 
-    def load_pretrained(self, weights: Mapping[str, Any]) -> None:
-        self._load_weights(weights)
+    def observe(self, x: Tensor, y: Tensor) -> Tensor:
+        self.begin_batch()
+        for _ in range(self.params.iterations):
+            loss = self.loss(x, y)
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.step()
+        return loss.detach()
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
-        online_only = {"graph_lr", "lr_warmup", "lr_decay", "iterations"}
-        return dict(params.model_dump(include=BackboneParams.model_fields.keys() - online_only))
+        """Stored pre-trainings are found by this key, so later parameters count only where they are set."""
+        later = {"backbone", "pretrained", "frozen", "head", "mask_future"}
+        defaults = BackboneLearner.Params()
+        changed = {
+            name: getattr(params, name) for name in later if getattr(params, name) != getattr(defaults, name)
+        }
+        return {**super().pretrain_key(params), **changed}
+
+    @property
+    def _last_competing(self) -> int:
+        return self.task if self.params.mask_future else self.stream_info.num_tasks - 1
+
+    def build_backbone(self) -> Backbone:
+        network, features = chosen_backbone(self.params, self.stream_info, default=self.params.model)
+        if self.params.frozen:
+            network.requires_grad_(False).eval()
+        return network, features
+
+    def _build_heads(self, features: int) -> Heads:
+        head = CosineHead if self.params.head == "cosine" else torch.nn.Linear
+        return Heads(features, self.stream_info.classes_per_task, head)
+
+
+class ReplayLearner(BackboneLearner):
+    """A `BackboneLearner` that puts each batch into its `buffer`, a `Reservoir`, once it has learned from it.
+
+    Args:
+        params, stream_info, seed, device: As for `Learner`.
+
+    Example:
+        >>> class Weighted(ReplayLearner):
+        ...     def loss(self, x, y):
+        ...         old_x, old_y = self.buffer.sample(self.params.replay_batch_size)
+        ...         return super().loss(x, y) + 2 * self.cross_entropy(self.logits(old_x), old_y)
+    """
+
+    class Params(BackboneLearner.Params):
+        buffer_size: int = Field(500, ge=1)
+        """Images in the reservoir. It is a budget, and not searched: more would always be better."""
+        replay_batch_size: int = Field(10, ge=1)
+        """Stored images that join each step."""
+
+    params: Params
+    default_space: ClassVar[Mapping[str, Any]] = {
+        "graph_lr": LEARNING_RATES,
+        "replay_batch_size": [5, 10, 20, 40],
+        "iterations": ITERATIONS,
+    }
+
+    def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
+        super().__init__(params, stream_info, seed, device)
+        self.buffer = Reservoir(params.buffer_size, stream_info.image_shape, device)
+
+    def observe(self, x: Tensor, y: Tensor) -> Tensor:
+        loss = super().observe(x, y)
+        self.remember(x, y)
+        return loss
+
+    def remember(self, x: Tensor, y: Tensor) -> None:
+        """Called after a batch's last step."""
+        self.buffer.add(x, y)
+
+    def stored_bytes(self) -> dict[str, int]:
+        return {"buffer": self.buffer.nbytes}
 
     def state_dict(self) -> dict[str, Any]:
-        """Stored states have every network's weights under `meta_graph`, also those of a plain one."""
-        weights = _by_stored_name(self.network.state_dict())
-        return {"meta_graph": weights, "optimizer": self.optimizer.state_dict()}
+        return super().state_dict() | self.buffer.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._load_weights(state["meta_graph"])
-        self.optimizer.load_state_dict(state["optimizer"])
-
-    def _load_weights(self, weights: Mapping[str, Any]) -> None:
-        own_names = _by_stored_name({name: name for name in self.network.state_dict()})
-        self.network.load_state_dict({own_names[name]: tensor for name, tensor in weights.items()})
-
-    def _optimizer(self, lr: float) -> Optimizer:
-        return Optimizer(self.network.parameters(), lr, self.params.optimizer, self.params.momentum)
-
-
-def _by_stored_name(named: Mapping[str, Any]) -> dict[str, Any]:
-    """In checkpoints and exports, a backbone's weights stand beside `heads`, with no prefix."""
-    return {name.removeprefix("backbone."): value for name, value in named.items()}
+        super().load_state_dict(state)
+        self.buffer.load_state_dict(state)

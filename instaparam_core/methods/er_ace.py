@@ -1,0 +1,21 @@
+"""ER-ACE (Caccia et al., 2022): replay in which new images do not push absent classes away."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from instaparam_core.methods.parts.backbone import ReplayLearner
+
+
+class ErAce(ReplayLearner):
+    class Params(ReplayLearner.Params):
+        head: Literal["linear", "cosine"] = "cosine"
+        mask_future: bool = False
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        absent = self.stream_info.task_of_class.to(y.device) <= self.task
+        absent[y] = False
+        loss = self.cross_entropy(self.logits(x).masked_fill(absent, -torch.inf), y)
+        old_x, old_y = self.buffer.sample(self.params.replay_batch_size)
+        return loss + super().loss(old_x, old_y) if len(old_y) else loss

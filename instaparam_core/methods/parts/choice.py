@@ -1,0 +1,103 @@
+"""The parameters that choose a backbone, and the backbone that they choose."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Any, Self
+
+import torch
+from pydantic import Field, field_validator, model_validator
+from torch import nn
+
+from instaparam_core.config import Config
+from instaparam_core.models import MODELS, standard
+from instaparam_core.models.blocks import Backbone
+from instaparam_core.models.from_timm import FromTimm
+from instaparam_core.stream_info import StreamInfo
+
+_BUILT_IN = {name: model.backbone for name, model in MODELS.items()} | {
+    "mlp": standard.mlp,
+    "slim_resnet18": standard.resnet18,
+    "resnet18": standard.resnet18,
+}
+_WIDTHS = {"compact": 32, "paper": 64, "single": 64, "mlp": 400, "slim_resnet18": 20, "resnet18": 64}
+_TIMM = "timm:"
+
+
+class BackboneChoice(Config):
+    backbone: str | None = None
+    """compact, paper, single, mlp, slim_resnet18, resnet18, timm:NAME or module:function."""
+    width: int = Field(32, ge=4, le=1024, multiple_of=4)
+    """Channels of the stem, or units in each of the MLP's two layers. Its default follows the backbone."""
+    pretrained: bool = True
+    """Whether a model of timm starts from its published weights."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_backbone_defaults(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (width := _WIDTHS.get(str(given.get("backbone")))):
+            return {"width": width} | given
+        return given
+
+    @field_validator("backbone")
+    @classmethod
+    def _can_be_built(cls, name: str | None) -> str | None:
+        if name is None or name in _BUILT_IN:
+            return name
+        if name.startswith(_TIMM):
+            _check_timm_name(name.removeprefix(_TIMM))
+        elif re.fullmatch(r"[\w.]+:\w+", name):
+            try:
+                resolve_name(name)
+            except Exception as error:  # a user's module may raise anything
+                raise ValueError(f"importing {name} raised {type(error).__name__}: {error}") from error
+        else:
+            raise ValueError(f"must be {', '.join(_BUILT_IN)}, timm:NAME or module:function, not {name!r}")
+        return name
+
+    @model_validator(mode="after")
+    def _width_has_an_effect(self) -> Self:
+        if (
+            self.backbone not in (None, *_BUILT_IN)
+            and self.width != BackboneChoice.model_fields["width"].default
+        ):
+            raise ValueError(f"width has no effect on {self.backbone}")
+        return self
+
+
+def _check_timm_name(name: str) -> None:
+    if find_spec("timm") is None:
+        raise ValueError("needs timm: pip install 'instaparam-sweep[timm]'")
+    import timm
+
+    if ":" not in name and not timm.is_model(name):  # with a colon, it names a hub's repository or a folder
+        raise ValueError(f"timm has no model {name!r}. timm.list_models() names those that it has")
+
+
+def chosen_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "compact") -> Backbone:
+    name = choice.backbone or default
+    if name in _BUILT_IN:
+        return _BUILT_IN[name](info.image_shape, choice.width)
+    if name.startswith(_TIMM):
+        network: nn.Module = FromTimm(name.removeprefix(_TIMM), info, pretrained=choice.pretrained)
+    elif not isinstance(network := resolve_name(name)(info), nn.Module):
+        raise TypeError(f"{name} must return a torch module, not a {type(network).__name__}")
+    with torch.no_grad(), evaluating(network):
+        features = network(torch.zeros(2, *info.image_shape).contiguous(memory_format=torch.channels_last))
+    if features.ndim != 2:
+        raise ValueError(f"{name} must give features of shape (batch, features), not {tuple(features.shape)}")
+    return network, features.shape[1]
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """In training mode, held-out images would change the statistics of BatchNorm."""
+    training = [module for module in network.modules() if module.training]
+    network.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,0 +1,38 @@
+"""The labels that a run on a fresh seed predicted for the test images, as an .npz file."""
+
+import io
+from collections.abc import Iterable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from instaparam_core.training.evaluation import Kind, Prediction
+from sweep.store.files import write_file
+
+
+def write_predictions(path: Path, predictions: Sequence[Prediction]) -> None:
+    """The matrix's cells have numpy's own names. The others' names hold their place, kind and task."""
+    cells = [labels for kind, _, labels in predictions if kind == "row"]
+    others: dict[str, Any] = {
+        f"{place}-{kind}-{task}": labels
+        for place, (kind, task, labels) in enumerate(predictions)
+        if kind != "row"
+    }
+    np.savez_compressed(buffer := io.BytesIO(), *cells, **others)
+    write_file(path, buffer.getvalue())
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    with np.load(path) as arrays:
+        others = [(name.split("-"), arrays[name]) for name in arrays if "-" in name]
+        cells = cells_of_rows(arrays[f"arr_{index}"] for index in range(len(arrays) - len(others)))
+    looks = [Prediction(cast(Kind, kind), int(task), labels) for (_, kind, task), labels in others]
+    return [*(Prediction(*cell) for cell in cells), *looks]
+
+
+def cells_of_rows(labels: Iterable[Any]) -> list[tuple[Kind, int, Any]]:
+    """Gives its kind and task to each cell of a matrix that is stored row by row."""
+    tasks = (task for row in count(1) for task in range(row))
+    return [("row", task, cell) for task, cell in zip(tasks, labels, strict=False)]
