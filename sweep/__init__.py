@@ -2,11 +2,25 @@
 
 from instaparam_core.errors import InputError
 from sweep.messages import SweepError
-from sweep.verbs import confirm, export, load_model, presets, report, status, submit, sweep, sync, train, ui
+from sweep.verbs import (
+    compare,
+    confirm,
+    export,
+    load_model,
+    presets,
+    report,
+    status,
+    submit,
+    sweep,
+    sync,
+    train,
+    ui,
+)
 
 __all__ = [
     "InputError",
     "SweepError",
+    "compare",
     "confirm",
     "export",
     "load_model",

@@ -13,12 +13,15 @@ from pydantic import BaseModel
 
 from instaparam_core.errors import InputError
 from sweep import verbs
+from sweep.commands.opening import read, resolve_comparison, resolve_sweep
 from sweep.display import tables
+from sweep.display.comparison import comparison_status, comparison_summary
 from sweep.display.live import console
 from sweep.messages import SweepError, redact
 from sweep.process.provenance import own_version
 from sweep.process.signals import Interrupted, interruptible
-from sweep.results import Results, status_of
+from sweep.results import status_of
+from sweep.results.compared import Compared, comparison_of
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -29,8 +32,8 @@ app = typer.Typer(
 )
 
 SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="A spec file, or a preset's name.")]
-Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep directory.")]
-Directories = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweep directories.")]
+Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The directory of a sweep or a comparison.")]
+Directories = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweeps or comparisons.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec. Repeats.")
 ]
@@ -44,7 +47,13 @@ TrackingUri = Annotated[
     str | None, typer.Option(help="An MLflow server. Default: MLFLOW_TRACKING_URI, or else DIR/mlflow.db.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-_FORMATS = "yaml or json: a spec. csv: all trials. markdown or latex: a table. weights: the model."
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: sweeps/<name>.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and estimate the time.")]
+WhichConfirmation = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Which of the sweep's confirmations to use. Default: the latest."),
+]
+_FORMATS = "yaml or json: a spec. csv, markdown or latex: tables. pdf or svg: plots. weights: the model."
 
 
 def _print_version(wanted: bool) -> None:
@@ -65,20 +74,18 @@ def sweep(
     spec: Annotated[
         str, typer.Argument(metavar="SPEC", help="A spec file, a preset's name or a sweep directory.")
     ],
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: sweeps/<name>.")] = None,
+    out: Out = None,
     trials: Trials = None,
     overrides: Overrides = None,
     address: Address = None,
     storage: Storage = None,
     tracking_uri: TrackingUri = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check everything, show sample trials and estimate the time.")
-    ] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Start a sweep. Run again, it resumes or extends."""
     launch: dict[str, Any] = {"address": address, "storage": storage, "tracking_uri": tracking_uri}
     if dry_run:
-        resolved, directory = verbs.resolve_sweep(spec, out, trials, overrides or ())
+        resolved, directory = resolve_sweep(spec, out, trials, overrides or ())
         from sweep.commands.dry_run import estimate_sweep
         from sweep.commands.launch import Launch
 
@@ -86,6 +93,42 @@ def sweep(
     else:
         outcome = verbs.sweep(spec, out=out, trials=trials, overrides=overrides or (), **launch)
         console().print(tables.summary(outcome._results))  # noqa: SLF001 - hidden only from the public API
+
+
+@app.command()
+def compare(
+    spec: Annotated[
+        str,
+        typer.Argument(
+            metavar="SPEC", help="A spec with `methods`, a preset's name or a comparison's directory."
+        ),
+    ],
+    out: Out = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Each cell's budget, in whole runs.")
+    ] = None,
+    seeds: Annotated[int | None, typer.Option(metavar="N", help="Fresh seeds for each winner.")] = None,
+    overrides: Overrides = None,
+    address: Address = None,
+    storage: Storage = None,
+    tracking_uri: TrackingUri = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Tune several methods on one budget, and test them."""
+    launch: dict[str, Any] = {"address": address, "storage": storage, "tracking_uri": tracking_uri}
+    if dry_run:
+        resolved, directory = resolve_comparison(spec, out, trials, seeds, overrides or ())
+        from sweep.commands.dry_run import estimate_comparison
+        from sweep.commands.launch import Launch
+
+        console(stderr=as_json).print(estimate_comparison(resolved, directory, Launch(**launch)))
+        return
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        outcome = verbs.compare(
+            spec, out=out, trials=trials, seeds=seeds, overrides=overrides or (), **launch
+        )
+    _print_json(outcome) if as_json else console().print(comparison_summary(outcome._compared))  # noqa: SLF001
 
 
 @app.command()
@@ -122,15 +165,17 @@ def train(spec: SpecArgument, overrides: Overrides = None, as_json: Json = False
 
 
 @app.command()
-def status(directory: Directory, as_json: Json = False) -> None:
-    """Show the trials so far."""
-    results = Results.read(directory)
-    _print_json(status_of(results)) if as_json else console().print(tables.status(results))
+def status(directory: Directory, as_json: Json = False, confirmation: WhichConfirmation = None) -> None:
+    """Show the trials so far, or a comparison's table."""
+    if isinstance(found := read(directory, confirmation), Compared):
+        _print_json(comparison_of(found)) if as_json else console().print(comparison_status(found))
+    else:
+        _print_json(status_of(found)) if as_json else console().print(tables.status(found))
 
 
 @app.command()
 def confirm(
-    directory: Directory,
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep directory.")],
     top: Annotated[int, typer.Option(metavar="K", help="Leaders to run, besides trial 0.")] = 3,
     seeds: Annotated[int, typer.Option(metavar="N", help="Fresh seeds for each.")] = 5,
     fresh_class_orders: Annotated[
@@ -160,9 +205,12 @@ def export(
     top: Annotated[int | None, typer.Option(metavar="K", help="The K best, not just the winner.")] = None,
     kind: Annotated[str | None, typer.Option("--format", help=_FORMATS)] = None,
     overrides: Overrides = None,
+    confirmation: WhichConfirmation = None,
 ) -> None:
-    """Write the best configuration, a table, or weights."""
-    exported = verbs.export(directory, out, top=top, format=kind, overrides=overrides or ())
+    """Write the best configuration, tables, plots or weights."""
+    exported = verbs.export(
+        directory, out, top=top, format=kind, overrides=overrides or (), confirmation=confirmation
+    )
     if isinstance(exported, str):
         sys.stdout.write(exported)
     else:
@@ -176,9 +224,10 @@ def report(
         Path | None,
         typer.Option(metavar="FILE", help="Default: DIR/report.html, or ./report.html for several."),
     ] = None,
+    confirmation: WhichConfirmation = None,
 ) -> None:
-    """Write an HTML report on sweeps."""
-    print(f"Wrote {verbs.report(*directories, out=out)}")
+    """Write an HTML report on sweeps or a comparison."""
+    print(f"Wrote {verbs.report(*directories, out=out, confirmation=confirmation)}")
 
 
 @app.command()
@@ -192,7 +241,7 @@ def ui(
 
 @app.command()
 def sync(directory: Directory, tracking_uri: TrackingUri = None) -> None:
-    """Rebuild MLflow from a sweep directory."""
+    """Rebuild MLflow from a directory."""
     verbs.sync(directory, tracking_uri=tracking_uri)
     print(f"MLflow is up to date with {directory}")
 
@@ -221,7 +270,7 @@ def main() -> None:
     except (SweepError, OSError) as error:
         _exit(f"Error: {error}", 1)
     except Interrupted as interruption:
-        resumable = sys.argv[1:2] in (["sweep"], ["confirm"])
+        resumable = sys.argv[1:2] in (["sweep"], ["confirm"], ["compare"])
         _exit("Stopped. The same command resumes." if resumable else "Stopped.", interruption.exit_code)
 
 

@@ -5,22 +5,31 @@ needs when it is called, since torch, Ray and MLflow take seconds to load.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from instaparam_core.errors import InputError
 from search_spaces import preset_description, preset_names, preset_text
+from sweep.commands.opening import (
+    StrPath,
+    read,
+    read_all,
+    require_at_least,
+    resolve_comparison,
+    resolve_sweep,
+    sweeps_in,
+)
 from sweep.display.live import LiveView
 from sweep.process.signals import interruptible
 from sweep.results import Confirmation, Results, Run, Status, status_of
-from sweep.spec import Overrides, Spec, did_you_mean, load_spec
+from sweep.results.compared import Compared, Comparison, comparison_of
+from sweep.results.paper import warnings_of
+from sweep.spec import Overrides, did_you_mean, load_spec
 from sweep.store.directory import SweepDirectory
 
 if TYPE_CHECKING:
     from instaparam_core.training.trained import TrainedModel
-
-StrPath = str | os.PathLike[str]
 
 
 def sweep(
@@ -58,6 +67,45 @@ def sweep(
 
         launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri, view=view)
         return status_of(run_sweep(resolved, directory, launch))
+
+
+def compare(
+    spec: StrPath | Mapping[str, Any],
+    *,
+    out: StrPath | None = None,
+    trials: int | None = None,
+    seeds: int | None = None,
+    overrides: Overrides = (),
+    address: str | None = None,
+    storage: str | None = None,
+    tracking_uri: str | None = None,
+    quiet: bool = False,
+) -> Comparison:
+    """Tunes every method in every setting on one budget, and tests each winner on the same fresh seeds.
+
+    Run again, it trains only what is new. A cell that fails has an `error`, and the others go on.
+
+    Args:
+        spec: A file or a mapping with `methods`, a preset's name, or a comparison's directory to go on with.
+        out: The comparison's directory. By default, sweeps/<name>.
+        trials: Each cell's budget, in whole runs.
+        seeds: How many fresh seeds each winner gets. At least 2.
+        overrides: Changes to the spec. One of a parameter goes to each method that has it.
+        address, storage, tracking_uri, quiet: As for `sweep`.
+
+    Example:
+        >>> spec = {"data": {"source": "digits"}, "methods": ["finetune", "slda"]}
+        >>> [cell.state for cell in compare(spec, out="table", trials=2, seeds=2, quiet=True).cells]
+        ['complete', 'complete']
+    """
+    view = LiveView(quiet=quiet)
+    resolved, directory = resolve_comparison(spec, out, trials, seeds, overrides)
+    with interruptible(), view:
+        from sweep.commands.compare import run_comparison
+        from sweep.commands.launch import Launch
+
+        launch = Launch(address=address, storage=storage, tracking_uri=tracking_uri, view=view)
+        return comparison_of(run_comparison(resolved, directory, launch))
 
 
 def submit(
@@ -104,17 +152,19 @@ def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet
     return train_once(resolved.run().on_whole_stream(), quiet=quiet)
 
 
-def status(directory: StrPath) -> Status:
-    """The trials so far, also while the sweep runs.
+def status(directory: StrPath, *, confirmation: int | None = None) -> Status | Comparison:
+    """A sweep's trials so far, or a comparison's cells, also while it runs.
 
     Args:
-        directory: A sweep directory.
+        directory: The directory of a sweep or a comparison.
+        confirmation: Which of a sweep's confirmations to use. By default, the latest.
 
     Example:
         >>> status("first").dataframe()["state"].tolist()
         ['complete', 'complete']
     """
-    return status_of(Results.read(directory))
+    found = read(directory, confirmation)
+    return comparison_of(found) if isinstance(found, Compared) else status_of(found)
 
 
 def export(
@@ -124,29 +174,37 @@ def export(
     top: int | None = None,
     format: str | None = None,
     overrides: Overrides = (),
+    confirmation: int | None = None,
 ) -> str | list[Path]:
-    """Returns the text of an export or, with `out`, the files written. By default it is the winner's spec.
+    """Returns the text of an export or, with `out`, the files written.
+
+    By default it is a sweep's winner as a spec, or a comparison's tables in Markdown.
 
     Args:
-        directory: A sweep directory.
+        directory, confirmation: As for `status`.
         out: The file to write. Its suffix chooses the format.
         top: Export this many leaders: a file each for specs and weights, a row each for a table.
-        format: "yaml" or "json" (a spec), "csv" (all trials), "markdown" or "latex" (a table), or "weights".
+        format: "yaml" or "json" (a spec), "csv", "markdown" or "latex" (tables), "pdf" or "svg" (plots),
+            or "weights".
         overrides: Changes to `data.source`, `data.path` or `resources`, for another machine.
 
     Example:
         >>> [path.name for path in export("first", "winner.pt")]
         ['winner.pt']
     """
-    from sweep.commands.export import export_files, export_text, export_warnings
+    from sweep.commands.export import export_comparison, export_files, export_text, export_warnings
 
-    _require_at_least(1, top=top)
-    results = Results.read(directory)
-    for warning in export_warnings(results):
+    require_at_least(1, top=top)
+    found, path = read(directory, confirmation), None if out is None else Path(out).expanduser()
+    for warning in warnings_of(found) if isinstance(found, Compared) else export_warnings(found):
         LiveView().warn(warning)
-    if out is None:
-        return export_text(results, top, format, overrides)
-    return export_files(results, Path(out).expanduser(), top, format, overrides)
+    if isinstance(found, Compared):
+        if top or overrides:
+            raise InputError(f"--top and --set are for a sweep, and {directory} is a comparison.")
+        return export_comparison(found, path, format)
+    if path is None:
+        return export_text(found, top, format, overrides)
+    return export_files(found, path, top, format, overrides)
 
 
 def confirm(
@@ -175,8 +233,8 @@ def confirm(
         >>> print(confirm("first", top=1, seeds=2, quiet=True).verdict)
         Trial ... wins on validation, over 2 fresh seeds. ...
     """
-    _require_at_least(1, top=top)
-    _require_at_least(2, seeds=seeds)
+    require_at_least(1, top=top)
+    require_at_least(2, seeds=seeds)
     opened = SweepDirectory.open(directory)
     with interruptible(), LiveView(quiet=quiet) as view:
         from sweep.commands.confirm import run_confirmation
@@ -188,26 +246,36 @@ def confirm(
         )
 
 
-def report(*directories: StrPath, out: StrPath | None = None) -> Path:
+def report(*directories: StrPath, out: StrPath | None = None, confirmation: int | None = None) -> Path:
     """Writes one HTML file, and returns its path.
 
     Args:
-        directories: Sweep directories. Several are also compared.
+        directories: A comparison's directory, or sweep directories. Several are also compared.
+        confirmation: As for `status`.
         out: The file. By default report.html: in the sweep's directory or, for several, in the current one.
 
     Example:
         >>> print(report("first"))
         first/report.html
     """
-    sweeps = _read_all(directories)
-    default = sweeps[0].directory.as_given / "report.html" if len(sweeps) == 1 else Path("report.html")
-    path = default if out is None else Path(out).expanduser()
-    for results in sweeps:
-        results.directory.require_writable_output(path)
-    from sweep.reports.page import report_html
+    from sweep.commands.export import is_an_export
+
+    found = read_all(directories, confirmation)
+    default = found[0].directory.as_given / "report.html" if len(found) == 1 else Path("report.html")
+    path, sweeps = default if out is None else Path(out).expanduser(), sweeps_in(found)
+    for each in (*found, *sweeps):
+        each.directory.require_writable_output(path)
+    if is_an_export(path):
+        command = found[0].command("export", "--out", str(path))
+        raise InputError(f"--out {path}: a report is HTML. For that format: {command}")
+    from sweep.reports.page import comparison_html, report_html
     from sweep.store.files import write_file
 
-    write_file(path, report_html(sweeps))
+    match found:
+        case [Compared() as compared]:
+            write_file(path, comparison_html(compared))
+        case _:
+            write_file(path, report_html(sweeps))
     return path
 
 
@@ -215,36 +283,40 @@ def ui(*directories: StrPath, port: int | None = None) -> None:
     """Prints the address of an MLflow UI on loopback, and serves it until it is interrupted.
 
     Args:
-        directories: The sweep directories to show.
+        directories: The sweeps or comparisons to show.
         port: By default 5000, or a free one.
 
     Example:
         >>> ui("first", "second", port=5001)  # doctest: +SKIP
     """
-    sweeps = _read_all(directories)
+    found = read_all(directories)
     with interruptible():
         from sweep.tracking.server import serve
 
-        serve(sweeps, port)
+        serve(sweeps_in(found), port, home=found[0].directory if len(found) == 1 else None)
 
 
 def sync(directory: StrPath, *, tracking_uri: str | None = None) -> None:
-    """Brings MLflow into line with a sweep directory, from nothing if need be.
+    """Brings MLflow into line with a directory, from nothing if need be.
 
     Args:
-        directory: A sweep directory.
+        directory: The directory of a sweep or a comparison.
         tracking_uri: An MLflow server. By default MLFLOW_TRACKING_URI, or else the directory's database.
 
     Example:
         >>> sync("first")
     """
-    opened = SweepDirectory.open(directory)
-    with opened.locked(), LiveView() as view:
+    found = read(directory)
+    with found.directory.locked(), LiveView() as view:
         view.step("Bringing MLflow up to date")
         from sweep.tracking.background import mirror_now
+        from sweep.tracking.following import cell_labels
         from sweep.tracking.store import Store
 
-        mirror_now(Store.chosen(opened, tracking_uri), Results.of(opened, live=False), view.detail)
+        store = Store.chosen(found.directory, tracking_uri)
+        sweeps = [Results.of(results.directory, live=False) for results in sweeps_in([found])]
+        labels = cell_labels(found.record.name, sweeps, store) if isinstance(found, Compared) else {}
+        mirror_now(store, sweeps, view.detail, labels)
 
 
 def presets(name: str | None = None) -> dict[str, str] | str:
@@ -279,31 +351,3 @@ def load_model(path: StrPath, *, device: str = "cpu") -> "TrainedModel":
     from sweep.exports.weights import read_weights
 
     return read_weights(Path(path).expanduser(), device)
-
-
-def resolve_sweep(
-    spec: StrPath | Mapping[str, Any], out: StrPath | None, trials: int | None, overrides: Overrides
-) -> tuple[Spec, SweepDirectory]:
-    _require_at_least(1, trials=trials)
-    if not isinstance(spec, Mapping) and os.path.isfile(Path(spec) / "sweep.json"):  # noqa: PTH113 - never raises
-        spec, out = SweepDirectory.open(spec).spec_file, out or spec
-    resolved = load_spec(spec, overrides, searching=True)
-    if trials is not None:
-        resolved = resolved.changed(search=resolved.search.changed(trials=trials))
-    if resolved.search.start_from:
-        from sweep.commands.starting_points import with_starting_points
-
-        resolved = with_starting_points(resolved)
-    return resolved, SweepDirectory(Path("sweeps", resolved.name) if out is None else out)
-
-
-def _read_all(directories: Sequence[StrPath]) -> list[Results]:
-    if not directories:
-        raise InputError("Give at least one sweep directory.")
-    return list({results.directory.path: results for results in map(Results.read, directories)}.values())
-
-
-def _require_at_least(least: int, **given: int | None) -> None:
-    for name, count in given.items():
-        if count is not None and (isinstance(count, bool) or not isinstance(count, int) or count < least):
-            raise InputError(f"--{name} must be a whole number of at least {least}, not {count!r}.")

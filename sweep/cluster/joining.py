@@ -1,6 +1,6 @@
 """Joins a running cluster as a driver, and checks it before the first trial."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import ray
@@ -15,45 +15,48 @@ from sweep.cluster.storage import storage_fault
 from sweep.cluster.watch import SECONDS_FOR_A_CHECK, SECONDS_FOR_A_LOOK, NodeWatch, cannot_run, run_on
 from sweep.messages import counted
 from sweep.process.environment import environment
+from sweep.runner.jobs import Supplies
 from sweep.runner.ray_internals import Node, init_ray, live_nodes
 from sweep.runner.session import Session, shut_down_ray
 from sweep.spec import Spec
-from sweep.store.checkpoints import Checkpoints
 
 
 @contextmanager
 def joined_cluster(
-    address: str, spec: Spec, checkpoints: Checkpoints, say: Callable[[str], None]
+    address: str, supplies: Sequence[Supplies], say: Callable[[str], None]
 ) -> Iterator[Session]:
     """What is wrong from the start is an InputError. What goes wrong later is a SweepError."""
     address = joinable_address(address)
+    specs, resources = [own.spec for own in supplies], supplies[0].spec.resources
     with ExitStack() as stack:
-        try:
-            stack.enter_context(checkpoints.marked())
-        except OSError as error:
-            raise InputError(storage_fault("This machine", checkpoints.location, error)) from error
+        for _, _, checkpoints in supplies:  # they are all in one storage, so the nodes try only the last
+            try:
+                stack.enter_context(checkpoints.marked())
+            except OSError as error:
+                raise InputError(storage_fault("This machine", checkpoints.location, error)) from error
         stack.callback(shut_down_ray)  # the head then ends this driver's actors, also in mid-step
-        _connect(address, spec)
+        _connect(address, specs)
 
         nodes = live_nodes(SECONDS_FOR_A_LOOK)
         say(f"Checking {counted(len(nodes), 'node')} of the cluster at {address}")
         autoscaler = _autoscaler(next(node for node in nodes if node.is_head))
-        require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, spec.resources)
-        probe = Probe(spec.method, releases(), checkpoints, needs_cuda=bool(spec.resources.gpus))
-        watch = stack.enter_context(NodeWatch(probe, spec.resources, autoscaler, say))
+        require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, resources)
+        methods = list(dict.fromkeys(spec.method for spec in specs))
+        probe = Probe(methods, releases(), checkpoints, needs_cuda=bool(resources.gpus))
+        watch = stack.enter_context(NodeWatch(probe, resources, autoscaler, say))
         watch.settle()
         if watch.faults:
             raise InputError("\n".join(watch.faults))
 
-        now = slots_now(watch.nodes, spec.resources)
+        now = slots_now(watch.nodes, resources)
         growth = ", and is asked for more nodes" if watch.slots() > now else ""
         say(f"The cluster has room for {counted(now, 'trial')} at a time{growth}")
         yield Session(watch.slots, watch.admit, ships_method=True)
 
 
-def _connect(address: str, spec: Spec) -> None:
+def _connect(address: str, specs: Sequence[Spec]) -> None:
     with (
-        shipment(spec) as folder,
+        shipment(*specs) as folder,
         # Inside a submitted job, which has a working directory already, Ray would refuse a second one.
         environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}),
     ):

@@ -22,7 +22,7 @@ def releases() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Probe:
-    method: str
+    methods: list[str]
     releases: dict[str, str]
     """The driver's."""
     checkpoints: Checkpoints
@@ -40,13 +40,14 @@ def faults_of_this_node(probe: Probe, name: str, reply: str) -> list[str]:
     if probe.needs_cuda and not torch.backends.cuda.is_built():
         faults.append(f"{name} has a torch without CUDA. Install one with it, or --set resources.gpus=0.")
     importlib.import_module("sweep.runner.trainable")  # what a trial imports; the driver explains a failure
-    try:
-        load_method(probe.method)
-    except InputError as error:
-        faults.append(
-            f"{name} cannot import the method {probe.method}: {str(error).rstrip('.')}. The method's own "
-            "Python files are sent to the nodes, but the libraries that it uses must be installed on each."
-        )
+    for method in probe.methods:
+        try:
+            load_method(method)
+        except InputError as error:
+            faults.append(
+                f"{name} cannot import the method {method}: {str(error).rstrip('.')}. The method's own "
+                "Python files are sent to the nodes, but its libraries must be installed on each."
+            )
     try:
         probe.checkpoints.write_marker(reply)
     except OSError as error:

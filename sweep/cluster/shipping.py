@@ -21,10 +21,16 @@ _LARGEST_PACKAGE_BYTES = 50 * 2**20
 
 
 @contextmanager
-def shipment(spec: Spec) -> Iterator[Path]:
-    """A temporary folder with this project and the spec's method, and nothing else from their folders."""
-    contents = method_files(spec) | shipping_note(spec.method_folder)
-    for source in [*(Path(str(files(name))) for name in _OUR_PACKAGES), *_installed_method(spec)]:
+def shipment(*specs: Spec) -> Iterator[Path]:
+    """A temporary folder with this project and the specs' methods, and nothing else from their folders."""
+    contents, sources = (
+        shipping_note(specs[0].method_folder),
+        [Path(str(files(name))) for name in _OUR_PACKAGES],
+    )
+    for spec in specs:
+        contents |= method_files(spec)
+        sources += _installed_method(spec)
+    for source in dict.fromkeys(sources):
         contents |= {file.relative_to(source.parent): file.read_bytes() for file in files_of(source)}
     with tempfile.TemporaryDirectory(prefix="instaparam-code-") as name:
         folder = Path(name)

@@ -1,84 +1,160 @@
 """A dry run: checks everything, shows sample trials and estimates the time, and writes nothing."""
 
 import math
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from statistics import fmean, median
+from typing import Any
 
 from rich.console import Group, RenderableType
 
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import classify
 from instaparam_core.training.randomness import seeded
+from sweep.commands.cells import planned
 from sweep.commands.launch import Launch
 from sweep.commands.search import checked
 from sweep.commands.train import on_this_machine
+from sweep.display.comparison import outline
 from sweep.display.tables import table
-from sweep.messages import SweepError, counted, duration, listed, value
+from sweep.messages import MISSING, SweepError, counted, duration, listed, value
+from sweep.results import Results
+from sweep.runner.jobs import Supplies
 from sweep.runner.session import check_this_machine
 from sweep.runner.training import build_trainer
 from sweep.search.rounds import Course
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
+from sweep.spec.comparison import ComparisonSpec
+from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 
-_SAMPLES = 5
+_SAMPLES, _SAMPLES_OF_A_CELL = 5, 4
 _BATCHES = 12
 _SECONDS_A_SAMPLE = 3.0
 
 
 def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> RenderableType:
     spec, stream = checked(spec, directory, launch)
-    if launch.address is None:
-        slots = check_this_machine(spec.resources)
-    else:
-        checkpoints = launch.checkpoints(directory, "dry-run")
-        with launch.runner(spec, stream.dataset, checkpoints) as runner:
-            slots = runner.slots()
-        spec = spec.changed(resources=spec.resources.changed(gpus=0.0))
-
-    sampler = Sampler(spec)
-    total = sampler.total(None)
+    slots = _slots([Supplies(spec, stream.dataset, launch.checkpoints(directory, "dry-run"))], launch)
+    forecast = _Forecast(spec, directory, stream, launch, _SAMPLES)
+    if not forecast.seconds:
+        raise SweepError(forecast.problems[0])
     samples = table("trial", "time", *spec.space)
-    seconds, problems = [], []
-    for number in range(min(_SAMPLES, total)):
-        searched = sampler.propose(number, None) if number else None
-        shown = spec.params if searched is None else searched
-        try:
-            seconds.append(_trial_seconds(spec.run(params=trial_params(spec, searched)), stream))
-            cost = duration(seconds[-1])
-        except Exception as error:
-            problems.append(f"Trial {number} would fail: {type(error).__name__}: {error}")
-            cost = "fails"
-        samples.add_row(str(number), cost, *(value(shown.get(name)) for name in spec.space))
-    if not seconds:
-        raise SweepError(problems[0])
+    for number, (params, seconds) in enumerate(forecast.samples):
+        cost = "fails" if seconds is None else duration(seconds)
+        samples.add_row(str(number), cost, *(value(params.get(name)) for name in spec.space))
 
-    finished = sum(trial.finished for trial in directory.read_trials())
-    to_go = max(0, total - finished)
-    slots = max(1, min(slots, spec.search.max_concurrent or slots, to_go))
+    slots = max(1, min(slots, forecast.trials))
+    total = math.ceil(forecast.runs / slots) * fmean(forecast.seconds)
     images = sum(len(task.train) for task in stream.tasks)
-    where = "this machine's CPU" if launch.address else "this machine"
-    left_out = ["start-up", *["pre-training"] * bool(spec.protocol.pretrain_epochs)]
-    left_out += ["pruning"] * (spec.search.pruner == "median")
-    runs, as_race = to_go, ""
-    if spec.search.pruner == "race" and to_go:
-        usual = Course.of(stream).for_trials(total, spec.search.trials).usual_cost(total, spec.search.trials)
-        runs = math.ceil(usual * to_go / total)
-        as_race = f" in a race that costs about {counted(runs, 'whole run')}"
+    racing = spec.search.pruner == "race" and forecast.trials
+    as_race = f" in a race that costs about {counted(forecast.runs, 'whole run')}" if racing else ""
+    work = (
+        "As many trials as the CPU budget pays for"
+        if spec.search.cpu_budget_seconds
+        else f"{counted(forecast.trials, 'trial')} to run{as_race}"
+    )
     return Group(
         f"{spec.name}: {spec.method} on {counted(len(stream.tasks), 'task')}, {images:,} training images",
         "",
         samples,
         "",
-        *problems,
-        f"{counted(to_go, 'trial')} to run{as_race}, {slots} at a time: about "
-        f"{duration(math.ceil(runs / slots) * fmean(seconds))}, judged by a few batches on {where}, "
-        f"and leaving out {listed(left_out)}.",
+        *forecast.problems,
+        f"{work}, {slots} at a time: {_about(total, [spec], launch)}",
         f"Nothing was written. Without --dry-run, the sweep goes to {directory.as_given}.",
     )
+
+
+def estimate_comparison(
+    comparison: ComparisonSpec, directory: ComparisonDirectory, launch: Launch
+) -> RenderableType:
+    record, sweeps = planned(comparison, directory, launch)
+    checkpoints = launch.checkpoints(directory, "dry-run")
+    slots = _slots([Supplies(sweep.spec, sweep.dataset, checkpoints) for sweep in sweeps], launch)
+    rows, problems, total = table("sweep", "searched", "whole runs to go", "a run", "in all", left=2), [], 0.0
+    for sweep in sweeps:
+        spec = sweep.spec
+        forecast = _Forecast(spec, sweep.directory, sweep.stream, launch, _SAMPLES_OF_A_CELL)
+        problems += [f"{spec.name}: {problem}" for problem in forecast.problems]
+        each = fmean(forecast.seconds or [0])
+        runs = forecast.runs + record.seeds - _seeds_done(sweep.directory, record.seeds) * (not forecast.runs)
+        total += runs * each
+        costs = (duration(each), duration(runs * each)) if forecast.seconds else ("fails", MISSING)
+        rows.add_row(spec.name, ", ".join(spec.space) or "nothing", str(runs), *costs)
+    return Group(
+        outline(record),
+        "",
+        rows,
+        "",
+        *problems,
+        f"{slots} at a time: {_about(total / slots, [sweep.spec for sweep in sweeps], launch)}",
+        f"Nothing was written. Without --dry-run, the comparison goes to {directory.as_given}.",
+    )
+
+
+def _seeds_done(directory: SweepDirectory, seeds: int) -> int:
+    if not directory.holds_a_sweep:
+        return 0
+    results = Results.of(directory, live=False)
+    done = {
+        run.seed
+        for run in results.seed_runs.values()
+        if run.final_scores and run.trial == results.standings.best
+    }
+    return min(len(done), seeds)
+
+
+def _slots(supplies: Sequence[Supplies], launch: Launch) -> int:
+    """On a cluster, this also checks the nodes."""
+    spec = supplies[0].spec
+    if launch.address is None:
+        return min(check_this_machine(spec.resources), spec.search.max_concurrent or sys.maxsize)
+    with launch.runner(supplies) as runner:
+        return runner.slots()
+
+
+def _about(seconds: float, specs: Sequence[Spec], launch: Launch) -> str:
+    where = "this machine's CPU" if launch.address else "this machine"
+    left_out = ["start-up", *["pre-training"] * any(spec.protocol.pretrain_epochs for spec in specs)]
+    left_out += ["pruning"] * any(spec.search.pruner == "median" for spec in specs)
+    return (
+        f"about {duration(seconds)}, judged by a few batches on {where}, and leaving out {listed(left_out)}."
+    )
+
+
+class _Forecast:
+    """What is left of one search, and how long its first trials would take."""
+
+    def __init__(
+        self, spec: Spec, directory: SweepDirectory, stream: TaskStream, launch: Launch, samples: int
+    ) -> None:
+        if launch.address is not None:
+            spec = spec.changed(resources=spec.resources.changed(gpus=0.0))
+        sampler, search = Sampler(spec), spec.search
+        total = sampler.total(None)
+        self.samples: list[tuple[dict[str, Any], float | None]] = []
+        self.problems: list[str] = []
+        for number in range(min(samples, total)):
+            searched, seconds = sampler.propose(number, None) if number else None, None
+            try:
+                seconds = _trial_seconds(spec.run(params=trial_params(spec, searched)), stream)
+            except Exception as error:
+                self.problems.append(f"Trial {number} would fail: {type(error).__name__}: {error}")
+            self.samples.append((spec.params if searched is None else searched, seconds))
+        self.seconds = [seconds for _, seconds in self.samples if seconds is not None]
+
+        stored = directory.read_trials()
+        self.trials = self.runs = max(0, total - sum(trial.finished for trial in stored))
+        if search.pruner == "race":
+            usual = Course.of(stream).for_trials(total, search.trials).usual_cost(total, search.trials)
+            self.runs = math.ceil(usual * self.trials / total)
+        if search.cpu_budget_seconds and self.seconds:
+            left = search.cpu_budget_seconds - sum(trial.cpu_seconds for trial in stored)
+            self.runs = min(self.runs, max(0, round(left / fmean(self.seconds))))
 
 
 def _trial_seconds(run: RunSpec, stream: TaskStream) -> float:

@@ -4,9 +4,13 @@ import json
 from pathlib import Path
 
 from instaparam_core.errors import InputError
+from sweep.exports.comparison import cells_csv
 from sweep.exports.specs import exported_run, leaders, origin, spec_json, spec_text
 from sweep.exports.tables import results_table, trials_csv
+from sweep.exports.typesetting import latex, markdown
 from sweep.results import Results
+from sweep.results.compared import Compared
+from sweep.results.paper import paper_tables
 from sweep.spec import Overrides
 from sweep.store.files import write_file
 
@@ -18,7 +22,11 @@ _BY_SUFFIX = {
     ".md": "markdown",
     ".tex": "latex",
     ".pt": "weights",
+    ".pdf": "pdf",
+    ".svg": "svg",
 }
+_PLOTS = ("pdf", "svg")
+_TYPESETTERS = {"markdown": markdown, "latex": latex}
 FORMATS = tuple(dict.fromkeys(_BY_SUFFIX.values()))
 _ROWS_OF_A_TABLE = 5
 
@@ -34,18 +42,15 @@ def export_text(results: Results, top: int | None, kind: str | None, overrides: 
         return trials_csv(results)
     if kind == "weights":
         raise InputError("Weights need a file: add --out winner.pt.")
-    table = results_table(results, top or _ROWS_OF_A_TABLE)
-    return table.markdown() if kind == "markdown" else table.latex()
+    _require_text(kind)
+    return _TYPESETTERS[kind]([results_table(results, top or _ROWS_OF_A_TABLE)])
 
 
 def export_files(
     results: Results, out: Path, top: int | None, kind: str | None, overrides: Overrides = ()
 ) -> list[Path]:
     """Specs and weights take a file each: `out` for the winner, then `out` with -2, -3 and so on."""
-    kind = kind or _BY_SUFFIX.get(out.suffix.lower())
-    if kind is None:
-        raise InputError(f"--out {out}: end the name in one of {', '.join(_BY_SUFFIX)}, or give --format.")
-    kind = _checked(kind, top)
+    kind = _checked(_format_of(out, kind), top)
     results.directory.require_writable_output(out)
     files: dict[Path, str | bytes] = {}
     if kind in ("yaml", "json", "weights"):
@@ -53,6 +58,11 @@ def export_files(
             path = out if rank == 1 else out.with_stem(f"{out.stem}-{rank}")
             files[path] = _runnable(results, number, kind, out.resolve().parent, overrides)
         files |= _method_files(results, out.parent)
+    elif kind in _PLOTS:
+        from sweep.reports.figures import figure_file, figures_of
+
+        figures = figures_of(results, leaders(results, 1)[0])
+        files = {out.with_stem(out.stem + ending): figure_file(f, kind) for ending, f in figures.items()}
     else:
         files[out] = export_text(results, top, kind)
     for path, content in files.items():
@@ -60,8 +70,50 @@ def export_files(
     return list(files)
 
 
+def export_comparison(compared: Compared, out: Path | None, kind: str | None) -> str | list[Path]:
+    kind = _checked(_format_of(out, kind) if out else kind or "markdown", None)
+    if kind not in (*_TYPESETTERS, *_PLOTS, "csv"):
+        raise InputError(
+            f"A comparison is exported as markdown, latex, csv, pdf or svg. For a winner as {kind}, "
+            f"export its cell: {compared.sweeps[0].command('export')}"
+        )
+    if out is None:
+        _require_text(kind)
+        return _comparison_text(compared, kind)
+    for directory in (compared.directory, *(results.directory for results in compared.sweeps)):
+        directory.require_writable_output(out)
+    if kind in _PLOTS:
+        from sweep.reports.curves import accuracy_curves
+        from sweep.reports.figures import figure_file
+
+        write_file(out, figure_file(accuracy_curves(compared), kind))
+    else:
+        write_file(out, _comparison_text(compared, kind))
+    return [out]
+
+
+def _comparison_text(compared: Compared, kind: str) -> str:
+    return cells_csv(compared) if kind == "csv" else _TYPESETTERS[kind](paper_tables(compared))
+
+
+def is_an_export(out: Path) -> bool:
+    """Whether a file's name stands for one of `export`'s formats."""
+    return out.suffix.lower() in _BY_SUFFIX
+
+
+def _format_of(out: Path, kind: str | None) -> str:
+    if kind is None and not is_an_export(out):
+        raise InputError(f"--out {out}: end the name in one of {', '.join(_BY_SUFFIX)}, or give --format.")
+    return kind or _BY_SUFFIX[out.suffix.lower()]
+
+
+def _require_text(kind: str) -> None:
+    if kind in _PLOTS:
+        raise InputError(f"A plot needs a file: add --out plot.{kind}.")
+
+
 def export_warnings(results: Results) -> list[str]:
-    warnings, winner = [results.confirmation_warning()], results.winner
+    warnings, winner = [results.confirmation_note(), results.confirmation_warning()], results.winner
     if winner is not None and results.trials[winner].method_code != results.directory.method_code():
         warnings.append(f"the method's code has changed since trial {winner} ran, so it may not repeat.")
     if winner is not None and (error := results.trials[winner].error):
@@ -72,8 +124,8 @@ def export_warnings(results: Results) -> list[str]:
 def _checked(kind: str, top: int | None) -> str:
     if kind not in FORMATS:
         raise InputError(f"--format {kind}: the formats are {', '.join(FORMATS)}.")
-    if top is not None and kind == "csv":
-        raise InputError("--top: a CSV export holds all trials. Leave it out.")
+    if top is not None and kind in ("csv", *_PLOTS):
+        raise InputError(f"--top: a {kind.upper()} export holds all trials. Leave it out.")
     return kind
 
 

@@ -1,6 +1,6 @@
-"""What `sweep` and `confirm` share: where a launch runs, keeps its checkpoints and is tracked."""
+"""What `sweep`, `confirm` and `compare` share: where a launch runs, keeps its checkpoints and is tracked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +16,13 @@ from sweep.cluster.storage import check_storage_option, storage_fault
 from sweep.display.live import LiveView
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.results import Results
-from sweep.runner.jobs import Runner, Schedule
+from sweep.runner.jobs import Runner, Schedule, Supplies
 from sweep.runner.session import check_this_machine, local_session, sole_use_of_ray
 from sweep.runner.tuner import TuneRunner
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
+from sweep.store.folder import Folder
 from sweep.tracking.background import BackgroundMirror
 from sweep.tracking.store import Store
 
@@ -37,9 +38,9 @@ class Launch:
     tracking_uri: str | None = None
     view: LiveView = field(default_factory=LiveView)
 
-    def check(self, spec: Spec, directory: SweepDirectory) -> None:
+    def check(self, spec: Spec, directory: Folder) -> None:
         """All that can be refused before anything is started or written."""
-        Store.chosen(directory, self.tracking_uri)
+        self.store(directory)
         if self.storage is not None:
             check_storage_option(self.storage)
         if self.address is None:
@@ -54,7 +55,10 @@ class Launch:
             except OSError as error:
                 raise InputError(storage_fault("This machine", checkpoints.location, error)) from error
 
-    def checkpoints(self, directory: SweepDirectory, sweep_id: str) -> Checkpoints:
+    def store(self, directory: Folder) -> Store:
+        return Store.chosen(directory, self.tracking_uri)
+
+    def checkpoints(self, directory: Folder, sweep_id: str) -> Checkpoints:
         if self.storage is None:
             return Checkpoints(str(directory.checkpoints))
         if "://" not in self.storage:
@@ -67,9 +71,11 @@ class Launch:
             return load_dataset(data)
 
     @contextmanager
-    def mirrored(self, directory: SweepDirectory) -> Iterator[BackgroundMirror]:
-        """However the work ends, MLflow is left as the directory has it."""
-        mirror = BackgroundMirror(Store.chosen(directory, self.tracking_uri), self.view.warn)
+    def mirrored(
+        self, folder: Folder, sweeps: Sequence[SweepDirectory], labels: Mapping[str, str] | None = None
+    ) -> Iterator[BackgroundMirror]:
+        """However the work ends, MLflow is left as the directories have it."""
+        mirror = BackgroundMirror(self.store(folder), folder.as_given, self.view.warn, labels)
         timeout = None
         try:
             yield mirror
@@ -80,19 +86,21 @@ class Launch:
             raise SweepError(f"{error}\n{HOW_TO_RESUME}") from error
         finally:
             self.view.step("Bringing MLflow up to date")
-            mirror.close(Results.of(directory, live=False), timeout, self.view.detail)
+            mirror.close(
+                [Results.of(directory, live=False) for directory in sweeps], timeout, self.view.detail
+            )
 
     @contextmanager
-    def runner(self, spec: Spec, dataset: Dataset, checkpoints: Checkpoints) -> Iterator[Runner]:
+    def runner(self, supplies: Sequence[Supplies]) -> Iterator[Runner]:
         """Starts Ray on this machine, or joins the cluster."""
         if self.address is None:
-            opening = local_session(spec.resources, dataset)
+            opening = local_session(supplies[0].spec.resources, *(own.dataset for own in supplies))
         else:
-            opening = joined_cluster(self.address, spec, checkpoints, self.view.say)
+            opening = joined_cluster(self.address, supplies, self.view.say)
         with sole_use_of_ray(), opening as session:
-            yield TuneRunner(session, spec, dataset, checkpoints, self.view.warn)
+            yield TuneRunner(session, supplies, self.view.warn)
 
-    def run(self, schedule: Schedule, spec: Spec, dataset: Dataset, checkpoints: Checkpoints) -> None:
+    def run(self, schedule: Schedule, supplies: Sequence[Supplies]) -> None:
         if not schedule.exhausted:
-            with self.runner(spec, dataset, checkpoints) as runner:
+            with self.runner(supplies) as runner:
                 runner.run(schedule)

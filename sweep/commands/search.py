@@ -2,8 +2,10 @@
 
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import SAMPLES_PER_TASK
@@ -13,7 +15,7 @@ from sweep.display import tables
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, counted
 from sweep.results import Results
-from sweep.runner.jobs import trial_job
+from sweep.runner.jobs import Supplies, trial_job
 from sweep.runner.training import stream_of
 from sweep.search.race import RaceSchedule
 from sweep.search.rounds import Course
@@ -55,11 +57,8 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             create_sweep(directory, spec, stream.dataset)
         _search(spec, directory, stream, launch)
         results = Results.of(directory, live=False)
-    failed = [trial for trial in results.trials.values() if trial.state == "failed"]
-    if failed and not results.complete:
-        last = failed[-1]
-        cause = f"{last.error}\n{last.traceback or ''}".rstrip()
-        raise SweepError(f"No trial completed. Trial {last.number}: {cause}")
+    if failure := failure_of(results):
+        raise SweepError(failure)
     return results
 
 
@@ -73,43 +72,64 @@ def create_sweep(directory: SweepDirectory, spec: Spec, dataset: Dataset) -> Non
         validation_images=[len(task.validation) for task in stream.tasks],
     )
     directory.create(manifest, spec, [stream.samples(t, SAMPLES_PER_TASK) for t in range(len(stream.tasks))])
-    directory.write_method_files(method_files(spec))
 
 
 def _search(spec: Spec, directory: SweepDirectory, stream: TaskStream, launch: Launch) -> None:
     results, view = replace(Results.of(directory, live=False), spec=spec, live=True), launch.view
     checkpoints = launch.checkpoints(directory, results.manifest.id)
-    with launch.mirrored(directory) as mirror:
-        _copy_method(spec, directory, view)
+    with launch.mirrored(directory, [directory]) as mirror:
+        copy_method(method_files(spec), directory, view)
 
         def show(results: Results) -> None:
             mirror.show(results)
             view.update(schedule.headline, schedule.share_done, lambda: tables.leaders(results))
 
         def on_change(results: Results, trial: TrialRecord, run: RunRecord) -> None:
-            study.follow(results, trial)
             show(results)
             if run.finished:
                 view.event(tables.run_line(results, trial, run, schedule.best))
 
-        schedule = schedule_for(results, Course.of(stream), checkpoints, on_change)
-        study = StoredStudy(schedule.results)
-        view.say(
-            f"Sweep {spec.name}: {counted(schedule.total, 'trial')} of {spec.method} on "
-            f"{counted(results.task_count, 'task')}, in {directory.as_given}"
-            + (f" ({results.finished} finished before)" if results.finished else "")
-        )
-        show(schedule.results)
-        try:
-            launch.run(schedule, spec, stream.dataset, checkpoints)
-        finally:
-            with suppress(OSError):  # on a full disk, the next launch does it
-                study.settle(schedule.results)
+        with searching(results, stream, checkpoints, on_change) as schedule:
+            view.say(
+                f"Sweep {spec.name}: {counted(schedule.total, 'trial')} of {spec.method} on "
+                f"{counted(results.task_count, 'task')}, in {directory.as_given}"
+                + (f" ({results.finished} finished before)" if results.finished else "")
+            )
+            show(schedule.results)
+            launch.run(schedule, [Supplies(spec, stream.dataset, checkpoints)])
         for note in schedule.closing_notes():
             view.say(note)
-        schedule.tidy_checkpoints()
-        if launch.storage is not None:
-            _copy_best_checkpoint(schedule.results, checkpoints)
+
+
+@contextmanager
+def searching(
+    results: Results, stream: TaskStream, checkpoints: Checkpoints, on_change: OnChange
+) -> Iterator[TrialSchedule]:
+    """Gives the schedule to run. The stored study follows it, and its checkpoints are tidied afterwards."""
+
+    def follow(results: Results, trial: TrialRecord, run: RunRecord) -> None:
+        study.follow(results, trial)
+        on_change(results, trial, run)
+
+    schedule = schedule_for(results, Course.of(stream), checkpoints, follow)
+    study = StoredStudy(schedule.results)
+    try:
+        yield schedule
+    finally:
+        with suppress(OSError):  # on a full disk, the next launch does it
+            study.settle(schedule.results)
+    schedule.tidy_checkpoints()
+    if checkpoints.location != str(results.directory.checkpoints):
+        _copy_best_checkpoint(schedule.results, checkpoints)
+
+
+def failure_of(results: Results) -> str | None:
+    """Why a search that has ended has no complete trial, if any failed."""
+    failed = [trial for trial in results.trials.values() if trial.state == "failed"]
+    if not failed or results.complete:
+        return None
+    last = failed[-1]
+    return f"No trial completed. Trial {last.number}: {last.error}\n{last.traceback or ''}".rstrip()
 
 
 def schedule_for(
@@ -120,8 +140,8 @@ def schedule_for(
     return SingleRunSchedule(results, checkpoints, on_change)
 
 
-def _copy_method(spec: Spec, directory: SweepDirectory, view: LiveView) -> None:
-    files, before = method_files(spec), directory.read_method_files()
+def copy_method(files: Mapping[Path, bytes], directory: SweepDirectory, view: LiveView) -> None:
+    before = directory.read_method_files()
     if changed := [path for path, content in files.items() if before.get(path, content) != content]:
         view.warn(
             f"{changed[0]} has changed since the last launch. Complete and pruned trials keep their "

@@ -11,7 +11,7 @@ from rich.text import Text
 from instaparam_core.metrics import Scores
 from sweep.messages import MISSING, counted, duration, size, value
 from sweep.results import Confirmation, Estimate, Results, Run, in_brief, interval
-from sweep.results.quantities import METRICS, Quantity, with_goal
+from sweep.results.quantities import METRICS, Quantity, defined_in, with_goal
 from sweep.store.records import RaceRun, RunRecord, TrialRecord
 
 _SHORT_NAMES = {"gamma": "γ", "mu": "μ", "ewc_lambda": "λ", "controller_lr": "ctrl_lr", "iterations": "iters"}
@@ -77,7 +77,7 @@ def status(results: Results) -> RenderableType:
     parts: list[RenderableType] = [tally(results), "", trials_table(results, results.trials), ""]
     parts += [run_line(results, trial, trial) for trial in results.trials.values() if trial.state == "failed"]
     parts += in_brief(results)
-    if warning := results.confirmation_warning():
+    for warning in filter(None, (results.confirmation_note(), results.confirmation_warning())):
         parts.append(Text(f"Warning: {warning}", style="yellow"))
     if not results.live and results.unfinished:
         parts.append(f"The sweep is not running. To resume: {results.command('sweep')}")
@@ -110,9 +110,12 @@ def summary(results: Results) -> RenderableType:
         results.command("report"): "one HTML file",
         results.command("ui"): "compare runs in MLflow",
     }
-    width = max(map(len, commands))
-    parts += ["Next:", *(f"  {command:{width}}  # {note}" for command, note in commands.items())]
-    return Group(*parts)
+    return Group(*parts, next_commands(commands))
+
+
+def next_commands(notes: dict[str, str]) -> RenderableType:
+    width = max(map(len, notes))
+    return Group("Next:", *(f"  {command:{width}}  # {note}" for command, note in notes.items()))
 
 
 def run_summary(run: Run) -> RenderableType:
@@ -143,7 +146,7 @@ def matrix(scores: Scores, title: str) -> RenderableType:
 
 def _metrics_table(columns: dict[str, Any], rows: Sequence[Quantity]) -> Table:
     made = table("", *columns)
-    for quantity in rows:
+    for quantity in defined_in(rows, columns.values()):
         made.add_row(quantity.heading, *(quantity.show(quantity.of(values)) for values in columns.values()))
     return made
 

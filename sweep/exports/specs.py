@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from sweep.messages import SweepError
-from sweep.results import Results, confirmation_of, verdict_of
+from sweep.results import Estimates, Results, confirmation_of, confirmed_quantities, verdict_of
 from sweep.spec import Overrides, RunSpec, dump_spec, load_spec, require_only
 
 
@@ -44,10 +44,17 @@ def origin(results: Results, number: int) -> dict[str, Any]:
     found["eligible"] = number in results.standings.eligible
     if number == results.standings.best:
         found["tied"] = results.tied
-    if confirmation := confirmation_of(results):
+    if (record := results.confirmation) and (confirmation := confirmation_of(results)):
         for confirmed in confirmation.trials:
             if confirmed.number == number and confirmed.test:
-                found["confirmed"] = {"seeds": confirmation.seeds, "test": confirmed.test.model_dump()}
+                test = confirmed.test.model_dump(
+                    include={q.name for q in confirmed_quantities(record)} | {*Estimates.model_fields}
+                )
+                found["confirmed"] = {
+                    "confirmation": record.number,
+                    "seeds": confirmation.seeds,
+                    "test": test,
+                }
     return found | {"data_fingerprint": results.manifest.data_fingerprint, "versions": trial.versions}
 
 

@@ -12,8 +12,8 @@ from search_spaces import Range
 from sweep.messages import counted
 from sweep.reports.importance import Importance, leader_count
 from sweep.reports.searched import Searched, searched_parameters
-from sweep.reports.wording import extent, setting, stream_settings
 from sweep.results import Results
+from sweep.results.wording import extent, setting, stream_settings
 
 _EDGE = 0.1  # of a range, on its own scale
 _TRIALS_FOR_AN_EDGE = 6
@@ -40,6 +40,8 @@ def caveats(results: Results) -> Iterator[str]:
             yield warning
         return
 
+    if note := results.confirmation_note():
+        yield note[0].upper() + note[1:]
     best = results.standings.best
     ran = [contender.trial for contender in results.confirmation.contenders]
     if best not in (None, results.confirmation.sweep_best, *ran):

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.messages import counted, percent
-from sweep.reports.wording import setting, stream_settings
+from sweep.messages import counted, listed
 from sweep.results import Results, Verdict, confirmation_of
-from sweep.results.quantities import ACCURACY
+from sweep.results.estimates import gain, is_nil, too_few_seeds
+from sweep.results.gaps import Gap, gaps
+from sweep.results.quantities import FORGETTING, HEADLINE
+from sweep.results.wording import setting, stream_settings
 
 
 class Row:
@@ -30,8 +32,16 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Finding:
+    gap: Gap
+    outcome: str
+    caveats: list[str]
+
+
+@dataclass(frozen=True)
+class SideBySide:
     verdict: Verdict
+    findings: list[Finding]
     rows: list[Row]
     differences: list[Difference]
 
@@ -45,15 +55,16 @@ def labelled(sweeps: Sequence[Results]) -> dict[str, Results]:
     }
 
 
-def compare(sweeps: Mapping[str, Results]) -> Comparison:
+def compare(sweeps: Mapping[str, Results]) -> SideBySide:
     rows = [Row(label, results) for label, results in sweeps.items()]
     confirmed = {label: results for label, results in sweeps.items() if results.confirmation}
     of_sweeps = [*_differences("data or protocol", sweeps, _stream), *_differences("budget", sweeps, _budget)]
     # What `confirm` merely took over from the sweeps has been listed already.
-    listed = {(d.key, *(d.values[label] for label in confirmed)) for d in of_sweeps}
+    known = {(d.key, *(d.values[label] for label in confirmed)) for d in of_sweeps}
     of_tests = _differences("confirmation", confirmed, _confirmation)
-    differences = of_sweeps + [d for d in of_tests if (d.key, *d.values.values()) not in listed]
-    return Comparison(_verdict(rows, differences), rows, differences)
+    differences = of_sweeps + [d for d in of_tests if (d.key, *d.values.values()) not in known]
+    findings = _findings(sweeps, rows, differences)
+    return SideBySide(_verdict(rows, differences, findings), findings, rows, differences)
 
 
 def _differences(
@@ -93,24 +104,59 @@ def _confirmation(results: Results) -> dict[str, Any]:
     }
 
 
-def _verdict(rows: Sequence[Row], differences: Sequence[Difference]) -> Verdict:
-    if kinds := list(dict.fromkeys(difference.kind for difference in differences)):
-        headline = "These sweeps are not like for like"
-        reasons = f"They differ in {', and in '.join(kinds)}, so a gap need not come from their methods."
-        return Verdict("bad" if "data or protocol" in kinds else "unsure", headline, reasons)
-    tests = {row.label: ACCURACY.of(row.test) for row in rows if row.test}
-    if len(tests) < len(rows):
-        return Verdict(
-            "unsure",
-            "These sweeps cannot be ranked yet",
-            f"Data, protocol and budgets agree, but test scores are missing for {len(rows) - len(tests)} "
-            f"of {counted(len(rows), 'sweep')}. Validation scores chose the winners, and so flatter them. "
-            "Run `confirm` on each.",
+def _verdict(rows: Sequence[Row], differences: Sequence[Difference], findings: Sequence[Finding]) -> Verdict:
+    kinds = list(dict.fromkeys(difference.kind for difference in differences))
+    reasons = ["Data, protocol and budgets agree."]
+    if kinds:
+        reasons = [f"They differ in {', and in '.join(kinds)}, so a gap need not come from their methods."]
+    if untested := sum(not row.test for row in rows):
+        reasons.append(
+            f"Test scores are missing for {untested} of {counted(len(rows), 'sweep')}. Validation scores "
+            "chose the winners, and so flatter them. Run `confirm` on each."
         )
-    leader, *others = sorted(tests, key=lambda label: -tests[label].mean)
-    reasons = f"Data, protocol and budgets agree. {leader} has a mean of {percent(tests[leader].mean)}%"
-    if close := [label for label in others if tests[label].high >= tests[leader].low]:
-        reasons += f", but its 95% interval overlaps that of {' and '.join(close)}."
-        return Verdict("unsure", "No sweep is clearly the most accurate on test data", reasons)
-    reasons += ", and its 95% interval lies above every other."
-    return Verdict("good", f"{leader} is the most accurate on test data", reasons)
+    estimates = [(finding.gap.quantity, finding.gap.difference) for finding in findings]
+    reasons += filter(
+        None, [too_few_seeds(min((row.seeds for row in rows if row.test), default=0), estimates)]
+    )
+    if "data or protocol" in kinds or (kinds and untested):
+        tone: Any = "bad" if "data or protocol" in kinds else "unsure"
+        return Verdict(tone, "These sweeps are not like for like", " ".join(reasons))
+    if untested:
+        return Verdict("unsure", "These sweeps cannot be ranked yet", " ".join(reasons))
+
+    found = [finding.gap for finding in findings]
+    unclear = {gap.quantity for gap in found if not gap.is_real}
+    leaders = {gap.quantity.label: gap.leader for gap in found if gap.quantity not in unclear}
+    claims = [
+        f"{leader} is best in {listed([label for label in leaders if leaders[label] == leader])}"
+        for leader in dict.fromkeys(leaders.values())
+    ]
+    headline = f"On test data, {', and '.join(claims) or 'no sweep is clearly the best'}"
+    if found and all(is_nil(gap.quantity, gap.difference) for gap in found):
+        headline = "On test data, these sweeps' winners are equivalent"
+    if kinds:
+        headline += f", but they differ in {' and '.join(kinds)}"
+    return Verdict("good" if len(claims) == 1 and not kinds else "unsure", headline, " ".join(reasons))
+
+
+def _findings(
+    sweeps: Mapping[str, Results], rows: Sequence[Row], differences: Sequence[Difference]
+) -> list[Finding]:
+    tests = {row.label: row.test for row in rows if row.test}
+    winners = {label: record.contenders[0] for label in tests if (record := sweeps[label].confirmation)}
+
+    def finding(gap: Gap) -> Finding:
+        quantity, pair = gap.quantity, (gap.leader, gap.other)
+        if quantity == FORGETTING and all(is_nil(quantity, quantity.of(tests[label])) for label in pair):
+            outcome = "neither forgets"
+        elif is_nil(quantity, gap.difference):
+            outcome = "the same on every seed"
+        elif better := gain(quantity, gap.difference):
+            outcome = f"{gap.leader if better > 0 else gap.other} is better"
+        else:
+            outcome = "cannot be told from noise"
+        unlike = [(d.key, *(d.values.get(label) for label in pair)) for d in differences]
+        caveats = [f"{key}: {ours} against {theirs}" for key, ours, theirs in unlike if ours != theirs]
+        return Finding(gap, outcome, caveats + ["not paired, since their seeds differ"] * (not gap.pairs))
+
+    return [finding(gap) for quantity in HEADLINE for gap in gaps(quantity, winners)]

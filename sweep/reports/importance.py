@@ -17,6 +17,7 @@ from sweep.results.quantities import Quantity
 
 _LEAST_TRIALS = 10
 _LEAST_LEADERS = 5  # Optuna's advice for a stable estimate
+_MOST_WITH_TIES = 1.5  # times the leaders
 
 Shares = dict[str, float]
 """By parameter. They sum to 1."""
@@ -29,7 +30,11 @@ class Importance:
     needed: int
     """With fewer, nothing is computed: the shares would be noise."""
     shares: dict[Quantity, Shares | None] = field(default_factory=dict)
-    """Empty with too few trials. None for a metric that does not tell them apart."""
+    """Empty with too few trials. None for a metric in which too many tie to tell which are the best."""
+
+    @property
+    def left_out(self) -> list[Quantity]:
+        return [quantity for quantity, shares in self.shares.items() if shares is None]
 
     @property
     def rough(self) -> bool:
@@ -75,7 +80,9 @@ def _usable_points(results: Results) -> dict[int, dict[str, Any]]:
 
 def _shares(space: Space, points: list[dict[str, Any]], losses: list[float]) -> Shares | None:
     leaders = leader_count(len(losses))
-    if sorted(losses)[leaders - 1] == max(losses):
+    # Optuna counts all that tie with the last leader as leaders, and they would drown the real ones.
+    last = sorted(losses)[leaders - 1]
+    if sum(loss <= last for loss in losses) > _MOST_WITH_TIES * leaders:
         return None
     study = optuna.create_study()
     study.add_trials(optuna_trial(space, p, value=loss) for p, loss in zip(points, losses, strict=True))

@@ -9,14 +9,18 @@ from sweep.messages import MISSING, counted, duration, percent, size
 from sweep.reports import search_plots
 from sweep.reports.caveats import caveats, space_warnings
 from sweep.reports.comparison import compare, labelled
+from sweep.reports.curves import accuracy_curves
 from sweep.reports.first_round import first_round
 from sweep.reports.images import of_figure
 from sweep.reports.importance import importance
 from sweep.reports.searched import searched_parameters
 from sweep.reports.winner import Winner
-from sweep.reports.wording import data_name, extent, setting, stream_settings
-from sweep.results import Results, confirmation_of, confirmed_quantities, verdict_of
-from sweep.results.quantities import HEADLINE, METRICS, with_goal
+from sweep.results import Results, confirmation_of, confirmed_quantities, interval, verdict_of
+from sweep.results.compared import Compared
+from sweep.results.paper import paper_tables, warnings_of
+from sweep.results.quantities import HEADLINE, METRICS, defined_in, with_goal
+from sweep.results.table import Bold
+from sweep.results.wording import data_name, extent, setting, stream_settings
 from sweep.store.records import TrialRecord
 
 _LISTED_TRIALS = 15
@@ -30,7 +34,10 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     write.__name__: write for write in (counted, data_name, duration, extent, percent, setting, size)
 }
-_TEMPLATES.globals.update(MISSING=MISSING, HEADLINE=HEADLINE, stream_settings=stream_settings)
+_TEMPLATES.tests["bold"] = lambda cell: isinstance(cell, Bold)
+_TEMPLATES.globals.update(
+    MISSING=MISSING, HEADLINE=HEADLINE, interval=interval, stream_settings=stream_settings
+)
 
 
 def report_html(sweeps: Sequence[Results]) -> str:
@@ -38,8 +45,21 @@ def report_html(sweeps: Sequence[Results]) -> str:
     by_label = labelled(sweeps)
     return _TEMPLATES.get_template("page.html.jinja").render(
         comparison=compare(by_label) if len(by_label) > 1 else None,
+        paper=None,
         sections=[_Section(label, results) for label, results in by_label.items()],
     )
+
+
+def comparison_html(compared: Compared) -> str:
+    """The tables of a comparison, and then its sweeps one by one."""
+    paper = {
+        "name": compared.record.name,
+        "tables": paper_tables(compared),
+        "warnings": [f"Warning: {warning}" for warning in warnings_of(compared)],
+        "curves": of_figure(accuracy_curves(compared)) if any(cell.test for cell in compared.cells) else None,
+    }
+    sections = [_Section(label, results) for label, results in labelled(compared.sweeps).items()]
+    return _TEMPLATES.get_template("page.html.jinja").render(comparison=None, paper=paper, sections=sections)
 
 
 class _Section:
@@ -50,7 +70,8 @@ class _Section:
         self.label, self.results = label, results
         self.verdict, self.confirmation = verdict_of(results), confirmation_of(results)
         self.confirmed_quantities = confirmed_quantities(results.confirmation) if results.confirmation else []
-        self.quantities = with_goal(METRICS, results.spec.objective)
+        means = [trial.means for trial in results.complete.values()]
+        self.quantities = defined_in(with_goal(METRICS, results.spec.objective), means)
         self.beside_accuracy = search_plots.beside_accuracy(results)
         self.first_round = first_round(results)
         compared = self.first_round or results

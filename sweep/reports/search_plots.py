@@ -17,9 +17,9 @@ from search_spaces import Choice, Range
 from sweep.messages import percent
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.reports.searched import Searched, is_number
-from sweep.reports.wording import setting
 from sweep.results import Results
 from sweep.results.quantities import ACCURACY, CPU_TIME, Quantity
+from sweep.results.wording import setting
 
 _BLUE, _GREY, _ORANGE, _RED = "#0072b2", "#98a2ad", "#e69f00", "#c0392b"
 _MOST_LEADERS = 40

@@ -52,11 +52,11 @@ class Noise:
         return student(self.degrees_of_freedom) * self.standard_error(seeds, other_seeds)
 
 
-def student(degrees_of_freedom: int) -> float:
-    """The standard errors on each side of a 95% interval."""
+def student(degrees_of_freedom: float, comparisons: int = 1) -> float:
+    """The standard errors on each side of a 95% interval, or of so many that hold together."""
     from scipy.special import stdtrit  # here, so that a sweep on one seed is read without SciPy
 
-    return float(stdtrit(degrees_of_freedom, 0.975))
+    return float(stdtrit(degrees_of_freedom, 1 - 0.025 / comparisons))
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,10 @@ class Trial(_Outcome):
 
 
 class Estimate(_Outcome):
-    """A mean over seeds, with the seeds' standard deviation and Student's 95% interval of the mean."""
+    """A mean over seeds, with the seeds' standard deviation and Student's 95% interval of the mean.
+
+    The interval is cut to what is possible.
+    """
 
     mean: float
     std: float
@@ -80,7 +83,7 @@ class Estimate(_Outcome):
 
 
 class Estimates(_Outcome):
-    """The declared fields are public. Any further headline metric, and the objective, are extra fields."""
+    """The declared fields are public. The other metrics that are defined, and the objective, are extra."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -1,7 +1,9 @@
 """Anything that a sweep can rank or show: a metric, a cost, or a value that a method logs."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from instaparam_core import metrics
@@ -15,6 +17,8 @@ class Quantity:
     label: str
     unit: str = ""
     higher_is_better: bool = False
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    """The least and the most that it can be."""
 
     @property
     def is_fraction(self) -> bool:
@@ -27,7 +31,8 @@ class Quantity:
 
     @property
     def of_differences(self) -> "Quantity":
-        return replace(self, unit="points") if self.is_fraction else self
+        span = self.bounds[1] - self.bounds[0]
+        return replace(self, unit="points" if self.is_fraction else self.unit, bounds=(-span, span))
 
     def of(self, holder: Any) -> Any:
         """Reads it from a mapping or a model. None if either lacks it, or if `holder` is None."""
@@ -56,9 +61,11 @@ class Quantity:
         return f"{self.with_unit(shown)} {'' if self.unit == '%' else 'of '}{self.label}"
 
 
-METRICS = [Quantity(m.name, m.label, m.unit, m.higher_is_better) for m in metrics.METRICS]
-CPU_TIME = Quantity("cpu_seconds", "CPU time", "s")
-_COSTS = [CPU_TIME, Quantity("parameter_count", "parameters"), Quantity("stored_bytes", "stored bytes")]
+_BOUNDS = {"%": (0.0, 1.0), "points": (-1.0, 1.0)}
+METRICS = [Quantity(m.name, m.label, m.unit, m.higher_is_better, _BOUNDS[m.unit]) for m in metrics.METRICS]
+_cost = partial(Quantity, bounds=(0.0, math.inf))
+CPU_TIME = _cost("cpu_seconds", "CPU time", "s")
+_COSTS = [CPU_TIME, _cost("parameter_count", "parameters"), _cost("stored_bytes", "stored bytes")]
 _BUILT_IN = {quantity.name: quantity for quantity in (*METRICS, *_COSTS)}
 HEADLINE = [_BUILT_IN[metric.name] for metric in metrics.HEADLINE]
 ACCURACY, FORGETTING = _BUILT_IN[metrics.ACCURACY.name], _BUILT_IN[metrics.FORGETTING.name]
@@ -72,6 +79,13 @@ def goal_of(objective: Objective) -> Quantity:
 def with_goal(quantities: Iterable[Quantity], objective: Objective) -> list[Quantity]:
     """The objective takes the place of the quantity of its name, or else comes last."""
     return list({quantity.name: quantity for quantity in (*quantities, goal_of(objective))}.values())
+
+
+def defined_in(quantities: Iterable[Quantity], holders: Iterable[Any]) -> list[Quantity]:
+    """The headline metrics, and of the others those that some holder has."""
+    holders = list(holders)
+    optional = set(METRICS) - set(HEADLINE)
+    return [q for q in quantities if q not in optional or any(q.of(each) is not None for each in holders)]
 
 
 def shown_for(objective: Objective, scored_tasks: int) -> list[Quantity]:

@@ -4,14 +4,16 @@ import math
 import os
 import shlex
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from sweep.messages import percent
+from instaparam_core.errors import InputError
+from sweep.messages import listed, percent
 from sweep.results.objective import Noise, Point, Standings, standings_in
 from sweep.results.quantities import ACCURACY, Quantity, goal_of, shown_for
+from sweep.results.wording import conditions
 from sweep.spec import RunSpec, Spec
 from sweep.store.directory import SweepDirectory
 from sweep.store.records import ConfirmationRecord, Manifest, Record, SeedRecord, State, TrialRecord
@@ -25,6 +27,9 @@ class Results:
     trials: Mapping[int, TrialRecord]
     seed_runs: Mapping[str, SeedRecord] = field(default_factory=dict)
     confirmation: ConfirmationRecord | None = None
+    """The one in use."""
+    confirmations: Mapping[int, ConfirmationRecord] = field(default_factory=dict)
+    """All of them, by number."""
     live: bool = False
     """Whether a driver is at work. If not, a run that was left running reads as waiting."""
 
@@ -39,20 +44,32 @@ class Results:
             return run.changed(state="waiting") if run.state == "running" and not live else run
 
         trials = {t.number: settled(t).changed(runs=[*map(settled, t.runs)]) for t in directory.read_trials()}
-        confirmation = directory.read_confirmation()
+        stored = directory.read_confirmations()
         # A trial whose record was deleted may have come back with other parameters.
-        for contender in confirmation.contenders if confirmation else []:
-            if contender.trial not in trials or trials[contender.trial].params != contender.params:
-                confirmation = None
+        confirmations = {
+            record.number: record
+            for record in stored
+            if all(c.trial in trials and trials[c.trial].params == c.params for c in record.contenders)
+        }
         return cls(
             directory=directory,
             manifest=directory.read_manifest(),
             spec=directory.read_spec(),
             trials=trials,
             seed_runs={name: settled(run) for name, run in directory.read_seed_runs().items()},
-            confirmation=confirmation,
+            confirmation=confirmations.get(stored[-1].number) if stored else None,
+            confirmations=dict(sorted(confirmations.items())),
             live=live,
         )
+
+    def with_confirmation(self, number: int | None) -> Self:
+        """With another of its confirmations in use. None changes nothing."""
+        if number is None:
+            return self
+        if number not in self.confirmations:
+            have = f"has {self._listed(self.confirmations.values())}" if self.confirmations else "has none"
+            raise InputError(f"--confirmation {number}: {self.directory.as_given} {have}.")
+        return replace(self, confirmation=self.confirmations[number])
 
     @cached_property
     def complete(self) -> dict[int, TrialRecord]:
@@ -147,6 +164,19 @@ class Results:
     def command(self, verb: str, *options: str) -> str:
         """A command on this sweep, to be pasted into a shell."""
         return shlex.join(["instaparam", verb, str(self.directory.as_given), *options])
+
+    def confirmation_note(self) -> str | None:
+        """Says which confirmation is in use, if there are several."""
+        others = [record for record in self.confirmations.values() if record is not self.confirmation]
+        if self.confirmation is None or not others:
+            return None
+        return (
+            f"this is from confirmation {self._listed([self.confirmation])}. The sweep also keeps "
+            f"{self._listed(others)}. With --confirmation N, status, export and report use another."
+        )
+
+    def _listed(self, confirmations: Iterable[ConfirmationRecord]) -> str:
+        return listed([f"{record.number} ({conditions(record, self.spec)})" for record in confirmations])
 
     def confirmation_warning(self) -> str | None:
         """Says so when the sweep has moved on since `confirm` chose the winner."""

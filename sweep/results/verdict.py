@@ -1,11 +1,11 @@
 """Whether a sweep has a winner, and whether it is real. The terminal, MLflow and reports quote this."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from sweep.messages import counted, listed, percent
-from sweep.results.estimates import confirmed_trials, interval
-from sweep.results.outcomes import Confirmation, Estimate
+from sweep.results.estimates import around, confirmed_trials, gain, interval, is_nil, too_few_seeds
+from sweep.results.outcomes import Confirmation, ConfirmedTrial, Estimate
 from sweep.results.quantities import ACCURACY, FORGETTING, Quantity, shown_for
 from sweep.results.snapshot import Results
 from sweep.store.records import ConfirmationRecord
@@ -18,6 +18,8 @@ class Verdict:
     reasons: str
     """Whole sentences, which also stand without the headline."""
     next_command: str | None = None
+    gist: str = "leads"
+    """A few words that follow "trial 3" in a name."""
 
 
 def verdict_of(results: Results) -> Verdict:
@@ -31,7 +33,13 @@ def verdict_of(results: Results) -> Verdict:
     scores = listed([q.in_words(q.show(q.of(results.trials[best].means))) for q in results.shown])
     seeds = "one seed" if results.seeds(best) == 1 else f"{results.seeds(best)} seeds"
     luck = ", and the best of several trials is partly the luckiest" if len(results.complete) > 1 else ""
-    sentences = [reasons, f"It has {scores}.", *_how_sure(results), _against_trial_0(results, best)]
+    sentences = [
+        reasons,
+        f"It has {scores}.",
+        *_equivalents(results),
+        *_how_sure(results),
+        _against_trial_0(results, best),
+    ]
     reasons = f"{' '.join(sentences)} All this rests on {seeds}{luck}."
     return Verdict("unsure", f"Trial {best} leads, but is not confirmed", reasons, results.command("confirm"))
 
@@ -40,14 +48,14 @@ def in_brief(results: Results) -> list[str]:
     """The gist of verdicts: what the sweep chose and how sure that is, and then what `confirm` chose."""
     confirmed = [_choice_of_confirm(results.confirmation)] if results.confirmation else []
     best = results.standings.best
-    gain = [_against_trial_0(results, best)] if best and results.noise(ACCURACY) else []
+    lead = [_against_trial_0(results, best)] if best and results.noise(ACCURACY) else []
     if (
         best is not None
         and results.spec.search.pruner == "race"
         and not (results.noise(ACCURACY) or confirmed)
     ):
-        gain = ["That rests on one seed, so how sure it is cannot be said."]
-    return [_choice_of_sweep(results), *_how_sure(results), *gain, *confirmed]
+        lead = ["That rests on one seed, so how sure it is cannot be said."]
+    return [_choice_of_sweep(results), *_equivalents(results), *_how_sure(results), *lead, *confirmed]
 
 
 def confirmed_quantities(record: ConfirmationRecord) -> list[Quantity]:
@@ -74,18 +82,39 @@ def _against_trial_0(results: Results, best: int) -> str:
     if 0 not in results.standings.order:
         return "Trial 0, where the search started, has not completed, so the gain is unknown."
 
-    def gain(quantity: Quantity) -> str:
-        own, start = (quantity.of(results.trials[number].means) for number in (best, 0))
+    def scores(quantity: Quantity) -> list[Any]:
+        return [quantity.of(results.trials[number].means) for number in (best, 0)]
+
+    def lead(quantity: Quantity) -> str:
+        own, start = scores(quantity)
         if own is None or start is None:
             return f"an unknown difference in {quantity.label}"
         shown = quantity.show(own - start, sign=True)
         if noise := results.noise(quantity):
-            mean, margin = own - start, noise.margin(results.seeds(best), results.seeds(0))
-            found = Estimate(mean=mean, std=noise.std, low=mean - margin, high=mean + margin)
-            shown = interval(quantity, found, sign=True)
+            margin = noise.margin(results.seeds(best), results.seeds(0))
+            shown = interval(
+                quantity, around(quantity.of_differences, own - start, noise.std, margin), sign=True
+            )
         return quantity.of_differences.in_words(shown)
 
-    return f"Against trial 0, where the search started, that is {listed([*map(gain, results.shown)])}."
+    neither_forgets = scores(FORGETTING) == [0, 0]
+    leads = [lead(q) for q in results.shown if q != FORGETTING or not neither_forgets]
+    ending = ", and neither forgets" * neither_forgets
+    return f"Against trial 0, where the search started, that is {listed(leads)}{ending}."
+
+
+def _equivalents(results: Results) -> list[str]:
+    """Nothing unless other trials have the very scores of the best."""
+
+    def scores(number: int) -> list[float | None]:
+        found = ((q, q.of(results.trials[number].means)) for q in results.shown)
+        return [mean and quantity.rounded(mean) for quantity, mean in found]
+
+    best = results.standings.best
+    same = [n for n in results.standings.order[1:] if best is not None and scores(n) == scores(best)]
+    return (
+        [f"{_trials(same, 'is', 'are').capitalize()} equivalent to it, with the same scores."] if same else []
+    )
 
 
 def _choice_of_sweep(results: Results) -> str:
@@ -104,10 +133,14 @@ def _choice_of_sweep(results: Results) -> str:
             "Run the sweep again with more trials or a lower threshold."
         )
     count, extreme = len(ranks.eligible), f"{'highest' if goal.higher_is_better else 'lowest'} {goal.label}"
+    goals = [goal.rounded(goal.of(results.trials[number].means)) for number in ranks.eligible]
     if count == 1:
         among = (
             f"the only {kind}" if ranks.threshold is not None else "the only one with a value to rank it by"
         )
+    elif len(set(goals)) == 1 and goal != ACCURACY:
+        tie = "do not forget" if goal == FORGETTING and not goals[0] else f"tie in {goal.label}"
+        among = f"the most accurate of {count} {kind}s, which {tie},"
     elif ranks.best != ranks.lowest_loss:
         among = f"within noise of the {extreme}, and then the most accurate, of {count} {kind}s"
     elif goal == FORGETTING:
@@ -115,7 +148,7 @@ def _choice_of_sweep(results: Results) -> str:
     else:
         among = f"the {extreme} of {count} {kind}s"
     if ranks.threshold is None:
-        return f"Trial {ranks.best} is best: {among}."
+        return f"Trial {ranks.best} is best: {among.rstrip(',')}."
     return f"Trial {ranks.best} is best: {among} with a validation accuracy of at least {threshold}%."
 
 
@@ -145,49 +178,72 @@ def _trials(numbers: list[int], singular: str, plural: str) -> str:
 def _choice_of_confirm(record: ConfirmationRecord) -> str:
     if record.winner is None:
         return "No trial both completed on every seed and reached the accuracy threshold."
-    choice = f"Trial {record.winner} wins on validation, over {len(record.contenders[0].runs)} fresh seeds."
+    seeds = len(record.contenders[0].runs)
+    if record.compared:
+        return (
+            f"Trial {record.winner} won the search, and was then run on {seeds} fresh seeds for a comparison."
+        )
+    choice = f"Trial {record.winner} wins on validation, over {seeds} fresh seeds."
     if record.sweep_best in (record.winner, None):
         return choice
     return f"{choice} The sweep's best, trial {record.sweep_best}, did not keep its lead."
 
 
 def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
-    name, leader, reasons = f"Trial {record.winner}", confirmed_trials(record)[0], _choice_of_confirm(record)
+    trials, shown = confirmed_trials(record), confirmed_quantities(record)
+    found = _judged(record, trials[0], confirm)
+    estimates = [(q, q.of(part)) for q in shown for part in (trials[0].test, trials[0].test_minus_trial_0)]
+    if doubt := too_few_seeds(len(record.contenders[0].runs), estimates):
+        return replace(found, reasons=f"{found.reasons} {doubt}")
+    return found
+
+
+def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) -> Verdict:
+    name, reasons = f"Trial {record.winner}", _choice_of_confirm(record)
+
+    def unsure(gist: str, more: str = "", command: str | None = None) -> Verdict:
+        return Verdict("unsure", f"{name} {gist}", f"{reasons} {more}".strip(), command, gist)
+
     if record.winner is None:
         return Verdict("bad", "No trial held up on fresh seeds", reasons)
+    if record.compared:
+        return unsure("stands for its method")
     if record.winner == 0:
-        reasons += " The search found nothing better than its starting point."
-        return Verdict("unsure", "The search did not improve on trial 0", reasons)
+        found = unsure("was not improved on", "The search found nothing better than its starting point.")
+        return replace(found, headline="The search did not improve on trial 0")
     if leader.test is None:
-        reasons += " Its test scores are not in yet: run `confirm` again."
-        return Verdict("unsure", f"{name} leads, but is not yet tested", reasons, confirm)
+        return unsure(
+            "leads, but is not yet tested", "Its test scores are not in yet: run `confirm` again.", confirm
+        )
     if (differences := leader.test_minus_trial_0) is None:
-        reasons += " Trial 0 failed, so there is nothing to compare it with."
-        return Verdict("unsure", f"{name} wins, but its gain is unknown", reasons)
+        return unsure(
+            "wins, but its gain is unknown", "Trial 0 failed, so there is nothing to compare it with."
+        )
 
-    found = {q: q.of(differences) for q in confirmed_quantities(record) if q.of(differences)}
-    reasons += (
-        f" Against trial 0 on test data, {', and '.join(_difference(*item) for item in found.items())}."
-    )
-    better, worse = (" and ".join(q.label for q in found if _gain(q, found[q]) == s) for s in (1, -1))
+    leads = {q: q.of(differences) for q in confirmed_quantities(record) if q.of(differences)}
+    parts = [_difference(q, difference, q.of(leader.test)) for q, difference in leads.items()]
+    reasons += f" Against trial 0 on test data, {', and '.join(parts)}."
+    better, worse = (" and ".join(q.label for q in leads if gain(q, leads[q]) == s) for s in (1, -1))
+    if all(is_nil(*item) for item in leads.items()):
+        return unsure("is equivalent to trial 0")
     if better and worse:
         headline = f"{name} is a trade: better than trial 0 in {better}, worse in {worse}"
-        return Verdict("unsure", headline, reasons)
+        return Verdict("unsure", headline, reasons, gist="is a trade")
     if better:
-        return Verdict("good", f"The gain is real: {name.lower()} beats trial 0 in {better}", reasons)
+        headline = f"The gain is real: {name.lower()} beats trial 0 in {better}"
+        return Verdict("good", headline, reasons, gist="is confirmed")
     if worse:
-        return Verdict("bad", f"{name} won on validation, but tests worse than trial 0 in {worse}", reasons)
-    return Verdict("unsure", f"{name}'s lead over trial 0 cannot be told from noise", reasons)
+        headline = f"{name} won on validation, but tests worse than trial 0 in {worse}"
+        return Verdict("bad", headline, reasons, gist="tests worse than trial 0")
+    headline = f"{name}'s lead over trial 0 cannot be told from noise"
+    return Verdict("unsure", headline, reasons, gist="leads within noise")
 
 
-def _gain(quantity: Quantity, difference: Estimate) -> int:
-    """1 for better, -1 for worse, 0 if the interval holds zero."""
-    sign = int(quantity.rounded(difference.low) > 0) - int(quantity.rounded(difference.high) < 0)
-    return sign if quantity.higher_is_better else -sign
-
-
-def _difference(quantity: Quantity, difference: Estimate) -> str:
+def _difference(quantity: Quantity, difference: Estimate, own: Estimate) -> str:
+    if is_nil(quantity, difference):
+        no_forgetting = quantity == FORGETTING and is_nil(quantity, own)
+        return "neither forgets" if no_forgetting else f"its {quantity.label} is the same on every seed"
     size = f"({quantity.of_differences.with_unit(interval(quantity, difference, sign=True))})"
-    if gain := _gain(quantity, difference):
-        return f"its {quantity.label} is {'better' if gain > 0 else 'worse'} {size}"
+    if better := gain(quantity, difference):
+        return f"its {quantity.label} is {'better' if better > 0 else 'worse'} {size}"
     return f"the difference in {quantity.label} cannot be told from noise {size}"

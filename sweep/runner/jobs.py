@@ -4,14 +4,24 @@ import hashlib
 import json
 import time
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import Measurements
 from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.loading import load_method
 from sweep.messages import redact
-from sweep.spec import RunSpec
+from sweep.spec import RunSpec, Spec
+from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import Record, TrialRecord
+
+
+class Supplies(NamedTuple):
+    """What all the jobs of one sweep share."""
+
+    spec: Spec
+    dataset: Dataset
+    checkpoints: Checkpoints
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +35,8 @@ class Job:
     """Identifies what else the result depends on, such as the code of a user's method."""
     predict_test: bool = False
     """Also predict the test images at each evaluation. The worker does not score the predictions."""
+    supplies: int = 0
+    """Which of the runner's supplies it takes. A comparison has some for each of its sweeps."""
 
     @property
     def identity(self) -> str:

@@ -65,9 +65,9 @@ def shut_down_ray() -> None:
 
 
 @contextmanager
-def local_session(resources: Resources, dataset: Dataset) -> Iterator[Session]:
+def local_session(resources: Resources, *datasets: Dataset) -> Iterator[Session]:
     slots = check_this_machine(resources)
-    arrays = dataset.x_train.nbytes + dataset.x_test.nbytes
+    arrays = sum({id(each): each.x_train.nbytes + each.x_test.nbytes for each in datasets}.values())
     others = set(psutil.Process().children())
     with environment(_LOCAL_SETTINGS), ray_internals.own_token(), ray_internals.local_daemons_only():
         try:

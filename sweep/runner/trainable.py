@@ -15,13 +15,14 @@ from sweep.store.checkpoints import Checkpoints
 class JobTrainable(tune.Trainable):
     """Jobs and progress travel as bytes, which Tune neither flattens nor rewrites."""
 
-    def setup(self, config: dict[str, Any], dataset: Dataset, checkpoints: Checkpoints) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], supplies: list[tuple[Dataset, Checkpoints]]) -> None:  # type: ignore[override]
         # The data set's arrays are read-only views of the node's object store, which all its trials share.
-        self._shared = (dataset, checkpoints)
+        self._supplies = supplies
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._run = JobRun(pickle.loads(new_config["job"]), *self._shared)
+        job = pickle.loads(new_config["job"])
+        self._run = JobRun(job, *self._supplies[job.supplies])
         return True
 
     def step(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pickle
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,16 +18,14 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from instaparam_core.data.dataset import Dataset
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.environment import environment
 from sweep.process.signals import raise_if_interrupted
-from sweep.runner.jobs import Job, Progress, Schedule
+from sweep.runner.jobs import Job, Progress, Schedule, Supplies
 from sweep.runner.ray_internals import keeping_idle_workers
 from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
-from sweep.spec import Resources, Spec
-from sweep.store.checkpoints import Checkpoints
+from sweep.spec import Resources
 
 _RESTARTS = 3
 _SILENCE_SECONDS = 30.0
@@ -44,17 +42,17 @@ _TUNE_SETTINGS = {
 @dataclass(frozen=True)
 class TuneRunner:
     session: Session
-    spec: Spec
-    dataset: Dataset
-    checkpoints: Checkpoints
+    supplies: Sequence[Supplies]
+    """Their specs agree in what a trial takes, and in how many may run at a time."""
     warn: Callable[[str], None]
 
     def slots(self) -> int:
-        return min(self.session.slots(), self.spec.search.max_concurrent or sys.maxsize)
+        return min(self.session.slots(), self.supplies[0].spec.search.max_concurrent or sys.maxsize)
 
     def run(self, schedule: Schedule) -> None:
-        dispatch, resources = _Dispatch(schedule, self), self.spec.resources
-        trainable = tune.with_parameters(JobTrainable, dataset=self.dataset, checkpoints=self.checkpoints)
+        dispatch, resources = _Dispatch(schedule, self), self.supplies[0].spec.resources
+        shared = [(own.dataset, own.checkpoints) for own in self.supplies]  # each data set is stored once
+        trainable = tune.with_parameters(JobTrainable, supplies=shared)
         with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
             tuner = tune.Tuner(
                 tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": resources.gpus}),
@@ -125,7 +123,10 @@ class _Dispatch:
         if self.error or len(self._running) >= self._runner.slots():
             return None
         job = self._next = self._next or self._schedule.next_job()
-        if job is None or (pretraining := job.pretraining) in self._pretraining.values():
+        if job is None:
+            return None
+        pretraining = job.pretraining and f"{job.supplies} {job.pretraining}"
+        if pretraining in self._pretraining.values():
             return None  # this job waits for the one that is pre-training, and then takes its weights
         if pretraining and pretraining not in self._pretrained:
             self._pretraining[trial_id] = pretraining
@@ -139,13 +140,16 @@ class _Dispatch:
         pretraining = self._pretraining.pop(trial_id, None)
         if progress.measurements:
             self._pretrained.add(pretraining)
-        going_on = False
+        job, going_on = self._running[trial_id], False
         try:
             self._runner.session.admit(progress.node)
             if progress.storage_error:
-                place, cause = self._runner.checkpoints.location, progress.storage_error
+                place, cause = (
+                    self._runner.supplies[job.supplies].checkpoints.location,
+                    progress.storage_error,
+                )
                 raise SweepError(f"Checkpoints cannot be kept in {place}: {cause}\n{HOW_TO_RESUME}")
-            going_on = self._schedule.record(self._running[trial_id], progress)
+            going_on = self._schedule.record(job, progress)
         except Exception as error:  # Tune would take it for a failure of this trial, and run the trial again
             self.error = self.error or error
         if not going_on:
@@ -165,7 +169,7 @@ class _JobSearcher(Searcher):
             raise _Abort(error) from None
         if job is None:
             return Searcher.FINISHED if self._dispatch.exhausted else None
-        return {"name": job.name, "job": pickle.dumps(job)}
+        return {"name": f"{job.supplies}-{job.name}", "job": pickle.dumps(job)}
 
     def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
         """The scheduler records results, since a searcher never sees the one that stops a trial."""

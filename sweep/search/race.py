@@ -8,6 +8,7 @@ import time
 from collections import deque
 from dataclasses import replace
 from itertools import islice
+from statistics import fmean
 from typing import Any
 
 from sweep.messages import counted
@@ -23,13 +24,12 @@ from sweep.search.rounds import (
     heat_start,
     whole_round,
 )
-from sweep.search.trials import OnChange, TrialSchedule
+from sweep.search.trials import SHARE_FOR_TRIALS, OnChange, TrialSchedule
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import RaceRun, RunRecord, TrialRecord
 
 _Place = tuple[int, int]
 """A trial's number, and the index of one of its runs."""
-_SHARE_OF_TIME_FOR_TRIALS = 0.5  # of a time budget; the rest is for the later rounds
 _OF_THE_OWN_RUN = ("measurements", "row_times", "resources", "node", "versions", "method_code")
 
 
@@ -82,7 +82,7 @@ class RaceSchedule(TrialSchedule):
         if self._over:
             return 1.0
         expected = max(self._planned, self._course.usual_cost(self.total, self._budget))
-        return min(self._spent / expected, 0.99)
+        return min(max(self._spent / expected, self._cpu_share_spent), 0.99)
 
     def next_job(self) -> Job | None:
         self._advance()
@@ -132,7 +132,18 @@ class RaceSchedule(TrialSchedule):
 
     @property
     def _has_time_for_trials(self) -> bool:
-        return not (self.results.trials and self._out_of_time(_SHARE_OF_TIME_FOR_TRIALS))
+        spent = self._out_of_time(SHARE_FOR_TRIALS) or self._cpu_share_spent > SHARE_FOR_TRIALS
+        return not (self.results.trials and spent)
+
+    @property
+    def _runs_within_cpu_budget(self) -> int | None:
+        """How many more whole runs it pays for, judged by those so far. None if that is not limited."""
+        budget = self.results.spec.search.cpu_budget_seconds
+        if budget is None or not self.results.complete:
+            return None
+        runs = [run for trial in self.results.complete.values() for run in trial.seed_runs]
+        each = fmean(run.measurements.cpu_seconds for run in runs)
+        return max(0, round(budget * (1 - self._cpu_share_spent) / max(each, 1e-3)))
 
     def _open_heat(self) -> None:
         self._heat_end = min(heat_around(len(self.results.trials)).stop, self.total)
@@ -148,7 +159,9 @@ class RaceSchedule(TrialSchedule):
         count = len(self.results.trials)
         size = count if count < self.total else self._budget  # a small space leaves more for each trial
         affordable = self._budget - self._spent + 1e-9
-        self._plan(whole_round(self.results, size, affordable))
+        if (most := self._runs_within_cpu_budget) is not None:
+            affordable = min(affordable, most)
+        self._plan(whole_round(self.results, size, affordable)[:most])
         for trial in self.results.trials.values():
             if trial.state == "waiting" and all(run.finished for run in trial.runs):
                 self._store(trial.changed(state="pruned", ended_at=time.time()))

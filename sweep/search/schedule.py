@@ -24,13 +24,14 @@ class SingleRunSchedule(TrialSchedule):
 
     @property
     def exhausted(self) -> bool:
-        out_of_time = self._out_of_time() and bool(self.results.trials)
+        out_of_time = (self._out_of_time() or self._cpu_share_spent >= 1) and bool(self.results.trials)
         return not self._unfinished and (len(self.results.trials) >= self.total or out_of_time)
 
     @property
     def share_done(self) -> float:
         tasks = sum(len(self.results.trials[number].measurements.validation) for number in self._running)
-        return (self._finished + tasks / self.results.task_count) / self.total
+        by_trials = (self._finished + tasks / self.results.task_count) / self.total
+        return min(max(by_trials, self._cpu_share_spent), 1.0)
 
     def next_job(self) -> Job | None:
         while not self.exhausted:

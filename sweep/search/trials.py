@@ -19,6 +19,8 @@ from sweep.store.records import RaceRun, RunRecord, TrialRecord
 OnChange = Callable[[Results, TrialRecord, RunRecord], None]
 """Hears of each change, with the trial and the run that changed. Outside a race they are one record."""
 
+SHARE_FOR_TRIALS = 0.5
+"""Of a race's budget in time. The rest is for the later rounds."""
 _TRIALS_BEFORE_GIVING_UP = 3
 
 
@@ -73,7 +75,9 @@ class TrialSchedule(ABC):
     def closing_notes(self) -> Iterator[str]:
         """Why the sweep has ended with less than it was asked for."""
         trials, search = len(self.results.trials), self.results.spec.search
-        if trials < self.total or self.results.unfinished:
+        if trials < self.total and self._cpu_share_spent and not self._out_of_time(SHARE_FOR_TRIALS):
+            yield f"The CPU budget has paid for {counted(trials, 'trial')}."
+        elif trials < self.total or self.results.unfinished:
             yield "The time budget is spent. Run the same command again to go on."
         elif waiting := self._sampler.enqueued(self.results):
             yield f"Raise search.trials to try {counted(len(waiting), 'more enqueued configuration')}."
@@ -113,6 +117,12 @@ class TrialSchedule(ABC):
     def _out_of_time(self, share_of_budget: float = 1.0) -> bool:
         budget = self.results.spec.search.time_budget_seconds
         return budget is not None and time.monotonic() - self._launched > share_of_budget * budget
+
+    @property
+    def _cpu_share_spent(self) -> float:
+        """Over all launches. 0 without a CPU budget."""
+        budget = self.results.spec.search.cpu_budget_seconds
+        return sum(trial.cpu_seconds for trial in self.results.trials.values()) / budget if budget else 0.0
 
     def _new_trial(self, number: int) -> TrialRecord:
         spec = self.results.spec

@@ -33,7 +33,13 @@ def load_spec(
         searching: Whether the spec is for a sweep. For a single run, the space comes out empty.
     """
     changes = [c for c in parse_overrides(overrides) if searching or c.path[0] != "space"]
-    document, folder = _open(source)
+    document, folder = open_document(source)
+    return resolve_document(document, changes, folder, searching=searching)
+
+
+def resolve_document(
+    document: Document, changes: Sequence[Override], folder: Path, *, searching: bool
+) -> Spec:
     with document.pointing():
         override_settings(document, changes)
         if not searching:
@@ -75,7 +81,7 @@ def enqueued(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
         return whole_point(spec, point, (), Parameters(spec.method, spec.method_folder))
 
 
-def _open(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Document, Path]:
+def open_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Document, Path]:
     """The spec as written, and the folder that its relative paths start at."""
     if isinstance(source, Mapping):
         document, name, folder = Document(read_python(source, (), Place(""))), "sweep", Path.cwd()

@@ -86,6 +86,8 @@ class Search(Config):
     """The sampler's seed."""
     time_budget_seconds: float | None = Field(None, gt=0)
     """The time that the sweep may take. null: no limit."""
+    cpu_budget_seconds: float | None = Field(None, gt=0)
+    """The CPU time that all its runs may take together. With it, `trials` is 1000 by default."""
     max_concurrent: int | None = Field(None, ge=1)
     """Trials at a time. null: as many as fit."""
 

@@ -65,12 +65,15 @@ class Parameters:
         self._names = {attribute: _key(attribute, field) for attribute, field in attributes.items()}
         self.fields = {self._names[attribute]: field for attribute, field in attributes.items()}
 
+    def find(self, written: str) -> str | None:
+        """The parameter that a name stands for, if there is one."""
+        known = (name for name in spellings(written) if name in self.fields or name in self._names)
+        return next((name if name in self.fields else self._names[name] for name in known), None)
+
     def name(self, path: KeyPath) -> str:
         """The parameter that the last key of `path` stands for."""
-        written = path[-1]
-        for name in spellings(written):
-            if name in self.fields or name in self._names:
-                return name if name in self.fields else self._names[name]
+        if name := self.find(written := path[-1]):
+            return name
         advice = misplaced(written)
         if advice is None:
             advice = did_you_mean(written, self.fields, otherwise="It has")

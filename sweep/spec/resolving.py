@@ -12,6 +12,8 @@ from sweep.spec.parameters import Parameters
 from sweep.spec.reading import read_python
 from sweep.spec.validation import explaining
 
+_TRIALS_UNDER_A_CPU_BUDGET = 1000
+
 
 def resolve(spec: Spec, document: Document, overrides: Sequence[Override], parameters: Parameters) -> Spec:
     """`spec` with the document's params and space, overridden, validated and completed."""
@@ -90,6 +92,8 @@ def fit_search(spec: Spec, parameters: Parameters) -> Spec:
         paths = (("search", "enqueue", str(index)) for index in range(len(search.enqueue)))
         points = [whole_point(spec, *given, parameters) for given in zip(search.enqueue, paths, strict=True)]
         search = search.changed(enqueue=points)
+    if search.cpu_budget_seconds:
+        search = search.with_defaults(trials=_TRIALS_UNDER_A_CPU_BUDGET)
     if search.sampler == "grid":
         with explaining(("space",)):
             grid = len(spec.search_space.grid()) if spec.space else 0

@@ -37,22 +37,26 @@ _FROM_WANDB = {"parameters": "space", "metric": "objective", "run_cap": "search.
 def validate_spec(data: Mapping[str, Any]) -> Spec:
     if not isinstance(data.get("origin"), dict | None):
         raise SpecError(("origin",), f"must be a mapping of keys to values, not {show(data['origin'])}.")
-    _refuse_unknown_keys(data, (), (*SPEC_KEYS, "origin"))
+    refuse_unknown_keys(data, (), (*SPEC_KEYS, "origin"))
     for name, section in SECTIONS.items():
         if isinstance(data.get(name), dict):
-            _refuse_unknown_keys(data[name], (name,), tuple(section.model_fields))
+            refuse_unknown_keys(data[name], (name,), tuple(section.model_fields))
     with explaining(()):
         spec = Spec.model_validate(data)
     refuse_booleans_as_numbers(data, spec.model_dump(), ())
     return spec
 
 
-def _refuse_unknown_keys(given: Mapping[str, Any], path: KeyPath, known: tuple[str, ...]) -> None:
+def refuse_unknown_keys(given: Mapping[str, Any], path: KeyPath, known: tuple[str, ...]) -> None:
     for key in given:
         if key in known:
             continue
         if not path and key in _FROM_WANDB:
             advice = f"What W&B calls {key} is {_FROM_WANDB[key]} here."
+        elif not path and key == "methods":
+            advice = "A sweep has one `method`. Several make a comparison, which `instaparam compare` runs."
+        elif path[:1] == ("methods",) and not _RUN_TOGETHER.match(key):
+            advice = did_you_mean(key, known, otherwise="A parameter goes under params. The keys here are")
         elif _RUN_TOGETHER.match(key):
             advice = _SEPARATE
         else:

@@ -2,18 +2,15 @@
 
 import hashlib
 import io
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-
-from filelock import FileLock, Timeout
 
 from instaparam_core.errors import InputError
 from sweep.spec import Spec, dump_spec, read_stored_spec
 from sweep.store.files import read_model, write_file
+from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST, Folder
 from sweep.store.records import FORMAT, ConfirmationRecord, Manifest, SeedRecord, TrialRecord
 
 if TYPE_CHECKING:
@@ -22,27 +19,25 @@ if TYPE_CHECKING:
 _RUN_AGAIN = "Delete it, and the run is made again when you resume."
 
 
-class SweepDirectory:
+class SweepDirectory(Folder):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.as_given = Path(path).expanduser()
-        self.path = self.as_given.resolve()
-        self.manifest_file = self.path / "sweep.json"
+        super().__init__(path, SWEEP_MANIFEST)
         self.spec_file = self.path / "spec.yaml"
         self.study_file = self.path / "study.journal"
         self.samples_file = self.path / "samples.npz"
         self.confirmation_file = self.path / "confirmation.json"
-        self.mlflow_file = self.path / "mlflow.db"
+        self.confirmations = self.path / "confirmations"
         self.trials = self.path / "trials"
         self.seed_runs = self.path / "confirm"
-        self.checkpoints = self.path / "checkpoints"
-        self.artifacts = self.path / "mlartifacts"
         self._method_index = self.path / "method_files.txt"
-        self._lock_file = self.path / ".lock"
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         """An existing sweep, in a format that this release reads."""
         directory = cls(path)
+        if (directory.path / COMPARISON_MANIFEST).is_file():
+            cells = directory.as_given / "cells"
+            raise InputError(f"{directory.as_given} is a comparison. Its sweeps are the folders in {cells}.")
         if not directory.holds_a_sweep:
             nearby = sorted(directory.as_given.glob("*/sweep.json"))
             nearby += Path("sweeps").glob(f"{directory.as_given.name or '.'}/sweep.json")
@@ -56,57 +51,15 @@ class SweepDirectory:
         return self.manifest_file.is_file()
 
     def require_room(self) -> None:
-        """Refuses a place that holds something else than the remains of a sweep that was being created."""
-        if not self.path.exists():
-            return
-        if not self.path.is_dir():
-            raise InputError(f"{self.as_given} is a file. Give --out a folder.")
-        ours = {self.spec_file, self.samples_file} if self._lock_file.exists() else set()
-        for entry in self.path.iterdir():
-            if not entry.name.startswith(".") and entry.name != "lost+found" and entry not in ours:
-                raise InputError(
-                    f"{self.as_given} holds {entry.name}, and is not a sweep directory. "
-                    "Give --out a new or an empty folder."
-                )
+        self._require_room("sweep", remains=[self.spec_file, self.samples_file])
 
-    def require_writable_output(self, out: Path) -> None:
-        """Refuses an --out that is a folder, or would overwrite a part of the sweep."""
-        if out.is_dir():
-            raise InputError(f"--out {out} is a folder. Give a file's name.")
-        files = [self.manifest_file, self.spec_file, self.study_file, self.samples_file]
-        files += [self.confirmation_file, self.mlflow_file]
-        if out.resolve() in files or out.resolve().parent in (self.trials, self.seed_runs):
-            raise InputError(f"--out {out} would overwrite a part of the sweep. Give another name.")
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Admits one writer. The system frees the lock when its holder dies, so none is ever stale."""
-        lock = FileLock(self._lock_file)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0.5)  # long enough for another process's `in_use` to let go
-        except Timeout:
-            raise InputError(
-                f"{self.as_given} is in use by another instaparam process. Wait for it, or stop it first."
-            ) from None
-        except (PermissionError, NotADirectoryError) as error:
-            raise InputError(f"{self.as_given} cannot be written to: {error.strerror}.") from error
-        try:
-            yield
-        finally:
-            lock.release()
-
-    @property
-    def in_use(self) -> bool:
-        if not self._lock_file.exists():
-            return False
-        try:
-            with FileLock(self._lock_file, timeout=0.2):  # outwaits another reader, or a driver's exit
-                return False
-        except Timeout:
-            return True
-        except OSError:  # a read-only copy
-            return False
+    def _stores(self, file: Path) -> bool:
+        own = (self.spec_file, self.study_file, self.samples_file, self.confirmation_file)
+        return (
+            super()._stores(file)
+            or file in own
+            or file.parent in (self.trials, self.seed_runs, self.confirmations)
+        )
 
     def create(self, manifest: Manifest, spec: Spec, samples: "Sequence[NDArray[Any]]") -> None:
         """The manifest goes last, so a directory that has one has the rest."""
@@ -122,16 +75,7 @@ class SweepDirectory:
         self.write_spec(spec)
 
     def read_manifest(self) -> Manifest:
-        try:
-            version = json.loads(self.manifest_file.read_bytes())["format"]
-        except (ValueError, KeyError, TypeError):
-            version = None
-        if isinstance(version, int) and version > FORMAT:
-            raise InputError(
-                f"{self.as_given} is in format {version}, and this release reads up to format {FORMAT}. "
-                "Upgrade instaparam-sweep."
-            )
-        return read_model(self.manifest_file, Manifest, "Restore it from a copy.")
+        return self._read_manifest(Manifest)
 
     def read_spec(self) -> Spec:
         """A user's method is looked for among the copies of its files in this directory."""
@@ -177,13 +121,23 @@ class SweepDirectory:
     def predictions_file(self, name: str) -> Path:
         return self.seed_runs / f"{name}.npz"
 
-    def read_confirmation(self) -> ConfirmationRecord | None:
-        if not self.confirmation_file.exists():
-            return None
-        return read_model(self.confirmation_file, ConfirmationRecord, "Delete it, and confirm again.")
+    def read_confirmations(self) -> list[ConfirmationRecord]:
+        """The one in use comes last."""
+        earlier = sorted(self.confirmations.glob("[0-9]*.json"))
+        files = [*earlier, *[self.confirmation_file] * self.confirmation_file.exists()]
+        records = [read_model(file, ConfirmationRecord, "Delete it, and confirm again.") for file in files]
+        return [record for record in records if record is records[-1] or record.number != records[-1].number]
 
-    def write_confirmation(self, confirmation: ConfirmationRecord) -> None:
-        write_file(self.confirmation_file, confirmation.model_dump_json())
+    def write_confirmation(self, record: ConfirmationRecord) -> ConfirmationRecord:
+        """Numbers it, and makes it the one in use. It replaces only an outcome of the same runs."""
+        stored = self.read_confirmations()
+        next_number = max((other.number for other in stored), default=0) + 1
+        number = next((other.number for other in stored if other.repeats(record)), next_number)
+        if stored and stored[-1].number != number:
+            write_file(self.confirmations / f"{stored[-1].number:04}.json", stored[-1].model_dump_json())
+        record = record.model_copy(update={"number": number})
+        write_file(self.confirmation_file, record.model_dump_json())
+        return record
 
 
 def write_arrays(path: Path, arrays: "Sequence[NDArray[Any]]") -> None:

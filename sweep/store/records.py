@@ -173,9 +173,13 @@ class Contender(_Stored):
     runs: list[SeedResult]
     """In the order of their seeds, which all contenders share."""
 
+    @property
+    def error(self) -> str | None:
+        return next((f"seed {run.seed}: {run.error}" for run in self.runs if run.error), None)
+
 
 class ConfirmationRecord(_Stored):
-    """The outcome of the latest `confirm`. Test scores are added only after `winner` has been stored."""
+    """The outcome of a `confirm`. Test scores are added only after `winner` has been stored."""
 
     winner: int | None
     contenders: list[Contender]
@@ -185,10 +189,22 @@ class ConfirmationRecord(_Stored):
     """The sweep's own best trial at the time."""
     test_fingerprint: str | None = None
     """None until the test scores are in."""
+    number: int = 1
+    compared: bool = False
+    """Whether `compare` made it. It then has the search's best alone, and chose nothing."""
 
     @property
     def settings(self) -> Spec:
         return Spec.model_validate(self.spec)
+
+    def repeats(self, other: Self) -> bool:
+        """Whether it judges the same runs by the same objective. A run's name stands for its settings."""
+        ours, theirs = ({run.name for c in each.contenders for run in c.runs} for each in (self, other))
+        return (ours, self.compared, self.settings.objective) == (
+            theirs,
+            other.compared,
+            other.settings.objective,
+        )
 
 
 Record = TypeVar("Record", bound=RunRecord)

@@ -24,21 +24,30 @@ def resumed(directory: SweepDirectory, spec: Spec) -> Spec:
     return spec.changed(name=stored.name, search=search)
 
 
-def _require_same_sweep(directory: SweepDirectory, stored: Spec, spec: Spec) -> None:
+def is_same_search(stored: Spec, spec: Spec) -> bool:
+    """Whether a stored sweep has searched as `spec` would. Its budget may differ."""
+    searches = [each.search.model_dump(include={"sampler", "pruner", "seed"}) for each in (stored, spec)]
+    same = (stored.space, stored.objective, searches[0]) == (spec.space, spec.objective, searches[1])
+    return same and not _changes(stored, spec)
+
+
+def _changes(stored: Spec, spec: Spec) -> list[str]:
     before, now = stored.model_dump(mode="json"), spec.model_dump(mode="json")
     if stored.method != spec.method:
-        differences = [f"method: {stored.method} before, {spec.method} now"]
-    else:
-        # A parameter that was added since the sweep began counts as having had its default.
-        if added := now["params"].keys() - before["params"].keys():
-            defaults = trial_params(stored.changed(method_folder=spec.method_folder), None)
-            before["params"] |= {name: defaults[name] for name in added}
-        # An entry's values may change, but not which parameters are searched, nor when.
-        for name in stored.space.keys() & spec.space.keys():
-            if stored.space[name].when == spec.space[name].when:
-                before["space"][name] = now["space"][name]
-        differences = list(_differences(before, now))
-    if differences:
+        return [f"method: {stored.method} before, {spec.method} now"]
+    # A parameter that was added since the sweep began counts as having had its default.
+    if added := now["params"].keys() - before["params"].keys():
+        defaults = trial_params(stored.changed(method_folder=spec.method_folder), None)
+        before["params"] |= {name: defaults[name] for name in added}
+    # An entry's values may change, but not which parameters are searched, nor when.
+    for name in stored.space.keys() & spec.space.keys():
+        if stored.space[name].when == spec.space[name].when:
+            before["space"][name] = now["space"][name]
+    return list(_differences(before, now))
+
+
+def _require_same_sweep(directory: SweepDirectory, stored: Spec, spec: Spec) -> None:
+    if differences := _changes(stored, spec):
         listed = "".join(f"\n  {difference}" for difference in differences)
         raise InputError(
             f"{directory.as_given} holds a sweep with other settings:{listed}\nGive --out a new folder, "

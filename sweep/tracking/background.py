@@ -2,8 +2,9 @@
 
 import shlex
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from sweep.messages import SweepError, redact
 from sweep.results import Results
@@ -15,13 +16,18 @@ _TRIALS_A_PAUSE = 200
 _RETRY_SECONDS = 5.0
 
 
-def mirror_now(store: Store, results: Results, on_progress: Callable[[str], None] = lambda _: None) -> Mirror:
+def mirror_now(
+    store: Store,
+    sweeps: Sequence[Results],
+    on_progress: Callable[[str], None] = lambda _: None,
+    labels: Mapping[str, str] | None = None,
+) -> None:
     """For commands that have nothing else to do, and so wait."""
     with explained(store), store.writing():
-        mirror = Mirror(store, results, on_progress=on_progress)
-        mirror.update(results)
-        mirror.draw(results)
-    return mirror
+        for results in sweeps:
+            mirror = Mirror(store, results, (labels or {}).get(results.manifest.id), on_progress)
+            mirror.update(results, among=sweeps)
+            mirror.draw(results)
 
 
 @contextmanager
@@ -45,13 +51,21 @@ def _cause(error: BaseException) -> str:
 
 
 class BackgroundMirror:
-    """Whatever goes wrong with MLflow, it warns once, tries again, and raises nothing."""
+    """Whatever goes wrong with MLflow, it warns once, tries again, and raises nothing.
 
-    def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
+    `folder` is what `instaparam sync` would be given. Several sweeps have `labels`, by their ids.
+    """
+
+    def __init__(
+        self, store: Store, folder: Path, warn: Callable[[str], None], labels: Mapping[str, str] | None = None
+    ) -> None:
         self._store = store
+        self._folder = folder
         self._warn = warn
-        self._latest: Results | None = None
-        self._mirror: Mirror | None = None
+        self._labels = labels or {}
+        self._latest: dict[str, Results] = {}
+        self._shown: dict[str, Results] = {}
+        self._mirrors: dict[str, Mirror] = {}
         self._closing = threading.Event()
         self._warned = False
         self._caught_up = False
@@ -59,19 +73,25 @@ class BackgroundMirror:
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
         self._thread.start()
 
-    def show(self, results: Results) -> None:
-        self._latest = results
+    def show(self, *sweeps: Results) -> None:
+        self._latest = self._latest | {
+            results.manifest.id: results for results in sweeps
+        }  # a thread reads it
 
     def close(
-        self, results: Results, timeout: float | None, on_progress: Callable[[str], None] = lambda _: None
+        self,
+        sweeps: Sequence[Results],
+        timeout: float | None,
+        on_progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         """Makes one last attempt, and says how to catch up if that fails."""
-        self._latest, self._on_progress = results, on_progress
+        self._on_progress = on_progress
+        self.show(*sweeps)
         self._closing.set()
         self._thread.join(timeout)
         if not self._caught_up:
             elsewhere = "" if self._store.file else f" --tracking-uri {shlex.quote(repr(self._store))}"
-            folder = shlex.quote(str(results.directory.as_given))
+            folder = shlex.quote(str(self._folder))
             self._warn(f"MLflow is behind the sweep. To catch up: instaparam sync {folder}{elsewhere}")
 
     def _work(self) -> None:
@@ -81,31 +101,38 @@ class BackgroundMirror:
             except OSError as error:
                 self._warn_of(error)
                 return
-            shown: Results | None = None
             while not self._closing.wait(self._pause):
-                if (results := self._latest) is not None and results is not shown and self._attempt(results):
-                    shown = results
-            self._mirror = None  # a new one also finds finished runs that were deleted meanwhile
-            self._caught_up = self._latest is not None and self._attempt(self._latest)
+                for sweep_id, results in self._latest.items():
+                    if results is not self._shown.get(sweep_id) and self._attempt(results):
+                        self._shown[sweep_id] = results
+                    if sweep_id not in self._mirrors:  # the store is out of reach, for the others too
+                        break
+            self._mirrors = {}  # new ones also find finished runs that were deleted meanwhile
+            self._caught_up = all(map(self._attempt, self._latest.values()))
 
     @property
     def _pause(self) -> float:
         """Each update looks at every run, so a large sweep has fewer."""
-        if self._warned and self._mirror is None:
+        if self._warned and len(self._mirrors) < len(self._latest):
             return _RETRY_SECONDS
-        return _PAUSE_SECONDS * max(1, len(self._latest.trials if self._latest else ()) / _TRIALS_A_PAUSE)
+        largest = max((len(results.trials) for results in self._latest.values()), default=0)
+        return _PAUSE_SECONDS * max(1, largest / _TRIALS_A_PAUSE)
 
     def _attempt(self, results: Results, *, retry: bool = True) -> bool:
         """Whether MLflow now has all of `results`. Drawing stops when newer results arrive."""
+        sweep_id, among = results.manifest.id, self._latest
         try:
-            if self._mirror is None:
-                self._mirror = Mirror(self._store, results, on_progress=lambda done: self._on_progress(done))
-                if self._mirror.restored:
+            if (mirror := self._mirrors.get(sweep_id)) is None:
+                mirror = Mirror(
+                    self._store, results, self._labels.get(sweep_id), lambda done: self._on_progress(done)
+                )
+                self._mirrors[sweep_id] = mirror
+                if mirror.restored:
                     self._warn_once("runs of this sweep had been deleted in MLflow, and were restored.")
-            self._mirror.update(results)
-            return self._mirror.draw(results, until=lambda: self._latest is not results)
+            mirror.update(results, among=list(among.values()))
+            return mirror.draw(results, until=lambda: self._latest is not among)
         except Exception as error:
-            connected, self._mirror = self._mirror is not None, None
+            connected = self._mirrors.pop(sweep_id, None) is not None
             if not (connected and retry):
                 self._warn_of(error)
                 return False

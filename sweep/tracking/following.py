@@ -57,6 +57,13 @@ def _mark(directory: SweepDirectory) -> object:
     return [directory.in_use, *(path.stat().st_mtime_ns for path in paths if path.exists())]
 
 
+def cell_labels(comparison: str, sweeps: Sequence[Results], store: Store) -> dict[str, str]:
+    """By the sweep's id. A store that others share also needs the comparison's name."""
+    prefix = "" if store.file else f"{comparison}: "
+    labels = zip(sweeps, _labels(sweeps), strict=True)
+    return {results.manifest.id: prefix + label for results, label in labels if label}
+
+
 def _labels(sweeps: Sequence[Results]) -> Sequence[str | None]:
     """The first kind of name that tells the sweeps apart."""
     if len(sweeps) == 1:

@@ -77,7 +77,7 @@ class Mirror:
                 self._client.set_experiment_tag(self.experiment_id, key, value)
                 self._experiment_tags[key] = value
 
-        planned = list(planned_runs(results))
+        planned = list(planned_runs(results, among))
         for key in self._known.keys() - {run.key for run in planned}:
             if key.startswith(RACE_RUN):  # its trial has started over
                 self._retire(self._known.pop(key))

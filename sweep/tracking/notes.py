@@ -7,19 +7,20 @@ from sweep.store.records import TrialRecord
 
 
 def sweep_name(results: Results) -> str:
-    if results.winner is None:
-        return "sweep"
-    verb = "is confirmed" if results.confirmation else "leads"
-    return f"sweep: trial {results.winner} {verb}"
+    return "sweep" if results.winner is None else f"sweep: trial {results.winner} {_gist(results)}"
+
+
+def _gist(results: Results) -> str:
+    return verdict_of(results).gist if results.confirmation else "leads"
 
 
 def trial_name(results: Results, trial: TrialRecord) -> str:
     """Short enough for a legend. Parameters and metrics have columns of their own."""
-    if results.confirmation and trial.number == results.winner:
-        standing = "confirmed"
+    outcome = ""
+    if trial.number == results.winner:
+        standing, outcome = "best", f" {_gist(results)}" if results.confirmation else ""
     elif trial.number == results.standings.best:
-        where = "on one seed" if results.seeds(trial.number) == 1 else "in the race"
-        standing = f"best {where}" if results.confirmation else "best"
+        standing = "led the search"
     elif trial.number in results.tied:
         standing = "tie"
     elif trial.state == "complete" and trial.number not in results.standings.finalists:
@@ -32,7 +33,7 @@ def trial_name(results: Results, trial: TrialRecord) -> str:
         standing = f"pruned at task {len(trial.measurements.validation)}"
     else:
         standing = trial.state
-    return f"trial {trial.number} ({'start, ' if trial.number == 0 else ''}{standing})"
+    return f"trial {trial.number} ({'start, ' if trial.number == 0 else ''}{standing}){outcome}"
 
 
 def sweep_description(results: Results) -> str:
@@ -49,6 +50,7 @@ def sweep_description(results: Results) -> str:
         searched = results.spec.search_space.point(params.get)
         paragraphs.append(", ".join(f"`{name}={value(setting)}`" for name, setting in searched.items()))
     paragraphs += [f"{tally(results)}.", results.threshold_warning() or ""]
+    paragraphs += [f"Note: {note}" for note in [results.confirmation_note()] if note]
     if not results.live:
         paragraphs.append("Under Artifacts are report.html, and winner.yaml for `instaparam train`.")
     return "\n\n".join(filter(None, paragraphs))

@@ -15,7 +15,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from mlflow import entities
 
-from instaparam_core.metrics import Scores, score
+from instaparam_core.metrics import Scores
 from sweep.results import Results
 from sweep.results.quantities import HEADLINE, METRICS, Quantity
 from sweep.store.records import RaceRun, RunRecord, SeedRecord, TrialRecord
@@ -27,6 +27,7 @@ RACE_RUN = "race-"
 """What the key of a run in a race begins with."""
 # Pictures take most of a trial's cost here. Later trials get them if they lead when a launch ends.
 _FIRST_DRAWN, _LEADERS_DRAWN = 30, 10
+_GREY, _GREY_HUE = "#d0d4d9", 7  # for trials that do not lead, and the hue of the palette that is like it
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 
 
@@ -63,8 +64,8 @@ class PlannedRun:
     """Pictures are slow, so they wait until all metrics are in."""
 
 
-def planned_runs(results: Results) -> Iterator[PlannedRun]:
-    """A run comes after the one that it is nested in."""
+def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[PlannedRun]:
+    """A run comes after the one that it is nested in. `among` are the sweeps that are shown together."""
     yield PlannedRun(
         key=PARENT,
         parent=None,
@@ -74,6 +75,7 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
         write_artifacts=None if results.live else partial(artifacts.of_sweep, results),
     )
     tied, leaders = set(results.tied), set(() if results.live else results.standings.order[:_LEADERS_DRAWN])
+    colours = _colours(results, among or [results])
     for number, trial in results.trials.items():
         drawn = number < _FIRST_DRAWN or number in leaders
         yield PlannedRun(
@@ -81,7 +83,8 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
             name=notes.trial_name(results, trial),
             standing={
                 "eligible": str(number in results.standings.eligible).lower(),
-                "best": str(number == results.standings.best).lower(),
+                "best": str(number == results.winner).lower(),
+                "mlflow.runColor": colours.get(number, _GREY),
             }
             | ({"tied": str(number in tied).lower()} if trial.runs else {}),
             revision=_revision(results, trial)
@@ -102,8 +105,8 @@ def planned_runs(results: Results) -> Iterator[PlannedRun]:
                 revision=_revision(results, race_run),
                 content=partial(_race_run, results, number, race_run),
             )
-    contenders = results.confirmation.contenders if results.confirmation else []
-    tests = {run.name: run.test for contender in contenders for run in contender.runs}
+    contenders = [contender for record in results.confirmations.values() for contender in record.contenders]
+    tests = {run.name: run.test for contender in contenders for run in contender.runs if run.test}
     for name, run in results.seed_runs.items():
         test = tests.get(name)
         yield PlannedRun(
@@ -165,7 +168,7 @@ def _trial(results: Results, trial: TrialRecord) -> Content:
             "seeds": len(trial.seed_runs),
         }
     tags = {"trial_number": trial.number, "trial_state": trial.state}
-    content = _child(results, trial, tags | {"mlflow.runColor": _colour(trial.number)}, final)
+    content = _child(results, trial, tags, final)
     # A further seed may fail, or lack a value that the first one had.
     return replace(content, retracted=trial.has_run_whole and trial.values.keys() != trial.means.keys())
 
@@ -178,10 +181,14 @@ def _race_run(results: Results, number: int, run: RaceRun) -> Content:
     return _child(results, run, tags, final)
 
 
-def _colour(number: int) -> str:
-    """The UI's own colours come from the run's random id, and can make every curve of a chart green."""
-    hue, shade = number % 10, number // 10 % 2
-    return to_hex(colormaps["tab20"](2 * hue + shade))
+def _colours(results: Results, among: Sequence[Results]) -> dict[int, str]:
+    """The leaders' colours, which the sweeps take in turns. The UI's own can make every curve green."""
+    palette = [
+        colormaps["tab20"](2 * hue + shade) for shade in (0, 1) for hue in range(10) if hue != _GREY_HUE
+    ]
+    place = [other.manifest.id for other in among].index(results.manifest.id)
+    leaders = dict.fromkeys(n for n in (results.winner, *results.standings.order) if n is not None)
+    return dict(zip(leaders, map(to_hex, palette[place :: len(among)]), strict=False))
 
 
 def _seed_run(results: Results, run: SeedRecord, test: Scores | None) -> Content:
@@ -225,7 +232,7 @@ def _row(run: RunRecord, step: int) -> list[entities.Metric]:
     """Accuracies go by task, and what the method logged by batch."""
     measured, at = run.measurements, _milliseconds(run.row_times[step - 1])
     series = {f"accuracy/task_{n}": accuracy for n, accuracy in enumerate(measured.validation[step - 1], 1)}
-    series |= _values(score(measured.validation[:step], run.first_scored_task), "so_far/", HEADLINE)
+    series |= _values(measured.scores("validation", run.first_scored_task, step), "so_far/", HEADLINE)
     return [entities.Metric(name, value, at, step) for name, value in series.items()] + [
         entities.Metric(metric_key("logged/", name), math.nan if value is None else value, at, batch)
         for logged in measured.logged[step - 1 : step]

@@ -15,6 +15,7 @@ from instaparam_core.errors import InputError
 from sweep.display.live import console
 from sweep.messages import SweepError, counted, redact
 from sweep.results import Results
+from sweep.store.folder import Folder
 from sweep.tracking.following import Follower
 from sweep.tracking.store import Store
 from sweep.tracking.views import opening_route
@@ -57,13 +58,13 @@ class _Server:
         self._process.communicate()
 
 
-def serve(sweeps: Sequence[Results], port: int | None) -> None:
-    """Prints the address, and serves until it is interrupted."""
+def serve(sweeps: Sequence[Results], port: int | None, home: Folder | None) -> None:
+    """Prints the address, and serves until it is interrupted. `home` holds the store of just these sweeps."""
     sweeps = _without_copies(sweeps)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(port))
-        if len(sweeps) == 1 and _is_writable(sweeps[0]):
-            folder = sweeps[0].directory.path
+        if home is not None and _is_writable(home):
+            folder = home.path
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="instaparam-ui-")))
             _say("This view is temporary: notes that you make in it are not kept.")
@@ -114,8 +115,7 @@ def _without_copies(sweeps: Sequence[Results]) -> list[Results]:
     return list(by_id.values())
 
 
-def _is_writable(results: Results) -> bool:
-    directory = results.directory
+def _is_writable(directory: Folder) -> bool:
     paths = (directory.path, directory.mlflow_file, directory.artifacts)
     return all(os.access(path, os.W_OK) for path in paths if path.exists())
 

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 
 from instaparam_core.errors import InputError
 from sweep.messages import redact
-from sweep.store.directory import SweepDirectory
+from sweep.store.folder import Folder
 from sweep.tracking import database
 
 _SERVERS = ("http", "https")
@@ -35,7 +35,7 @@ class Store:
         return cls(database.uri_of(file), folder / "mlartifacts", file)
 
     @classmethod
-    def chosen(cls, directory: SweepDirectory, tracking_uri: str | None) -> Self:
+    def chosen(cls, directory: Folder, tracking_uri: str | None) -> Self:
         uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
         if not uri:
             return cls.in_folder(directory.path)

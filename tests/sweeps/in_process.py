@@ -14,26 +14,26 @@ from sweep.runner.training import JobRun
 class InProcessRunner:
     """A Runner that trains one job at a time."""
 
-    def __init__(self, dataset, checkpoints):
-        self._shared = dataset, checkpoints
+    def __init__(self, supplies):
+        self._supplies = supplies
 
     def slots(self):
         return 1
 
     def run(self, schedule):
         while job := schedule.next_job():
-            run = JobRun(job, *self._shared)
+            run = JobRun(job, *self._supplies[job.supplies][1:])
             while schedule.record(job, run.step()):
                 pass
 
 
 def with_runner(make):
-    """Every launch takes its runner from `make(spec, dataset, checkpoints)`, and starts no Ray."""
+    """Every launch takes its runner from `make(supplies)`, and starts no Ray."""
     return mock.patch.object(launch.Launch, "runner", lambda _, *arguments: nullcontext(make(*arguments)))
 
 
 def without_ray():
-    return with_runner(lambda spec, dataset, checkpoints: InProcessRunner(dataset, checkpoints))
+    return with_runner(InProcessRunner)
 
 
 def without_mlflow():

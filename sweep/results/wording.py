@@ -1,12 +1,13 @@
-"""How a spec's parameters, data and protocol are written in a report."""
+"""How a spec's parameters, data and protocol are put into words."""
 
 from pathlib import PurePath
 from typing import Any
 
 from instaparam_core.config import DataConfig
 from search_spaces import Choice, Entry
-from sweep.messages import value
+from sweep.messages import counted, value
 from sweep.spec import Spec
+from sweep.store.records import ConfirmationRecord
 
 _MOST_CHOICES = 12
 # The fingerprint stands for the first three, and extra evaluations do not change what is learned.
@@ -43,3 +44,15 @@ def stream_settings(spec: Spec) -> dict[str, Any]:
         for key, value in section
         if key not in _WITHOUT_EFFECT
     }
+
+
+def conditions(record: ConfirmationRecord, swept: Spec) -> str:
+    """What tells a confirmation from the others of its sweep."""
+    before, now = (
+        stream_settings(spec) | {f"objective.{key}": value for key, value in spec.objective}
+        for spec in (swept.changed(protocol=swept.protocol.changed(tune_tasks=None)), record.settings)
+    )
+    runs = record.contenders[0].runs
+    parts = [f"{counted(len(record.contenders), 'trial')} on {len(runs)} seeds"]
+    parts += ["fresh class orders"] * (len({run.class_order_seed for run in runs}) > 1)
+    return ", ".join([*parts, *(f"{key}={setting(now[key])}" for key in now if now[key] != before[key])])

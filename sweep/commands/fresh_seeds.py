@@ -1,0 +1,105 @@
+"""Trains trials on fresh seeds, stores the winner, and only then scores test data.
+
+A test matrix needs the model as it was after each task. So each run keeps its predictions for
+the test images, and none is compared with a label until the choice is on disk.
+"""
+
+from collections.abc import Iterable
+
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.measurements import Measurements
+from instaparam_core.metrics import Looks, Scores
+from instaparam_core.training.evaluation import add_accuracies
+from sweep.results import Results
+from sweep.results.estimates import values_by_seed
+from sweep.results.objective import Point, standings_in
+from sweep.runner.jobs import Job
+from sweep.runner.training import stream_of
+from sweep.search.fresh_seeds import seed_jobs
+from sweep.spec import Spec
+from sweep.store.predictions import read_predictions
+from sweep.store.records import ConfirmationRecord, Contender, SeedResult
+
+
+class FreshSeeds:
+    """One confirmation. `queue` is for a SeedSchedule, and `conclude` for when that has run."""
+
+    def __init__(
+        self,
+        results: Results,
+        spec: Spec,
+        dataset: Dataset,
+        trials: Iterable[int],
+        seeds: int,
+        *,
+        fresh_class_orders: bool = False,
+    ) -> None:
+        self._spec = spec.changed(protocol=spec.protocol.changed(tune_tasks=None))
+        self._dataset = dataset
+        self._test_fingerprint = dataset.fingerprint("test")
+        inputs = f"{results.directory.method_code()} {self._test_fingerprint}"
+        runs = {number: self._spec.run(params=results.trials[number].params) for number in trials}
+        self._jobs = {n: seed_jobs(n, run, seeds, fresh_class_orders, inputs) for n, run in runs.items()}
+        self.queue = [(number, own[index]) for index in range(seeds) for number, own in self._jobs.items()]
+
+    def share_done(self, results: Results) -> float:
+        runs = [results.seed_runs[job.name] for _, job in self.queue if job.name in results.seed_runs]
+        done = (1 if r.finished else len(r.measurements.validation) / self._spec.data.tasks for r in runs)
+        return sum(done) / len(self.queue)
+
+    def finished(self, results: Results) -> int:
+        return sum(
+            results.seed_runs[job.name].finished for _, job in self.queue if job.name in results.seed_runs
+        )
+
+    def compared_before(self, results: Results) -> ConfirmationRecord | None:
+        """The outcome that a comparison has already had from just these runs, unless one failed."""
+        names = [job.name for _, job in self.queue]
+        for record in results.confirmations.values():
+            if record.compared and [run.name for run in record.contenders[0].runs if run.test] == names:
+                return record
+        return None
+
+    def conclude(self, results: Results, *, compared: bool = False) -> ConfirmationRecord:
+        """Validation chooses among the trials. In a comparison there is one, which the search has chosen."""
+        contenders = {number: self._contender(results, number, tested=False) for number in self._jobs}
+        objective = self._spec.objective
+        runs = {
+            number: [Point.of(values or {}, objective) for values in values_by_seed(contender, "validation")]
+            for number, contender in contenders.items()
+        }
+        ranks = standings_in(self._spec, runs)
+        order = list(dict.fromkeys([*ranks.order, *contenders]))
+        choice = results.directory.write_confirmation(
+            ConfirmationRecord(
+                winner=order[0] if compared and not contenders[order[0]].error else ranks.best,
+                contenders=[contenders[number] for number in order],
+                spec=self._spec.model_dump(mode="json"),
+                sweep_best=results.standings.best,
+                compared=compared,
+            )
+        )
+        tested = [self._contender(results, number, tested=True) for number in order]
+        scored = {"contenders": tested, "test_fingerprint": self._test_fingerprint}
+        return results.directory.write_confirmation(choice.model_copy(update=scored))
+
+    def _contender(self, results: Results, number: int, *, tested: bool) -> Contender:
+        def result(job: Job) -> SeedResult:
+            run = results.seed_runs[job.name]
+            return SeedResult(
+                name=job.name,
+                validation=run.final_scores,
+                test=self._test_scores(results, job) if tested and run.final_scores else None,
+                cpu_seconds=run.measurements.cpu_seconds,
+                other_values=run.other_values if run.final_scores else {},
+                **run.model_dump(include={"seed", "class_order_seed", "error"}),
+            )
+
+        runs = [result(job) for job in self._jobs[number]]
+        return Contender(trial=number, params=results.trials[number].params, runs=runs)
+
+    def _test_scores(self, results: Results, job: Job) -> Scores:
+        measured = Measurements(looks={"test": Looks(joint=results.seed_runs[job.name].measurements.joint)})
+        predicted = read_predictions(results.directory.predictions_file(job.name))
+        add_accuracies(measured, stream_of(job.run, self._dataset), "test", predicted)
+        return measured.scores("test", job.run.protocol.first_scored_task)

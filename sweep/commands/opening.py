@@ -1,0 +1,102 @@
+"""From a command's arguments to the spec and the directory that they stand for. It loads no heavy library."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from instaparam_core.errors import InputError
+from sweep.results import Results
+from sweep.results.compared import Compared
+from sweep.spec import Overrides, Spec, load_spec, require_only
+from sweep.spec.comparison import MAX_SEEDS, CellSpec, ComparisonSpec, load_comparison
+from sweep.store.comparison import ComparisonDirectory
+from sweep.store.directory import SweepDirectory
+from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST
+
+StrPath = str | os.PathLike[str]
+Source = StrPath | Mapping[str, Any]
+_OF_A_STORED_COMPARISON = (
+    "data.source",
+    "data.path",
+    "resources",
+    "search.trials",
+    "search.cpu_budget_seconds",
+    "search.max_concurrent",
+)
+
+
+def resolve_sweep(
+    spec: Source, out: StrPath | None, trials: int | None, overrides: Overrides
+) -> tuple[Spec, SweepDirectory]:
+    require_at_least(1, trials=trials)
+    if not isinstance(spec, Mapping) and (_holds(spec, SWEEP_MANIFEST) or _holds(spec, COMPARISON_MANIFEST)):
+        spec, out = SweepDirectory.open(spec).spec_file, out or spec
+    resolved = _with_trials(load_spec(spec, overrides, searching=True), trials)
+    if resolved.search.start_from:
+        from sweep.commands.starting_points import with_starting_points
+
+        resolved = with_starting_points(resolved)
+    return resolved, SweepDirectory(Path("sweeps", resolved.name) if out is None else out)
+
+
+def resolve_comparison(
+    spec: Source, out: StrPath | None, trials: int | None, seeds: int | None, overrides: Overrides
+) -> tuple[ComparisonSpec, ComparisonDirectory]:
+    require_at_least(1, trials=trials)
+    require_at_least(2, seeds=seeds)
+    if seeds is not None and seeds > MAX_SEEDS:
+        raise InputError(f"--seeds must be at most {MAX_SEEDS}, not {seeds}.")
+    if not isinstance(spec, Mapping) and _holds(spec, COMPARISON_MANIFEST):
+        resolved, out = _stored_comparison(ComparisonDirectory(spec), overrides), out or spec
+    else:
+        resolved = load_comparison(spec, overrides)
+    cells = [replace(cell, spec=_with_trials(cell.spec, trials)) for cell in resolved.cells]
+    directory = ComparisonDirectory(Path("sweeps", resolved.name) if out is None else out)
+    return replace(resolved, cells=cells, seeds=seeds or resolved.seeds), directory
+
+
+def read(directory: StrPath, confirmation: int | None = None) -> Results | Compared:
+    require_at_least(1, confirmation=confirmation)
+    if not ComparisonDirectory(directory).holds_a_comparison:
+        return Results.read(directory).with_confirmation(confirmation)
+    if confirmation is not None:
+        raise InputError(f"--confirmation is for a sweep, and {directory} is a comparison.")
+    return Compared.read(directory)
+
+
+def read_all(directories: Sequence[StrPath], confirmation: int | None = None) -> list[Results | Compared]:
+    if not directories:
+        raise InputError("Give at least one sweep directory.")
+    found = (read(directory, confirmation) for directory in directories)
+    return list({each.directory.path: each for each in found}.values())
+
+
+def sweeps_in(found: Sequence[Results | Compared]) -> list[Results]:
+    sweeps = (sweep for each in found for sweep in (each.sweeps if isinstance(each, Compared) else [each]))
+    return list({results.directory.path: results for results in sweeps}.values())
+
+
+def require_at_least(least: int, **given: int | None) -> None:
+    for name, count in given.items():
+        if count is not None and (isinstance(count, bool) or not isinstance(count, int) or count < least):
+            raise InputError(f"--{name} must be a whole number of at least {least}, not {count!r}.")
+
+
+def _holds(folder: StrPath, manifest: str) -> bool:
+    return os.path.isfile(Path(folder) / manifest)  # noqa: PTH113 - never raises
+
+
+def _with_trials(spec: Spec, trials: int | None) -> Spec:
+    return spec if trials is None else spec.changed(search=spec.search.changed(trials=trials))
+
+
+def _stored_comparison(directory: ComparisonDirectory, overrides: Overrides) -> ComparisonSpec:
+    """Each cell's spec is its sweep's own."""
+    require_only(overrides, _OF_A_STORED_COMPARISON, "without its spec file, compare")
+    record = directory.read()
+    files = {cell.sweep: directory.sweep(cell.sweep).spec_file for cell in record.cells}
+    specs = {name: load_spec(file, overrides, searching=True) for name, file in files.items()}
+    cells = [CellSpec(cell.method, cell.setting, specs[cell.sweep], cell.fixed) for cell in record.cells]
+    return ComparisonSpec(record.name, record.seeds, record.settings, cells)

@@ -1,0 +1,31 @@
+"""A comparison for a spreadsheet: a row for each cell, with nothing rounded."""
+
+from typing import Any
+
+from instaparam_core.metrics import COSTS
+from sweep.exports.typesetting import csv_text
+from sweep.results.compared import Compared, comparison_of
+
+
+def cells_csv(compared: Compared) -> str:
+    rows = []
+    for cell, outcome in zip(compared.cells, comparison_of(compared).cells, strict=True):
+        spec = cell.results.spec
+        row: dict[str, Any] = outcome.model_dump(include={"method", "setting", "state"})
+        for quantity in compared.quantities:
+            found = quantity.of(outcome.test)
+            row[quantity.name] = found and found.mean
+            row |= {
+                f"{quantity.name}.{part}": found and getattr(found, part) for part in ("std", "low", "high")
+            }
+            row[f"{quantity.name}.best"] = quantity.name in outcome.best_in
+        row["seeds"] = compared.record.seeds
+        row |= outcome.model_dump(include={*COSTS, "trials", "search_cpu_seconds", "error"})
+        row |= {
+            "search.trials": spec.search.trials,
+            "search.cpu_budget_seconds": spec.search.cpu_budget_seconds,
+        }
+        row |= {f"params.{name}": value for name, value in (outcome.params or {}).items()}
+        rows.append(row | {f"space.{name}": entry.written() for name, entry in spec.space.items()})
+    columns = dict.fromkeys(column for row in rows for column in row)
+    return csv_text(sorted(columns, key=lambda column: column.startswith("space.")), rows)

@@ -1,0 +1,28 @@
+"""The plots as files of their own, for a paper."""
+
+import io
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from sweep.reports import pictures, search_plots
+from sweep.results import Results
+
+# Publishers refuse matplotlib's Type 3 fonts. The salt, and no date, make a file the same each time.
+_SETTINGS = {"pdf.fonttype": 42, "svg.hashsalt": "instaparam"}
+_NO_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+def figures_of(results: Results, winner: int) -> dict[str, Figure]:
+    """By what is added to the file's name."""
+    return {
+        "": search_plots.trade_off(results, results.standings.order),
+        "-progress": search_plots.progress(results),
+        "-matrix": pictures.accuracy_matrix(results.trials[winner].measurements.validation, "Validation"),
+    }
+
+
+def figure_file(figure: Figure, kind: str) -> bytes:
+    with rc_context(_SETTINGS):  # type: ignore[arg-type]
+        figure.savefig(buffer := io.BytesIO(), format=kind, metadata=_NO_DATE[kind])
+    return buffer.getvalue()

@@ -1,0 +1,30 @@
+"""A table as text, before it is set in Markdown, LaTeX, HTML or a terminal."""
+
+from dataclasses import dataclass, field
+
+
+class Bold(str):
+    """A cell that stands out."""
+
+
+@dataclass(frozen=True)
+class TextTable:
+    caption: str
+    headings: list[str]
+    rows: list[list[str]]
+    words: int = 1
+    """So many columns hold words, and the others numbers."""
+    groups: list[str] = field(default_factory=list)
+    """Headings above the columns of numbers, each over an equal share of them."""
+    apart: int = 0
+    """So many of the last rows are set apart."""
+
+    @property
+    def group_width(self) -> int:
+        return (len(self.headings) - self.words) // max(len(self.groups), 1)
+
+    @property
+    def flat_headings(self) -> list[str]:
+        """For a table with a single row of headings."""
+        above = [""] * self.words + [f"{group}: " for group in self.groups for _ in range(self.group_width)]
+        return [*map("".join, zip(above, self.headings, strict=True))] if self.groups else self.headings

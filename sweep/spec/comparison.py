@@ -1,0 +1,249 @@
+"""A comparison's spec, resolved into an ordinary spec for each method in each setting."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from search_spaces import show
+from sweep.spec.document import Document, KeyPath, Place, SpecError
+from sweep.spec.loading import open_document, resolve_document
+from sweep.spec.model import MAX_NAME_BYTES, SECTIONS, Spec
+from sweep.spec.overrides import Override, Overrides, parse_overrides
+from sweep.spec.parameters import Parameters
+from sweep.spec.spelling import did_you_mean
+from sweep.spec.validation import refuse_unknown_keys, validate_spec
+
+DEFAULT_SEEDS = 5
+MAX_CELLS, MAX_SEEDS = 500, 1000
+_OWN_KEYS = ("name", "methods", "settings", "seeds")
+_SHARED_KEYS = (*SECTIONS, "seed")
+_OF_A_METHOD = ("method", "params", "space")
+_OF_A_SETTING = ("params", "space", "data", "protocol", "objective", "search", "seed")
+_UNFAIR = {
+    "time_budget_seconds": "is not fair to methods that share the cores. Use cpu_budget_seconds.",
+    "enqueue": "would favour the methods that it suits. Give a method a `space` and `params` of its own.",
+    "start_from": "would give some methods the gains of an earlier search. Leave it out.",
+}
+
+
+@dataclass(frozen=True)
+class CellSpec:
+    method: str
+    setting: str | None
+    """These two are labels."""
+    spec: Spec
+    fixed: list[str]
+    """The parameters that the comparison sets."""
+
+    @property
+    def name(self) -> str:
+        """For its sweep. It could name a folder."""
+        label = ", ".join(filter(None, [self.method, self.setting])).replace("/", "-").replace("\\", "-")
+        return label.encode()[:MAX_NAME_BYTES].decode(errors="ignore").strip(". ") or "cell"
+
+
+@dataclass(frozen=True)
+class ComparisonSpec:
+    name: str
+    seeds: int
+    settings: dict[str, dict[str, Any]]
+    """Each one's overrides, as they were written."""
+    cells: list[CellSpec]
+
+
+def load_comparison(
+    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides
+) -> ComparisonSpec:
+    """The spec's `params` yield to a method's, those to a setting, and all to flags."""
+    document, folder = open_document(source)
+    flags = []
+    with document.pointing():
+        for flag in parse_overrides(overrides):
+            _list_to_mapping(document)
+            if flag.path[0] in _OWN_KEYS:
+                document.set(flag.path, flag.value, flag.place)
+            else:
+                flags += _leaves(flag)
+        _check_keys(document)
+        methods, settings = _methods(document), _settings(document, folder)
+        if len(methods) * len(settings) > MAX_CELLS:
+            raise SpecError(("methods",), f"with the settings, they make more than {MAX_CELLS} cells.")
+        shared = list(_written(document, (), "params"))
+        for override in (*_written(document, (), "search"), *flags):
+            _check_override(override, (*_OF_A_SETTING, "resources"))
+        # The cheap checks come first, since the methods bring in torch.
+        own = {label: _document_of(document, label) for label in methods}
+        name = validate_spec({"name": document.data["name"], "data": {"source": "digits"}}).name
+        seeds = _seeds(document)
+
+    parameters = {label: _parameters(method, folder) for label, method in own.items()}
+    _require_takers([*shared, *(o for changes in settings.values() for o in changes), *flags], parameters)
+    cells = []
+    for label, known in parameters.items():
+        fixed = _fix_params(own[label], _written(document, ("methods", label), "params"), known)
+        for setting, changes in settings.items():
+            taken = [*_for(known, shared), *fixed, *_for(known, [*changes, *flags])]
+            spec = resolve_document(deepcopy(own[label]), taken, folder, searching=True)
+            named = [known.name(o.path[:2]) for o in taken if o.path[0] == "params"]
+            fixed_names = [name for name in dict.fromkeys(named) if name not in spec.space]
+            cells.append(CellSpec(label, setting, spec, fixed_names))
+    written = {label: {".".join(o.path): o.value for o in own} for label, own in settings.items() if label}
+    return ComparisonSpec(name, seeds, written, cells)
+
+
+def _check_keys(document: Document) -> None:
+    for key in ("method", "space"):
+        if key in document.data:
+            raise SpecError((key,), f"in a comparison, each entry of `methods` has a {key} of its own.")
+    refuse_unknown_keys(document.data, (), (*_OWN_KEYS, *_SHARED_KEYS, "params"))
+
+
+def _seeds(document: Document) -> int:
+    seeds = document.data.get("seeds", DEFAULT_SEEDS)
+    if type(seeds) is not int or not 2 <= seeds <= MAX_SEEDS:
+        raise SpecError(
+            ("seeds",), f"counts the fresh seeds, from 2 to {MAX_SEEDS}, and is not {show(seeds)}."
+        )
+    return seeds
+
+
+def _list_to_mapping(document: Document) -> None:
+    if not isinstance(names := document.data.get("methods"), list):
+        return
+    for name in names:
+        if not isinstance(name, str):
+            raise SpecError(
+                ("methods",), "as a list, it holds only names. For params, write name: {…}, without dashes."
+            )
+        if names.count(name) > 1:
+            raise SpecError(
+                ("methods",),
+                f"has {name} twice. For an ablation, write label: {{method: {name}, params: …}}.",
+            )
+    document.data["methods"] = dict.fromkeys(names)
+
+
+def _labelled(document: Document, key: str) -> dict[str, Any]:
+    entries = _mapping(document, (key,))
+    for label in entries:
+        if not label.strip() or not label.isprintable():
+            raise SpecError((key,), f"{show(label)} cannot head a row or a column. Use a word or two.")
+    return entries
+
+
+def _methods(document: Document) -> list[str]:
+    _list_to_mapping(document)
+    if isinstance(document.data.get("methods"), str | None) or not (
+        methods := _labelled(document, "methods")
+    ):
+        raise SpecError(("methods",), "must list what to compare, as in methods: [finetune, replay].")
+    for label, entry in methods.items():
+        if isinstance(entry, str):
+            methods[label] = {"method": entry}
+        refuse_unknown_keys(_mapping(document, ("methods", label)), ("methods", label), _OF_A_METHOD)
+    return list(methods)
+
+
+def _settings(document: Document, folder: Path) -> dict[str | None, list[Override]]:
+    """A comparison without settings has one, which has no label."""
+    settings: dict[str | None, list[Override]] = {}
+    for label in _labelled(document, "settings"):
+        settings[label] = []
+        for key in _mapping(document, ("settings", label)):
+            for override in _written(document, ("settings", label), key):
+                _check_override(override, _OF_A_SETTING)
+                path = override.value
+                if override.path == ("data", "path") and isinstance(path, str) and not path.startswith("~"):
+                    override = replace(override, value=str(folder / path))  # a flag's starts elsewhere
+                settings[label].append(override)
+    return settings or {None: []}
+
+
+def _mapping(document: Document, path: KeyPath) -> dict[str, Any]:
+    found: Any = document.data
+    for key in path:
+        found = (found or {}).get(key)
+    if not isinstance(found, dict | None):
+        raise SpecError(path, f"must be a mapping of keys to values, not {show(found)}.")
+    return found or {}
+
+
+def _written(document: Document, above: KeyPath, key: str) -> Iterator[Override]:
+    """A key of the file as overrides, whose errors name its line. `a.b: 1` and `a: {b: 1}` are the same."""
+
+    def override(at: KeyPath, value: Any) -> Override:
+        path, line = tuple(".".join(at).split(".")), document.place((*above, *at)).label
+        return Override(
+            path, value, Place(": ".join(filter(None, [line, ".".join((*above, *at))])), sets=path)
+        )
+
+    if key in (*SECTIONS, "params", "space"):
+        yield from (override((key, name), value) for name, value in _mapping(document, (*above, key)).items())
+    else:
+        yield override((key,), _mapping(document, above)[key])
+
+
+def _leaves(flag: Override) -> list[Override]:
+    """Each method takes only its own part of --set 'params={…}'."""
+    if flag.path in (("params",), ("space",)) and isinstance(flag.value, dict):
+        return [replace(flag, path=(*flag.path, name), value=value) for name, value in flag.value.items()]
+    return [flag]
+
+
+def _check_override(override: Override, allowed: Sequence[str]) -> None:
+    section, key = override.path[0], override.path[-1]
+    if section not in allowed or (key == "max_concurrent" and "resources" not in allowed):
+        advice = f"A method's parameter is written params.{key}. " * (len(override.path) == 1)
+        raise override.place.error(
+            override.path, f"cannot be set here. {advice}The keys are under {', '.join(allowed)}."
+        )
+    if section == "search" and key in _UNFAIR and override.value:
+        raise override.place.error(override.path, _UNFAIR[key])
+
+
+def _document_of(comparison: Document, label: str) -> Document:
+    """The spec that one method has in all settings, without its params."""
+    at = ("methods", label)
+    entry = {"method": label} | {
+        key: value for key, value in _mapping(comparison, at).items() if value is not None
+    }
+    data = {key: comparison.data[key] for key in ("name", *_SHARED_KEYS) if key in comparison.data}
+    places = comparison.places | {("method",): comparison.place(at)}
+    places |= {path[2:]: place for path, place in comparison.places.items() if path[:2] == at and path[2:]}
+    _mapping(comparison, (*at, "space"))
+    return Document(deepcopy(data | {key: entry[key] for key in ("method", "space") if key in entry}), places)
+
+
+def _parameters(document: Document, folder: Path) -> Parameters:
+    with document.pointing():
+        method = validate_spec(
+            {"name": "cell", "data": {"source": "digits"}, "method": document.data["method"]}
+        ).method
+        return Parameters(method, Path.cwd() if document.place(("method",)).sets else folder)
+
+
+def _fix_params(document: Document, params: Iterator[Override], parameters: Parameters) -> list[Override]:
+    """They are fixed, or an ablation would be searched away. One in the method's own space is trial 0's."""
+    searched = {parameters.find(name) for name in document.data.get("space", {})} - {None}
+    fixed = []
+    for override in params:
+        if parameters.find(override.path[1]) in searched:
+            document.set(override.path, override.value, override.place)
+        else:
+            fixed.append(override)
+    return fixed
+
+
+def _for(parameters: Parameters, overrides: Sequence[Override]) -> list[Override]:
+    return [o for o in overrides if not o.names_a_parameter or parameters.find(o.path[1])]
+
+
+def _require_takers(overrides: Sequence[Override], methods: Mapping[str, Parameters]) -> None:
+    for override in overrides:
+        if not any(_for(parameters, [override]) for parameters in methods.values()):
+            names = [name for parameters in methods.values() for name in parameters.fields]
+            advice = did_you_mean(override.path[1], names, otherwise="They have")
+            raise override.place.error(override.path, f"none of the methods has that parameter. {advice}")

@@ -1,0 +1,92 @@
+"""What the directories of a sweep and of a comparison share: a manifest with a format, and one writer."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from instaparam_core.errors import InputError
+from sweep.store.files import Model, read_model
+from sweep.store.records import FORMAT
+
+SWEEP_MANIFEST, COMPARISON_MANIFEST = "sweep.json", "comparison.json"
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str], manifest: str) -> None:
+        self.as_given = Path(path).expanduser()
+        self.path = self.as_given.resolve()
+        self.manifest_file = self.path / manifest
+        self.mlflow_file = self.path / "mlflow.db"
+        self.artifacts = self.path / "mlartifacts"
+        self.checkpoints = self.path / "checkpoints"
+        self._lock_file = self.path / ".lock"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Admits one writer. The system frees the lock when its holder dies, so none is ever stale."""
+        lock = FileLock(self._lock_file)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0.5)  # long enough for another process's `in_use` to let go
+        except Timeout:
+            raise InputError(
+                f"{self.as_given} is in use by another instaparam process. Wait for it, or stop it first."
+            ) from None
+        except (PermissionError, NotADirectoryError) as error:
+            raise InputError(f"{self.as_given} cannot be written to: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def in_use(self) -> bool:
+        if not self._lock_file.exists():
+            return False
+        try:
+            with FileLock(self._lock_file, timeout=0.2):  # outwaits another reader, or a driver's exit
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a read-only copy
+            return False
+
+    def require_writable_output(self, out: Path) -> None:
+        """Refuses an --out that is a folder, or would overwrite what is stored here."""
+        if out.is_dir():
+            raise InputError(f"--out {out} is a folder. Give a file's name.")
+        if self._stores(out.resolve()):
+            raise InputError(f"--out {out} would overwrite a part of the sweep. Give another name.")
+
+    def _stores(self, file: Path) -> bool:
+        return file in (self.manifest_file, self.mlflow_file)
+
+    def _require_room(self, kind: str, remains: Collection[Path]) -> None:
+        """Refuses a place that holds something else than the remains of one that was being created."""
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise InputError(f"{self.as_given} is a file. Give --out a folder.")
+        ours = remains if self._lock_file.exists() else ()
+        for entry in self.path.iterdir():
+            if not entry.name.startswith(".") and entry.name != "lost+found" and entry not in ours:
+                raise InputError(
+                    f"{self.as_given} holds {entry.name}, and is not a {kind} directory. "
+                    "Give --out a new or an empty folder."
+                )
+
+    def _read_manifest(self, model: type[Model]) -> Model:
+        try:
+            version = json.loads(self.manifest_file.read_bytes())["format"]
+        except (ValueError, KeyError, TypeError):
+            version = None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"{self.as_given} is in format {version}, and this release reads up to format {FORMAT}. "
+                "Upgrade instaparam-sweep."
+            )
+        return read_model(self.manifest_file, model, "Restore it from a copy.")
