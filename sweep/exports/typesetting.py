@@ -5,7 +5,8 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sweep.messages import MISSING
@@ -28,6 +29,7 @@ _LATEX = {
     "−": "$-$",
     MISSING: "--",
 }
+_ROWS_OF_A_PAGE = 30
 _ACCENTED = re.compile("[A-Za-z][\u0300-\u0303\u0308]")
 _LATEX_TABLE = r"""\begin{table}
   \centering
@@ -56,7 +58,21 @@ def markdown(tables: Iterable[TextTable]) -> str:
 
 
 def latex(tables: Iterable[TextTable]) -> str:
-    return "% Needs \\usepackage{booktabs,graphicx}.\n" + "\n".join(map(_latex_table, tables))
+    return "% Needs \\usepackage{booktabs,graphicx}.\n" + "\n".join(
+        _latex_table(page) for table in tables for page in _pages(table)
+    )
+
+
+def _pages(table: TextTable) -> Iterator[TextTable]:
+    """A float cannot be longer than a page. A row without a label stays with the one above."""
+    pages: list[list[list[str]]] = [[]]
+    for row in table.rows:
+        if len(pages[-1]) >= _ROWS_OF_A_PAGE and row[0]:
+            pages.append([])
+        pages[-1].append(row)
+    for rows in pages:
+        caption = table.caption if rows is pages[0] else "Continued."
+        yield replace(table, caption=caption, rows=rows, apart=table.apart if rows is pages[-1] else 0)
 
 
 def _latex_table(table: TextTable) -> str:
@@ -73,7 +89,8 @@ def _latex_table(table: TextTable) -> str:
 
 
 def _latex_text(text: str) -> str:
-    escaped = "".join(map(_latex_character, " ".join(text.split())))
+    with_minus_signs = re.sub(r"(?<![^ \[])-(?=\d)", "−", " ".join(text.split()))
+    escaped = "".join(map(_latex_character, with_minus_signs))
     return f"\\textbf{{{escaped}}}" if isinstance(text, Bold) else escaped
 
 

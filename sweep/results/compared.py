@@ -14,7 +14,7 @@ from instaparam_core.metrics import COSTS
 from sweep.results.estimates import confirmed_trials
 from sweep.results.gaps import unbeaten
 from sweep.results.outcomes import ConfirmedTrial, Estimates
-from sweep.results.quantities import HEADLINE, METRICS, Quantity
+from sweep.results.quantities import CPU_TIME, HEADLINE, METRICS, Quantity
 from sweep.results.snapshot import Results
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
 from sweep.store.records import Contender, TrialRecord
@@ -66,7 +66,8 @@ class Cell:
         """Of one run of the winner, as a mean over the fresh seeds."""
         if self.contender is None or self.test is None:
             return None
-        return fmean(run.other_values[name] for run in self.contender.runs)
+        mean = fmean(run.other_values[name] for run in self.contender.runs)
+        return mean if name == CPU_TIME.name else round(mean)
 
 
 @dataclass(frozen=True)
@@ -148,8 +149,8 @@ class ComparedCell(BaseModel):
     validation: Estimates | None
     best_in: list[str]
     """The metrics in which it is the best of its setting, or cannot be told from the best."""
-    parameter_count: float | None
-    stored_bytes: float | None
+    parameter_count: int | None
+    stored_bytes: int | None
     cpu_seconds: float | None
     """These three are of one run of the winner."""
     trials: int

@@ -103,14 +103,14 @@ def _costs(compared: Compared) -> TextTable:
         count, stored, seconds = map(cell.cost, ("parameter_count", "stored_bytes", "cpu_seconds"))
         own = [MISSING] * 3
         if count is not None and stored is not None and seconds is not None:
-            own = [f"{count:,.0f}", size(round(stored)) if stored else "0", duration(seconds)]
+            own = [f"{count:,.0f}", size(round(stored)) if stored else "0", _time(seconds)]
         search = cell.results.spec.search
         budget = (
             duration(search.cpu_budget_seconds)
             if search.cpu_budget_seconds
             else counted(search.trials, "run")
         )
-        return [*own, budget, f"{len(cell.results.trials):,}", duration(cell.search_cpu_seconds)]
+        return [*own, budget, f"{len(cell.results.trials):,}", _time(cell.search_cpu_seconds)]
 
     labels = _label_headings(compared)
     return TextTable(
@@ -120,6 +120,10 @@ def _costs(compared: Compared) -> TextTable:
         [[*_labels(compared, cells), *row(cells[0])] for cells in compared.by_sweep],
         words=len(labels),
     )
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 10 else duration(seconds)
 
 
 def _appendix(compared: Compared) -> TextTable:

@@ -55,7 +55,7 @@ def in_brief(results: Results) -> list[str]:
         and not (results.noise(ACCURACY) or confirmed)
     ):
         lead = ["That rests on one seed, so how sure it is cannot be said."]
-    return [_choice_of_sweep(results), *_equivalents(results), *_how_sure(results), *lead, *confirmed]
+    return [_choice_of_sweep(results), *_how_sure(results), *lead, *_equivalents(results), *confirmed]
 
 
 def confirmed_quantities(record: ConfirmationRecord) -> list[Quantity]:
@@ -192,7 +192,7 @@ def _choice_of_confirm(record: ConfirmationRecord) -> str:
 def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
     trials, shown = confirmed_trials(record), confirmed_quantities(record)
     found = _judged(record, trials[0], confirm)
-    estimates = [(q, q.of(part)) for q in shown for part in (trials[0].test, trials[0].test_minus_trial_0)]
+    estimates = [(q, q.of(trials[0].test_minus_trial_0 or trials[0].test)) for q in shown]
     if doubt := too_few_seeds(len(record.contenders[0].runs), estimates):
         return replace(found, reasons=f"{found.reasons} {doubt}")
     return found

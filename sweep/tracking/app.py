@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 import threading
+from importlib.resources import files
 from pathlib import Path
 
 from flask import Response, current_app
@@ -18,12 +19,7 @@ from sweep.tracking.store import Store
 
 # The browser itself then refuses whatever a page would fetch from another host.
 _ONLY_THIS_SERVER = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
-# Only a browser's storage can keep the UI from opening on its pages for language models, with the
-# assistant's panel over a quarter of the window. What a user has chosen since is left as it is.
-_FIRST_VISIT = b"""<head><script>
-localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
-localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
-</script><style>button[data-assistant-ui] { display: none }</style>"""
+_NO_ASSISTANT = b"<style>button[data-assistant-ui] { display: none }</style>"
 
 
 def main(folder: Path, socket: int) -> None:
@@ -43,7 +39,9 @@ def main(folder: Path, socket: int) -> None:
 def _index() -> Response:
     """Without an ETag, or a browser would keep the page that `mlflow server` gave it on this port."""
     page = Path(current_app.static_folder or "", "index.html").read_bytes()
-    return Response(page.replace(b"<head>", _FIRST_VISIT, 1), mimetype="text/html")
+    script = files("sweep.tracking").joinpath("ui.js").read_bytes()
+    head = b"<head><script>%s</script>%s" % (script, _NO_ASSISTANT)
+    return Response(page.replace(b"<head>", head, 1), mimetype="text/html")
 
 
 def _confine(response: Response) -> Response:

@@ -5,7 +5,9 @@ from search_spaces import preset_description, preset_names, preset_text
 
 def test_the_presets_are_listed():
     compact = ["cifar10", "cifar100", "tiny_imagenet"]
-    assert preset_names() == sorted(["demo", "digits", *compact, *(f"{name}_paper" for name in compact)])
+    assert preset_names() == sorted(
+        ["baselines", "demo", "digits", *compact, *(f"{name}_paper" for name in compact)]
+    )
 
 
 @pytest.mark.parametrize("name", preset_names())

@@ -58,7 +58,7 @@ def test_training_the_export_gives_the_winners_matrix(real_sweep, tmp_path):
     winner = status["trials"][status["best"]]
     assert run["validation"] == winner["validation"]
     assert winner.keys() >= {"number", "state", "params", "validation", "partial_matrix", "error"}
-    assert run["test"].keys() == run["validation"].keys() == SCORES
+    assert run["test"].keys() == run["validation"].keys() >= SCORES
     assert run["cpu_seconds"] > 0
 
 

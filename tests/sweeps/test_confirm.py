@@ -12,9 +12,10 @@ import yaml
 from scipy import stats
 
 import sweep
-from sweep.commands import confirm
+from sweep.commands import fresh_seeds
 from sweep.results import Results
 from sweep.results.estimates import estimate
+from sweep.results.quantities import Quantity
 from sweep.results.verdict import confirmation_of
 from sweep.search.fresh_seeds import SeedSchedule, seed_jobs
 from sweep.spec import Spec
@@ -122,7 +123,7 @@ def test_the_choice_is_stored_before_a_test_label_is_read(confirmed, tmp_path, m
     def no_test_labels(*arguments):
         raise LookupError
 
-    monkeypatch.setattr(confirm, "accuracies", no_test_labels)
+    monkeypatch.setattr(fresh_seeds, "add_accuracies", no_test_labels)
     with without_mlflow(), pytest.raises(LookupError):
         sweep.confirm(directory, top=2, seeds=3, fresh_class_orders=True, overrides=FLAGS[-1:], quiet=True)
     results = Results.read(directory)
@@ -187,7 +188,7 @@ def test_bad_arguments_are_refused(confirmed, arguments, message):
 @pytest.mark.parametrize("count", [2, 3, 10])
 def test_an_estimate_agrees_with_scipy(count):
     values = np.random.RandomState(count).rand(count)
-    metric = estimate(values.tolist())
+    metric = estimate(Quantity("loss", "loss"), values.tolist())
     assert metric.std == pytest.approx(stats.tstd(values))
     assert (metric.low, metric.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(0.95))
 
@@ -205,5 +206,5 @@ def test_the_verdict_rests_on_paired_differences(accuracies, words):
     searched = fabricated.results(*(fabricated.trial(0.9 if number == 2 else 0.5) for number in range(5)))
     verdict = confirmation_of(fabricated.confirmed(searched, by_trial)).verdict
     assert words in verdict
-    assert "the difference in forgetting cannot be told from noise" in verdict
+    assert "neither forgets" in verdict
     assert "trial 2, did not keep its lead" in verdict

@@ -5,10 +5,11 @@ import pytest
 
 import sweep
 from instaparam_core.data.dataset import Dataset
-from search_spaces import Range, preset_names
+from search_spaces import Range
 from sweep.runner.training import build_trainer
 from sweep.spec import load_spec
 from tests.core.builders import digits, finish
+from tests.sweeps.presets import SWEEP_PRESETS
 
 SIX = ["graph_lr", "controller_lr", "gamma", "mu", "ewc_lambda", "iterations"]
 
@@ -32,7 +33,7 @@ def test_each_searched_parameter_changes_the_outcome_inside_its_range(name):
     assert matrix(ends[0]) != matrix(ends[1])
 
 
-@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"demo", "digits"}))
+@pytest.mark.parametrize("preset", sorted(set(SWEEP_PRESETS) - {"demo", "digits"}))
 def test_each_preset_trains_on_a_stand_in_for_its_data(preset):
     settings = {"params.width": 4, "params.iterations": 1, "data.samples_per_task": 10}
     spec = load_spec(preset, settings, searching=False)

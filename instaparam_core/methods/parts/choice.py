@@ -23,13 +23,14 @@ _BUILT_IN = {name: model.backbone for name, model in MODELS.items()} | {
     "resnet18": standard.resnet18,
 }
 _WIDTHS = {"compact": 32, "paper": 64, "single": 64, "mlp": 400, "slim_resnet18": 20, "resnet18": 64}
+_WIDTH = _WIDTHS["compact"]
 _TIMM = "timm:"
 
 
 class BackboneChoice(Config):
     backbone: str | None = None
     """compact, paper, single, mlp, slim_resnet18, resnet18, timm:NAME or module:function."""
-    width: int = Field(32, ge=4, le=1024, multiple_of=4)
+    width: int = Field(_WIDTH, ge=4, le=1024, multiple_of=4)
     """Channels of the stem, or units in each of the MLP's two layers. Its default follows the backbone."""
     pretrained: bool = True
     """Whether a model of timm starts from its published weights."""
@@ -37,8 +38,8 @@ class BackboneChoice(Config):
     @model_validator(mode="before")
     @classmethod
     def _apply_backbone_defaults(cls, given: Any) -> Any:
-        if isinstance(given, dict) and (width := _WIDTHS.get(str(given.get("backbone")))):
-            return {"width": width} | given
+        if isinstance(given, dict) and isinstance(name := given.get("backbone"), str):
+            return {"width": _WIDTHS.get(name, _WIDTH)} | given
         return given
 
     @field_validator("backbone")
@@ -59,10 +60,7 @@ class BackboneChoice(Config):
 
     @model_validator(mode="after")
     def _width_has_an_effect(self) -> Self:
-        if (
-            self.backbone not in (None, *_BUILT_IN)
-            and self.width != BackboneChoice.model_fields["width"].default
-        ):
+        if self.backbone not in (None, *_BUILT_IN) and self.width != _WIDTH:
             raise ValueError(f"width has no effect on {self.backbone}")
         return self
 

@@ -20,6 +20,7 @@ from tests.core.builders import (
 
 # The baselines share one backbone of each model, so one of them stands for all on the two slow models.
 QUICK = {("finetune", "paper"), ("ewc", "single")}
+TRAINED = [method for method in BUILT_IN if method != "slda"]  # which has tests of its own
 
 
 def combination(method, model):
@@ -29,7 +30,7 @@ def combination(method, model):
 
 pytestmark = [
     pytest.mark.parametrize("device", DEVICES),
-    pytest.mark.parametrize(("method", "model"), [combination(*pair) for pair in product(BUILT_IN, MODELS)]),
+    pytest.mark.parametrize(("method", "model"), [combination(*pair) for pair in product(TRAINED, MODELS)]),
 ]
 
 
@@ -52,7 +53,7 @@ def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretra
         "lr_decay": 0.5,
     }
     settings |= {"ewc_lambda": 5} if method == "instaparam" else {}
-    settings |= {"buffer_size": 15} if method == "replay" else {}
+    settings |= {"buffer_size": 15} if method in ("replay", "er_ace", "derpp", "agem") else {}
     settings |= {} if model == "compact" else {"momentum": 0.5}
 
     def fresh(seed=0):

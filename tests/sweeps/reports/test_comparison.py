@@ -1,7 +1,9 @@
 import pytest
+from scipy import stats
 
 from sweep.reports.comparison import compare, labelled
 from sweep.reports.page import report_html
+from sweep.results import interval
 from tests.sweeps.reports.fabricated import confirmed, results, trial, words
 
 
@@ -49,17 +51,51 @@ def test_differences_between_confirmations_are_named_once():
     ]
 
 
-@pytest.mark.parametrize(
-    ("accuracy", "headline"),
-    [
-        # With a deviation of 1 point over 3 seeds, each interval reaches 2.48 points from its mean.
-        (0.85, "b is the most accurate on test data"),
-        (0.849, "No sweep is clearly the most accurate on test data"),
-    ],
-)
-def test_a_sweep_leads_only_if_its_interval_is_clear_of_the_others(accuracy, headline):
-    sweeps = {"a": confirmed(results(trial()), seeds(0.8)), "b": confirmed(results(trial()), seeds(accuracy))}
-    assert compare(sweeps).verdict.headline == headline
+def on_seeds(accuracies, forgettings, trials=1, **options):
+    searched = results(*[trial()] * trials, **options)
+    return confirmed(searched, {0: list(zip(accuracies, forgettings, strict=True))})
+
+
+def findings(**sweeps):
+    found = compare(sweeps).findings
+    return [(f.gap.quantity.label, interval(f.gap.quantity, f.gap.difference), f.outcome) for f in found]
+
+
+def test_a_gap_in_forgetting_is_found_where_accuracy_ties():
+    a = on_seeds([0.80, 0.83, 0.77], [0.01, 0.04, 0.07])
+    b = on_seeds([0.81, 0.81, 0.77], [0.03, 0.07, 0.095])
+    # The differences in forgetting are −2, −3 and −2.5: a standard error of 0.5 / √3, times t = 4.303.
+    assert findings(a=a, b=b) == [
+        ("accuracy", "0.33 [-3.46, 4.13]", "cannot be told from noise"),
+        ("forgetting", "-2.50 [-3.74, -1.26]", "a is better"),
+    ]
+    assert compare({"a": a, "b": b}).verdict.headline == "On test data, a is best in forgetting"
+
+
+def test_unequal_budgets_are_a_caveat_beside_the_difference():
+    a = on_seeds([0.85, 0.88, 0.82], [0, 0, 0], trials=14, name="a")
+    b = on_seeds([0.80, 0.82, 0.78], [0, 0, 0], trials=8, name="b")
+    page = words(report_html([a, b]))
+    assert "On test data, a is best in accuracy, but they differ in budget" in page
+    assert "a minus b +5.00 [+2.52, +7.48] a is better finished trials: 14 against 8" in page
+    assert "neither forgets" in page
+
+
+def test_the_intervals_of_several_sweeps_hold_together():
+    a, b = on_seeds([0.826, 0.836, 0.816], [0] * 3), on_seeds([0.8] * 3, [0] * 3)
+    assert findings(a=a, b=b)[0][2] == "a is better"
+    assert findings(a=a, b=b, c=on_seeds([0.1] * 3, [0] * 3))[0][2] == "cannot be told from noise"
+
+
+def test_sweeps_on_other_seeds_are_not_paired():
+    ours, theirs = [0.85, 0.88, 0.82], [0.80, 0.81, 0.78]
+    a, b = on_seeds(ours, [0] * 3), on_seeds(theirs, [0] * 3)
+    runs = b.confirmation.contenders[0].runs
+    runs[:] = [run.model_copy(update={"seed": run.seed + 100}) for run in runs]
+    found = compare({"a": a, "b": b}).findings[0]
+    expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    assert (found.gap.difference.low, found.gap.difference.high) == pytest.approx(expected)
+    assert found.caveats == ["not paired, since their seeds differ"]
 
 
 def test_sweeps_of_one_name_are_told_apart_by_their_folders():

@@ -2,9 +2,10 @@ import pytest
 
 from sweep.reports.caveats import space_warnings
 from sweep.reports.importance import importance
+from sweep.reports.page import report_html
 from sweep.reports.searched import searched_parameters
 from sweep.results.quantities import ACCURACY, FORGETTING
-from tests.sweeps.reports.fabricated import UNIT, random_search, results, trial
+from tests.sweeps.reports.fabricated import UNIT, random_search, results, trial, words
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -112,6 +113,19 @@ def test_a_metric_in_which_all_trials_tie_has_no_importance():
     found = importance(random_search(20, lambda x, y, z: (0.5 + x / 4, 0)))
     assert found.shares[FORGETTING] is None
     assert max(found.shares[ACCURACY], key=found.shares[ACCURACY].get) == "x"
+
+
+def test_importance_is_left_out_where_ties_would_drown_the_best_trials():
+    """Three gain by their x, eight tie at no forgetting, and three forget."""
+    sweep = random_search(14, lambda x, y, z: (0.5 + x / 4, 0))
+    by_x = sorted(sweep.trials.values(), key=lambda made: made.params["x"])
+    forgettings = [-0.03, -0.02, -0.01, *[0] * 8, 0.01, 0.02, 0.03]
+    trials = [trial(0.8 + n / 1000, forgettings[n], **made.params) for n, made in enumerate(by_x)]
+    sweep = results(*trials, space=dict.fromkeys("xyz", UNIT))
+    assert importance(sweep).left_out == [FORGETTING]
+    page = words(report_html([sweep]))
+    assert "It is left out for forgetting: so many trials tie" in page
+    assert "importance for accuracy x" in page
 
 
 @pytest.mark.parametrize("with_sgd", [0, 1, 6, 11, 12])

@@ -42,7 +42,7 @@ def test_no_gain_is_claimed_over_a_failed_trial_0():
         ),
         (moved(-0.02, 0), "bad", "Trial 1 won on validation, but tests worse than trial 0 in accuracy"),
         (moved(0.001, 0), "unsure", "Trial 1's lead over trial 0 cannot be told from noise"),
-        (START, "unsure", "Trial 1's lead over trial 0 cannot be told from noise"),
+        (START, "unsure", "Trial 1 is equivalent to trial 0"),
     ],
 )
 def test_a_confirmed_winner_is_judged_by_its_paired_difference(seeds, tone, headline):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from instaparam_core import InputError
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.training.loading import load_method
-from search_spaces import preset_names
 from sweep.spec import Spec, load_spec, trial_params
+from tests.sweeps.presets import SWEEP_PRESETS
 
 SIX = ("graph_lr", "controller_lr", "iterations", "gamma", "mu", "ewc_lambda")
 
@@ -26,10 +26,10 @@ def test_only_data_is_required(load):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_each_built_in_method_has_a_default_space(method, load):
-    assert load(f"method: {method}").space["graph_lr"].log
+    assert load(f"method: {method}").space["shrinkage" if method == "slda" else "graph_lr"].log
 
 
-@pytest.mark.parametrize("name", preset_names())
+@pytest.mark.parametrize("name", SWEEP_PRESETS)
 def test_a_preset_searches_the_six_parameters(name):
     spec = load_spec(name, searching=True)
     assert spec.name == name

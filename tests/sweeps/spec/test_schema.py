@@ -9,6 +9,7 @@ from search_spaces import preset_names, preset_text
 from sweep.spec import load_spec
 from sweep.spec.model import SECTIONS, SPEC_KEYS
 from sweep.spec.reading import read_text
+from tests.sweeps.presets import SWEEP_PRESETS
 from tests.sweeps.spec.schema import json_schema
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -25,7 +26,7 @@ def test_the_published_schema_is_current():
     assert published == json_schema(), "docs/spec.md has the command that writes it again"
 
 
-@pytest.mark.parametrize("name", preset_names())
+@pytest.mark.parametrize("name", SWEEP_PRESETS)
 def test_a_preset_fits_the_schema_as_written_and_as_resolved(name, validator):
     validator.validate(read_text(preset_text(name), name).data)
     validator.validate(load_spec(name, searching=True).model_dump(mode="json"))

@@ -8,9 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from instaparam_core import InputError
-from search_spaces import preset_names
 from sweep.spec import Spec, dump_spec, load_spec, read_stored_spec
 from sweep.spec.reading import read_text
+from tests.sweeps.presets import SWEEP_PRESETS
 
 CONDITIONAL = """
     data: {source: npz, path: x.npz}
@@ -23,7 +23,7 @@ CONDITIONAL = """
 """
 
 
-@pytest.mark.parametrize("name", [*preset_names(), None])
+@pytest.mark.parametrize("name", [*SWEEP_PRESETS, None])
 def test_a_dumped_spec_loads_as_itself_from_any_folder(name, load):
     spec = load_spec(name, searching=True) if name else load(CONDITIONAL)
     Path("elsewhere").mkdir()

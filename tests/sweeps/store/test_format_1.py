@@ -27,9 +27,11 @@ def directory(tmp_path):
 
 
 def assert_holds(now, then):
-    """Later releases may add keys."""
+    """Later releases may add keys. They also end an accuracy's interval at 100%, which a release did not."""
     if isinstance(then, dict):
         for key, value in then.items():
+            if key == "average_accuracy" and isinstance(value, dict):
+                value = value | {"high": min(value["high"], 1.0)}
             assert_holds(now[key], value)
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):

@@ -60,11 +60,11 @@ def test_a_running_trial_that_is_deleted_comes_back_with_one_warning(empty):
 
     update(empty)
     (client, parent, _), warnings, rows = runs_of(empty.path), [], matrix(0.5, 0)
-    mirror = BackgroundMirror(Store.in_folder(empty.path), warnings.append)
+    mirror = BackgroundMirror(Store.in_folder(empty.path), empty.path, warnings.append)
     shown(rows[:1], state="running", ended_at=None)
     client.delete_run(runs_of(empty.path)[2][0].info.run_id)
     shown(rows)
-    mirror.close(Results.read(empty.path), None)
+    mirror.close([Results.read(empty.path)], None)
 
     assert warnings == ["runs of this sweep had been deleted in MLflow, and were restored."]
     assert [run.info.status for run in runs()] == ["FINISHED"] * 2
@@ -80,16 +80,20 @@ def test_a_run_that_is_deleted_during_the_first_look_is_not_taken_for_an_outage(
     draw, warnings = background.Mirror.draw, []
     monkeypatch.setattr(background.Mirror, "draw", delete_once_and_draw)
     add_trial(empty, 0, matrix(0.5, 0))
-    BackgroundMirror(Store.in_folder(empty.path), warnings.append).close(Results.read(empty.path), None)
+    BackgroundMirror(Store.in_folder(empty.path), empty.path, warnings.append).close(
+        [Results.read(empty.path)], None
+    )
     assert warnings == ["runs of this sweep had been deleted in MLflow, and were restored."]
 
 
 def test_a_server_that_stays_down_is_named_with_the_way_to_catch_up(original):
     port, warnings, results = free_port(), [], Results.read(original.path)
-    mirror = BackgroundMirror(Store.chosen(original, f"http://me:hunter2@127.0.0.1:{port}"), warnings.append)
+    mirror = BackgroundMirror(
+        Store.chosen(original, f"http://me:hunter2@127.0.0.1:{port}"), original.path, warnings.append
+    )
     mirror.show(results)
     wait_until(lambda: warnings)
-    mirror.close(results, None)
+    mirror.close([results], None)
 
     shown = f"http://***@127.0.0.1:{port}"
     assert warnings == [
@@ -103,11 +107,11 @@ def test_a_server_that_never_answers_holds_nobody_up(original):
     warnings, results = [], Results.read(original.path)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         store = Store.chosen(original, f"http://127.0.0.1:{silent.getsockname()[1]}")
-        mirror = BackgroundMirror(store, warnings.append)
+        mirror = BackgroundMirror(store, original.path, warnings.append)
         mirror.show(results)
         with silent.accept()[0]:
             mirror.show(results)
-            mirror.close(results, 0)
+            mirror.close([results], 0)
             assert [warning.partition(".")[0] for warning in warnings] == ["MLflow is behind the sweep"]
 
 

@@ -138,7 +138,7 @@ def test_after_confirm_the_parent_shows_the_confirmed_winner(mirrored):
     update(mirrored)
     _, parent, trials = runs_of(mirrored.path)
 
-    assert (parent.info.run_name, parent.data.tags["winner"]) == ("sweep: trial 0 is confirmed", "0")
+    assert (parent.info.run_name, parent.data.tags["winner"]) == ("sweep: trial 0 was not improved on", "0")
     note = parent.data.tags["mlflow.note.content"]
     assert note.startswith(
         "**The search did not improve on trial 0.** Trial 0 wins on validation, over 2 fresh seeds. "
@@ -146,9 +146,10 @@ def test_after_confirm_the_parent_shows_the_confirmed_winner(mirrored):
     )
     assert "On test data it has 75.00 [75.00, 75.00]% accuracy" in note
     assert [trials[n].info.run_name for n in (0, 2)] == [
-        "trial 0 (start, confirmed)",
-        "trial 2 (best on one seed)",
+        "trial 0 (start, best) was not improved on",
+        "trial 2 (led the search)",
     ]
+    assert [number for number, run in trials.items() if run.data.tags["best"] == "true"] == [0]
 
     seed_runs = [run for run in mlflow_runs(mirrored.path)[1] if "confirms_trial" in run.data.tags]
     assert sorted(run.data.metrics["confirm/test/average_accuracy"] for run in seed_runs) == [

@@ -20,6 +20,7 @@ from tests.sweeps.tracking.processes import free_port, ui
 
 pytestmark = pytest.mark.system
 PATIENCE = {"timeout": 90_000}
+LED, WINNER = "trial 2 (led the search)", "trial 0 (start, best) was not improved on"
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,7 @@ def heading(page, name):
 
 
 def test_it_opens_on_the_eligible_trials_by_forgetting(page):
-    expect_rows(page, "trial 2 (best on one seed)", "trial 0 (start, confirmed)")
+    expect_rows(page, LED, WINNER)
     for name in ("average_forgetting", "average_accuracy", "lr", "decay"):
         expect(heading(page, name)).to_be_visible()
     expect(heading(page, "fault")).to_have_count(0)  # the same in all trials
@@ -84,10 +85,29 @@ def test_sorting_all_trials_by_forgetting_puts_the_unfinished_last(page):
     expect(page.get_by_text("5 matching runs")).to_be_visible(**PATIENCE)
     heading(page, "average_forgetting").get_by_text("average_forgetting").click()
     unfinished = ["trial 4 (failed)", "trial 3 (pruned at task 2)"]
-    complete = ["trial 1 (below threshold)", "trial 2 (best on one seed)", "trial 0 (start, confirmed)"]
+    complete = ["trial 1 (below threshold)", LED, WINNER]
     expect_rows(page, *reversed(complete), *unfinished)
     heading(page, "average_forgetting").get_by_text("average_forgetting").click()
     expect_rows(page, *complete, *unfinished)
+
+
+def go_back_from_a_trial(page):
+    page.locator('.ag-row[row-index="0"] a').first.click()
+    expect(page.get_by_role("tab", name="Artifacts")).to_be_visible(**PATIENCE)
+    page.go_back()
+
+
+@pytest.mark.parametrize("leave", [go_back_from_a_trial, lambda page: page.reload()], ids=["back", "reload"])
+def test_the_table_its_sorting_and_the_charts_outlast_leaving_the_page(page, leave):
+    expect_rows(page, LED, WINNER)
+    heading(page, "average_forgetting").get_by_text("average_forgetting").click()
+    expect_rows(page, WINNER, LED)
+    leave(page)
+    for name in ("average_forgetting", "average_accuracy", "lr", "decay"):
+        expect(heading(page, name)).to_be_visible(**PATIENCE)
+    expect_rows(page, WINNER, LED)
+    page.locator("label:has(input[value=CHART])").click()
+    expect(page.locator(".parcoords .dimension")).to_have_count(4, **PATIENCE)
 
 
 def test_selected_runs_are_compared_on_what_was_searched(page):
@@ -109,7 +129,7 @@ def test_the_charts_have_parallel_coordinates_and_a_curve_a_task(page):
     expect(curves).to_have_count(2, **PATIENCE)
     expect(curves.first.locator(".point")).to_have_count(3)
     colours = curves.locator(".js-line").evaluate_all("lines => lines.map(line => line.style.stroke)")
-    assert sorted(colours) == ["rgb(31, 119, 180)", "rgb(44, 160, 44)"]
+    assert sorted(colours) == ["rgb(31, 119, 180)", "rgb(255, 127, 14)"]
 
 
 def test_a_trial_shows_its_matrix(page):
@@ -125,7 +145,7 @@ def test_a_trial_shows_its_matrix(page):
 
 def test_the_parent_shows_the_verdict_and_the_report(page):
     choose_view(page, "The sweep: winner and report")
-    page.get_by_role("link", name="sweep: trial 0 is confirmed").click()
+    page.get_by_role("link", name="sweep: trial 0 was not").click()
     expect(page.get_by_text("Trial 0 wins on validation, over 2 fresh seeds.")).to_be_visible(**PATIENCE)
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("report.html", exact=True).click()
@@ -147,7 +167,7 @@ def test_a_race_is_a_tree_of_trials_and_their_runs(tab, tmp_path):
         tab.goto(address)
         choose_view(tab, "Trials, with their runs below", objective="train/spread")
         unfold("sweep: trial 7")
-        unfold("trial 7 (confirmed)")
+        unfold("trial 7 (best)")
         below = tab.get_by_role("link", name=re.compile("^trial 7, "))
         expect(below).to_have_count(3, **PATIENCE)
         names = ["trial 7, 30 images a task", "trial 7, seed 0", "trial 7, seed 10000"]
@@ -163,3 +183,7 @@ def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp
     with ui(first.path, second.path, "--port", free_port(), log=tmp_path / "log") as (_, address):
         tab.goto(address)
         expect_rows(tab, "second: trial 0 (start, below threshold)", "first: trial 0 (start, best)")
+        for leave in (go_back_from_a_trial, type(tab).reload):
+            leave(tab)
+            expect(heading(tab, "average_forgetting")).to_be_visible(**PATIENCE)
+            expect_rows(tab, "second: trial 0 (start, below threshold)", "first: trial 0 (start, best)")
