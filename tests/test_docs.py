@@ -15,6 +15,7 @@ import yaml
 
 import instaparam_core
 import sweep
+from instaparam_core.methods import BUILT_IN
 from instaparam_core.methods.instaparam.params import InstAParamParams
 from sweep.cli import app
 from tests.commands import instaparam
@@ -62,6 +63,8 @@ def test_the_first_sweep(tmp_path):
 def test_your_own_method(tmp_path):
     with without_ray():
         run = json.loads(follow("own-method.md", tmp_path)["instaparam train export/best.yaml --json"])
+    assert len((tmp_path / "sharp.py").read_text().splitlines()) <= 20
+    assert sweep.train(tmp_path / "sharp.yaml", quiet=True).test.average_accuracy > 0.8
     assert len((tmp_path / "anchored.py").read_text().splitlines()) < 40
     status = sweep.status(tmp_path / "sweeps" / "anchored")
     assert run["validation"] == status.trials[status.best].validation.model_dump()
@@ -69,6 +72,19 @@ def test_your_own_method(tmp_path):
     assert run["parameter_count"] == 650
     runs = mlflow_runs(tmp_path / "sweeps" / "anchored")[1]
     assert sum("trial_number" in run.data.tags for run in runs) == 6
+
+
+@pytest.mark.system
+def test_comparing_methods(tmp_path):
+    with in_process():
+        follow("compare.md", tmp_path)
+    assert [cell.state for cell in sweep.status(tmp_path / "sweeps" / "table").cells] == ["complete"] * 8
+    assert r"\textbf" in (tmp_path / "table.tex").read_text()
+
+
+def test_each_baseline_has_a_section():
+    headings = re.findall(r"^## `(\w+)`", (ROOT / "docs" / "baselines.md").read_text(), re.M)
+    assert sorted([*headings, "instaparam"]) == sorted(BUILT_IN)
 
 
 def test_the_table_of_parameters_holds_the_defaults():

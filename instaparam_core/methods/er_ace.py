@@ -17,5 +17,4 @@ class ErAce(ReplayLearner):
         absent = self.stream_info.task_of_class.to(y.device) <= self.task
         absent[y] = False
         loss = self.cross_entropy(self.logits(x).masked_fill(absent, -torch.inf), y)
-        old_x, old_y = self.buffer.sample(self.params.replay_batch_size)
-        return loss + super().loss(old_x, old_y) if len(old_y) else loss
+        return loss + super().loss(*self.buffer.sample(self.params.replay_batch_size))

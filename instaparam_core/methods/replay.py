@@ -15,6 +15,6 @@ class Replay(ReplayLearner):
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         old_x, old_y = self.buffer.sample(self.params.replay_batch_size)
-        if self.params.separate_pass and len(old_y):
+        if self.params.separate_pass:
             return super().loss(x, y) + super().loss(old_x, old_y)
         return super().loss(torch.cat([x, old_x]), torch.cat([y, old_y]))

@@ -86,6 +86,7 @@ def _budget(results: Results) -> dict[str, Any]:
     return {
         "finished trials": results.finished,
         "search.time_budget_seconds": spec.search.time_budget_seconds,
+        "search.cpu_budget_seconds": spec.search.cpu_budget_seconds,
         "search.pruner": spec.search.pruner,
         **{f"objective.{key}": value for key, value in spec.objective},
         **{f"resources.{key}": value for key, value in spec.resources},

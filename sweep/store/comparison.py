@@ -51,7 +51,7 @@ class ComparisonDirectory(Folder):
         if self.holds_a_comparison:
             self.read()
         else:
-            self._require_room("comparison", remains=[self.cells])
+            self._require_room("comparison", remains=[self.cells, self.mlflow_file, self.artifacts])
 
     def read(self) -> ComparisonRecord:
         return self._read_manifest(ComparisonRecord)

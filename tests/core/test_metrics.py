@@ -1,6 +1,6 @@
 import pytest
 
-from instaparam_core.metrics import score
+from instaparam_core.metrics import Looks, score
 
 # Table 2 of the paper's supplement.
 WITH_EXPLORATION = [
@@ -56,3 +56,37 @@ def test_a_matrix_must_be_triangular(matrix):
 def test_changes_that_cancel_give_exactly_zero():
     scores = score([[0.8], [0.8, 0.6], [0.7, 0.7, 0.9]])
     assert (repr(scores.average_forgetting), repr(scores.backward_transfer)) == ("0.0", "0.0")
+
+
+# Task 1 dips to 0.2 inside task 2, and task 2 to 0.3 inside task 3. The matrix shows neither.
+MATRIX = [[0.9], [0.7, 0.8], [0.6, 0.5, 1.0]]
+WITHIN = [[0.1], [0.2, 0.0], [0.6, 0.3, 0.9]]
+
+
+def test_anytime_accuracy_is_the_mean_over_all_evaluations():
+    assert score(MATRIX).anytime_accuracy == pytest.approx((0.9 + 0.75 + 0.7) / 3)
+    found = score(MATRIX, looks=Looks(within=WITHIN)).anytime_accuracy
+    assert found == pytest.approx((0.1 + 0.9 + 0.1 + 0.75 + 0.6 + 0.7) / 6)
+
+
+def test_worst_case_accuracy_counts_a_task_from_when_it_ended():
+    assert score(MATRIX).worst_case_accuracy == pytest.approx(1.0 / 3 + 2 / 3 * (0.6 + 0.5) / 2)
+    found = score(MATRIX, looks=Looks(within=WITHIN)).worst_case_accuracy
+    assert found == pytest.approx(1.0 / 3 + 2 / 3 * (0.2 + 0.3) / 2)
+
+
+def test_forward_transfer_is_the_gain_over_the_untrained_model():
+    assert score(MATRIX).forward_transfer is None
+    looks = Looks(untrained=[0.5, 0.4], ahead=[0.6, 0.7])
+    assert score(MATRIX, looks=looks).forward_transfer == pytest.approx((0.1 + 0.3) / 2)
+
+
+def test_the_online_metrics_leave_out_a_pretrained_task_and_what_comes_later():
+    looks = Looks(within=WITHIN, untrained=[0.5, 0.4], ahead=[0.6, 0.7], task_known=[0.1, 0.9, 1.0])
+    pretrained = score(MATRIX, 2, looks)
+    assert pretrained.anytime_accuracy == pytest.approx((0.0 + 0.8 + 0.6 + 0.75) / 4)
+    assert pretrained.worst_case_accuracy == pytest.approx((0.3 + 1.0) / 2)
+    assert pretrained.task_incremental_accuracy == pytest.approx(0.95)
+    early = score(MATRIX[:2], 1, looks)
+    assert (early.anytime_accuracy, early.worst_case_accuracy) == pytest.approx((1.85 / 4, 0.5))
+    assert (early.forward_transfer, early.task_incremental_accuracy) == (0.1, None)

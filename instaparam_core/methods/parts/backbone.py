@@ -45,10 +45,14 @@ class BackboneLearner(NetworkLearner):
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """What one step lowers, for a batch of the stream. By default, the protocol's cross-entropy."""
+        if not len(y):
+            return x.sum()
         return self.cross_entropy(self.heads(self.backbone(self.augment(x)), self.heads_for(y)), y)
 
     def logits(self, x: Tensor) -> Tensor:
         """Augments images, and gives their logits over all classes."""
+        if not len(x):
+            return x.new_zeros(0, self.stream_info.num_classes)
         logits: Tensor = self.heads(self.backbone(self.augment(x)), range(self.stream_info.num_tasks))
         return logits
 

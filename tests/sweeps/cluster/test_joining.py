@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from sweep import status
 from sweep.results import Results
+from sweep.results.compared import Compared
 from tests.commands import wait_until
 from tests.sweeps.cluster.clusters import (
     ADDRESS,
@@ -22,6 +24,7 @@ from tests.sweeps.cluster.clusters import (
     write_spec,
 )
 from tests.sweeps.cluster.hosts import HOME, SHARED, Network
+from tests.sweeps.compare.comparisons import compare_in_process, table_of, toy_comparison
 from tests.sweeps.toy import assert_whole
 
 pytestmark = pytest.mark.system
@@ -72,6 +75,21 @@ def test_trials_run_on_every_node_with_the_drivers_code_and_outlast_a_lost_node(
     assert not list((sweep.directory / "checkpoints").glob(".*"))
     assert not files_holding(TOKEN, sweep.directory)
     assert_whole(sweep.directory, 4)
+
+
+def test_a_comparisons_cells_share_the_nodes(cluster, tmp_path):
+    cluster.head.write(SPEC.with_name("table.yaml"), toy_comparison(tmp_path).read_text())
+    run_instaparam(
+        cluster.head, "compare", SPEC.with_name("table.yaml"), "--address", ADDRESS, "--out", SHARED / "table"
+    )
+    directory = cluster.head.disk.parent / "shared/table"
+    assert (
+        len({trial.node for results in Compared.read(directory).sweeps for trial in results.trials.values()})
+        > 1
+    )
+    assert table_of(status(directory)) == table_of(
+        compare_in_process(tmp_path / "table.yaml", tmp_path / "out")
+    )
 
 
 def test_a_late_node_without_the_storage_stops_the_sweep_and_no_actor_is_left(cluster):

@@ -1,0 +1,94 @@
+"""Each baseline on each kind of backbone."""
+
+import json
+from itertools import product
+
+import pytest
+import torch
+from pydantic import ValidationError
+
+from instaparam_core.methods import BUILT_IN
+from instaparam_core.training.loading import load_method
+from instaparam_core.training.trainer import Trainer
+from tests.core.builders import DEVICES, assert_identical, colours, digit_stream, finish, info, through_a_file
+
+BASELINES = [method for method in BUILT_IN if method != "instaparam"]
+
+
+def built(backbone, stream_info=None, **params):
+    kind = load_method("finetune")
+    return kind(
+        kind.Params(backbone=backbone, **params), stream_info or info((3, 32, 32)), 0, torch.device("cpu")
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("method", "backbone"), [*product(BASELINES, ["mlp", "slim_resnet18"])])
+def test_it_learns_and_resumes_exactly(method, backbone, device):
+    def fresh():
+        stream = digit_stream(dataset=colours(), tasks=2, samples_per_task=201)  # the last batch is one image
+        params = {"backbone": backbone, "width": 32 if backbone == "mlp" else 4}
+        params |= {} if method == "slda" else {"graph_lr": 0.02}
+        return Trainer(stream, load_method(method), params, seed=0, device=device)
+
+    unbroken, resumed = fresh(), fresh()
+    unbroken.step()
+    resumed.load_state_dict(through_a_file(unbroken.state_dict()))
+    assert_identical(finish(resumed).learner.state_dict(), finish(unbroken).learner.state_dict())
+    assert resumed.measurements.validation == unbroken.measurements.validation
+    assert unbroken.measurements.scores("validation", 1).learning_accuracy > 0.8
+
+
+def test_one_image_on_a_map_of_one_pixel_can_be_learned_from():
+    method = built("slim_resnet18", info((1, 8, 8)))
+    assert method.observe(torch.randn(1, 1, 8, 8), torch.tensor([0])).isfinite()
+
+
+@pytest.mark.parametrize(
+    ("backbone", "count"),
+    [("slim_resnet18", 1_094_750), ("resnet18", 11_173_962), ("mlp", 3073 * 400 + 401 * 400 + 401 * 10)],
+)
+def test_the_sizes_are_those_of_the_literature(backbone, count):
+    assert built(backbone, info((3, 32, 32), tasks=5), model="paper").parameter_count() == count
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"backbone": "resnet"}, "slim_resnet18, resnet18, timm:NAME or module:function"),
+        ({"backbone": "timm:resnet19"}, "timm has no model 'resnet19'"),
+        ({"backbone": "timm:resnet18", "width": 16}, "width has no effect"),
+        ({"backbone": "absent_module:net"}, "No module named 'absent_module'"),
+    ],
+)
+def test_a_backbone_that_cannot_be_built_is_refused(params, message):
+    with pytest.raises(ValidationError, match=message):
+        load_method("replay").Params(**params)
+
+
+def test_a_function_must_give_flat_features():
+    with pytest.raises(ValueError, match=r"shape \(batch, features\), not \(2, 3, 32, 32\)"):
+        built("torch.nn:Identity")
+
+
+def test_a_pretrained_model_of_timm_gets_its_own_size_and_normalisation_and_can_stay_frozen(tmp_path):
+    import timm
+    from safetensors.torch import save_file
+
+    published = timm.create_model("test_resnet").eval()
+    expected = {"input_size": [3, 24, 24], "mean": [0.1, 0.2, 0.3], "std": [0.5, 0.25, 0.125]}
+    config = {"architecture": "test_resnet", "pretrained_cfg": published.pretrained_cfg | expected}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    save_file(published.state_dict(), tmp_path / "model.safetensors")
+
+    stream = digit_stream()
+    method = built(f"timm:local-dir:{tmp_path}", stream.info, frozen=True)
+    before = {name: tensor.clone() for name, tensor in method.network.state_dict().items()}
+    method.observe(*next(stream.batches(0)))
+    changed = [name for name, tensor in method.network.state_dict().items() if not tensor.equal(before[name])]
+    assert changed == ["heads.0.weight", "heads.0.bias"]
+
+    grey = stream.normalise(torch.full((1, 8, 8, 1), 102, dtype=torch.uint8).numpy())  # 0.4 of white
+    by_hand = torch.tensor([0.6, 0.8, 0.8]).view(1, 3, 1, 1).expand(1, 3, 24, 24)
+    features = published.forward_head(published.forward_features(by_hand), pre_logits=True)
+    torch.testing.assert_close(method.backbone(grey), features, atol=1e-4, rtol=1e-4)

@@ -1,0 +1,126 @@
+"""A comparison's tables, plots, report and mirror."""
+
+import csv
+import io
+import os
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from scipy import stats
+
+import sweep
+from sweep.results.compared import Compared
+from sweep.tracking.store import Store
+from tests.browser import browser_page
+from tests.commands import instaparam
+from tests.sweeps.compare.comparisons import METHODS, compare_in_process, toy_comparison
+from tests.sweeps.in_process import without_ray
+
+AWKWARD = ["*_50% & <b>$x^$</b> | {\\y}", "[γ=0] λ × é ą 中 🙂", "=1+1"]
+
+
+@pytest.fixture
+def renamed(copy):
+    """With labels that mean something in LaTeX, Markdown, HTML, a spreadsheet or matplotlib."""
+    methods = dict(zip(["joint", *AWKWARD], METHODS.values(), strict=True))
+    settings = {"$M_$=2": {"params.buffer_size": 2}, "a/b #": {"params.buffer_size": 100}}
+    compare_in_process(toy_comparison(copy, methods=methods, settings=settings), copy / "out")
+    return copy / "out"
+
+
+def test_bold_is_a_paired_test_against_the_best_with_bonferronis_correction(finished):
+    compared, marks = Compared.read(finished / "out"), []
+    rows = [line.split(" | ") for line in sweep.export(finished / "out").splitlines()[4:8]]
+    assert [row[0] for row in rows] == ["| toy", "| idle", "| replay", "| joint"]
+    for column, setting in ((1, "M=2"), (3, "M=100")):
+        cells = [c for c in compared.cells if c.record.setting == setting and c.record.method != "joint"]
+        runs = [[run.test.average_accuracy for run in cell.contender.runs] for cell in cells]
+        best = max(runs, key=sum)
+        marks += (expected := [own is best or stats.ttest_rel(best, own).pvalue >= 0.05 / 2 for own in runs])
+        assert [row[column].startswith("**") for row in rows] == [*expected, False]
+    assert set(marks) == {True, False}
+
+
+def test_the_export_has_costs_budgets_spaces_and_chosen_values(finished):
+    text, cell = sweep.export(finished / "out"), sweep.status(finished / "out").cells[-1]
+    assert "| replay | M=100 | 3,466 | 26.4 kB |" in text
+    assert "| 3 runs | 3 |" in text
+    assert f"| replay | M=100 | graph\\_lr | 0.01, 0.02, 0.03 | {cell.params['graph_lr']:g} |" in text
+    assert "| idle | all | fault | fixed | idle |" in text
+
+
+def test_the_csv_is_unrounded_and_holds_no_formula(renamed):
+    rows = list(csv.DictReader(io.StringIO(sweep.export(renamed, format="csv"))))
+    last, cell = rows[-1], sweep.status(renamed).cells[-1]
+    assert (len(rows), last["method"], last["space.graph_lr"]) == (8, "'=1+1", "[0.01, 0.02, 0.03]")
+    assert float(last["average_accuracy.low"]) == cell.test.average_accuracy.low
+
+
+def test_the_latex_compiles_whatever_the_labels(renamed, tmp_path):
+    if not shutil.which("pdflatex") and os.environ.get("CI") != "true":
+        pytest.skip("There is no pdflatex.")
+    sweep.export(renamed, tmp_path / "table.tex")
+    sweep.export(renamed / "cells/toy", tmp_path / "cell.tex")
+    sweep.export(renamed, tmp_path / "plot.pdf")
+    body = r"\input{table}\input{cell}\includegraphics[width=\linewidth]{plot}"
+    paper = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\noindent%s\end{document}"
+    (tmp_path / "paper.tex").write_text(paper % body)
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    assert "Float too large" not in done.stdout
+    assert r"\textbf{" in (tmp_path / "table.tex").read_text()
+
+
+def test_plots_come_as_svg_and_pdf(renamed, tmp_path):
+    [plot] = sweep.export(renamed, tmp_path / "curves.svg")
+    assert ElementTree.parse(plot).getroot().tag.endswith("svg")
+    assert "=1+1" in plot.read_text()
+    files = sweep.export(renamed / "cells/toy", tmp_path / "toy.pdf")
+    assert [file.name for file in files] == ["toy.pdf", "toy-progress.pdf", "toy-matrix.pdf"]
+    assert all(file.read_bytes().startswith(b"%PDF") for file in files)
+
+
+def test_the_report_opens_with_the_table_and_shows_labels_as_text(renamed):
+    with browser_page() as page:
+        page.goto(sweep.report(renamed).as_uri())
+        table = page.locator("#comparison table").first
+        assert table.locator("tbody td:first-child").all_inner_texts() == [*AWKWARD, "joint"]
+        assert table.locator("b").count() >= 4
+        assert page.locator("article").count() == 1 + 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["export", "--format", "yaml"], "export its cell: instaparam export"),
+        (["export", "--format", "pdf"], "add --out plot.pdf"),
+        (["export", "--top", 2], "are for a sweep"),
+        (["report", "--out", "x.tex"], "a report is HTML. For that format: instaparam export"),
+    ],
+)
+def test_what_does_not_apply_is_refused(finished, tmp_path, arguments, message):
+    assert message in instaparam(*arguments, finished / "out", expect=2, cwd=tmp_path).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_mlflow_store_has_an_experiment_for_each_sweep(tmp_path):
+    spec = toy_comparison(tmp_path, methods={"joint": None, "idle": METHODS["idle"]}, settings={}, seeds=2)
+    with without_ray():
+        sweep.compare(spec, out=tmp_path / "out", trials=1, quiet=True)
+
+    def names():
+        client = Store.in_folder(tmp_path / "out").connect()
+        runs = client.search_runs([client.get_experiment_by_name(n).experiment_id for n in ("joint", "idle")])
+        assert {run.info.status for run in runs} == {"FINISHED"}
+        return {run.info.run_name: run.data.tags.get("mlflow.runColor") for run in runs}
+
+    mirrored = names()
+    colours = [
+        mirrored[f"{label}: trial 0 (start, best) stands for its method"] for label in ("joint", "idle")
+    ]
+    assert (len(mirrored), len(set(colours))) == (2 * 4, 2)
+    sweep.sync(tmp_path / "out")
+    assert names() == mirrored

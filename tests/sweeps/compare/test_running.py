@@ -1,0 +1,177 @@
+"""What a comparison trains, and what it does not train again."""
+
+import json
+import os
+import signal
+import sys
+from statistics import fmean
+
+import pytest
+
+import sweep
+from sweep.runner.training import JobRun
+from tests.commands import instaparam, start, wait_until
+from tests.sweeps.compare.comparisons import METHODS, compare_in_process, runs_in, table_of, toy_comparison
+from tests.sweeps.in_process import in_process, with_runner, without_mlflow
+from tests.sweeps.toy import logged
+
+
+def folders(paths):
+    return {path.parts[0] for path in paths}
+
+
+def test_each_cell_is_its_sweeps_best_on_the_same_fresh_seeds(finished):
+    cells = json.loads(instaparam("status", finished / "out", "--json").stdout)["cells"]
+    assert [(cell["method"], cell["setting"]) for cell in cells] == [
+        (m, s) for m in METHODS for s in ("M=2", "M=100")
+    ]
+    for cell in cells:
+        own = sweep.status(cell["directory"])
+        assert cell["params"] == own.trials[own.best].params
+        tests = [
+            sweep.train(
+                own.directory / "spec.yaml", overrides={"params": cell["params"], "seed": seed}, quiet=True
+            ).test
+            for seed in (1, 2, 3)
+        ]
+        for name in ("average_accuracy", "average_forgetting", "task_incremental_accuracy"):
+            assert cell["test"][name]["mean"] == fmean(getattr(test, name) for test in tests)
+
+
+def test_a_method_that_no_setting_changes_is_run_once(finished):
+    assert folders(runs_in(finished / "out")) == {"joint", "toy", "idle", "replay-m-2", "replay-m-100"}
+    assert len(list(finished.glob("out/cells/*/confirm/*.json"))) == 5 * 3
+
+
+@pytest.mark.parametrize("source", ["table.yaml", "out"])
+def test_a_finished_comparison_starts_no_runner(copy, source):
+    before = table_of(sweep.status(copy / "out"))
+    with with_runner(pytest.fail), without_mlflow():
+        assert table_of(sweep.compare(copy / source, out=copy / "out", quiet=True)) == before
+
+
+def test_only_what_is_new_is_trained(copy):
+    before = runs_in(copy / "out")
+    (copy / "other.py").write_text("from instaparam_core import BackboneLearner as Other\n")
+    renamed = {"ours" if label == "toy" else label: entry for label, entry in METHODS.items()}
+    settings = {"small": {"params.buffer_size": 2}, "M=50": {"params.buffer_size": 50}}
+    spec = toy_comparison(copy, methods={"other": "other:Other"} | renamed, settings=settings)
+    assert {cell.state for cell in compare_in_process(spec, copy / "out").cells} == {"complete"}
+    after = runs_in(copy / "out")
+    assert before.items() <= after.items()
+    assert folders(after.keys() - before.keys()) == {"other", "replay-m-50"}
+
+    assert compare_in_process(spec, copy / "out", seeds=4).seeds == 4
+    added = runs_in(copy / "out").items() - after.items()
+    assert [path.name.split("-")[3] for path, _ in added] == ["4"] * 6
+
+
+def test_a_budget_can_grow_but_not_shrink(copy):
+    grown = compare_in_process(copy / "out", trials=4)
+    assert {cell.method: cell.trials for cell in grown.cells} == {
+        "joint": 4,
+        "toy": 4,
+        "idle": 1,
+        "replay": 4,
+    }
+    with pytest.raises(sweep.InputError, match="was tuned with trials: 4"):
+        compare_in_process(copy / "table.yaml", copy / "out")
+
+
+@pytest.mark.parametrize("pruner", ["race", "none"])
+def test_a_budget_in_cpu_time_buys_a_cheap_method_more_trials(tmp_path, monkeypatch, pruner):
+    step = JobRun.step
+
+    def at_a_set_price(run):
+        progress, spec = step(run), run._job.run
+        share = spec.data.samples_per_task / 120 * len(progress.measurements.validation) / 2
+        progress.measurements.cpu_seconds = share * (1 + spec.params["seconds_a_task"] * 2e9)
+        return progress
+
+    monkeypatch.setattr(JobRun, "step", at_a_set_price)
+    methods = {"cheap": METHODS["toy"], "dear": METHODS["toy"] | {"params": {"seconds_a_task": 1e-9}}}
+    search = {"cpu_budget_seconds": 18, "pruner": pruner}
+    spec = toy_comparison(tmp_path, methods=methods, params={}, settings={}, search=search)
+    cheap, dear = compare_in_process(spec, tmp_path / "out").cells
+    assert cheap.trials > 2 * dear.trials > 2
+    assert [cell.search_cpu_seconds for cell in (cheap, dear)] == pytest.approx([18, 18], abs=3)
+    before = runs_in(tmp_path / "out")
+    compare_in_process(spec, tmp_path / "out")
+    assert runs_in(tmp_path / "out") == before
+
+
+def test_a_failed_cell_does_not_stop_the_others_and_runs_once_it_is_mended(tmp_path):
+    broken = "from toy_method import Toy\nclass Mine(Toy):\n    def observe(self, x, y): return 1 / 0\n"
+    (tmp_path / "mended.py").write_text(broken)
+    methods = {"mine": {"method": "mended:Mine", "space": {"lr": [0.1, 0.2, 0.3]}}, "joint": None}
+    spec = toy_comparison(tmp_path, methods=methods, settings={})
+    with in_process():
+        done = instaparam("compare", spec, "--out", tmp_path / "out")
+    assert "Warning: mine failed" in done.stdout
+    mine, joint = sweep.status(tmp_path / "out").cells
+    assert (mine.state, mine.test, joint.state) == ("failed", None, "complete")
+    assert "ZeroDivisionError" in mine.error
+    assert "| mine | failed | failed |" in sweep.export(tmp_path / "out")
+    spec = toy_comparison(tmp_path, methods={"mine": methods["mine"]}, params={}, settings={})
+    with pytest.raises(sweep.SweepError, match="Every cell failed"):
+        compare_in_process(spec, tmp_path / "out")
+
+    (tmp_path / "mended.py").write_text("from toy_method import Toy as Mine\n")
+    del sys.modules["mended"]
+    assert [cell.state for cell in compare_in_process(spec, tmp_path / "out").cells] == ["complete"]
+
+
+def test_confirming_a_cell_by_hand_leaves_the_table_as_it_is(copy):
+    before = table_of(sweep.status(copy / "out"))
+    with in_process():
+        sweep.confirm(copy / "out/cells/toy", seeds=2, overrides=["protocol.task_known=true"], quiet=True)
+    assert table_of(sweep.status(copy / "out")) == before == table_of(compare_in_process(copy / "out"))
+
+
+def test_a_backbone_beside_the_spec_travels_with_its_cell(tmp_path):
+    (tmp_path / "own_net.py").write_text("import torch\ndef flat(info): return torch.nn.Flatten()\n")
+    spec = toy_comparison(tmp_path, methods=["slda"], params={"backbone": "own_net:flat"}, settings={})
+    [cell] = compare_in_process(spec, tmp_path / "out").cells
+    assert [file.name for file in cell.directory.glob("*.py")] == ["own_net.py"]
+    sweep.export(cell.directory, tmp_path / "elsewhere/winner.pt")
+    assert (tmp_path / "elsewhere/own_net.py").exists()
+    assert isinstance(sweep.load_model(tmp_path / "elsewhere/winner.pt").predict([[[0] * 8] * 8])[0], str)
+
+
+def test_test_scores_cover_every_evaluation(tmp_path):
+    protocol = {"task_known": False, "evaluate_every": 2, "forward_transfer": True}
+    spec = toy_comparison(tmp_path, methods=["finetune"], protocol=protocol, settings={}, seeds=2)
+    [cell] = compare_in_process(spec, tmp_path / "out", trials=1).cells
+    runs = [sweep.train(cell.directory / "spec.yaml", overrides={"seed": s}, quiet=True).test for s in (1, 2)]
+    for name in ("anytime_accuracy", "worst_case_accuracy", "forward_transfer"):
+        assert getattr(cell.test, name).mean == fmean(getattr(run, name) for run in runs)
+
+
+def test_a_dry_run_estimates_each_sweep_and_writes_nothing(tmp_path, copy):
+    lines = instaparam("compare", toy_comparison(tmp_path), "--out", tmp_path / "new", "--dry-run").stdout
+    assert "8 cells from 5 sweeps, on 3 fresh seeds" in lines
+    assert " at a time: about " in lines
+    assert not (tmp_path / "new").exists()
+    assert "about 0 s" in instaparam("compare", copy / "out", "--dry-run").stdout
+
+
+def test_a_sweep_and_a_comparison_are_not_taken_for_each_other(finished):
+    assert "`instaparam compare` runs" in instaparam("sweep", "baselines", expect=2).stderr
+    for verb in ("sweep", "confirm"):
+        assert "is a comparison" in instaparam(verb, finished / "out", expect=2).stderr
+    refused = instaparam("compare", "baselines", "--out", finished / "out/cells/toy", expect=2)
+    assert "is not a comparison directory" in refused.stderr
+
+
+@pytest.mark.system
+def test_killed_on_ray_and_resumed_it_gives_the_table_of_an_unbroken_one(finished, tmp_path):
+    arguments = ["compare", toy_comparison(tmp_path), "--out", tmp_path / "out"]
+    env, cells = {"TOY_LOG": str(tmp_path / "log")}, tmp_path / "out/cells"
+    for reached in (lambda: len(logged(tmp_path / "log")) > 3, lambda: list(cells.glob("replay*/confirm/*"))):
+        process = start(*arguments, log=tmp_path / "output", env=env)
+        wait_until(reached)
+        os.killpg(process.pid, signal.SIGKILL)
+        assert process.wait() == -signal.SIGKILL
+        assert "To resume: instaparam compare" in instaparam("status", tmp_path / "out").stdout
+    assert start(*arguments, log=tmp_path / "output", env=env).wait(300) == 0
+    assert table_of(sweep.status(tmp_path / "out")) == table_of(sweep.status(finished / "out"))

@@ -1,0 +1,100 @@
+"""From a comparison's spec to the spec of each cell."""
+
+import pytest
+
+from instaparam_core import InputError
+from sweep.spec.comparison import load_comparison
+
+
+@pytest.fixture
+def load(tmp_path):
+    def loaded(text, *overrides):
+        (tmp_path / "table.yaml").write_text(f"data: {{source: digits}}\n{text}\n", encoding="utf-8")
+        return load_comparison(tmp_path / "table.yaml", overrides)
+
+    return loaded
+
+
+def specs(comparison):
+    return {cell.name: cell.spec for cell in comparison.cells}
+
+
+def test_a_list_of_names_gives_each_its_default_space(load):
+    comparison = load("methods: [ER-ACE, slda]")
+    assert (comparison.name, comparison.seeds) == ("table", 5)
+    assert [(c.method, c.setting, c.spec.method, next(iter(c.spec.space))) for c in comparison.cells] == [
+        ("ER-ACE", None, "er_ace", "graph_lr"),
+        ("slda", None, "slda", "shrinkage"),
+    ]
+
+
+def test_an_override_leaves_out_the_methods_that_lack_its_parameter(load):
+    found = specs(
+        load(
+            "methods: [finetune, replay]\n"
+            "settings: {a: {params.buffer_size: 7}, b: {params: {buffer_size: 9}}}"
+        )
+    )
+    assert found["finetune, a"] == found["finetune, b"]
+    assert [found[f"replay, {setting}"].params["buffer_size"] for setting in "ab"] == [7, 9]
+
+
+def test_a_methods_params_are_fixed_unless_its_own_space_has_them(load):
+    found = specs(
+        load(
+            "methods:\n  instaparam:\n  no γ: {method: instaparam, params: {γ: 0}}\n"
+            "  from here: {method: replay, params: {lr: 0.5}, space: {graph_lr: [0.1, 0.2]}}"
+        )
+    )
+    assert found["instaparam"].space.keys() - found["no γ"].space.keys() == {"gamma"}
+    assert found["no γ"].params["gamma"] == 0
+    assert (found["from here"].params["graph_lr"], list(found["from here"].space)) == (0.5, ["graph_lr"])
+
+
+@pytest.mark.parametrize(("flags", "sizes"), [([], [1, 3, 2, 3]), (["params={buffer_size: 4}"], [4] * 4)])
+def test_the_more_particular_value_wins(load, flags, sizes):
+    text = "params: {buffer_size: 1}\nmethods: {replay: , agem: {params: {buffer_size: 2}}}\n"
+    cells = load(text + "settings: {a: {}, b: {params.buffer_size: 3}}", *flags).cells
+    assert [cell.spec.params["buffer_size"] for cell in cells] == sizes
+
+
+def test_flags_reach_a_listed_method_and_a_settings_path_starts_at_the_spec(load, tmp_path):
+    text = "methods: [replay]\nsettings: {mine: {data: {source: npz, path: d.npz}}}"
+    comparison = load(text, "methods.replay.params.backbone=mlp", "seeds=3", "search.trials=4")
+    [cell] = comparison.cells
+    assert (comparison.seeds, cell.spec.search.trials, cell.spec.params["width"]) == (3, 4, 400)
+    assert cell.spec.data.path == str(tmp_path / "d.npz")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "methods: must list what to compare"),
+        ("methods: replay", "methods: must list what to compare"),
+        ("method: replay", ":2: method: in a comparison"),
+        ("methods: [replay, replay]", "has replay twice"),
+        ("methods:\n  - replay: {params: {}}", "it holds only names"),
+        ("methods:\n  replay:\n  repaly:", ":4: method: there is no method .* Did you mean replay"),
+        ("methods:\n  replay: {buffer_size: 5}", ":3: methods.replay.buffer_size: .* goes under params"),
+        ("methods:\n  finetune:\n    params: {buffer_size: 5}", ":4: .*finetune has no such parameter"),
+        ("methods:\n  replay:\n    space: {lr: {low: 2, high: 1}}", ":4: space.lr: low"),
+        (
+            "methods: [ewc, replay]\nsettings:\n  a: {params.bufer_size: 5}",
+            ":4: .*none of the .* buffer_size\\?",
+        ),
+        (
+            "methods: [replay]\nsettings:\n  a: {params.buffer_size: 0}",
+            ":4: settings.a.params.buffer_size: must",
+        ),
+        ("methods: [replay]\nsettings:\n  a: {buffer_size: 5}", "is written params.buffer_size"),
+        ("methods: [replay]\nsettings:\n  a: {resources.cpus: 2}", "cannot be set here"),
+        ("methods: [replay]\nsettings: [a, b]", "settings: must be a mapping"),
+        ("methods: [replay]\nsearch: {time_budget_seconds: 9}", "Use cpu_budget_seconds"),
+        ("methods: [replay]\nseeds: [1, 2]", "seeds: counts the fresh seeds"),
+        (f"methods: [replay]\nsettings: {dict.fromkeys(range(501), 'null')}".replace("'", ""), "500 cells"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_a_fault_is_named_at_its_line(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)

@@ -1,0 +1,97 @@
+"""A sweep keeps each confirmation, and says how much its seeds can tell."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import sweep
+from sweep.results import Results, in_brief, verdict_of
+from sweep.results.estimates import estimate, spread
+from sweep.results.quantities import ACCURACY
+from sweep.tracking import notes
+from sweep.tracking.runs import planned_runs
+from tests.commands import instaparam
+from tests.sweeps.in_process import in_process
+from tests.sweeps.reports.fabricated import confirmed, results, trial, words
+from tests.sweeps.store.test_format_1 import FIXTURE
+from tests.sweeps.toy import sweep_in_process, toy_spec
+
+OTHER = ["--top", 1, "--seeds", 2, "--set", "protocol.task_known=false"]
+
+
+def exported(directory, **options):
+    return json.loads(sweep.export(directory, format="json", **options))["origin"]["confirmed"]
+
+
+def test_a_second_confirmation_leaves_the_first_and_every_output_names_the_one_it_uses(tmp_path):
+    directory = tmp_path / "out"
+    sweep_in_process(toy_spec(tmp_path), directory, ["search.trials=2"])
+    with in_process():
+        assert "Warning" not in instaparam("confirm", directory, *OTHER[:4]).stderr
+        first = exported(directory)
+        said = [instaparam("confirm", directory, *OTHER).stderr for _ in range(2)]
+    assert list(Results.read(directory).confirmations) == [1, 2]
+    assert (exported(directory)["confirmation"], exported(directory, confirmation=1)) == (2, first)
+    assert exported(directory)["test"] != first["test"]
+
+    said += [instaparam("status", directory).stdout, instaparam("export", directory).stderr]
+    said += [words(sweep.report(directory).read_text()), notes.sweep_description(Results.read(directory))]
+    said += [sweep.export(directory, format="latex").replace("\\_", "_")]
+    for text in said:
+        assert "from confirmation 2 (" in text
+        assert "protocol.task_known=false" in text
+    assert "has 1 (" in instaparam("export", directory, "--confirmation", 3, expect=2).stderr
+
+
+def test_the_confirmation_of_a_release_is_kept_too(tmp_path):
+    directory = shutil.copytree(FIXTURE / "sweep", tmp_path / "sweep")
+    before = exported(directory)
+    with in_process():
+        instaparam("confirm", directory, *OTHER)
+    assert exported(directory, confirmation=1) == before != exported(directory)
+
+
+def test_an_interval_ends_where_an_accuracy_does():
+    found = estimate(ACCURACY, [0.7615, 0.8125])
+    assert spread(ACCURACY, found) == "78.70 [46.30, 100.00]"
+    assert estimate(ACCURACY.of_differences, [-0.5, 0.5]).low == -1
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "doubted"), [([0.8, 0.801], True), ([0.7, 0.8, 0.9], True), ([0.8, 0.801, 0.802], False)]
+)
+def test_too_few_seeds_are_called_that(accuracies, doubted):
+    by_trial = {1: [(accuracy, 0) for accuracy in accuracies], 0: [(0.5, 0)] * len(accuracies)}
+    reasons = verdict_of(confirmed(results(trial(), trial(0.9)), by_trial)).reasons
+    assert ("seeds are too few to tell" in reasons) == doubted
+
+
+def test_ties_are_said_plainly():
+    said = " ".join(in_brief(results(trial(0.895), trial(0.9), trial(0.9))))
+    assert "Trial 1 is best: the most accurate of 3 trials, which do not forget, with" in said
+    assert "Trial 2 is equivalent to it" in said
+    assert "and neither forgets" in verdict_of(results(trial(0.895), trial(0.9))).reasons
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "gist"),
+    [
+        ([0.90, 0.91, 0.92], "is confirmed"),
+        ([0.78, 0.81, 0.83], "leads within noise"),
+        ([0.70, 0.71, 0.72], "tests worse than trial 0"),
+    ],
+)
+def test_mlflows_names_follow_the_verdict(accuracies, gist):
+    searched = results(trial(0.5), trial(0.8), trial(0.9))
+    found = confirmed(searched, {1: [(accuracy, 0) for accuracy in accuracies], 0: [(0.8, 0)] * 3})
+    parent, *trials = planned_runs(replace(found, live=True))
+    assert (parent.name, trials[1].name) == (f"sweep: trial 1 {gist}", f"trial 1 (best) {gist}")
+    assert [run.standing["best"] for run in trials] == ["false", "true", "false"]
+
+
+def test_leaders_have_colours_of_their_own_whatever_their_numbers():
+    _, *trials = planned_runs(results(*(trial(0.9 if number % 20 == 1 else 0.5) for number in range(62))))
+    colours = [trials[number].standing["mlflow.runColor"] for number in (1, 21, 41, 61)]
+    assert colours == ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728"]
