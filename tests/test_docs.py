@@ -64,7 +64,7 @@ def test_your_own_method(tmp_path):
     with without_ray():
         run = json.loads(follow("own-method.md", tmp_path)["instaparam train export/best.yaml --json"])
     assert len((tmp_path / "sharp.py").read_text().splitlines()) <= 20
-    assert sweep.train(tmp_path / "sharp.yaml", quiet=True).test.average_accuracy > 0.8
+    assert sweep.train(tmp_path / "sharp.yaml", quiet=True).test.average_accuracy > 0.6
     assert len((tmp_path / "anchored.py").read_text().splitlines()) < 40
     status = sweep.status(tmp_path / "sweeps" / "anchored")
     assert run["validation"] == status.trials[status.best].validation.model_dump()

@@ -7,7 +7,7 @@ localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
 
 // The UI loads a saved view only if the address has no sorting or filter, and then writes the view's own
 // there. So after Back or a reload, it would show no columns and no charts. The address is bared first, and
-// when the UI comes to write to it, it gets back the sorting and filter that the user had.
+// once the UI has written to it, it gets back the sorting and filter that the user had.
 (() => {
   const BARE = ["experiments", "viewStateShareKey", "compareRunsMode"];
   const replaceState = history.replaceState.bind(history);
@@ -23,15 +23,23 @@ localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
     }
   }
 
+  function restore(address) {
+    replaceState(history.state, "", address);
+    dispatchEvent(new PopStateEvent("popstate", { state: history.state })); // the UI's router reads it then
+  }
+
   const pushState = history.pushState.bind(history);
   history.pushState = (...given) => {
     own = null;
     pushState(...given);
   };
   history.replaceState = (state, title, address) => {
-    if (own && isSortedView(String(address))) [address, own] = [own, null];
     replaceState(state, title, address);
+    if (own && isSortedView(location.hash)) {
+      if (own !== location.hash) setTimeout(restore, 0, own);
+      own = null;
+    }
   };
-  addEventListener("popstate", bare);
+  addEventListener("popstate", (event) => event.isTrusted && bare());
   bare();
 })();

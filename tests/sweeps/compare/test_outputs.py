@@ -18,6 +18,8 @@ from tests.commands import instaparam
 from tests.sweeps.compare.comparisons import METHODS, compare_in_process, toy_comparison
 from tests.sweeps.in_process import without_ray
 
+pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from font")
+
 AWKWARD = ["*_50% & <b>$x^$</b> | {\\y}", "[γ=0] λ × é ą 中 🙂", "=1+1"]
 
 

@@ -129,7 +129,7 @@ def test_the_charts_have_parallel_coordinates_and_a_curve_a_task(page):
     expect(curves).to_have_count(2, **PATIENCE)
     expect(curves.first.locator(".point")).to_have_count(3)
     colours = curves.locator(".js-line").evaluate_all("lines => lines.map(line => line.style.stroke)")
-    assert sorted(colours) == ["rgb(31, 119, 180)", "rgb(255, 127, 14)"]
+    assert set(colours) == {"rgb(31, 119, 180)", "rgb(255, 127, 14)"}
 
 
 def test_a_trial_shows_its_matrix(page):
