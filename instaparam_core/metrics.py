@@ -128,6 +128,7 @@ METRIC_NAMES = tuple(metric.name for metric in METRICS)
 COSTS = ("cpu_seconds", "parameter_count", "stored_bytes")
 BUILT_IN_VALUES = (*METRIC_NAMES, *COSTS)
 """What is known of any run. A method's own values have other names."""
+NOT_OF_A_JOINT_PASS = ("anytime_accuracy", "forward_transfer")
 HEADLINE = [metric for metric in METRICS if metric.headline]
 _BY_NAME = {metric.name: metric for metric in METRICS}
 ACCURACY, FORGETTING = _BY_NAME["average_accuracy"], _BY_NAME["average_forgetting"]

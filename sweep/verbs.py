@@ -24,7 +24,6 @@ from sweep.display.live import LiveView
 from sweep.process.signals import interruptible
 from sweep.results import Confirmation, Results, Run, Status, status_of
 from sweep.results.compared import Compared, Comparison, comparison_of
-from sweep.results.paper import warnings_of
 from sweep.spec import Overrides, did_you_mean, load_spec
 from sweep.store.directory import SweepDirectory
 
@@ -192,19 +191,11 @@ def export(
         >>> [path.name for path in export("first", "winner.pt")]
         ['winner.pt']
     """
-    from sweep.commands.export import export_comparison, export_files, export_text, export_warnings
+    from sweep.commands.export import run_export
 
     require_at_least(1, top=top)
     found, path = read(directory, confirmation), None if out is None else Path(out).expanduser()
-    for warning in warnings_of(found) if isinstance(found, Compared) else export_warnings(found):
-        LiveView().warn(warning)
-    if isinstance(found, Compared):
-        if top or overrides:
-            raise InputError(f"--top and --set are for a sweep, and {directory} is a comparison.")
-        return export_comparison(found, path, format)
-    if path is None:
-        return export_text(found, top, format, overrides)
-    return export_files(found, path, top, format, overrides)
+    return run_export(found, path, top, format, overrides, LiveView().warn)
 
 
 def confirm(
@@ -258,25 +249,9 @@ def report(*directories: StrPath, out: StrPath | None = None, confirmation: int 
         >>> print(report("first"))
         first/report.html
     """
-    from sweep.commands.export import is_an_export
+    from sweep.commands.report import write_report
 
-    found = read_all(directories, confirmation)
-    default = found[0].directory.as_given / "report.html" if len(found) == 1 else Path("report.html")
-    path, sweeps = default if out is None else Path(out).expanduser(), sweeps_in(found)
-    for each in (*found, *sweeps):
-        each.directory.require_writable_output(path)
-    if is_an_export(path):
-        command = found[0].command("export", "--out", str(path))
-        raise InputError(f"--out {path}: a report is HTML. For that format: {command}")
-    from sweep.reports.page import comparison_html, report_html
-    from sweep.store.files import write_file
-
-    match found:
-        case [Compared() as compared]:
-            write_file(path, comparison_html(compared))
-        case _:
-            write_file(path, report_html(sweeps))
-    return path
+    return write_report(read_all(directories, confirmation), None if out is None else Path(out).expanduser())
 
 
 def ui(*directories: StrPath, port: int | None = None) -> None:

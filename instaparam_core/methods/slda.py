@@ -1,6 +1,6 @@
 """Streaming LDA (Hayes and Kanan, 2020): class means and one covariance, on a frozen backbone's features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from instaparam_core.learner import Learner
+from instaparam_core.learner import Batches, Learner
 from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone
 from instaparam_core.stream_info import StreamInfo
 
@@ -35,6 +35,15 @@ class StreamingLda(Learner):
         self.totals["sums"].addmm_(classes.T, features)
         self.totals["products"].addmm_(features.T, features)
         self._discriminant = None
+
+    def pretrain(self, epoch: Callable[[int], Batches], epochs: int) -> dict[str, Any]:
+        """One pass has all the statistics. More would count the first task several times."""
+        for x, y in epoch(100):
+            self.observe(x, y)
+        return self.state_dict()
+
+    def load_pretrained(self, weights: Mapping[str, Any]) -> None:
+        self.load_state_dict(weights)
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
         self._discriminant = self._discriminant or self._fit()

@@ -13,6 +13,8 @@ from instaparam_core.errors import InputError
 from instaparam_core.learner import Learner
 from instaparam_core.methods import BUILT_IN
 
+OUR_PACKAGES = ("instaparam_core", "search_spaces", "sweep")
+
 
 def load_method(
     method: str, folder: Path | None = None, params: Mapping[str, object] | None = None
@@ -71,11 +73,10 @@ def method_sources(own: Collection[str], folder: Path | None) -> list[Path]:
     if not own:
         return []
     roots = {name: _root(name) for name in list(sys.modules) if "." not in name and name != "__main__"}
-    ours = {"instaparam_core", "search_spaces", "sweep"}
     return sorted(
         root
         for name, root in roots.items()
-        if root is not None and name not in ours and (name in own or root.parent == folder)
+        if root is not None and name not in OUR_PACKAGES and (name in own or root.parent == folder)
     )
 
 
@@ -99,7 +100,7 @@ def _root(name: str) -> Path | None:
     return Path(spec.origin) if spec.has_location else None
 
 
-_loaded_from_folders: set[str] = set()
+_preferred_folders: set[Path] = set()
 
 
 def _prefer_folder(name: str, folder: Path) -> None:
@@ -109,10 +110,9 @@ def _prefer_folder(name: str, folder: Path) -> None:
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     importlib.invalidate_caches()
     root = _root(name)
-    if root is None:
-        _loaded_from_folders.add(name)
-    elif root.parent != folder:
-        if name not in _loaded_from_folders:
+    _preferred_folders.add(folder)
+    if root is not None and root.parent != folder:
+        if root.parent not in _preferred_folders or name in OUR_PACKAGES:
             raise InputError(f"the name {name} is taken by the module at {root}. Rename your file.")
         for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
             del sys.modules[loaded]

@@ -11,12 +11,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from instaparam_core.errors import InputError
-from instaparam_core.training.loading import load_method, method_sources, own_module
+from instaparam_core.training.loading import OUR_PACKAGES, load_method, method_sources, own_module
 from sweep.process.provenance import shipping_note
 from sweep.spec import Spec
 from sweep.store.method_files import files_of, method_files
 
-_OUR_PACKAGES = ("instaparam_core", "search_spaces", "sweep")
 _LARGEST_PACKAGE_BYTES = 50 * 2**20
 
 
@@ -25,7 +24,7 @@ def shipment(*specs: Spec) -> Iterator[Path]:
     """A temporary folder with this project and the specs' methods, and nothing else from their folders."""
     contents, sources = (
         shipping_note(specs[0].method_folder),
-        [Path(str(files(name))) for name in _OUR_PACKAGES],
+        [Path(str(files(name))) for name in OUR_PACKAGES],
     )
     for spec in specs:
         contents |= method_files(spec)

@@ -1,19 +1,22 @@
 """Finds the sweep behind each cell of a comparison, among those stored or as a new one. It writes nothing."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
 from instaparam_core.scenarios.stream import TaskStream
 from sweep.commands.launch import Launch
+from sweep.results import Results
 from sweep.runner.training import stream_of
 from sweep.spec import Spec
 from sweep.spec.comparison import CellSpec, ComparisonSpec
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
 from sweep.store.directory import SweepDirectory
+from sweep.store.method_files import named_files
 from sweep.store.resuming import is_same_search
 
 
@@ -24,6 +27,8 @@ class CellSweep:
     dataset: Dataset
     stream: TaskStream
     """What its trials see, which is without the test images."""
+    code: dict[Path, bytes]
+    """The files of a user's method or backbone."""
 
 
 def planned(
@@ -32,35 +37,36 @@ def planned(
     """The manifest to store, and the sweeps, of which cells with the same spec share one."""
     launch.check(comparison.cells[0].spec, directory)
     directory.require_room()
-    stored = [(sweep, sweep.read_spec(), sweep.read_manifest()) for sweep in directory.stored_sweeps()]
-    datasets: dict[Any, tuple[Dataset, str]] = {}
-    sweeps: dict[str, CellSweep] = {}
-    records = []
+    specs: list[Spec] = []
     for cell in comparison.cells:
-        data = cell.spec.data
-        if (key := (data.source, data.path, data.image_size)) not in datasets:
-            dataset = launch.dataset(data)
-            datasets[key] = dataset, dataset.fingerprint()
-        dataset, fingerprint = datasets[key]
-        name = next((name for name, sweep in sweeps.items() if _twins(sweep.spec, cell.spec)), None)
-        if name is None:
-            same_data = [
-                (sweep, spec) for sweep, spec, made in stored if made.data_fingerprint == fingerprint
-            ]
-            found = _stored_sweep(cell, same_data, sweeps)
-            spec = cell.spec.changed(name=_name(cell, comparison.cells))
-            place = found or directory.new_sweep(spec.name, sweeps)
-            name = place.as_given.name
-            sweeps[name] = CellSweep(spec, place, dataset, stream_of(spec.run(), dataset.without_test()))
-        records.append(CellRecord(method=cell.method, setting=cell.setting, sweep=name, fixed=cell.fixed))
-    record = ComparisonRecord(
-        name=comparison.name, seeds=comparison.seeds, settings=comparison.settings, cells=records
+        if not any(_twins(spec, cell.spec) for spec in specs):
+            specs.append(cell.spec.changed(name=_name(cell, comparison.cells)))
+    datasets = _datasets(specs, launch)
+    codes = [named_files(spec) for spec in specs]
+    found = _stored_sweeps(
+        specs, [fingerprint for _, fingerprint in datasets], codes, directory, launch.view.warn
     )
-    return record, list(sweeps.values())
+
+    sweeps: list[CellSweep] = []
+    for index, (spec, (dataset, _), code) in enumerate(zip(specs, datasets, codes, strict=True)):
+        place = found.get(index) or directory.new_sweep(
+            spec.name, [s.directory.as_given.name for s in sweeps]
+        )
+        sweeps.append(CellSweep(spec, place, dataset, stream_of(spec.run(), dataset.without_test()), code))
+    records = [
+        CellRecord(
+            method=cell.method, setting=cell.setting, sweep=sweep.directory.as_given.name, fixed=cell.fixed
+        )
+        for cell in comparison.cells
+        for sweep in sweeps
+        if _twins(sweep.spec, cell.spec)
+    ]
+    name, seeds, settings = comparison.name, comparison.seeds, comparison.settings
+    return ComparisonRecord(name=name, seeds=seeds, settings=settings, cells=records), sweeps
 
 
 def _twins(first: Spec, second: Spec) -> bool:
-    return first.changed(name=second.name) == second
+    return first.params == second.params and first.changed(name=second.name) == second
 
 
 def _name(cell: CellSpec, cells: Sequence[CellSpec]) -> str:
@@ -69,25 +75,62 @@ def _name(cell: CellSpec, cells: Sequence[CellSpec]) -> str:
     return replace(cell, setting=None).name if all(_twins(c.spec, cell.spec) for c in row) else cell.name
 
 
-def _stored_sweep(
-    cell: CellSpec, stored: Sequence[tuple[SweepDirectory, Spec]], taken: Mapping[str, object]
-) -> SweepDirectory | None:
-    """It goes by what a sweep searches, so a cell keeps its runs when it is renamed or moved."""
-    free = [(sweep, spec) for sweep, spec in stored if sweep.as_given.name not in taken]
-    same = [(sweep, spec) for sweep, spec in free if is_same_search(spec, cell.spec)]
-    same.sort(key=lambda found: found[1].search != cell.spec.search)  # settings may differ in budget alone
-    for sweep, spec in same[:1]:
-        before, now = spec.search, cell.spec.search
-        shrunk = (now.cpu_budget_seconds or math.inf) < (before.cpu_budget_seconds or math.inf)
-        if (trials := len(sweep.read_trials())) > now.trials or (shrunk and trials):
-            budget = (
-                f"cpu_budget_seconds: {before.cpu_budget_seconds:g}"
-                if before.cpu_budget_seconds
-                else f"trials: {before.trials}"
-            )
-            raise InputError(
-                f"search: {sweep.as_given} was tuned with {budget}, so a smaller budget would not be "
-                "the same for all. Keep that or raise it, or give --out a new folder."
-            )
-        return sweep
-    return None
+def _datasets(specs: Sequence[Spec], launch: Launch) -> list[tuple[Dataset, str]]:
+    """With their fingerprints. Each is read once."""
+    read: dict[Any, tuple[Dataset, str]] = {}
+    keys = [(spec.data.source, spec.data.path, spec.data.image_size) for spec in specs]
+    for key, spec in zip(keys, specs, strict=True):
+        if key not in read:
+            dataset = launch.dataset(spec.data)
+            read[key] = dataset, dataset.fingerprint()
+    return [read[key] for key in keys]
+
+
+def _stored_sweeps(
+    specs: Sequence[Spec],
+    fingerprints: Sequence[str],
+    codes: Sequence[dict[Path, bytes]],
+    directory: ComparisonDirectory,
+    warn: Callable[[str], None],
+) -> dict[int, SweepDirectory]:
+    """By the spec's index. It goes by what a sweep searches, so a cell keeps its runs under a new label."""
+    stored = [Results.of(sweep, live=False) for sweep in directory.stored_sweeps()]
+    pairs = []
+    for index, (spec, fingerprint, code) in enumerate(zip(specs, fingerprints, codes, strict=True)):
+        alike = [
+            r for r in stored if r.manifest.data_fingerprint == fingerprint and is_same_search(r.spec, spec)
+        ]
+        same = [
+            results
+            for results in alike
+            if not results.trials or results.directory.read_method_files() == code
+        ]
+        if alike and not same:
+            warn(f"the code of {spec.name} has changed, so it is tuned afresh.")
+        pairs += [(index, results) for results in same]
+
+    found: dict[int, SweepDirectory] = {}
+    # Settings may differ in their budget alone, so sweeps that have just that budget are handed out first.
+    for index, results in sorted(
+        pairs, key=lambda pair: pair[1].spec.search.budget != specs[pair[0]].search.budget
+    ):
+        if index not in found and results.directory not in found.values():
+            _require_budget(results, specs[index])
+            found[index] = results.directory
+    return found
+
+
+def _require_budget(stored: Results, spec: Spec) -> None:
+    before, now = stored.spec.search, spec.search
+    overspent = now.cpu_budget_seconds and stored.search_cpu_seconds > now.cpu_budget_seconds
+    lowered = (now.cpu_budget_seconds or math.inf) < (before.cpu_budget_seconds or math.inf)
+    if len(stored.trials) > now.trials or (overspent and lowered):
+        budget = (
+            f"cpu_budget_seconds: {before.cpu_budget_seconds:g}"
+            if before.cpu_budget_seconds
+            else f"trials: {before.trials}"
+        )
+        raise InputError(
+            f"search: {stored.directory.as_given} was tuned with {budget}, so a smaller budget would "
+            "not be the same for all. Keep that or raise it, or give --out a new folder."
+        )

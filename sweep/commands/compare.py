@@ -7,7 +7,7 @@ from dataclasses import replace
 from sweep.commands.cells import CellSweep, planned
 from sweep.commands.fresh_seeds import FreshSeeds
 from sweep.commands.launch import Launch
-from sweep.commands.search import copy_method, create_sweep, failure_of, searching
+from sweep.commands.search import create_sweep, failure_of, searching
 from sweep.display import tables
 from sweep.display.comparison import CellProgress, outline, progress_table
 from sweep.display.live import LiveView
@@ -20,7 +20,6 @@ from sweep.search.sharing import Lane, SharedSchedule
 from sweep.spec.comparison import ComparisonSpec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.comparison import ComparisonDirectory, ComparisonRecord
-from sweep.store.method_files import method_files
 from sweep.store.records import RunRecord, SeedRecord, TrialRecord
 from sweep.tracking.background import BackgroundMirror
 from sweep.tracking.following import cell_labels
@@ -37,10 +36,13 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
                 record, sweeps = planned(comparison, directory, launch)
         for sweep in sweeps:
             stack.enter_context(sweep.directory.locked())
-        begun = [_opened(sweep, launch.view) for sweep in sweeps]
+        begun = [_opened(sweep) for sweep in sweeps]
+        directory.write_code({path: content for sweep in sweeps for path, content in sweep.code.items()})
         directory.write(record)
 
         launch.view.say(f"Comparison {outline(record)}, in {directory.as_given}")
+        for note in comparison.notes:
+            launch.view.say(note)
         labels = cell_labels(record.name, begun, launch.store(directory))
         mirror = stack.enter_context(launch.mirrored(directory, [s.directory for s in sweeps], labels))
         mirror.show(*begun)
@@ -57,14 +59,14 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
     return compared
 
 
-def _opened(sweep: CellSweep, view: LiveView) -> Results:
+def _opened(sweep: CellSweep) -> Results:
     directory = sweep.directory
     if directory.holds_a_sweep:
         directory.resume_with(sweep.spec)
     else:
         directory.require_room()
         create_sweep(directory, sweep.spec, sweep.stream.dataset)
-    copy_method(method_files(sweep.spec, among_others=True), directory, view)
+    directory.write_method_files(sweep.code)
     return replace(Results.of(directory, live=False), spec=sweep.spec, live=True)
 
 

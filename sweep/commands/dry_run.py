@@ -90,6 +90,7 @@ def estimate_comparison(
         "",
         rows,
         "",
+        *comparison.notes,
         *problems,
         f"{slots} at a time: {_about(total / slots, [sweep.spec for sweep in sweeps], launch)}",
         f"Nothing was written. Without --dry-run, the comparison goes to {directory.as_given}.",

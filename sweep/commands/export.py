@@ -1,6 +1,7 @@
 """Chooses what `export` makes, and writes it."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 from instaparam_core.errors import InputError
@@ -10,7 +11,7 @@ from sweep.exports.tables import results_table, trials_csv
 from sweep.exports.typesetting import latex, markdown
 from sweep.results import Results
 from sweep.results.compared import Compared
-from sweep.results.paper import paper_tables
+from sweep.results.paper import paper_tables, warnings_of
 from sweep.spec import Overrides
 from sweep.store.files import write_file
 
@@ -31,7 +32,24 @@ FORMATS = tuple(dict.fromkeys(_BY_SUFFIX.values()))
 _ROWS_OF_A_TABLE = 5
 
 
-def export_text(results: Results, top: int | None, kind: str | None, overrides: Overrides = ()) -> str:
+def run_export(
+    found: Results | Compared,
+    out: Path | None,
+    top: int | None,
+    kind: str | None,
+    overrides: Overrides,
+    warn: Callable[[str], None],
+) -> str | list[Path]:
+    for warning in warnings_of(found) if isinstance(found, Compared) else _warnings(found):
+        warn(warning)
+    if isinstance(found, Results):
+        return _text(found, top, kind, overrides) if out is None else _files(found, out, top, kind, overrides)
+    if top or overrides:
+        raise InputError(f"--top and --set are for a sweep, and {found.directory.as_given} is a comparison.")
+    return _comparison(found, out, kind)
+
+
+def _text(results: Results, top: int | None, kind: str | None, overrides: Overrides = ()) -> str:
     kind = _checked(kind or "yaml", top)
     if kind == "yaml":
         return "---\n".join(spec_text(results, n, None, overrides) for n in leaders(results, top or 1))
@@ -46,7 +64,7 @@ def export_text(results: Results, top: int | None, kind: str | None, overrides: 
     return _TYPESETTERS[kind]([results_table(results, top or _ROWS_OF_A_TABLE)])
 
 
-def export_files(
+def _files(
     results: Results, out: Path, top: int | None, kind: str | None, overrides: Overrides = ()
 ) -> list[Path]:
     """Specs and weights take a file each: `out` for the winner, then `out` with -2, -3 and so on."""
@@ -64,13 +82,13 @@ def export_files(
         figures = figures_of(results, leaders(results, 1)[0])
         files = {out.with_stem(out.stem + ending): figure_file(f, kind) for ending, f in figures.items()}
     else:
-        files[out] = export_text(results, top, kind)
+        files[out] = _text(results, top, kind)
     for path, content in files.items():
         write_file(path, content)
     return list(files)
 
 
-def export_comparison(compared: Compared, out: Path | None, kind: str | None) -> str | list[Path]:
+def _comparison(compared: Compared, out: Path | None, kind: str | None) -> str | list[Path]:
     kind = _checked(_format_of(out, kind) if out else kind or "markdown", None)
     if kind not in (*_TYPESETTERS, *_PLOTS, "csv"):
         raise InputError(
@@ -112,7 +130,7 @@ def _require_text(kind: str) -> None:
         raise InputError(f"A plot needs a file: add --out plot.{kind}.")
 
 
-def export_warnings(results: Results) -> list[str]:
+def _warnings(results: Results) -> list[str]:
     warnings, winner = [results.confirmation_note(), results.confirmation_warning()], results.winner
     if winner is not None and results.trials[winner].method_code != results.directory.method_code():
         warnings.append(f"the method's code has changed since trial {winner} ran, so it may not repeat.")

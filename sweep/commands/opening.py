@@ -10,7 +10,16 @@ from instaparam_core.errors import InputError
 from sweep.results import Results
 from sweep.results.compared import Compared
 from sweep.spec import Overrides, Spec, load_spec, require_only
-from sweep.spec.comparison import MAX_SEEDS, CellSpec, ComparisonSpec, load_comparison
+from sweep.spec.comparison import (
+    MAX_SEEDS,
+    CellSpec,
+    ComparisonSpec,
+    load_comparison,
+    require_outside_settings,
+)
+from sweep.spec.document import Place
+from sweep.spec.loading import open_document, resolve_document
+from sweep.spec.overrides import Override, parse_overrides
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST
@@ -52,6 +61,8 @@ def resolve_comparison(
         resolved, out = _stored_comparison(ComparisonDirectory(spec), overrides), out or spec
     else:
         resolved = load_comparison(spec, overrides)
+    if trials is not None:
+        require_outside_settings(Override(("search", "trials"), trials, Place("--trials")), resolved.settings)
     cells = [replace(cell, spec=_with_trials(cell.spec, trials)) for cell in resolved.cells]
     directory = ComparisonDirectory(Path("sweeps", resolved.name) if out is None else out)
     return replace(resolved, cells=cells, seeds=seeds or resolved.seeds), directory
@@ -96,7 +107,11 @@ def _stored_comparison(directory: ComparisonDirectory, overrides: Overrides) -> 
     """Each cell's spec is its sweep's own."""
     require_only(overrides, _OF_A_STORED_COMPARISON, "without its spec file, compare")
     record = directory.read()
-    files = {cell.sweep: directory.sweep(cell.sweep).spec_file for cell in record.cells}
-    specs = {name: load_spec(file, overrides, searching=True) for name, file in files.items()}
+    specs, flags = {}, parse_overrides(overrides)
+    for flag in flags:
+        require_outside_settings(flag, record.settings)
+    for name in dict.fromkeys(cell.sweep for cell in record.cells):
+        document, _ = open_document(SweepDirectory.open(directory.sweep(name).as_given).spec_file)
+        specs[name] = resolve_document(document, flags, directory.code, searching=True)
     cells = [CellSpec(cell.method, cell.setting, specs[cell.sweep], cell.fixed) for cell in record.cells]
     return ComparisonSpec(record.name, record.seeds, record.settings, cells)

@@ -2,10 +2,9 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import SAMPLES_PER_TASK
@@ -78,7 +77,7 @@ def _search(spec: Spec, directory: SweepDirectory, stream: TaskStream, launch: L
     results, view = replace(Results.of(directory, live=False), spec=spec, live=True), launch.view
     checkpoints = launch.checkpoints(directory, results.manifest.id)
     with launch.mirrored(directory, [directory]) as mirror:
-        copy_method(method_files(spec), directory, view)
+        _copy_method(spec, directory, view)
 
         def show(results: Results) -> None:
             mirror.show(results)
@@ -140,8 +139,8 @@ def schedule_for(
     return SingleRunSchedule(results, checkpoints, on_change)
 
 
-def copy_method(files: Mapping[Path, bytes], directory: SweepDirectory, view: LiveView) -> None:
-    before = directory.read_method_files()
+def _copy_method(spec: Spec, directory: SweepDirectory, view: LiveView) -> None:
+    files, before = method_files(spec), directory.read_method_files()
     if changed := [path for path, content in files.items() if before.get(path, content) != content]:
         view.warn(
             f"{changed[0]} has changed since the last launch. Complete and pruned trials keep their "

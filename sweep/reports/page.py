@@ -8,12 +8,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sweep.messages import MISSING, counted, duration, percent, size
 from sweep.reports import search_plots
 from sweep.reports.caveats import caveats, space_warnings
-from sweep.reports.comparison import compare, labelled
 from sweep.reports.curves import accuracy_curves
 from sweep.reports.first_round import first_round
 from sweep.reports.images import of_figure
 from sweep.reports.importance import importance
 from sweep.reports.searched import searched_parameters
+from sweep.reports.side_by_side import labelled, side_by_side
 from sweep.reports.winner import Winner
 from sweep.results import Results, confirmation_of, confirmed_quantities, interval, verdict_of
 from sweep.results.compared import Compared
@@ -44,22 +44,24 @@ def report_html(sweeps: Sequence[Results]) -> str:
     """A page with no scripts and no outside requests. Several sweeps are compared, then shown one by one."""
     by_label = labelled(sweeps)
     return _TEMPLATES.get_template("page.html.jinja").render(
-        comparison=compare(by_label) if len(by_label) > 1 else None,
-        paper=None,
+        several=side_by_side(by_label) if len(by_label) > 1 else None,
+        comparison=None,
         sections=[_Section(label, results) for label, results in by_label.items()],
     )
 
 
 def comparison_html(compared: Compared) -> str:
     """The tables of a comparison, and then its sweeps one by one."""
-    paper = {
+    comparison = {
         "name": compared.record.name,
         "tables": paper_tables(compared),
         "warnings": [f"Warning: {warning}" for warning in warnings_of(compared)],
         "curves": of_figure(accuracy_curves(compared)) if any(cell.test for cell in compared.cells) else None,
     }
     sections = [_Section(label, results) for label, results in labelled(compared.sweeps).items()]
-    return _TEMPLATES.get_template("page.html.jinja").render(comparison=None, paper=paper, sections=sections)
+    return _TEMPLATES.get_template("page.html.jinja").render(
+        several=None, comparison=comparison, sections=sections
+    )
 
 
 class _Section:

@@ -58,10 +58,6 @@ class Cell:
     def is_upper_bound(self) -> bool:
         return any(trial.measurements.joint for trial in self.results.complete.values())
 
-    @property
-    def search_cpu_seconds(self) -> float:
-        return sum(trial.cpu_seconds for trial in self.results.trials.values())
-
     def cost(self, name: str) -> float | None:
         """Of one run of the winner, as a mean over the fresh seeds."""
         if self.contender is None or self.test is None:
@@ -180,7 +176,7 @@ def comparison_of(compared: Compared) -> Comparison:
             validation=cell.confirmed.validation if cell.confirmed else None,
             best_in=[quantity.name for quantity in compared.quantities if compared.is_best(cell, quantity)],
             trials=len(cell.results.trials),
-            search_cpu_seconds=cell.search_cpu_seconds,
+            search_cpu_seconds=cell.results.search_cpu_seconds,
             **{name: cell.cost(name) for name in COSTS},
             **cell.record.model_dump(include={"method", "setting", "error"}),
         )

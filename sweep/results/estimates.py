@@ -16,7 +16,7 @@ _WIDEST_MARGIN = 0.1
 
 
 def estimate(quantity: Quantity, values: Sequence[float], comparisons: int = 1) -> Estimate:
-    """With several `comparisons`, all their intervals hold together at 95% (Bonferroni)."""
+    """With several `comparisons`, the interval is widened by Bonferroni's correction."""
     std = stdev(values)
     margin = student(len(values) - 1, comparisons) * std / math.sqrt(len(values))
     return around(quantity, fmean(values), std, margin)

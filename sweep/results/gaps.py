@@ -32,7 +32,10 @@ class Gap:
 
 
 def gaps(quantity: Quantity, winners: Mapping[str, Contender]) -> list[Gap]:
-    """From the best mean to each other one. The intervals hold together at 95%."""
+    """From the best mean to each other one, corrected for the number of those.
+
+    The winner that is truly the best then has a chance of at most 5% of being told from the leader.
+    """
     values = {label: own for label, winner in winners.items() if (own := _by_seed(quantity, winner))}
     if len(values) < 2:
         return []

@@ -35,6 +35,8 @@ def warnings_of(compared: Compared) -> Iterator[str]:
     for cells in compared.by_sweep:
         if error := cells[0].record.error:
             yield f"{cells[0].results.spec.name} failed: {error.splitlines()[0]}"
+    if _has_unequal_budgets(compared):
+        yield "the methods' budgets differ. To make them equal, run `compare` with --trials."
     if open_cells := sum(cell.state in ("waiting", "running") for cell in compared.cells):
         advice = "" if compared.live else f" To resume: {compared.command('compare')}"
         yield f"the table lacks {counted(open_cells, 'unfinished cell')}.{advice}"
@@ -60,6 +62,8 @@ def _caption(compared: Compared, mark: str, bounds: Sequence[str]) -> Iterator[s
     )
     if bounds:
         yield f"{listed(bounds)} saw all tasks at once, and so does not compete."
+    if _has_unequal_budgets(compared):
+        yield "The methods were not tuned on equal budgets."
     if too_few_seeds(seeds, [(q, q.of(cell.test)) for cell in compared.cells for q in compared.shown]):
         yield "The seeds are too few to tell any but large gaps."
 
@@ -104,13 +108,7 @@ def _costs(compared: Compared) -> TextTable:
         own = [MISSING] * 3
         if count is not None and stored is not None and seconds is not None:
             own = [f"{count:,.0f}", size(round(stored)) if stored else "0", _time(seconds)]
-        search = cell.results.spec.search
-        budget = (
-            duration(search.cpu_budget_seconds)
-            if search.cpu_budget_seconds
-            else counted(search.trials, "run")
-        )
-        return [*own, budget, f"{len(cell.results.trials):,}", _time(cell.search_cpu_seconds)]
+        return [*own, _budget(cell), f"{len(cell.results.trials):,}", _time(cell.results.search_cpu_seconds)]
 
     labels = _label_headings(compared)
     return TextTable(
@@ -120,6 +118,18 @@ def _costs(compared: Compared) -> TextTable:
         [[*_labels(compared, cells), *row(cells[0])] for cells in compared.by_sweep],
         words=len(labels),
     )
+
+
+def _budget(cell: Cell) -> str:
+    trials, seconds = cell.results.spec.search.budget
+    if seconds is None:
+        return counted(trials, "run")
+    return duration(seconds) + f", up to {counted(trials, 'trial')}" * (len(cell.results.trials) >= trials)
+
+
+def _has_unequal_budgets(compared: Compared) -> bool:
+    budgets = {(cell.record.setting, cell.results.spec.search.budget) for cell in compared.cells}
+    return len(budgets) > len(compared.settings)
 
 
 def _time(seconds: float) -> str:
@@ -142,7 +152,7 @@ def _appendix(compared: Compared) -> TextTable:
 
 def _method(compared: Compared) -> Iterator[str]:
     yield "What was searched and chosen. The other parameters have their defaults."
-    choices = {_choice(results.spec) for results in compared.sweeps}
+    choices = {_choice(cell.results.spec) for cell in compared.cells if not cell.is_upper_bound}
     if len(choices) == 1:
         yield choices.pop()
     for label, overrides in compared.record.settings.items():
@@ -157,7 +167,10 @@ def _choice(spec: Spec) -> str:
         among = f" within {percent(objective.accuracy_within)} points of the highest accuracy"
     elif objective.min_accuracy is not None:
         among = f" with an accuracy of at least {percent(objective.min_accuracy)}%"
+    seen = f" The search saw only the first {spec.protocol.tune_tasks} tasks." * bool(
+        spec.protocol.tune_tasks
+    )
     return (
         f"Each winner is the trial of the {extreme} {goal.label}{among}, "
-        f"on {100 * spec.data.validation:g}% of the training images, which were held out."
+        f"on {100 * spec.data.validation:g}% of the training images, which were held out.{seen}"
     )

@@ -158,6 +158,10 @@ class Results:
     def unfinished(self) -> int:
         return len(self.trials) - self.finished
 
+    @property
+    def search_cpu_seconds(self) -> float:
+        return sum(trial.cpu_seconds for trial in self.trials.values())
+
     def run_spec(self, trial: TrialRecord) -> RunSpec:
         return self.spec.run(params=trial.params, resources=trial.resources)
 

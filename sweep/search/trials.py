@@ -122,7 +122,7 @@ class TrialSchedule(ABC):
     def _cpu_share_spent(self) -> float:
         """Over all launches. 0 without a CPU budget."""
         budget = self.results.spec.search.cpu_budget_seconds
-        return sum(trial.cpu_seconds for trial in self.results.trials.values()) / budget if budget else 0.0
+        return self.results.search_cpu_seconds / budget if budget else 0.0
 
     def _new_trial(self, number: int) -> TrialRecord:
         spec = self.results.spec

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from instaparam_core.errors import InputError
+from instaparam_core.metrics import ACCURACY, NOT_OF_A_JOINT_PASS
 from search_spaces import show
+from sweep.messages import listed
 from sweep.spec.document import Document, KeyPath, Place, SpecError
 from sweep.spec.loading import open_document, resolve_document
-from sweep.spec.model import MAX_NAME_BYTES, SECTIONS, Spec
+from sweep.spec.model import MAX_NAME_BYTES, SECTIONS, Objective, Spec
 from sweep.spec.overrides import Override, Overrides, parse_overrides
-from sweep.spec.parameters import Parameters
+from sweep.spec.parameters import Parameters, spellings
 from sweep.spec.spelling import did_you_mean
 from sweep.spec.validation import refuse_unknown_keys, validate_spec
 
@@ -52,12 +55,14 @@ class ComparisonSpec:
     settings: dict[str, dict[str, Any]]
     """Each one's overrides, as they were written."""
     cells: list[CellSpec]
+    notes: Sequence[str] = ()
+    """Which methods are left out of which overrides."""
 
 
 def load_comparison(
     source: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides
 ) -> ComparisonSpec:
-    """The spec's `params` yield to a method's, those to a setting, and all to flags."""
+    """Reads a comparison's spec, and checks every cell. Any fault is an InputError."""
     document, folder = open_document(source)
     flags = []
     with document.pointing():
@@ -79,19 +84,68 @@ def load_comparison(
         name = validate_spec({"name": document.data["name"], "data": {"source": "digits"}}).name
         seeds = _seeds(document)
 
-    parameters = {label: _parameters(method, folder) for label, method in own.items()}
-    _require_takers([*shared, *(o for changes in settings.values() for o in changes), *flags], parameters)
-    cells = []
-    for label, known in parameters.items():
-        fixed = _fix_params(own[label], _written(document, ("methods", label), "params"), known)
-        for setting, changes in settings.items():
-            taken = [*_for(known, shared), *fixed, *_for(known, [*changes, *flags])]
-            spec = resolve_document(deepcopy(own[label]), taken, folder, searching=True)
-            named = [known.name(o.path[:2]) for o in taken if o.path[0] == "params"]
-            fixed_names = [name for name in dict.fromkeys(named) if name not in spec.space]
-            cells.append(CellSpec(label, setting, spec, fixed_names))
     written = {label: {".".join(o.path): o.value for o in own} for label, own in settings.items() if label}
-    return ComparisonSpec(name, seeds, written, cells)
+    for flag in flags:
+        require_outside_settings(flag, written)
+    parameters = {label: _parameters(method, folder) for label, method in own.items()}
+    common = [*shared, *(override for changes in settings.values() for override in changes), *flags]
+    _require_takers(common, parameters)
+    cells, notes = [], []
+    for label, known in parameters.items():
+        params = list(_written(document, ("methods", label), "params"))
+        for setting, changes in settings.items():
+            spec, fixed = _cell(deepcopy(own[label]), known, folder, shared, params, [*changes, *flags])
+            cells.append(CellSpec(label, setting, spec, fixed))
+        if lacking := list(dict.fromkeys(o.path[1] for o in common if not _takes(known, o))):
+            notes.append(f"{label} runs without {listed(lacking)}, having no such parameter.")
+    return ComparisonSpec(name, seeds, written, cells, notes)
+
+
+def require_outside_settings(flag: Override, settings: Mapping[str, Mapping[str, Any]]) -> None:
+    """A flag that replaced a setting's value would leave a false heading over its column."""
+
+    def names(path: Sequence[str]) -> set[str]:
+        if path[0] in ("params", "space") and len(path) > 1:
+            return set(spellings(path[1]))
+        return {".".join(path[:2])}
+
+    for label, keys in settings.items():
+        for path in (key.split(".") for key in keys):
+            if names(flag.path) & names(path) or flag.path == (path[0],):
+                raise InputError(
+                    f"{flag.place.label}: the setting {label} sets {'.'.join(path)}. Change it there."
+                )
+
+
+def _cell(
+    document: Document,
+    known: Parameters,
+    folder: Path,
+    shared: Sequence[Override],
+    own: Sequence[Override],
+    later: Sequence[Override],
+) -> tuple[Spec, list[str]]:
+    """One method's spec under the `shared` params, its `own`, and a setting and flags; and what they fix.
+
+    A value is fixed, or an ablation would be searched away. But the method's own entry counts for more than
+    what all methods are told: its space keeps a parameter searched, and its params keep one fixed.
+    """
+
+    def name(override: Override) -> str | None:
+        return known.find(override.path[1]) if override.names_a_parameter else None
+
+    searched = {known.find(written) for written in document.data.get("space", {})} - {None}
+    ablated = {name(override) for override in own} - searched - {None}
+    params = [*(o for o in shared if _takes(known, o)), *own]
+    for start in (o for o in params if name(o) in searched):
+        document.set(("params", str(name(start))), start.value, start.place)
+    taken = [o for o in params if name(o) not in searched]
+    taken += [o for o in later if _takes(known, o) and not (o.path[0] == "space" and name(o) in ablated)]
+    spec = resolve_document(document, taken, folder, searching=True)
+    if known.learner.joint and spec.objective.metric in NOT_OF_A_JOINT_PASS:
+        spec = spec.changed(objective=Objective(maximize=ACCURACY.name))
+    fixed = dict.fromkeys(name(o) for o in taken if o.path[0] == "params")
+    return spec, [parameter for parameter in fixed if parameter and parameter not in spec.space]
 
 
 def _check_keys(document: Document) -> None:
@@ -225,25 +279,13 @@ def _parameters(document: Document, folder: Path) -> Parameters:
         return Parameters(method, Path.cwd() if document.place(("method",)).sets else folder)
 
 
-def _fix_params(document: Document, params: Iterator[Override], parameters: Parameters) -> list[Override]:
-    """They are fixed, or an ablation would be searched away. One in the method's own space is trial 0's."""
-    searched = {parameters.find(name) for name in document.data.get("space", {})} - {None}
-    fixed = []
-    for override in params:
-        if parameters.find(override.path[1]) in searched:
-            document.set(override.path, override.value, override.place)
-        else:
-            fixed.append(override)
-    return fixed
-
-
-def _for(parameters: Parameters, overrides: Sequence[Override]) -> list[Override]:
-    return [o for o in overrides if not o.names_a_parameter or parameters.find(o.path[1])]
+def _takes(parameters: Parameters, override: Override) -> bool:
+    return not override.names_a_parameter or parameters.find(override.path[1]) is not None
 
 
 def _require_takers(overrides: Sequence[Override], methods: Mapping[str, Parameters]) -> None:
     for override in overrides:
-        if not any(_for(parameters, [override]) for parameters in methods.values()):
+        if not any(_takes(parameters, override) for parameters in methods.values()):
             names = [name for parameters in methods.values() for name in parameters.fields]
             advice = did_you_mean(override.path[1], names, otherwise="They have")
             raise override.place.error(override.path, f"none of the methods has that parameter. {advice}")

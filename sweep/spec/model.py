@@ -91,6 +91,10 @@ class Search(Config):
     max_concurrent: int | None = Field(None, ge=1)
     """Trials at a time. null: as many as fit."""
 
+    @property
+    def budget(self) -> tuple[int, float | None]:
+        return self.trials, self.cpu_budget_seconds
+
     def with_defaults(self, **defaults: Any) -> Self:
         """A copy with these values for the keys that the spec left out, which still count as left out."""
         left_out = defaults.keys() - self.model_fields_set

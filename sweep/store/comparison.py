@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -42,6 +43,8 @@ class ComparisonDirectory(Folder):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path, COMPARISON_MANIFEST)
         self.cells = self.path / "cells"
+        self.code = self.path / "code"
+        """The cells' own code as it lay beside the spec, for resuming without the spec."""
 
     @property
     def holds_a_comparison(self) -> bool:
@@ -50,14 +53,18 @@ class ComparisonDirectory(Folder):
     def require_room(self) -> None:
         if self.holds_a_comparison:
             self.read()
-        else:
-            self._require_room("comparison", remains=[self.cells, self.mlflow_file, self.artifacts])
+        elif not (self.cells.is_dir() and self._lock_file.exists()):  # or only its manifest is missing
+            self._require_room("comparison", remains=[])
 
     def read(self) -> ComparisonRecord:
         return self._read_manifest(ComparisonRecord)
 
     def write(self, record: ComparisonRecord) -> None:
         write_file(self.manifest_file, record.model_dump_json(indent=2))
+
+    def write_code(self, files: Mapping[Path, bytes]) -> None:
+        for path, content in files.items():
+            write_file(self.code / path, content)
 
     def sweep(self, name: str) -> SweepDirectory:
         return SweepDirectory(self.as_given / self.cells.name / name)

@@ -61,7 +61,7 @@ class BackboneChoice(Config):
     @model_validator(mode="after")
     def _width_has_an_effect(self) -> Self:
         if self.backbone not in (None, *_BUILT_IN) and self.width != _WIDTH:
-            raise ValueError(f"width has no effect on {self.backbone}")
+            raise ValueError(f"width has no effect on {self.backbone}. Leave it out, or set it to null")
         return self
 
 

@@ -8,7 +8,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from instaparam_core import ReplayLearner, Reservoir
 from instaparam_core.training.loading import load_method
-from tests.core.builders import batch, info, learner
+from instaparam_core.training.trainer import Trainer
+from tests.core.builders import batch, digit_stream, finish, info, learner
 
 PLAIN = {"backbone": "mlp", "flip": False, "optimizer": "sgd", "graph_lr": 1.0, "lr_warmup": 0, "lr_decay": 0}
 
@@ -73,6 +74,12 @@ def test_streaming_lda_ends_as_lda_on_all_the_data():
     np.testing.assert_allclose(
         method.predict(x, None).softmax(dim=1), whole.predict_proba(x.flatten(1).double()), atol=1e-5
     )
+
+
+def test_streaming_lda_counts_a_pretrained_task_once():
+    stream = digit_stream(protocol={"pretrain_epochs": 3}, samples_per_task=20)
+    run = finish(Trainer(stream, load_method("slda"), {"backbone": "mlp", "width": 8}, seed=0))
+    assert run.learner.totals["counts"].tolist() == [10] * 10
 
 
 def pixels(stream_info):

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 from statistics import fmean
 
@@ -10,7 +11,7 @@ import pytest
 
 import sweep
 from sweep.runner.training import JobRun
-from tests.commands import instaparam, start, wait_until
+from tests.commands import COMMAND_WITHOUT_RAY, instaparam, start, wait_until
 from tests.sweeps.compare.comparisons import METHODS, compare_in_process, runs_in, table_of, toy_comparison
 from tests.sweeps.in_process import in_process, with_runner, without_mlflow
 from tests.sweeps.toy import logged
@@ -76,6 +77,51 @@ def test_a_budget_can_grow_but_not_shrink(copy):
     }
     with pytest.raises(sweep.InputError, match="was tuned with trials: 4"):
         compare_in_process(copy / "table.yaml", copy / "out")
+
+
+def test_a_new_budget_column_takes_no_other_columns_sweep(tmp_path):
+    def compared(*budgets):
+        settings = {f"{trials} runs": {"search.trials": trials} for trials in budgets}
+        spec = toy_comparison(tmp_path, methods=["joint"], settings=settings, seeds=2)
+        return {cell.trials: cell.directory for cell in compare_in_process(spec, tmp_path / "out").cells}
+
+    first = compared(2)
+    assert first.items() < compared(1, 3, 2).items()
+
+
+def test_unequal_budgets_are_named_in_the_table(copy):
+    assert "equal budgets" not in sweep.export(copy / "out")
+    with in_process():
+        sweep.sweep(copy / "out/cells/toy", trials=4, quiet=True)
+    assert "were not tuned on equal budgets" in sweep.export(copy / "out")
+
+
+def test_cells_that_share_code_resume_from_a_moved_directory_and_changed_code_is_tuned_afresh(tmp_path):
+    (folder := tmp_path / "code").mkdir()
+    (folder / "shared_part.py").write_text("from instaparam_core import BackboneLearner as Base\n")
+    (folder / "plain_one.py").write_text("from shared_part import Base as Plain\n")
+    (folder / "varied_one.py").write_text("import plain_one\nclass Varied(plain_one.Plain): pass\n")
+    methods = {"varied": "varied_one:Varied", "plain": "plain_one:Plain"}
+    spec = toy_comparison(folder, methods=methods, settings={}, search={"trials": 1}, seeds=2)
+    compare_in_process(spec, tmp_path / "first")
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    before = runs_in(moved)
+    subprocess.run([*COMMAND_WITHOUT_RAY, "compare", moved], check=True)
+    compare_in_process(moved)
+    assert runs_in(moved) == before
+    assert len(sweep.export(moved / "cells/varied", tmp_path / "export/best.yaml")) == 1 + 3
+
+    (folder / "varied_one.py").write_text("from plain_one import Plain as Varied\n")
+    compare_in_process(spec, moved)
+    assert folders(path for path, _ in runs_in(moved).items() - before.items()) == {"varied-2"}
+
+
+def test_a_lost_manifest_costs_no_run(copy):
+    before = runs_in(copy / "out"), table_of(sweep.status(copy / "out"))
+    sweep.export(copy / "out", copy / "out/table.md")
+    (copy / "out/comparison.json").unlink()
+    table = table_of(compare_in_process(copy / "table.yaml", copy / "out"))
+    assert (runs_in(copy / "out"), table) == before
 
 
 @pytest.mark.parametrize("pruner", ["race", "none"])

@@ -51,11 +51,41 @@ def test_a_methods_params_are_fixed_unless_its_own_space_has_them(load):
     assert (found["from here"].params["graph_lr"], list(found["from here"].space)) == (0.5, ["graph_lr"])
 
 
-@pytest.mark.parametrize(("flags", "sizes"), [([], [1, 3, 2, 3]), (["params={buffer_size: 4}"], [4] * 4)])
-def test_the_more_particular_value_wins(load, flags, sizes):
+def test_the_more_particular_value_wins(load):
     text = "params: {buffer_size: 1}\nmethods: {replay: , agem: {params: {buffer_size: 2}}}\n"
-    cells = load(text + "settings: {a: {}, b: {params.buffer_size: 3}}", *flags).cells
-    assert [cell.spec.params["buffer_size"] for cell in cells] == sizes
+    cells = load(text + "settings: {a: {}, b: {params.buffer_size: 3}}").cells
+    assert [cell.spec.params["buffer_size"] for cell in cells] == [1, 3, 2, 3]
+    assert [cell.spec.params["buffer_size"] for cell in load(text, "params={buffer_size: 4}").cells] == [4, 4]
+
+
+def test_what_all_are_told_undoes_neither_an_own_space_nor_an_ablation(load):
+    found = specs(
+        load(
+            "params: {lr: 0.1}\nsettings: {a: {space.iterations: [1, 5]}}\nmethods:\n  finetune:\n"
+            "  ewc: {space: {lr: [0.2, 0.3]}, params: {iterations: 2}}"
+        )
+    )
+    assert [list(spec.space) for spec in found.values()] == [["iterations"], ["graph_lr"]]
+    assert (found["ewc, a"].params["graph_lr"], found["ewc, a"].params["iterations"]) == (0.1, 2)
+
+
+@pytest.mark.parametrize(
+    "flag", ["params.graph_lr=0.5", "space.lr=[1, 2]", "data.tasks=3", "data={source: mnist}"]
+)
+def test_a_flag_cannot_falsify_a_columns_heading(load, flag):
+    with pytest.raises(InputError, match="the setting slow sets"):
+        load("methods: [replay]\nsettings: {slow: {params.lr: 0.01, data.tasks: 2}}", flag)
+
+
+def test_an_upper_bound_is_tuned_for_accuracy_if_it_lacks_the_objective(load):
+    comparison = load(
+        "methods: [joint, instaparam]\nobjective: {maximize: anytime_accuracy}\nparams: {head: cosine}"
+    )
+    assert [cell.spec.objective.metric for cell in comparison.cells] == [
+        "average_accuracy",
+        "anytime_accuracy",
+    ]
+    assert comparison.notes == ["instaparam runs without head, having no such parameter."]
 
 
 def test_flags_reach_a_listed_method_and_a_settings_path_starts_at_the_spec(load, tmp_path):

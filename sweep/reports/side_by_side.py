@@ -20,7 +20,7 @@ class Row:
         self.winner = None if results.winner is None else results.trials[results.winner]
         self.test = confirmation.trials[0].test if confirmation and self.winner else None
         self.seeds = len(confirmation.seeds) if confirmation else 0
-        self.search_cpu_seconds = sum(trial.cpu_seconds for trial in results.trials.values())
+        self.search_cpu_seconds = results.search_cpu_seconds
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def labelled(sweeps: Sequence[Results]) -> dict[str, Results]:
     }
 
 
-def compare(sweeps: Mapping[str, Results]) -> SideBySide:
+def side_by_side(sweeps: Mapping[str, Results]) -> SideBySide:
     rows = [Row(label, results) for label, results in sweeps.items()]
     confirmed = {label: results for label, results in sweeps.items() if results.confirmation}
     of_sweeps = [*_differences("data or protocol", sweeps, _stream), *_differences("budget", sweeps, _budget)]

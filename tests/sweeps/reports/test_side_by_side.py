@@ -1,8 +1,8 @@
 import pytest
 from scipy import stats
 
-from sweep.reports.comparison import compare, labelled
 from sweep.reports.page import report_html
+from sweep.reports.side_by_side import labelled, side_by_side
 from sweep.results import interval
 from tests.sweeps.reports.fabricated import confirmed, results, trial, words
 
@@ -12,7 +12,7 @@ def seeds(accuracy, count=3):
 
 
 def differences(first, second):
-    found = compare({"a": first, "b": second}).differences
+    found = side_by_side({"a": first, "b": second}).differences
     return [(difference.kind, difference.key, *difference.values.values()) for difference in found]
 
 
@@ -31,7 +31,8 @@ def differences(first, second):
 def test_each_unfair_difference_is_named(other, expected):
     assert differences(results(trial()), other) == [expected]
     assert (
-        compare({"a": results(trial()), "b": other}).verdict.headline == "These sweeps are not like for like"
+        side_by_side({"a": results(trial()), "b": other}).verdict.headline
+        == "These sweeps are not like for like"
     )
 
 
@@ -57,7 +58,7 @@ def on_seeds(accuracies, forgettings, trials=1, **options):
 
 
 def findings(**sweeps):
-    found = compare(sweeps).findings
+    found = side_by_side(sweeps).findings
     return [(f.gap.quantity.label, interval(f.gap.quantity, f.gap.difference), f.outcome) for f in found]
 
 
@@ -69,7 +70,7 @@ def test_a_gap_in_forgetting_is_found_where_accuracy_ties():
         ("accuracy", "0.33 [-3.46, 4.13]", "cannot be told from noise"),
         ("forgetting", "-2.50 [-3.74, -1.26]", "a is better"),
     ]
-    assert compare({"a": a, "b": b}).verdict.headline == "On test data, a is best in forgetting"
+    assert side_by_side({"a": a, "b": b}).verdict.headline == "On test data, a is best in forgetting"
 
 
 def test_unequal_budgets_are_a_caveat_beside_the_difference():
@@ -81,7 +82,7 @@ def test_unequal_budgets_are_a_caveat_beside_the_difference():
     assert "neither forgets" in page
 
 
-def test_the_intervals_of_several_sweeps_hold_together():
+def test_intervals_widen_with_the_number_of_sweeps():
     a, b = on_seeds([0.826, 0.836, 0.816], [0] * 3), on_seeds([0.8] * 3, [0] * 3)
     assert findings(a=a, b=b)[0][2] == "a is better"
     assert findings(a=a, b=b, c=on_seeds([0.1] * 3, [0] * 3))[0][2] == "cannot be told from noise"
@@ -92,7 +93,7 @@ def test_sweeps_on_other_seeds_are_not_paired():
     a, b = on_seeds(ours, [0] * 3), on_seeds(theirs, [0] * 3)
     runs = b.confirmation.contenders[0].runs
     runs[:] = [run.model_copy(update={"seed": run.seed + 100}) for run in runs]
-    found = compare({"a": a, "b": b}).findings[0]
+    found = side_by_side({"a": a, "b": b}).findings[0]
     expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     assert (found.gap.difference.low, found.gap.difference.high) == pytest.approx(expected)
     assert found.caveats == ["not paired, since their seeds differ"]
