@@ -120,9 +120,8 @@ class _RunningCell:
                 view.event(f"{self._name}: fresh seed {run.seed}: {run.error or run.state}")
 
         with searching(results, sweep.stream, self._checkpoints, on_trial) as search:
-            searched = min(
-                search.total / (search.total + 2 * seeds), 0.9
-            )  # a race takes about half a run a trial
+            # The search's share of the cell's work. A race takes about half a run for each trial.
+            searched = min(search.total / (search.total + 2 * seeds), 0.9)
             self._show("waiting", searched * search.share_done)
             yield search
         results = search.results

@@ -21,7 +21,7 @@ _MARKERS = "osD^vPX"
 def accuracy_curves(compared: Compared) -> Figure:
     methods, settings = list(dict.fromkeys(cell.record.method for cell in compared.cells)), compared.settings
     across, down = min(len(settings), _PANELS_A_ROW), math.ceil(len(settings) / _PANELS_A_ROW)
-    width, columns = max(_WIDTH, 5 / across), 3 if across == 1 else 4
+    width, columns = max(_WIDTH, 5 / across), 3 if across == 1 else 5
     below = 0.2 + 0.2 * math.ceil(len(methods) / columns)
     figure = blank_figure(across * width + 0.1, down * _HEIGHT + below)
     lines: dict[str, Line2D] = {}

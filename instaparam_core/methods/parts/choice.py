@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import torch
 from pydantic import Field, field_validator, model_validator
-from torch import nn
+from torch import Tensor, nn
 
 from instaparam_core.config import Config
 from instaparam_core.models import MODELS, standard
@@ -80,13 +80,20 @@ def chosen_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "co
         return _BUILT_IN[name](info.image_shape, choice.width)
     if name.startswith(_TIMM):
         network: nn.Module = FromTimm(name.removeprefix(_TIMM), info, pretrained=choice.pretrained)
-    elif not isinstance(network := resolve_name(name)(info), nn.Module):
+    elif isinstance(network := resolve_name(name)(info), nn.Module):
+        network.register_forward_pre_hook(_channels_first)
+    else:
         raise TypeError(f"{name} must return a torch module, not a {type(network).__name__}")
     with torch.no_grad(), evaluating(network):
         features = network(torch.zeros(2, *info.image_shape).contiguous(memory_format=torch.channels_last))
     if features.ndim != 2:
         raise ValueError(f"{name} must give features of shape (batch, features), not {tuple(features.shape)}")
     return network, features.shape[1]
+
+
+def _channels_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    """Our networks take images that lie channels-last in memory, on which the usual `x.view` fails."""
+    return inputs[0].contiguous()
 
 
 @contextmanager

@@ -66,6 +66,20 @@ def test_a_backbone_that_cannot_be_built_is_refused(params, message):
         load_method("replay").Params(**params)
 
 
+class Viewing(torch.nn.Conv2d):
+    def __init__(self, stream_info):
+        super().__init__(stream_info.image_shape[0], 2, 3)
+
+    def forward(self, x):
+        return super().forward(x).view(len(x), -1)
+
+
+def test_an_own_backbone_may_flatten_with_view():
+    method = built(f"{__name__}:Viewing")
+    assert method.observe(torch.randn(2, 3, 32, 32), torch.tensor([0, 1])).isfinite()
+    assert method.heads[0].in_features == 2 * 30 * 30
+
+
 def test_a_function_must_give_flat_features():
     with pytest.raises(ValueError, match=r"shape \(batch, features\), not \(2, 3, 32, 32\)"):
         built("torch.nn:Identity")

@@ -12,6 +12,7 @@ import pytest
 
 import sweep
 from sweep.results import Results
+from tests.sweeps.compare.comparisons import compare_in_process, runs_in
 from tests.sweeps.in_process import without_mlflow
 from tests.sweeps.store.test_format_1 import assert_holds
 from tests.sweeps.toy import sweep_in_process
@@ -60,3 +61,13 @@ def test_a_sweep_of_format_1_is_in_format_2_once_it_is_resumed(tmp_path):
     after = sweep_in_process(directory, directory)
     assert (before.format, after.spec.search.pruner) == (1, "median")
     assert after.manifest == before.model_copy(update={"format": 2})
+
+
+def test_a_stored_comparison_is_read_and_its_cells_are_found_again(tmp_path):
+    shutil.unpack_archive(FIXTURE / "comparison.tar.xz", tmp_path)
+    directory, then = tmp_path / "comparison", json.loads((tmp_path / "status.json").read_text())
+    assert_holds(sweep.status(directory).model_dump(mode="json"), then)
+    before = runs_in(directory)
+    for source in (directory, tmp_path / "table.yaml"):
+        assert_holds(compare_in_process(source, directory).model_dump(mode="json"), then)
+    assert runs_in(directory) == before
