@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter
 
 from instaparam_core.errors import InputError
 from instaparam_core.metrics import ACCURACY, NOT_OF_A_JOINT_PASS
@@ -17,10 +19,11 @@ from sweep.spec.model import MAX_NAME_BYTES, SECTIONS, Objective, Spec
 from sweep.spec.overrides import Override, Overrides, parse_overrides
 from sweep.spec.parameters import Parameters, spellings
 from sweep.spec.spelling import did_you_mean
-from sweep.spec.validation import refuse_unknown_keys, validate_spec
+from sweep.spec.validation import explaining, refuse_unknown_keys, validate_spec
 
 DEFAULT_SEEDS = 5
 MAX_CELLS, MAX_SEEDS = 500, 1000
+_SEEDS: TypeAdapter[int] = TypeAdapter(Annotated[int, Field(ge=2, le=MAX_SEEDS)])
 _OWN_KEYS = ("name", "methods", "settings", "seeds")
 _SHARED_KEYS = (*SECTIONS, "seed")
 _OF_A_METHOD = ("method", "params", "space")
@@ -156,12 +159,14 @@ def _check_keys(document: Document) -> None:
 
 
 def _seeds(document: Document) -> int:
-    seeds = document.data.get("seeds", DEFAULT_SEEDS)
-    if type(seeds) is not int or not 2 <= seeds <= MAX_SEEDS:
+    if (seeds := document.data.get("seeds")) is None:
+        return DEFAULT_SEEDS
+    if isinstance(seeds, list):
         raise SpecError(
-            ("seeds",), f"counts the fresh seeds, from 2 to {MAX_SEEDS}, and is not {show(seeds)}."
+            ("seeds",), f"counts the fresh seeds, which follow `seed`. Write seeds: {len(seeds)}."
         )
-    return seeds
+    with explaining(("seeds",)):
+        return _SEEDS.validate_python(seeds)
 
 
 def _list_to_mapping(document: Document) -> None:

@@ -90,7 +90,7 @@ def test_an_upper_bound_is_tuned_for_accuracy_if_it_lacks_the_objective(load):
 
 def test_flags_reach_a_listed_method_and_a_settings_path_starts_at_the_spec(load, tmp_path):
     text = "methods: [replay]\nsettings: {mine: {data: {source: npz, path: d.npz}}}"
-    comparison = load(text, "methods.replay.params.backbone=mlp", "seeds=3", "search.trials=4")
+    comparison = load(text, "methods.replay.params.backbone=mlp", "seeds='3'", "search.trials=4")
     [cell] = comparison.cells
     assert (comparison.seeds, cell.spec.search.trials, cell.spec.params["width"]) == (3, 4, 400)
     assert cell.spec.data.path == str(tmp_path / "d.npz")
@@ -121,6 +121,7 @@ def test_flags_reach_a_listed_method_and_a_settings_path_starts_at_the_spec(load
         ("methods: [replay]\nsettings: [a, b]", "settings: must be a mapping"),
         ("methods: [replay]\nsearch: {time_budget_seconds: 9}", "Use cpu_budget_seconds"),
         ("methods: [replay]\nseeds: [1, 2]", "seeds: counts the fresh seeds"),
+        ("methods: [replay]\nseeds: 1", ":3: seeds: must be at least 2"),
         (f"methods: [replay]\nsettings: {dict.fromkeys(range(501), 'null')}".replace("'", ""), "500 cells"),
     ],
     ids=lambda text: text[:40],

@@ -1,7 +1,8 @@
 """A sweep directory and an export of format 2. Every later release must open them, so never regenerate them.
 
 It is a confirmed race for a logged value, which was extended and then interrupted. MLflow's files were left
-out, and the sample images were replaced by grey squares.
+out, and the sample images were replaced by grey squares. `comparison.tar.xz` holds a finished comparison,
+without MLflow's files and the sample images.
 """
 
 import json
