@@ -92,7 +92,7 @@ def estimate_comparison(
         "",
         *comparison.notes,
         *problems,
-        f"{slots} at a time: {_about(total / slots, [sweep.spec for sweep in sweeps], launch)}",
+        f"{slots} at a time: {_about(total / slots, [sweep.spec for sweep in sweeps], launch, 'the tests')}",
         f"Nothing was written. Without --dry-run, the comparison goes to {directory.as_given}.",
     )
 
@@ -118,9 +118,13 @@ def _slots(supplies: Sequence[Supplies], launch: Launch) -> int:
         return runner.slots()
 
 
-def _about(seconds: float, specs: Sequence[Spec], launch: Launch) -> str:
+def _about(seconds: float, specs: Sequence[Spec], launch: Launch, *more_left_out: str) -> str:
     where = "this machine's CPU" if launch.address else "this machine"
-    left_out = ["start-up", *["pre-training"] * any(spec.protocol.pretrain_epochs for spec in specs)]
+    left_out = [
+        "start-up",
+        *more_left_out,
+        *["pre-training"] * any(spec.protocol.pretrain_epochs for spec in specs),
+    ]
     left_out += ["pruning"] * any(spec.search.pruner == "median" for spec in specs)
     return (
         f"about {duration(seconds)}, judged by a few batches on {where}, and leaving out {listed(left_out)}."

@@ -5,11 +5,12 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from scipy import stats
 
 import sweep
 from sweep.results import Results, in_brief, verdict_of
 from sweep.results.estimates import estimate, spread
-from sweep.results.quantities import ACCURACY
+from sweep.results.quantities import ACCURACY, FORGETTING
 from sweep.tracking import notes
 from sweep.tracking.runs import planned_runs
 from tests.commands import instaparam
@@ -51,6 +52,31 @@ def test_the_confirmation_of_a_release_is_kept_too(tmp_path):
     with in_process():
         instaparam("confirm", directory, *OTHER)
     assert exported(directory, confirmation=1) == before != exported(directory)
+
+
+def test_real_sweeps_of_unequal_size_get_paired_differences_and_no_importance_from_ties(tmp_path):
+    """A toy that is idle learns nothing, so all those trials tie at no forgetting."""
+    space = {"lr": {"low": 0.01, "high": 0.1}, "fault": ["idle", "none"]}
+    search = {
+        "pruner": "none",
+        "sampler": "random",
+        "enqueue": [{"fault": "idle", "lr": n / 90} for n in range(1, 9)],
+    }
+    data = {"source": "digits", "samples_per_task": 40}
+    tests = {}
+    for name, trials, decay in (("a", 14, 0.0), ("b", 8, 0.05)):
+        spec = toy_spec(tmp_path, name=name, data=data, space=space, search=search, params={"decay": decay})
+        sweep_in_process(spec, tmp_path / name, {"search.trials": trials})
+        with in_process():
+            sweep.confirm(tmp_path / name, top=1, seeds=3, quiet=True)
+        tests[name] = [run.test for run in Results.read(tmp_path / name).confirmation.contenders[0].runs]
+
+    page = words(sweep.report(tmp_path / "a", tmp_path / "b", out=tmp_path / "both.html").read_text())
+    for metric in (ACCURACY, FORGETTING):
+        low, high = stats.ttest_rel(*([*map(metric.of, tests[name])] for name in "ab")).confidence_interval()
+        assert f"a minus b {50 * (low + high):+.2f} [{100 * low:+.2f}, {100 * high:+.2f}]" in page
+    assert page.count("finished trials: 14 against 8") == 2
+    assert "It is left out for forgetting" in page
 
 
 def test_an_interval_ends_where_an_accuracy_does():
