@@ -207,7 +207,7 @@ def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) ->
     if record.winner is None:
         return Verdict("bad", "No trial held up on fresh seeds", reasons)
     if record.compared:
-        return unsure("stands for its method")
+        return unsure("was tested")
     if record.winner == 0:
         found = unsure("was not improved on", "The search found nothing better than its starting point.")
         return replace(found, headline="The search did not improve on trial 0")

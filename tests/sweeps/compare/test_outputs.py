@@ -120,9 +120,7 @@ def test_one_mlflow_store_has_an_experiment_for_each_sweep(tmp_path):
         return {run.info.run_name: run.data.tags.get("mlflow.runColor") for run in runs}
 
     mirrored = names()
-    colours = [
-        mirrored[f"{label}: trial 0 (start, best) stands for its method"] for label in ("joint", "idle")
-    ]
+    colours = [mirrored[f"{label}: trial 0 (start, best) was tested"] for label in ("joint", "idle")]
     assert (len(mirrored), len(set(colours))) == (2 * 4, 2)
     sweep.sync(tmp_path / "out")
     assert names() == mirrored
