@@ -27,12 +27,12 @@ def directory(tmp_path):
 
 
 def assert_holds(now, then):
-    """Later releases may add keys. They also end an accuracy's interval at 100%, which a release did not."""
+    """Later releases may add keys, and sentences to a verdict. They end an accuracy's interval at 100%."""
     if isinstance(then, dict):
         for key, value in then.items():
             if key == "average_accuracy" and isinstance(value, dict):
                 value = value | {"high": min(value["high"], 1.0)}
-            assert_holds(now[key], value)
+            assert_holds(now[key][: len(value)] if key == "verdict" else now[key], value)
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
             assert_holds(*pair)
