@@ -78,7 +78,8 @@ class Checkpoints:
 
     def delete_drafts(self) -> None:
         """Removes what killed workers left half written. Call it only while no run is being trained."""
-        self.delete([name for name in self.names() if name.startswith(".")])
+        in_use = (self.marker,) if self.marker else ()  # a comparison's sweep goes on to its fresh seeds
+        self.delete([name for name in self.names() if name.startswith(".") and not name.startswith(in_use)])
 
     @contextlib.contextmanager
     def marked(self) -> Iterator[None]:

@@ -18,5 +18,5 @@ def mapping_of(array):
 
 class Mapped(Toy):
     def end_task(self, task):
-        [mapping] = [mapping_of(found.x_train) for found in gc.get_objects() if type(found) is Dataset]
+        [mapping] = {mapping_of(found.x_train) for found in gc.get_objects() if type(found) is Dataset}
         assert "plasma" in mapping, mapping
