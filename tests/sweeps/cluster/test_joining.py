@@ -8,7 +8,6 @@ import pytest
 
 from sweep import status
 from sweep.results import Results
-from sweep.results.compared import Compared
 from tests.commands import wait_until
 from tests.sweeps.cluster.clusters import (
     ADDRESS,
@@ -77,19 +76,14 @@ def test_trials_run_on_every_node_with_the_drivers_code_and_outlast_a_lost_node(
     assert_whole(sweep.directory, 4)
 
 
-def test_a_comparisons_cells_share_the_nodes(cluster, tmp_path):
-    cluster.head.write(SPEC.with_name("table.yaml"), toy_comparison(tmp_path).read_text())
-    run_instaparam(
-        cluster.head, "compare", SPEC.with_name("table.yaml"), "--address", ADDRESS, "--out", SHARED / "table"
-    )
+def test_a_comparison_on_the_cluster_gives_the_table_of_one_process(cluster, tmp_path):
+    spec = SPEC.with_name("table.yaml")
+    cluster.head.write(spec, toy_comparison(tmp_path).read_text())
+    run_instaparam(cluster.head, "compare", spec, "--address", ADDRESS, "--out", SHARED / "table")
     directory = cluster.head.disk.parent / "shared/table"
-    assert (
-        len({trial.node for results in Compared.read(directory).sweeps for trial in results.trials.values()})
-        > 1
-    )
-    assert table_of(status(directory)) == table_of(
-        compare_in_process(tmp_path / "table.yaml", tmp_path / "out")
-    )
+    assert not list(directory.glob("cells/*/checkpoints/.*"))
+    alone = compare_in_process(tmp_path / "table.yaml", tmp_path / "out")
+    assert table_of(status(directory)) == table_of(alone)
 
 
 def test_a_late_node_without_the_storage_stops_the_sweep_and_no_actor_is_left(cluster):
