@@ -57,11 +57,15 @@ class Measurements(BaseModel):
 
     def scores(self, split: Split, first_scored_task: int, tasks: int | None = None) -> Scores:
         """After so many tasks, or after all so far."""
+        return score(getattr(self, split)[:tasks], first_scored_task, self.all_looks(split))
+
+    def all_looks(self, split: Split) -> Looks:
+        """With those that the curve holds."""
         looks = self.looks.get(split, Looks())
         if self.curve and (split == "validation" or not self.validation):
             rows = pairwise(point.accuracies for point in self.curve)
             looks = looks.model_copy(update={"within": [row for row, then in rows if len(row) == len(then)]})
-        return score(getattr(self, split)[:tasks], first_scored_task, looks)
+        return looks
 
     def costs(self) -> dict[str, float]:
         """Without shared pre-training, which only the first run to need it pays for."""

@@ -18,7 +18,7 @@ from sweep.runner.training import stream_of
 from sweep.search.fresh_seeds import seed_jobs
 from sweep.spec import Spec
 from sweep.store.predictions import read_predictions
-from sweep.store.records import ConfirmationRecord, Contender, SeedResult
+from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult
 
 
 class FreshSeeds:
@@ -43,14 +43,17 @@ class FreshSeeds:
         self.queue = [(number, own[index]) for index in range(seeds) for number, own in self._jobs.items()]
 
     def share_done(self, results: Results) -> float:
-        runs = [results.seed_runs[job.name] for _, job in self.queue if job.name in results.seed_runs]
-        done = (1 if r.finished else len(r.measurements.validation) / self._spec.data.tasks for r in runs)
+        tasks = self._spec.data.tasks
+        done = (
+            1 if run.finished else len(run.measurements.validation) / tasks for run in self._begun(results)
+        )
         return sum(done) / len(self.queue)
 
     def finished(self, results: Results) -> int:
-        return sum(
-            results.seed_runs[job.name].finished for _, job in self.queue if job.name in results.seed_runs
-        )
+        return sum(run.finished for run in self._begun(results))
+
+    def _begun(self, results: Results) -> list[SeedRecord]:
+        return [results.seed_runs[job.name] for _, job in self.queue if job.name in results.seed_runs]
 
     def compared_before(self, results: Results) -> ConfirmationRecord | None:
         """The outcome that a comparison has already had from just these runs, unless one failed."""

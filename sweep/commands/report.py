@@ -17,7 +17,7 @@ def write_report(found: Sequence[Results | Compared], out: Path | None) -> Path:
     for directory in (*(each.directory for each in found), *(results.directory for results in sweeps)):
         directory.require_writable_output(path)
     if is_an_export(path):
-        command = found[0].command("export", "--out", str(path))
+        command = found[0].directory.command("export", "--out", str(path))
         raise InputError(f"--out {path}: a report is HTML. For that format: {command}")
     from sweep.reports.page import comparison_html, report_html  # here, since it takes seconds
 

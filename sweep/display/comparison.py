@@ -54,8 +54,10 @@ def comparison_status(compared: Compared) -> RenderableType:
 def comparison_summary(compared: Compared) -> RenderableType:
     """What a comparison ends with."""
     commands = {
-        compared.command("export", "--out", "table.tex"): "or .md, .csv, .pdf: with costs and tuned values",
-        compared.command("report"): "one HTML file",
-        compared.command("ui"): "compare runs in MLflow",
+        compared.directory.command(
+            "export", "--out", "table.tex"
+        ): "or .md, .csv, .pdf: with costs and tuned values",
+        compared.directory.command("report"): "one HTML file",
+        compared.directory.command("ui"): "compare runs in MLflow",
     }
     return Group("", comparison_status(compared), next_commands(commands))

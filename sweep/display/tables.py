@@ -80,7 +80,7 @@ def status(results: Results) -> RenderableType:
     for warning in filter(None, (results.confirmation_note(), results.confirmation_warning())):
         parts.append(Text(f"Warning: {warning}", style="yellow"))
     if not results.live and results.unfinished:
-        parts.append(f"The sweep is not running. To resume: {results.command('sweep')}")
+        parts.append(f"The sweep is not running. To resume: {results.directory.command('sweep')}")
     return Group(*parts)
 
 
@@ -105,10 +105,10 @@ def summary(results: Results) -> RenderableType:
         parts += [Text(f"Warning: {warning}", style="yellow"), ""]
 
     commands = {
-        results.command("confirm"): "see if the winner holds on fresh seeds",
-        results.command("export", "--out", "best.yaml"): "then: instaparam train best.yaml",
-        results.command("report"): "one HTML file",
-        results.command("ui"): "compare runs in MLflow",
+        results.directory.command("confirm"): "see if the winner holds on fresh seeds",
+        results.directory.command("export", "--out", "best.yaml"): "then: instaparam train best.yaml",
+        results.directory.command("report"): "one HTML file",
+        results.directory.command("ui"): "compare runs in MLflow",
     }
     return Group(*parts, next_commands(commands))
 

@@ -101,7 +101,7 @@ def _confirmation(results: Results) -> dict[str, Any]:
         "test fingerprint": record.test_fingerprint,
         **stream_settings(record.settings),
         "seeds": len(runs),
-        "fresh class orders": len({run.class_order_seed for run in runs}) > 1,
+        "fresh class orders": record.fresh_class_orders,
     }
 
 

@@ -1,7 +1,6 @@
 """A comparison at one moment: its cells, who is best in each setting, and what `compare` returns."""
 
 import os
-import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +13,10 @@ from instaparam_core.metrics import COSTS
 from sweep.results.estimates import confirmed_trials
 from sweep.results.gaps import unbeaten
 from sweep.results.outcomes import ConfirmedTrial, Estimates
-from sweep.results.quantities import CPU_TIME, HEADLINE, METRICS, Quantity
+from sweep.results.quantities import CPU_TIME, METRICS, Quantity
 from sweep.results.snapshot import Results
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
-from sweep.store.records import Contender, TrialRecord
+from sweep.store.records import ConfirmationRecord, Contender, TrialRecord
 
 CellState = Literal["waiting", "running", "complete", "failed"]
 
@@ -28,16 +27,18 @@ class Cell:
     results: Results
 
     @property
+    def _tested(self) -> ConfirmationRecord | None:
+        record = self.results.confirmations.get(self.record.confirmation or 0)
+        return record if record and record.compared and record.test_fingerprint else None
+
+    @property
     def contender(self) -> Contender | None:
         """The winner on fresh seeds, once it has been tested."""
-        record = self.results.confirmations.get(self.record.confirmation or 0)
-        return record.contenders[0] if record and record.compared and record.test_fingerprint else None
+        return self._tested.contenders[0] if self._tested else None
 
     @cached_property
     def confirmed(self) -> ConfirmedTrial | None:
-        if self.contender is None or self.record.confirmation is None:
-            return None
-        return confirmed_trials(self.results.confirmations[self.record.confirmation])[0]
+        return confirmed_trials(self._tested)[0] if self._tested else None
 
     @property
     def test(self) -> Estimates | None:
@@ -102,7 +103,7 @@ class Compared:
     @cached_property
     def shown(self) -> list[Quantity]:
         """The columns of the table, in each setting."""
-        return list({q.name: q for results in self.sweeps for q in results.shown}.values()) or HEADLINE
+        return list({q.name: q for results in self.sweeps for q in results.shown}.values())
 
     @cached_property
     def quantities(self) -> list[Quantity]:
@@ -124,9 +125,6 @@ class Compared:
             winners = {cell.record.method: cell.contender for cell in column if cell.contender}
             found |= {(setting, quantity): unbeaten(quantity, winners) for quantity in self.quantities}
         return found
-
-    def command(self, verb: str, *options: str) -> str:
-        return shlex.join(["instaparam", verb, str(self.directory.as_given), *options])
 
 
 class ComparedCell(BaseModel):

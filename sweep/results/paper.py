@@ -38,7 +38,7 @@ def warnings_of(compared: Compared) -> Iterator[str]:
     if _has_unequal_budgets(compared):
         yield "the methods' budgets differ. To make them equal, run `compare` with --trials."
     if open_cells := sum(cell.state in ("waiting", "running") for cell in compared.cells):
-        advice = "" if compared.live else f" To resume: {compared.command('compare')}"
+        advice = "" if compared.live else f" To resume: {compared.directory.command('compare')}"
         yield f"the table lacks {counted(open_cells, 'unfinished cell')}.{advice}"
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -164,10 +163,6 @@ class Results:
 
     def run_spec(self, trial: TrialRecord) -> RunSpec:
         return self.spec.run(params=trial.params, resources=trial.resources)
-
-    def command(self, verb: str, *options: str) -> str:
-        """A command on this sweep, to be pasted into a shell."""
-        return shlex.join(["instaparam", verb, str(self.directory.as_given), *options])
 
     def confirmation_note(self) -> str | None:
         """Says which confirmation is in use, if there are several."""

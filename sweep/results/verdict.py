@@ -24,7 +24,7 @@ class Verdict:
 
 def verdict_of(results: Results) -> Verdict:
     if results.confirmation:
-        return _on_fresh_seeds(results.confirmation, results.command("confirm"))
+        return _on_fresh_seeds(results.confirmation, results.directory.command("confirm"))
     best, reasons = results.standings.best, _choice_of_sweep(results)
     if best is None:
         if results.live and results.unfinished:
@@ -41,7 +41,9 @@ def verdict_of(results: Results) -> Verdict:
         _against_trial_0(results, best),
     ]
     reasons = f"{' '.join(sentences)} All this rests on {seeds}{luck}."
-    return Verdict("unsure", f"Trial {best} leads, but is not confirmed", reasons, results.command("confirm"))
+    return Verdict(
+        "unsure", f"Trial {best} leads, but is not confirmed", reasons, results.directory.command("confirm")
+    )
 
 
 def in_brief(results: Results) -> list[str]:

@@ -54,5 +54,5 @@ def conditions(record: ConfirmationRecord, swept: Spec) -> str:
     )
     runs = record.contenders[0].runs
     parts = [f"{counted(len(record.contenders), 'trial')} on {len(runs)} seeds"]
-    parts += ["fresh class orders"] * (len({run.class_order_seed for run in runs}) > 1)
+    parts += ["fresh class orders"] * record.fresh_class_orders
     return ", ".join([*parts, *(f"{key}={setting(now[key])}" for key in now if now[key] != before[key])])

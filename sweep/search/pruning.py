@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 from optuna.trial import create_trial
 
-from instaparam_core.metrics import ACCURACY, METRIC_NAMES
+from instaparam_core.metrics import ACCURACY, METRICS
 from sweep.spec import Objective
 from sweep.store.records import TrialRecord
 
@@ -43,9 +43,8 @@ def should_prune(trial: TrialRecord, complete: Iterable[TrialRecord], objective:
 
 def _so_far(run: TrialRecord, name: str, tasks: int) -> float | None:
     """A value as it was after so many tasks. None for a cost, which is kept only as of the latest."""
-    if name in METRIC_NAMES:
-        so_far: float | None = getattr(
-            run.measurements.scores("validation", run.first_scored_task, tasks), name
-        )
-        return so_far
+    for metric in METRICS:
+        if metric.name == name:
+            looks = run.measurements.all_looks("validation")
+            return metric.compute(run.measurements.validation[:tasks], run.first_scored_task, looks)
     return run.measurements.last_logged(tasks).get(name)

@@ -140,11 +140,11 @@ class SweepDirectory(Folder):
         return record
 
 
-def write_arrays(path: Path, arrays: "Sequence[NDArray[Any]]") -> None:
+def write_arrays(path: Path, arrays: "Sequence[NDArray[Any]]", **named: Any) -> None:
     import numpy as np  # here, so that `status` starts without it
 
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, *arrays)
+    np.savez_compressed(buffer, *arrays, **named)
     write_file(path, buffer.getvalue())
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,10 @@ class Folder:
             return True
         except OSError:  # a read-only copy
             return False
+
+    def command(self, verb: str, *options: str) -> str:
+        """A command on this directory, to be pasted into a shell."""
+        return shlex.join(["instaparam", verb, str(self.as_given), *options])
 
     def require_writable_output(self, out: Path) -> None:
         """Refuses an --out that is a folder, or would overwrite what is stored here."""

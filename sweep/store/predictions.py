@@ -1,6 +1,5 @@
 """The labels that a run on a fresh seed predicted for the test images, as an .npz file."""
 
-import io
 from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
@@ -9,19 +8,18 @@ from typing import Any, cast
 import numpy as np
 
 from instaparam_core.training.evaluation import Kind, Prediction
-from sweep.store.files import write_file
+from sweep.store.directory import write_arrays
 
 
 def write_predictions(path: Path, predictions: Sequence[Prediction]) -> None:
     """The matrix's cells have numpy's own names. The others' names hold their place, kind and task."""
     cells = [labels for kind, _, labels in predictions if kind == "row"]
-    others: dict[str, Any] = {
+    others = {
         f"{place}-{kind}-{task}": labels
         for place, (kind, task, labels) in enumerate(predictions)
         if kind != "row"
     }
-    np.savez_compressed(buffer := io.BytesIO(), *cells, **others)
-    write_file(path, buffer.getvalue())
+    write_arrays(path, cells, **others)
 
 
 def read_predictions(path: Path) -> list[Prediction]:

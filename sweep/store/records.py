@@ -197,6 +197,10 @@ class ConfirmationRecord(_Stored):
     def settings(self) -> Spec:
         return Spec.model_validate(self.spec)
 
+    @property
+    def fresh_class_orders(self) -> bool:
+        return len({run.class_order_seed for run in self.contenders[0].runs}) > 1
+
     def repeats(self, other: Self) -> bool:
         """Whether it judges the same runs by the same objective. A run's name stands for its settings."""
         ours, theirs = ({run.name for c in each.contenders for run in c.runs} for each in (self, other))

@@ -74,9 +74,8 @@ class BackgroundMirror:
         self._thread.start()
 
     def show(self, *sweeps: Results) -> None:
-        self._latest = self._latest | {
-            results.manifest.id: results for results in sweeps
-        }  # a thread reads it
+        """The mapping is replaced and not changed, since the thread reads it."""
+        self._latest = self._latest | {results.manifest.id: results for results in sweeps}
 
     def close(
         self,
