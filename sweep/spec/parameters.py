@@ -98,9 +98,11 @@ class Parameters:
         value = self._respell(name, value)
         try:
             adapter: TypeAdapter[Any] = TypeAdapter(self.fields[name].annotation or Any)
-            converted = adapter.dump_python(adapter.validate_python(value), mode="json")
+            parsed = adapter.validate_python(value)
+            converted = _in_order(adapter.dump_python(parsed, mode="json", round_trip=True), parsed)
         except (ValueError, PydanticUserError):
             return value
+        _refuse_ignored_keys(value, parsed, path)
         refuse_booleans_as_numbers(value, converted, path)
         return converted
 
@@ -127,7 +129,7 @@ class Parameters:
                 problem = f"{show(getattr(params, attribute))} cannot be stored as JSON, as parameters must."
                 raise SpecError(("params", name), problem)
             _refuse_ignored_keys(given.get(name), getattr(params, attribute), ("params", name))
-            resolved[name] = dumped[attribute]
+            resolved[name] = _in_order(dumped[attribute], getattr(params, attribute))
         refuse_booleans_as_numbers(given, resolved, ("params",))
         return resolved
 
@@ -172,6 +174,12 @@ def _refuse_ignored_keys(given: Any, parsed: Any, path: KeyPath) -> None:
             advice = did_you_mean(key, attributes, otherwise="The keys here are")
             raise SpecError((*path, key), f"there is no such key. {advice}")
         _refuse_ignored_keys(value, getattr(parsed, attributes[key]), (*path, key))
+
+
+def _in_order(dumped: Any, value: Any) -> Any:
+    """A set of words is dumped in another order in each process."""
+    is_a_set = isinstance(value, set | frozenset) and isinstance(dumped, list)
+    return sorted(dumped) if is_a_set and all(isinstance(item, str) for item in dumped) else dumped
 
 
 def _options(annotation: Any) -> Iterator[Any]:
