@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from difflib import get_close_matches
 from fractions import Fraction
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, model_serializer, model_validator
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
 MAX_CHOICES = 1000
 # Optuna keeps every value as a double, which counts exactly only up to about 9e15.
 MAX_MAGNITUDE = 10**15
+LIST_IN_A_CONDITION = " A value that is a list goes inside another, as in [[64, 64]]."
 
-Value = bool | int | float | str | None
+Scalar = bool | int | float | str | None
+Value = Scalar | list[Any] | dict[str, Any]
 
 
 class SpaceError(ValueError):
@@ -47,23 +50,40 @@ def _number(given: Any) -> int | float:
     raise SpaceError(f"must be a finite number, such as 0.5 or 1e-3, not {show(given)}.")
 
 
-def _values(given: Any) -> tuple[Value, ...]:
+def _values(given: Any, advice: str = "") -> tuple[Value, ...]:
     if not isinstance(given, list | tuple) or not given:
         raise SpaceError("must be a list of at least one value.")
     if len(given) > MAX_CHOICES:
         raise SpaceError(f"has {len(given):,} values, and the limit is {MAX_CHOICES:,}. Use a range.")
-    seen = set()
-    for value in given:
-        if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
-            raise SpaceError(f"holds {show(value)}. A choice is a finite number, a word, a boolean or null.")
-        if value in seen:
-            raise SpaceError(f"holds {show(value)} twice.")
-        seen.add(value)
-    return tuple(given)
+    values: dict[Hashable, Value] = {}
+    for value in map(_as_stored, given):
+        if _identity(value) in values:
+            raise SpaceError(f"holds {show(value)} twice.{advice}")
+        values[_identity(value)] = value
+    return tuple(values.values())
+
+
+def _as_stored(value: Any) -> Any:
+    """As it comes back from JSON, where a tuple is a list."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise SpaceError(
+            f"holds {show(value)}. A choice is what JSON can hold, with finite numbers."
+        ) from None
+
+
+def _identity(value: object) -> Hashable:
+    """Equal for equal values, except that true is not 1 at any depth."""
+    if isinstance(value, list):
+        return tuple(map(_identity, value))
+    if isinstance(value, dict):
+        return frozenset((key, _identity(item)) for key, item in value.items())
+    return (bool, value) if isinstance(value, bool) else value
 
 
 def _one_or_more_values(given: Any) -> tuple[Value, ...]:
-    return _values(given if isinstance(given, list | tuple) else [given])
+    return _values(given if isinstance(given, list | tuple) else [given], LIST_IN_A_CONDITION)
 
 
 Number = Annotated[int | float, PlainValidator(_number, json_schema_input_type=float)]
@@ -80,7 +100,11 @@ class _Conditional(BaseModel):
     """Search this only in trials where each named parameter has the given value, or one of them."""
 
     def _written_condition(self) -> dict[str, Any]:
-        when = {name: values[0] if len(values) == 1 else list(values) for name, values in self.when.items()}
+        # A lone list keeps its outer brackets, or it would be read back as several values.
+        when = {
+            name: values[0] if len(values) == 1 and not isinstance(values[0], list) else list(values)
+            for name, values in self.when.items()
+        }
         return {"when": when} if when else {}
 
 
@@ -174,6 +198,9 @@ class Range(_Conditional):
         # Optuna steps in binary and arrives at 0.30000000000000004, which no `when` would match.
         return self.nth(round(self._steps_to(value))) if self.step else value
 
+    def for_optuna(self, value: float) -> Scalar:
+        return value
+
     def distribution(self) -> "BaseDistribution":
         from optuna.distributions import FloatDistribution, IntDistribution
 
@@ -213,20 +240,38 @@ class Choice(_Conditional):
         return is_among(value, self.choices)
 
     def suggest(self, trial: "BaseTrial", name: str) -> Value:
-        return trial.suggest_categorical(name, self.choices)
+        return self.nth(self._labels.index(trial.suggest_categorical(name, self._labels)))
+
+    def for_optuna(self, value: Value) -> Scalar:
+        return self._labels[index_among(value, self.choices)]
+
+    @cached_property
+    def _labels(self) -> tuple[Scalar, ...]:
+        """Optuna stores only scalars, so it gets JSON for the rest. If it would mix two up, then for all."""
+        labels = tuple(value if isinstance(value, Scalar) else json.dumps(value) for value in self.choices)
+        return labels if len(set(labels)) == self.size else tuple(map(json.dumps, self.choices))
 
     def distribution(self) -> "BaseDistribution":
         from optuna.distributions import CategoricalDistribution
 
-        return CategoricalDistribution(self.choices)
+        return CategoricalDistribution(self._labels)
 
 
 Entry = Range | Choice
 
 
-def is_among(value: object, values: tuple[Value, ...]) -> bool:
+def is_among(value: object, values: Iterable[Value]) -> bool:
     """Like `in`, except that true is not 1."""
-    return any(value == other and isinstance(value, bool) == isinstance(other, bool) for other in values)
+    return any(_is_same(value, other) for other in values)
+
+
+def index_among(value: object, values: Iterable[Value]) -> int:
+    """Like `list.index`, except that true is not 1."""
+    return [_is_same(value, other) for other in values].index(True)
+
+
+def _is_same(value: object, other: object) -> bool:
+    return value == other and _identity(value) == _identity(other)
 
 
 def parse_entry(written: Any) -> Entry:

@@ -4,7 +4,16 @@ from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
-from search_spaces.entries import Entry, Range, SpaceError, Value, is_among, parse_entry, show
+from search_spaces.entries import (
+    LIST_IN_A_CONDITION,
+    Entry,
+    Range,
+    SpaceError,
+    Value,
+    is_among,
+    parse_entry,
+    show,
+)
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
@@ -129,8 +138,9 @@ class Space(Mapping[str, Entry]):
     def _check_condition(self, parent: str, wanted: tuple[Value, ...], path: tuple[str, ...]) -> None:
         if parent in self._fixed:
             if not is_among(self._fixed[parent], wanted):
-                fixed = show(self._fixed[parent])
-                raise SpaceError(f"can never hold: {parent} is fixed at {fixed}. Change or search it.", path)
+                fixed = self._fixed[parent]
+                advice = LIST_IN_A_CONDITION if fixed == list(wanted) else " Change or search it."
+                raise SpaceError(f"can never hold: {parent} is fixed at {show(fixed)}.{advice}", path)
         elif parent not in self:
             raise SpaceError(f"{parent} is neither searched nor fixed. Put it in space or in params.", path)
         elif self[parent].size is None:
@@ -138,4 +148,5 @@ class Space(Mapping[str, Entry]):
         else:
             for value in wanted:
                 if value not in self[parent]:
-                    raise SpaceError(f"can never hold: the space never gives {parent} {show(value)}.", path)
+                    problem = f"can never hold: the space never gives {parent} {show(value)}."
+                    raise SpaceError(problem + LIST_IN_A_CONDITION * (list(wanted) in self[parent]), path)

@@ -18,7 +18,15 @@ def value(parameter: Any) -> str:
         return str(parameter).lower()
     if isinstance(parameter, float):
         return f"{parameter:g}" if abs(parameter) >= 100 else f"{parameter:.3g}"
+    if isinstance(parameter, list):
+        return f"[{', '.join(map(_item, parameter))}]"
+    if isinstance(parameter, dict):
+        return "{" + ", ".join(f"{key}: {_item(item)}" for key, item in parameter.items()) + "}"
     return MISSING if parameter is None else str(parameter)
+
+
+def _item(item: Any) -> str:
+    return "null" if item is None else value(item)
 
 
 def duration(seconds: float) -> str:

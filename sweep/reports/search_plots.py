@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
-from search_spaces import Choice, Range
+from search_spaces import Choice, Range, index_among
 from sweep.messages import percent
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.reports.searched import Searched, is_number
@@ -101,8 +101,8 @@ def against_parameter(results: Results, parameter: Searched) -> Figure:
     if isinstance(entry, Range):
         places = {n: v for n, v in values.items() if is_number(v) and (v > 0 or not entry.log)}
     else:
-        index = {choice: at for at, choice in enumerate(parameter.choices, start=1)}
-        places = {number: index[value] for number, value in values.items() if value in entry}
+        choices = parameter.choices
+        places = {number: 1 + index_among(v, choices) for number, v in values.items() if v in entry}
     if isinstance(entry, Choice) or (entry.size and not entry.log):
         # Trials that share a value would hide each other. The golden ratio spreads any run of them evenly.
         step = (entry.step or 1) if isinstance(entry, Range) else 1

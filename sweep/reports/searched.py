@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from search_spaces import Choice, Entry, Range
+from search_spaces import Choice, Entry, Range, index_among
 from sweep.results import Results
 
 
@@ -37,7 +37,7 @@ class Searched:
         if trial not in self.values or value not in entry:
             return None
         if isinstance(entry, Choice):
-            return self.choices.index(value) / max(entry.size - 1, 1)
+            return index_among(value, self.choices) / max(entry.size - 1, 1)
         low, at, high = map(math.log if entry.log else float, (entry.low, self.values[trial], entry.high))
         return (at - low) / (high - low or 1)
 

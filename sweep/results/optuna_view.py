@@ -19,7 +19,7 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 
 def optuna_trial(space: Space, params: dict[str, Any], **outcome: Any) -> FrozenTrial:
     """Optuna refuses a value outside its range, which trial 0 may have. Such a value is left out."""
-    inside = {name: v for name, v in space.point(params.get).items() if v in space[name]}
+    inside = {n: space[n].for_optuna(v) for n, v in space.point(params.get).items() if v in space[n]}
     distributions = {name: space[name].distribution() for name in inside}
     return optuna.trial.create_trial(params=inside, distributions=distributions, **outcome)
 

@@ -1,5 +1,6 @@
 """Chooses the searched values of the next trial."""
 
+import json
 from functools import cached_property
 from typing import Any
 
@@ -101,7 +102,7 @@ class Sampler:
         return int(np.random.SeedSequence([self._spec.search.seed, number, draw]).generate_state(1)[0])
 
     def _key(self, params: _Point) -> str:
-        return repr(list(self._space.point(params.get).values()))
+        return json.dumps(list(self._space.point(params.get).values()), sort_keys=True)
 
     def _ask(self, sampler: BaseSampler, known: list[FrozenTrial]) -> _Point:
         study = optuna.create_study(sampler=sampler)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from search_spaces import Choice, Entry, Range, Space, Value, parse_entry, show
+from search_spaces import Choice, Entry, Range, Space, Value, is_among, parse_entry, show
 from sweep.spec.document import KeyPath, SpecError
 from sweep.spec.parameters import Parameters
 from sweep.spec.validation import explaining
@@ -48,7 +48,8 @@ def without_inactive_entries(
 
     def is_dead(entry: Entry) -> bool:
         return any(
-            (parent in by_flag and fixed[parent] not in wanted) or (parent in entries and parent not in alive)
+            (parent in by_flag and not is_among(fixed[parent], wanted))
+            or (parent in entries and parent not in alive)
             for parent, wanted in entry.when.items()
         )
 
@@ -99,7 +100,7 @@ def _with_requirements(space: Space, pins: dict[str, Value]) -> dict[str, Value]
     allowed = {name: [value] for name, value in pins.items()}
     for name in pins:
         for parent, wanted in space.requirements(name).items():
-            allowed[parent] = [value for value in allowed.get(parent, wanted) if value in wanted]
+            allowed[parent] = [value for value in allowed.get(parent, wanted) if is_among(value, wanted)]
     return {name: values[0] for name, values in allowed.items()} if all(allowed.values()) else None
 
 

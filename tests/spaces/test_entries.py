@@ -18,6 +18,10 @@ from search_spaces import parse_entry
         ({"low": 8, "high": 32, "step": 8}, IntDistribution(8, 32, step=8)),
         (["adam", None, 3], CategoricalDistribution(["adam", None, 3])),
         ({"choices": [1, 2], "when": {"a": "x", "b": [1, 2]}}, CategoricalDistribution([1, 2])),
+        ([None, [8, 8], {"a": True}], CategoricalDistribution([None, "[8, 8]", '{"a": true}'])),
+        ([[8], "[8]"], CategoricalDistribution(["[8]", '"[8]"'])),
+        ([1, True], CategoricalDistribution(["1", "true"])),
+        ({"choices": [1], "when": {"a": [[8]], "b": {"c": 1}, "d": [[]]}}, CategoricalDistribution([1])),
     ],
 )
 def test_an_entry_has_an_optuna_form_and_is_written_back_unchanged(written, distribution):
@@ -42,8 +46,15 @@ def test_an_entry_has_an_optuna_form_and_is_written_back_unchanged(written, dist
         ({"choices": [1], "log": True}, "log: belongs to a range"),
         ([], "at least one value"),
         ([1, 1.0], "holds 1.0 twice"),
-        ([[1, 2]], "A choice is a finite number"),
-        ([float("nan")], "A choice is a finite number"),
+        ([[1, 2], (1, 2.0)], "holds [1, 2.0] twice"),
+        ([{"a": 1, "b": 2}, {"b": 2, "a": 1}], "twice"),
+        (
+            {"choices": [1], "when": {"a": [8, 8]}},
+            "holds 8 twice. A value that is a list goes inside another",
+        ),
+        ([{1, 2}], "A choice is what JSON can hold"),
+        ([float("nan")], "with finite numbers"),
+        ([{"a": [float("inf")]}], "with finite numbers"),
         (list(range(1001)), "the limit is 1,000"),
         (0.5, "A fixed value goes under params"),
     ],
@@ -81,3 +92,6 @@ def test_true_is_not_one():
     assert True not in parse_entry([0, 1])
     assert True not in parse_entry({"low": 0, "high": 1})
     assert 1 not in parse_entry([True, False])
+    assert {"a": [True]} not in parse_entry([{"a": [1]}])
+    both = parse_entry([1, True])
+    assert both.suggest(FixedTrial({"x": both.for_optuna(value=True)}), "x") is True
