@@ -12,7 +12,7 @@ from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError, InputError
 from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
-from sweep.messages import SweepError, percent
+from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
 from sweep.runner.jobs import trial_job
 from sweep.runner.training import build_trainer
@@ -51,7 +51,7 @@ def _train_to_the_end(trainer: Trainer, view: LiveView) -> None:
             raise SweepError(f"Training diverged: {error}. Try a lower learning rate.") from error
         measured = trainer.measurements
         split, matrix = "validation" if measured.validation else "test", measured.validation or measured.test
-        view.event(f"{split} accuracy by task: {' '.join(map(percent, matrix[-1]))}")
+        view.event(f"{split} accuracy by task: {by_task(matrix[-1])}")
 
 
 def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]:

@@ -1,15 +1,17 @@
 """The tables and lines that describe trials, runs and a confirmation."""
 
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from instaparam_core.metrics import Scores
-from sweep.messages import MISSING, counted, duration, size, value
+from instaparam_core.metrics import Matrix, Scores
+from sweep.messages import MISSING, counted, duration, shown_tasks, size, value
 from sweep.results import Confirmation, Estimate, Results, Run, in_brief, interval
 from sweep.results.quantities import METRICS, Quantity, defined_in, with_goal
 from sweep.store.records import RaceRun, RunRecord, TrialRecord
@@ -136,12 +138,34 @@ def run_summary(run: Run) -> RenderableType:
 
 
 def matrix(scores: Scores, title: str) -> RenderableType:
-    rows = scores.accuracy_matrix
-    made = table("after task", *(f"on {task}" for task in range(1, len(rows) + 1)))
-    for task, row in enumerate(rows, start=1):
-        made.add_row(str(task), *(f"{100 * accuracy:.1f}" for accuracy in row))
     note = ["Task 1 was pre-trained, and is left out of the averages."] * (scores.first_scored_task > 1)
-    return Group(title, made, *note)
+    return Group(title, _FittedMatrix(scores.accuracy_matrix), *note)
+
+
+@dataclass(frozen=True)
+class _FittedMatrix:
+    """A short stream's matrix is split into blocks of columns if it is too wide. A long one's is thinned."""
+
+    rows: Matrix
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        count, width = len(self.rows), options.max_width
+        room = max(1, (width - len("after task")) // max(len("  100.0"), len(f"  on {count}")))
+        tasks = shown_tasks(count, room)
+        needed = console.measure(self._block(tasks, len(tasks)), options=options.update_width(2 * width))
+        blocks = 1 if needed.maximum <= width else math.ceil(len(tasks) / room)
+        columns = math.ceil(len(tasks) / blocks)
+        for start in range(0, len(tasks), columns):
+            yield Group(*[""] * bool(start), self._block(tasks[start:], columns))
+        if len(tasks) < count:
+            yield f"These are {len(tasks)} of {count} tasks. With --json, `status` and `train` give all."
+
+    def _block(self, tasks: list[int], columns: int) -> Table:
+        made = table("after task", *(f"on {task}" for task in tasks[:columns]))
+        for after in tasks:
+            row = self.rows[after - 1]
+            made.add_row(str(after), *(f"{100 * row[on - 1]:.1f}" for on in tasks[:columns] if on <= after))
+        return made
 
 
 def _metrics_table(columns: dict[str, Any], rows: Sequence[Quantity]) -> Table:

@@ -1,9 +1,13 @@
 """How numbers are written wherever people read them. Files and MLflow hold fractions."""
 
 from collections.abc import Sequence
+from itertools import chain
+from statistics import fmean
 from typing import Any
 
 MISSING = "–"
+MOST_TASKS = 20
+"""Of a longer stream, tables and plots show only some tasks."""
 
 
 def percent(fraction: float | None, *, sign: bool = False) -> str:
@@ -11,6 +15,23 @@ def percent(fraction: float | None, *, sign: bool = False) -> str:
     if fraction is None:
         return MISSING
     return f"{100 * fraction:{'+' if sign else ''}z.2f}"
+
+
+def by_task(accuracies: Sequence[float]) -> str:
+    """A row of the accuracy matrix, for one line."""
+    if len(accuracies) <= MOST_TASKS:
+        return " ".join(map(percent, accuracies))
+    first, last, mean = map(percent, (accuracies[0], accuracies[-1], fmean(accuracies)))
+    return f"{first} on task 1 … {last} on task {len(accuracies)}, mean {mean}"
+
+
+def shown_tasks(tasks: int, most: int = MOST_TASKS) -> list[int]:
+    """All tasks of a short stream. Of a long one, up to `most`: the first, the last and round numbers."""
+    if tasks <= MOST_TASKS:
+        return list(range(1, tasks + 1))
+    steps = chain([2], (5 * multiple for multiple in range(1, tasks)))
+    spaced = ([1, *range(step, tasks - step // 2, step), tasks] for step in steps)
+    return next(numbers for numbers in spaced if len(numbers) <= max(2, min(most, MOST_TASKS)))
 
 
 def value(parameter: Any) -> str:

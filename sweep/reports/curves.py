@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from sweep.messages import shown_tasks
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.results.compared import Cell, Compared
 from sweep.results.estimates import estimate
@@ -59,4 +60,7 @@ def _draw(axes: Axes, cell: Cell, place_in_table: int) -> Line2D:
     mean, low, high = ([100 * getattr(point, part) for point in found] for part in ("mean", "low", "high"))
     axes.fill_between(tasks, low, high, color=colour, alpha=0.15, linewidth=0)
     marker = _MARKERS[place_in_table % len(_MARKERS)]
-    return axes.plot(tasks, mean, color=colour, marker=marker, markersize=4, linewidth=1.3)[0]
+    marked = [task - 1 for task in shown_tasks(len(tasks))]
+    return axes.plot(tasks, mean, color=colour, marker=marker, markevery=marked, markersize=4, linewidth=1.3)[
+        0
+    ]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sweep.messages import MISSING, counted, duration, percent, size
+from sweep.messages import MISSING, MOST_TASKS, counted, duration, percent, size
 from sweep.reports import search_plots
 from sweep.reports.caveats import caveats, space_warnings
 from sweep.reports.curves import accuracy_curves
@@ -36,7 +36,11 @@ _TEMPLATES.filters |= {
 }
 _TEMPLATES.tests["bold"] = lambda cell: isinstance(cell, Bold)
 _TEMPLATES.globals.update(
-    MISSING=MISSING, HEADLINE=HEADLINE, interval=interval, stream_settings=stream_settings
+    MISSING=MISSING,
+    MOST_TASKS=MOST_TASKS,
+    HEADLINE=HEADLINE,
+    interval=interval,
+    stream_settings=stream_settings,
 )
 
 

@@ -5,6 +5,7 @@ Margins are set in inches, because a layout engine would measure every text and 
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from instaparam_core.measurements import Measurements, Routes
 from instaparam_core.metrics import Matrix
+from sweep.messages import MOST_TASKS, shown_tasks
 
 LEGEND: dict[str, Any] = {"loc": "lower center", "frameon": False, "fontsize": 8.5, "columnspacing": 1}
 _DPI = 150
@@ -26,6 +28,7 @@ _MOST_WRITTEN_CELLS = 420  # beyond that, numbers take seconds to draw and nobod
 Cells = NDArray[np.float64]
 """Of shape (rows, columns), in percent. NaN is a blank."""
 _LEGEND_COLUMNS = 5
+_CURVES_OF_A_LONG_STREAM = 6
 
 
 def blank_figure(width: float, height: float) -> Figure:
@@ -58,7 +61,9 @@ def accuracy_matrix(matrix: Matrix, split: str) -> Figure:
     _heat_map(axes, cells, top=100, colours="Blues", bar=place(figure, side + 0.75, 0.55, 0.14, side))
     if tasks * (tasks + 1) / 2 <= _MOST_WRITTEN_CELLS:
         _write_cells(axes, cells, "{:.1f}".format, top=100, size=min(11, 22 * side / tasks))
-    numbers = _thinned(tasks, most=20)
+    else:  # Borders would wash out such small cells, and a shape for each makes megabytes of SVG.
+        axes.collections[0].set(edgecolor="none", rasterized=True)
+    numbers = shown_tasks(tasks)
     axes.set_xticks([number - 1 for number in numbers], map(str, numbers))
     axes.set_yticks([number - 1 for number in numbers], map(str, numbers))
     axes.set(xlabel="on task", ylabel="after learning task")
@@ -165,19 +170,25 @@ def accuracy_during_training(measured: Measurements) -> Figure:
     points = [(point.batch, point.accuracies) for point in measured.curve]
     points = points or list(enumerate(measured.validation, start=1))
     tasks = len(points[-1][1])
-    legend = 0.2 * np.ceil(tasks / _LEGEND_COLUMNS)
+    shown, is_long = shown_tasks(tasks, _CURVES_OF_A_LONG_STREAM), tasks > MOST_TASKS
+    legend = 0.2 * np.ceil((len(shown) + is_long) / _LEGEND_COLUMNS)
     figure = blank_figure(4.8, 3.8 + legend)
     axes = plain(place(figure, 0.7, 0.75 + legend, 3.95, 2.9), grid="y")
 
+    count = len(shown)
     colours = (
-        colormaps["tab10"](range(tasks)) if tasks <= 10 else colormaps["turbo"](np.linspace(0, 1, tasks))
+        colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))
     )
-    for task, colour in enumerate(colours):
-        line = [(at, 100 * row[task]) for at, row in points if task < len(row)]
+    for task, colour in zip(shown, colours, strict=True):
+        line = [(at, 100 * row[task - 1]) for at, row in points if task <= len(row)]
         # A mark on each point shows that nothing was measured in between.
-        marker = "o" if len(line) == 1 or not measured.curve else ""
-        axes.plot(*zip(*line, strict=True), c=colour, lw=1.4, marker=marker, ms=4, label=f"task {task + 1}")
-    if measured.curve:
+        marker = "o" if len(line) == 1 or not (measured.curve or is_long) else ""
+        axes.plot(*zip(*line, strict=True), c=colour, lw=1.4, marker=marker, ms=4, label=f"task {task}")
+    if is_long:
+        axes.plot(
+            *zip(*((at, 100 * fmean(row)) for at, row in points), strict=True), c="black", lw=2, label="mean"
+        )
+    elif measured.curve:
         ends = {len(row): at for at, row in points}
         for end in list(ends.values())[:-1]:
             axes.axvline(end, color="#98a2ad", lw=0.8, ls=":")

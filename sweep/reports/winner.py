@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.metrics import Matrix
+from sweep.messages import shown_tasks
 from sweep.reports import images, pictures
 from sweep.reports.images import Picture
 from sweep.results import Results
@@ -17,6 +18,7 @@ from sweep.store.records import SeedResult, TrialRecord
 
 _SHOWN = 10  # images of each group
 _MOST_GROUPS = 3
+_TASKS_OF_A_LONG_STREAM = 11
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Winner:
         self.curve_run = next((run for run in (trial, *fresh) if run.measurements.curve), trial)
         self.curve = images.of_figure(pictures.accuracy_during_training(self.curve_run.measurements))
         self.architectures = images.of_figure(pictures.architectures(routes)) if routes else None
-        self.groups = _groups(results, trial) if routes else []
+        self.groups = _groups(results, trial) if routes else {}
 
 
 def _mean_test_matrix(seeds: list[SeedResult]) -> Matrix:
@@ -54,19 +56,21 @@ def _mean_test_matrix(seeds: list[SeedResult]) -> Matrix:
     return [[fmean(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)]
 
 
-def _groups(results: Results, trial: TrialRecord) -> list[list[tuple[Group, Picture, list[Picture]]]]:
-    """For each task, its groups with their architecture and some of their images."""
+def _groups(results: Results, trial: TrialRecord) -> dict[int, list[tuple[Group, Picture, list[Picture]]]]:
+    """For each task that is shown, its groups with their architecture and some of their images."""
     try:
         samples = images.viewable(read_arrays(results.directory.samples_file))
     except (OSError, EOFError, ValueError, BadZipFile):  # the rest of the report is worth having without them
-        return []
-    return [
-        [
+        return {}
+    shown = shown_tasks(len(samples), _TASKS_OF_A_LONG_STREAM)
+    return {
+        task: [
             (g, images.of_architecture(g.architecture), [*map(images.of_sample, pixels[g.members[:_SHOWN]])])
             for g in similar_groups(routes.architectures)
         ]
-        for routes, pixels in zip(trial.measurements.routes, samples, strict=True)
-    ]
+        for task, (routes, pixels) in enumerate(zip(trial.measurements.routes, samples, strict=True), 1)
+        if task in shown
+    }
 
 
 def similar_groups(architectures: Sequence[str]) -> list[Group]:
