@@ -18,7 +18,7 @@ from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.metrics import score
 from sweep.results.objective import Point, standings
-from sweep.runner.session import local_session, sole_use_of_ray
+from sweep.runner.session import local_session, quiet_ray
 from sweep.runner.training import build_trainer
 from sweep.spec import Spec, load_spec
 from sweep.tracking.store import Store
@@ -44,7 +44,7 @@ def glue_sweep(spec: Spec, dataset: Dataset) -> dict[str, Any]:
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        sole_use_of_ray(),
+        quiet_ray(),
         local_session(spec.resources, dataset),
     ):
         tracking = MLflowLoggerCallback(Store.in_folder(Path(scratch)).uri, experiment_name="glue")

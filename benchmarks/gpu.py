@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.steps import random_architecture
+from instaparam_core.global_state import seeded
 from instaparam_core.methods.instaparam.params import InstAParamParams
 from instaparam_core.models import MODELS, meta_graph
-from instaparam_core.training.randomness import seeded
 
 BATCH, WARM_UP, ROUNDS = 10, 10, 20
 SHAPE = (3, 32, 32)

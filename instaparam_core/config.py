@@ -1,10 +1,31 @@
 """What a run is given besides its method: the data, and the protocol."""
 
-from typing import Any, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Source = Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "folder", "npz"]
+Scenario = Literal["split", "rotated", "permuted", "given"]
+Setting = Literal["task_incremental", "class_incremental", "domain_incremental"]
+IN_MEMORY = "memory"
+"""The source of data that was passed from Python. Its `path` is a fingerprint."""
+HOW_TO_PASS_DATA = (
+    'Pass it again, as overrides={"data.source": data}, or save it with numpy.savez and add '
+    "--set data.source=npz --set data.path=FILE."
+)
+MAX_TASKS = 1000
+
+_KEYS_OF_FORMAT_1 = {
+    "source",
+    "path",
+    "image_size",
+    "tasks",
+    "class_order_seed",
+    "validation",
+    "samples_per_task",
+    "blur",
+}
 
 
 class Config(BaseModel):
@@ -20,22 +41,73 @@ class Config(BaseModel):
 class DataConfig(Config):
     """A data set, and how it is cut into tasks."""
 
-    source: Source
-    """A known data set, or the format of your own."""
+    source: Source | str
+    """A known data set, the format of your own, or module:function."""
     path: str | None = None
     """The .npz file or the folder. For a data set that is downloaded, where it is kept (default ~/data)."""
     image_size: int | None = Field(None, ge=4, le=1024)
     """For `folder`: the side of the square that images are fitted to. null: the commonest size."""
+    high_byte: bool = False
+    """For `folder`: keep only the high byte of 16-bit images, as sweeps of format 1 did."""
+    scenario: Scenario = "split"
+    """What makes a task. For data that has tasks of its own, the default is given."""
     tasks: int = Field(5, ge=1)
-    """How many tasks the classes are split into."""
+    """How many tasks. With `classes_per_task` or given tasks, the default is all that there are."""
+    classes_per_task: list[Annotated[int, Field(ge=1)]] | None = Field(None, min_length=1)
+    """For `split`: each task's count of classes. The last is repeated. null: an even split."""
+    class_order: list[int | str] | None = None
+    """For `split`: all classes, by name or by number, in the order of their arrival."""
     class_order_seed: int | None = Field(None, ge=0, lt=2**32)
-    """Shuffles the classes before they are split. null: the data set's own order."""
+    """Shuffles the classes before they are split, or in another scenario the tasks. null: their own order."""
+    degrees_per_task: float | None = Field(None, gt=0, lt=360)
+    """For `rotated`: how much further each task is turned. null: 180 / tasks."""
     validation: float = Field(0.1, ge=0, lt=1)
     """The fraction of each class's training images that is held out, the same for every trial and seed."""
     samples_per_task: int | None = Field(None, ge=1)
     """Training images a task, of those that remain. null: all."""
     blur: float = Field(0.0, ge=0, le=1)
     """The fraction of each task's stream that is spread over all tasks."""
+
+    @property
+    def function(self) -> str | None:
+        """The source, if it is module:function."""
+        return self.source if ":" in self.source else None
+
+    @property
+    def takes_given_tasks(self) -> bool:
+        """Whether the data's own tasks are used, if it has any."""
+        split_otherwise = "scenario" in self.model_fields_set or self.class_order or self.classes_per_task
+        return self.scenario == "given" or not split_otherwise
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_format_1_meant_it(cls, given: Any) -> Any:
+        """Its sweeps and exports have every key that there was, and must go on with the same stream."""
+        if isinstance(given, dict) and given.keys() >= _KEYS_OF_FORMAT_1 and "high_byte" not in given:
+            return {"scenario": "split", "high_byte": given["source"] == "folder"} | given
+        return given
+
+    @field_validator("source", mode="plain", json_schema_input_type=Source | str)
+    @classmethod
+    def _known_source(cls, given: Any) -> str:
+        if given in (*get_args(Source), IN_MEMORY):
+            return str(given)
+        written = re.fullmatch(r"(?:\./)?(\w[\w./-]*?)(?:\.py)?:(\w+)", str(given))
+        if written is None:
+            raise ValueError(f"must be {', '.join(get_args(Source))} or module:function, not {given!r}")
+        return f"{written[1].replace('/', '.')}:{written[2]}"
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _one_number(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            raise ValueError(f"counts the tasks. For an uneven split, write classes_per_task: {given}")
+        return given
+
+    @field_validator("classes_per_task", mode="before", json_schema_input_type=list[int] | int | None)
+    @classmethod
+    def _list_counts(cls, given: Any) -> Any:
+        return [given] if isinstance(given, int) else given
 
 
 class Protocol(Config):
@@ -44,7 +116,11 @@ class Protocol(Config):
     batch_size: int = Field(10, ge=1)
     """Images in each batch of the stream."""
     task_known: bool = True
-    """true: task-incremental, so a test image comes with its task. false: class-incremental."""
+    """true: task-incremental, so a test image comes with its task. false: it does not."""
+    setting: Setting = Field(
+        default_factory=lambda given: "task_incremental" if given.get("task_known") else "class_incremental"
+    )
+    """What a test image comes with, and which classes compete. Give this or `task_known`."""
     pretrain_epochs: int = Field(0, ge=0)
     """Passes over task 1 before the stream begins at task 2. Task 1 is then left out of the averages."""
     tune_tasks: int | None = Field(None, ge=2)
@@ -58,3 +134,17 @@ class Protocol(Config):
     def first_scored_task(self) -> int:
         """Counted from 1."""
         return 2 if self.pretrain_epochs else 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_from_setting(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(setting := given.get("setting"), str):
+            setting = setting.lower().replace("-", "_")
+            return {"task_known": setting == "task_incremental"} | given | {"setting": setting}
+        return given
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if self.task_known != (self.setting == "task_incremental"):
+            raise ValueError(f"task_known contradicts setting: {self.setting}. Keep one of them")
+        return self

@@ -1,4 +1,9 @@
-"""The errors that callers tell apart."""
+"""The errors that callers tell apart, and where in a user's code an error arose."""
+
+import traceback
+from pathlib import Path
+
+_NOT_USERS = ("site-packages", "dist-packages", "instaparam_core")
 
 
 class InputError(ValueError):
@@ -14,3 +19,18 @@ class InputError(ValueError):
 
 class DivergedError(ArithmeticError):
     """A loss or a prediction is not finite. The same configuration would diverge again."""
+
+
+def users_line(error: BaseException) -> str:
+    """The innermost line of a user's code that the error passed through, to go below a message."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    return f"\n  {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
+
+
+def _is_users(file: str) -> bool:
+    others = (Path(traceback.__file__).parent, Path(__file__).parents[1] / "sweep")
+    return not (
+        file.startswith("<frozen")
+        or set(Path(file).parts) & set(_NOT_USERS)
+        or any(map(Path(file).is_relative_to, others))
+    )

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from instaparam_core.config import Setting
 from instaparam_core.metrics import BUILT_IN_VALUES
 from instaparam_core.stream_info import StreamInfo
 
@@ -20,8 +21,9 @@ class Learner(ABC):
     """A method. Subclasses declare their parameters in a pydantic model named `Params`.
 
     Images are normalised float32 tensors of shape (batch, channels, height, width), on `device`.
-    The trainer seeds the global generators of torch, numpy and Python before it builds the learner
-    and before each task, so a learner that draws from them repeats and resumes exactly.
+    Features have shape (batch, dimensions). The trainer seeds the global generators of torch, numpy and
+    Python before it builds the learner and before each task, so a learner that draws from them repeats and
+    resumes exactly.
 
     Args:
         params: An instance of `Params`.
@@ -52,6 +54,10 @@ class Learner(ABC):
     """Optional. Parameters that only `pretrain` reads. Searching one without pre-training is refused."""
     joint: ClassVar[bool] = False
     """Optional. True makes it an upper bound: it gets all tasks in one shuffled pass, as the last task."""
+    settings: ClassVar[tuple[str, ...]] = get_args(Setting)
+    """Optional. The values of `protocol.setting` that it can serve."""
+    eval_mode: ClassVar[bool] = True
+    """Optional. False leaves its torch modules in the mode that they are in while it is evaluated."""
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         self.params = params
@@ -59,6 +65,10 @@ class Learner(ABC):
         self.seed = seed
         self.device = device
         self.task = 0
+
+    @classmethod  # noqa: B027 - optional
+    def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
+        """Optional. Raises InputError, with the reason, for a stream that it cannot serve."""
 
     def begin_task(self, task: int) -> None:
         """Called before a task's first batch."""
@@ -76,9 +86,9 @@ class Learner(ABC):
 
     @abstractmethod
     def predict(self, x: Tensor, task: int | None) -> Tensor:
-        """Logits of shape (batch, all classes). `task` is None in a class-incremental stream.
+        """Logits of shape (batch, all classes). `task` is None unless the stream is task-incremental.
 
-        The trainer turns gradients off, and reads only the classes that compete.
+        The trainer turns gradients off, puts modules in eval mode, and reads only the classes that compete.
         """
 
     @abstractmethod

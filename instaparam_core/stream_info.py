@@ -7,16 +7,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from instaparam_core.config import Setting
+
 
 @dataclass(frozen=True, kw_only=True)
 class StreamInfo:
     """What a learner may know before the first batch. Tasks count from 0, and labels follow their order.
 
     Args:
-        image_shape: (channels, height, width).
-        classes_per_task: How many classes each task brings.
+        image_shape: (channels, height, width) or, for features, (dimensions,).
+        classes_per_task: How many new classes each task brings. If domain-incremental, the first brings all.
         batches_per_task: How many batches each task has.
-        task_known: True if task-incremental: a test image comes with its task. False if class-incremental.
+        task_known: True if task-incremental: a test image comes with its task. False otherwise.
         pixel_mean, pixel_std: What each channel was normalised with, on a scale from 0 to 1.
 
     Example:
@@ -25,7 +27,7 @@ class StreamInfo:
         [0, 0, 1, 1, 1]
     """
 
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, ...]
     classes_per_task: tuple[int, ...]
     batches_per_task: tuple[int, ...]
     task_known: bool
@@ -40,14 +42,22 @@ class StreamInfo:
     def num_classes(self) -> int:
         return sum(self.classes_per_task)
 
+    @property
+    def setting(self) -> Setting:
+        if self.task_known:
+            return "task_incremental"
+        same_classes = self.num_tasks > 1 and not any(self.classes_per_task[1:])
+        return "domain_incremental" if same_classes else "class_incremental"
+
     @cached_property
     def task_of_class(self) -> Tensor:
-        """The task of each label, of shape (classes,)."""
+        """The task that brings each label, of shape (classes,)."""
         return torch.repeat_interleave(torch.tensor(self.classes_per_task))
 
     def pixels(self, x: Tensor) -> Tensor:
         """Normalised images, back on a scale from 0 to 1."""
-        mean, std = (x.new_tensor(values).view(-1, 1, 1) for values in (self.pixel_mean, self.pixel_std))
+        by_channel = (-1, *[1] * (len(self.image_shape) - 1))
+        mean, std = (x.new_tensor(values).view(by_channel) for values in (self.pixel_mean, self.pixel_std))
         return x * std + mean
 
     def cross_entropy(self, logits: Tensor, y: Tensor, task: int) -> Tensor:

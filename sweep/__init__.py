@@ -3,6 +3,7 @@
 from instaparam_core.errors import InputError
 from sweep.messages import SweepError
 from sweep.verbs import (
+    check,
     compare,
     confirm,
     export,
@@ -20,6 +21,7 @@ from sweep.verbs import (
 __all__ = [
     "InputError",
     "SweepError",
+    "check",
     "compare",
     "confirm",
     "export",

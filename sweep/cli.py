@@ -17,7 +17,8 @@ from sweep.commands.opening import read, resolve_comparison, resolve_sweep
 from sweep.display import tables
 from sweep.display.comparison import comparison_status, comparison_summary
 from sweep.display.live import console
-from sweep.messages import SweepError, redact
+from sweep.display.trial import trial_status
+from sweep.messages import SweepError, counted, redact
 from sweep.process.provenance import own_version
 from sweep.process.signals import Interrupted, interruptible
 from sweep.results import status_of
@@ -165,12 +166,30 @@ def train(spec: SpecArgument, overrides: Overrides = None, as_json: Json = False
 
 
 @app.command()
-def status(directory: Directory, as_json: Json = False, confirmation: WhichConfirmation = None) -> None:
+def status(
+    directory: Directory,
+    as_json: Json = False,
+    confirmation: WhichConfirmation = None,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="One trial: its parameters, matrix, output and traceback.")
+    ] = None,
+) -> None:
     """Show the trials so far, or a comparison's table."""
     if isinstance(found := read(directory, confirmation), Compared):
+        if trial is not None:
+            example = found.sweeps[0].directory.command("status", "--trial", str(trial))
+            raise InputError(f"--trial is for a sweep, such as a cell of this comparison: {example}")
         _print_json(comparison_of(found)) if as_json else console().print(comparison_status(found))
-    else:
+    elif trial is None:
         _print_json(status_of(found)) if as_json else console().print(tables.status(found))
+    elif trial not in found.trials:
+        raise InputError(
+            f"--trial {trial}: {directory} has {counted(len(found.trials), 'trial')}, counted from 0."
+        )
+    elif as_json:
+        _print_json(next(each for each in status_of(found).trials if each.number == trial))
+    else:
+        console().print(trial_status(found, found.trials[trial]))
 
 
 @app.command()

@@ -2,6 +2,8 @@
 
 Bad input raises InputError, and work that fails raises SweepError. Each function imports what it
 needs when it is called, since torch, Ray and MLflow take seconds to load.
+
+In a mapping, as a spec or as overrides, `method` may be a class, and `data.source` arrays or torch Datasets.
 """
 
 import os
@@ -20,11 +22,14 @@ from sweep.commands.opening import (
     resolve_sweep,
     sweeps_in,
 )
+from sweep.commands.passed import with_names
+from sweep.display import notebook  # noqa: F401 - makes notebooks show outcomes as tables
 from sweep.display.live import LiveView
 from sweep.process.signals import interruptible
 from sweep.results import Confirmation, Results, Run, Status, status_of
 from sweep.results.compared import Compared, Comparison, comparison_of
 from sweep.spec import Overrides, did_you_mean, load_spec
+from sweep.spec.live_code import name_in_this_process
 from sweep.store.directory import SweepDirectory
 
 if TYPE_CHECKING:
@@ -59,6 +64,7 @@ def sweep(
         'digits'
     """
     view = LiveView(quiet=quiet)  # its clock starts now, but a refused spec gets its one message alone
+    spec, overrides = with_names(spec, overrides)
     resolved, directory = resolve_sweep(spec, out, trials, overrides)
     with interruptible(), view:
         from sweep.commands.launch import Launch
@@ -98,6 +104,7 @@ def compare(
         ['complete', 'complete']
     """
     view = LiveView(quiet=quiet)
+    spec, overrides = with_names(spec, overrides)
     resolved, directory = resolve_comparison(spec, out, trials, seeds, overrides)
     with interruptible(), view:
         from sweep.commands.compare import run_comparison
@@ -127,10 +134,14 @@ def submit(
     Example:
         >>> submit("cifar10", address="http://127.0.0.1:8265", out="/mnt/sweeps/cifar10")  # doctest: +SKIP
     """
+    spec, overrides = with_names(spec, overrides)
     resolved, _ = resolve_sweep(spec, None, trials, overrides)
     from sweep.cluster.submitting import submit_sweep
+    from sweep.commands.checking import code_to_submit
 
-    return submit_sweep(resolved, address, os.fspath(out), storage, tracking_uri)
+    return submit_sweep(
+        resolved, code_to_submit(resolved, LiveView().warn), address, os.fspath(out), storage, tracking_uri
+    )
 
 
 def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet: bool = False) -> Run:
@@ -145,10 +156,27 @@ def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet
         >>> train("digits", overrides={"data.tasks": 2}, quiet=True).test.average_accuracy > 0.9
         True
     """
-    resolved = load_spec(spec, overrides, searching=False)
+    resolved = load_spec(*with_names(spec, overrides, name_in_this_process), searching=False)
     from sweep.commands.train import train_once
 
     return train_once(resolved.run().on_whole_stream(), quiet=quiet)
+
+
+def check(method: type | StrPath | Mapping[str, Any], *, overrides: Overrides = ()) -> None:
+    """Tries on a few batches what a sweep will do to a method, and raises SweepError if anything is wrong.
+
+    Args:
+        method: A subclass of `Learner`, which is tried on `digits`, or a spec that names one.
+        overrides: Changes to that spec, such as {"protocol.setting": "class_incremental"}.
+
+    Example:
+        >>> check("digits", overrides={"method": "replay"})
+    """
+    spec = {"data": {"source": "digits"}, "method": method} if isinstance(method, type) else method
+    resolved = load_spec(*with_names(spec, overrides, name_in_this_process), searching=False)
+    from sweep.commands.checking import check_alone
+
+    check_alone(resolved, LiveView().warn)
 
 
 def status(directory: StrPath, *, confirmation: int | None = None) -> Status | Comparison:
@@ -195,7 +223,7 @@ def export(
 
     require_at_least(1, top=top)
     found, path = read(directory, confirmation), None if out is None else Path(out).expanduser()
-    return run_export(found, path, top, format, overrides, LiveView().warn)
+    return run_export(found, path, top, format, with_names("", overrides)[1], LiveView().warn)
 
 
 def confirm(
@@ -217,7 +245,7 @@ def confirm(
         top: How many leaders to run, besides trial 0, which is where the search started.
         seeds: How many fresh seeds each gets. At least 2.
         fresh_class_orders: Also give each seed a class order, the same for all trials.
-        overrides: Changes to `data`, `protocol`, `objective`, `resources` or `search.max_concurrent`.
+        overrides: Changes to `data`, `protocol`, `objective`, `resources` or the limits on runs in `search`.
         address, storage, tracking_uri, quiet: As for `sweep`.
 
     Example:
@@ -226,7 +254,7 @@ def confirm(
     """
     require_at_least(1, top=top)
     require_at_least(2, seeds=seeds)
-    opened = SweepDirectory.open(directory)
+    opened, (_, overrides) = SweepDirectory.open(directory), with_names("", overrides)
     with interruptible(), LiveView(quiet=quiet) as view:
         from sweep.commands.confirm import run_confirmation
         from sweep.commands.launch import Launch

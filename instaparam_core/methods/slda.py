@@ -9,7 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from instaparam_core.learner import Batches, Learner
-from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone
+from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
+from instaparam_core.models.blocks import channels_last
 from instaparam_core.stream_info import StreamInfo
 
 
@@ -28,6 +29,10 @@ class StreamingLda(Learner):
         shapes = {"counts": (classes,), "sums": (classes, size), "products": (size, size)}
         self.totals = {name: torch.zeros(s, dtype=torch.float64, device=device) for name, s in shapes.items()}
         self._discriminant: tuple[Tensor, Tensor] | None = None
+
+    @classmethod
+    def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
+        require_fitting_backbone(params, stream_info)
 
     def observe(self, x: Tensor, y: Tensor) -> None:
         features, classes = self._features(x), F.one_hot(y, self.stream_info.num_classes).double()
@@ -50,7 +55,7 @@ class StreamingLda(Learner):
         return F.linear(self._features(x), *self._discriminant)
 
     def _features(self, x: Tensor) -> Tensor:
-        features: Tensor = self.backbone(x.contiguous(memory_format=torch.channels_last))
+        features: Tensor = self.backbone(channels_last(x))
         return features.double()
 
     def _fit(self) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,8 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
@@ -10,10 +11,31 @@ from torch import Tensor, nn
 
 from instaparam_core.models.convolution import Convolution
 
-ImageShape = tuple[int, int, int]
-"""(channels, height, width)."""
+ImageShape = tuple[int, ...]
+"""(channels, height, width) or, for features, (dimensions,)."""
 Backbone = tuple[nn.Module, int]
 """A network from images to features of shape (batch, features), and the number of those."""
+
+
+@contextmanager
+def evaluating(*networks: nn.Module) -> Iterator[None]:
+    """In training mode, held-out images would change the statistics of BatchNorm."""
+    modes = {module: module.training for network in networks for module in network.modules()}
+    for network in networks:
+        network.eval()
+    try:
+        yield
+    finally:
+        for network in networks:
+            network.train(modes[network])  # which a module may override, to undo what `eval` did
+        for module, mode in modes.items():
+            if module.training != mode:
+                module.training = mode
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """Images in the layout that our convolutions are fastest on. Features have only one."""
+    return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
 
 
 def plain_network(stem: nn.Module, layers: Sequence[nn.Module], pool: nn.Module) -> nn.Sequential:
@@ -62,7 +84,7 @@ class CosineHead(nn.Linear):
 
 
 class Heads(nn.ModuleList):
-    """A head for each task."""
+    """A head for each task, over the classes that it brings."""
 
     def __init__(
         self,
@@ -70,7 +92,9 @@ class Heads(nn.ModuleList):
         classes_per_task: Sequence[int],
         head: Callable[[int, int], nn.Module] = nn.Linear,
     ) -> None:
-        super().__init__(head(features, classes) for classes in classes_per_task)
+        super().__init__(
+            head(features, classes) if classes else nn.Identity() for classes in classes_per_task
+        )
         self._sizes = classes_per_task
 
     def forward(self, features: Tensor, tasks: Collection[int]) -> Tensor:
@@ -79,5 +103,6 @@ class Heads(nn.ModuleList):
         logits = [
             self[t](features) if t in tasks else features.new_full((len(features), sizes[t]), -torch.inf)
             for t in range(first, last)
+            if sizes[t]
         ]
         return F.pad(torch.cat(logits, dim=1), (sum(sizes[:first]), sum(sizes[last:])), value=-torch.inf)

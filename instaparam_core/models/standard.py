@@ -9,6 +9,10 @@ from torch import Tensor, nn
 from instaparam_core.models.blocks import Backbone, ImageShape
 
 
+def identity(shape: ImageShape, _: int) -> Backbone:
+    return nn.Flatten(), math.prod(shape)
+
+
 def mlp(shape: ImageShape, width: int) -> Backbone:
     hidden = [nn.Linear(math.prod(shape), width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
     return nn.Sequential(nn.Flatten(), *hidden), width

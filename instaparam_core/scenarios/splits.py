@@ -3,13 +3,15 @@
 numpy's RandomState is used throughout because its stream, unlike Generator's, is the same in every release.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from instaparam_core.config import DataConfig
+from instaparam_core.config import MAX_TASKS, DataConfig
 from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.sources.checks import listing
 from instaparam_core.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -17,7 +19,10 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """One task. `train` and `validation` index the training images, and `test` the test images."""
+    """One task. `train` and `validation` index the training images, and `test` the test images.
+
+    Where each task shows all images in a domain of its own, image i of n in domain d has the index d · n + i.
+    """
 
     classes: Indices
     train: Indices
@@ -26,24 +31,117 @@ class Task:
 
 
 def split_into_tasks(dataset: Dataset, config: DataConfig) -> list[Task]:
-    """The same for every seed. Earlier tasks take one class more when the classes do not divide evenly."""
+    """The same for every seed."""
+    if config.tasks > (most := natural_task_count(dataset, config) or config.tasks):
+        raise InputError(f"data.tasks: there are only {most} tasks, not {config.tasks}. Leave the key out.")
+    if config.scenario == "split":
+        groups = _groups_of_classes(dataset, config)
+        return [_task(dataset, config, classes, True, np.isin(dataset.y_test, classes)) for classes in groups]
+    if config.tasks > MAX_TASKS:
+        raise InputError(f"data: that makes {config.tasks:,} tasks, and the limit is {MAX_TASKS:,}.")
+    if config.scenario == "given":
+        order = _shuffled(np.arange(most), config)[: config.tasks]
+        return [_given_task(dataset, config, task) for task in order]
+    parts = [_hold_out(dataset, label, config.validation, True) for label in range(len(dataset.class_names))]
+    return [_domain(dataset, config, parts, domain) for domain in _shuffled(np.arange(config.tasks), config)]
+
+
+def natural_task_count(dataset: Dataset, config: DataConfig) -> int | None:
+    """How many tasks there are, where the data or `classes_per_task` decides that."""
+    if config.scenario == "given" and dataset.task_count is None:
+        raise InputError(
+            "data.scenario: given needs data with tasks of its own: the arrays t_train and t_test, "
+            "or a folder for each task."
+        )
+    if config.scenario == "given":
+        return dataset.task_count
+    if config.classes_per_task:
+        return len(_uneven_sizes(config.classes_per_task, len(dataset.class_names)))
+    return None
+
+
+def _groups_of_classes(dataset: Dataset, config: DataConfig) -> list[Indices]:
+    """Earlier tasks take one class more when the classes do not divide evenly."""
     count = len(dataset.class_names)
+    order = _shuffled(_class_order(dataset.class_names, config.class_order), config)
+    if config.classes_per_task:
+        return np.split(order, np.cumsum(_uneven_sizes(config.classes_per_task, count)))[: config.tasks]
     if config.tasks > count // 2:
         raise InputError(
             f"data.tasks: {count} classes do not fill {config.tasks} tasks, since a task needs two to tell "
             f"apart. Set data.tasks to {max(count // 2, 1)} or less."
         )
-    order = np.arange(count)
-    if config.class_order_seed is not None:
-        np.random.RandomState(config.class_order_seed).shuffle(order)
+    return np.array_split(order, config.tasks)
 
-    tasks = []
-    for classes in np.array_split(order, config.tasks):
-        train, validation = zip(*(_hold_out(dataset, c, config.validation) for c in classes), strict=True)
-        stream = _interleave(train)[: config.samples_per_task]
-        test = np.flatnonzero(np.isin(dataset.y_test, classes))
-        tasks.append(Task(classes=classes, train=stream, validation=_interleave(validation), test=test))
-    return tasks
+
+def _uneven_sizes(written: list[int], classes: int) -> list[int]:
+    more, left_over = divmod(classes - sum(written), written[-1])
+    if more < 0:
+        raise InputError(f"data.classes_per_task: that is {sum(written)} classes, and there are {classes}.")
+    if left_over:
+        raise InputError(
+            f"data.classes_per_task: repeating {written[-1]} leaves {left_over} of the {classes} classes "
+            "over. List every task's count."
+        )
+    return [*written, *[written[-1]] * more]
+
+
+def _class_order(names: tuple[str, ...], written: list[int | str] | None) -> Indices:
+    """A number is a name if the classes are named by numbers, and otherwise a place among them, from 0."""
+    if written is None:
+        return np.arange(len(names))
+    labels: dict[int | str, int] = {name: label for label, name in enumerate(names)}
+    if all(name.isdecimal() for name in names):
+        labels |= {int(name): label for label, name in enumerate(names)}
+    else:
+        labels |= {label: label for label in range(len(names))}
+    if unknown := [item for item in written if item not in labels]:
+        raise InputError(f"data.class_order: there is no class {listing(unknown)}, only {listing(names)}.")
+    counts = Counter(labels[item] for item in written)
+    if repeated := [names[label] for label, count in counts.items() if count > 1]:
+        raise InputError(f"data.class_order: it repeats {listing(repeated)}. List each class once.")
+    if missing := [name for label, name in enumerate(names) if label not in counts]:
+        raise InputError(f"data.class_order: it lacks {listing(missing)}. List each class once.")
+    return np.array(list(counts))
+
+
+def _shuffled(order: Indices, config: DataConfig) -> Indices:
+    seed = config.class_order_seed
+    return order if seed is None else np.random.RandomState(seed).permutation(order)
+
+
+def _task(
+    dataset: Dataset,
+    config: DataConfig,
+    classes: Indices,
+    among: NDArray[np.bool_] | bool,
+    test: NDArray[np.bool_],
+) -> Task:
+    train, validation = zip(*(_hold_out(dataset, c, config.validation, among) for c in classes), strict=True)
+    stream = _interleave(train)[: config.samples_per_task]
+    return Task(classes=classes, train=stream, validation=_interleave(validation), test=np.flatnonzero(test))
+
+
+def _given_task(dataset: Dataset, config: DataConfig, task: int) -> Task:
+    own = np.asarray(dataset.t_train == task)
+    try:
+        return _task(
+            dataset, config, np.unique(dataset.y_train[own]), own, np.asarray(dataset.t_test == task)
+        )
+    except InputError as error:
+        raise InputError(f"{error} That is in task {task + 1} of the data.") from None
+
+
+def _domain(dataset: Dataset, config: DataConfig, parts: list[tuple[Indices, Indices]], domain: int) -> Task:
+    """All domains hold out the same images. Under `samples_per_task`, each draws its own from the others."""
+    train, validation = zip(*parts, strict=True)
+    generator, start = np.random.RandomState([2, domain]), domain * len(dataset.y_train)
+    return Task(
+        classes=np.arange(len(parts)),
+        train=start + _interleave(tuple(map(generator.permutation, train)))[: config.samples_per_task],
+        validation=start + _interleave(validation),
+        test=domain * len(dataset.y_test) + np.arange(len(dataset.y_test)),
+    )
 
 
 def shuffle_and_blur(streams: list[Indices], blur: float, seed: int) -> list[Indices]:
@@ -61,8 +159,10 @@ def shuffle_and_blur(streams: list[Indices], blur: float, seed: int) -> list[Ind
     ]
 
 
-def _hold_out(dataset: Dataset, label: int, fraction: float) -> tuple[Indices, Indices]:
-    images = np.random.RandomState(label).permutation(np.flatnonzero(dataset.y_train == label))
+def _hold_out(
+    dataset: Dataset, label: int, fraction: float, among: NDArray[np.bool_] | bool
+) -> tuple[Indices, Indices]:
+    images = np.random.RandomState(label).permutation(np.flatnonzero((dataset.y_train == label) & among))
     held = max(1, round(fraction * len(images))) if fraction else 0
     if held >= len(images):
         raise InputError(

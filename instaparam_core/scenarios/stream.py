@@ -1,6 +1,7 @@
 """Serves a data set to a learner: task after task, batch after batch, each image once."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,29 +14,35 @@ from instaparam_core.data.dataset import Dataset, Images, Labels
 from instaparam_core.errors import InputError
 from instaparam_core.learner import Batches
 from instaparam_core.measurements import Split
-from instaparam_core.scenarios.splits import Indices, shuffle_and_blur, split_into_tasks
+from instaparam_core.scenarios.domains import domains_of
+from instaparam_core.scenarios.splits import Indices, Task, shuffle_and_blur, split_into_tasks
 from instaparam_core.stream_info import StreamInfo
 
 _NORMALISER_IMAGES = 1000
 _EVALUATION_PIXELS = 50 * 32 * 32  # a larger batch is hardly faster, and sets the peak of a trial's memory
+_EVALUATION_FEATURES = 500
 
 
 @dataclass(frozen=True)
 class Normaliser:
-    """Turns stored images (count, height, width, channels) into a learner's input."""
+    """Turns stored images (count, height, width, channels) into a learner's input.
+
+    Features count as one channel. Scaled alone, a dimension that hardly varies in task 1 would blow up later.
+    """
 
     mean: Tensor
     std: Tensor
 
     @classmethod
     def fit(cls, images: Images) -> Self:
-        pixels = images.reshape(-1, images.shape[-1])
+        channels, shape = (images.shape[-1], (-1, 1, 1)) if images.ndim == 4 else (1, (1,))
+        pixels = images.reshape(-1, channels)
         mean, std = (statistic(pixels, axis=0, dtype=np.float64) for statistic in (np.mean, np.std))
         std = np.where(std == 0, 1.0, std)
-        return cls(*(torch.tensor(values, dtype=torch.float32).view(-1, 1, 1) for values in (mean, std)))
+        return cls(*(torch.tensor(values, dtype=torch.float32).view(shape) for values in (mean, std)))
 
     def __call__(self, images: Images) -> Tensor:
-        channels_first = np.array(images.transpose(0, 3, 1, 2), dtype=np.float32, order="C")
+        channels_first = np.array(np.moveaxis(images, -1, 1), dtype=np.float32, order="C")
         return torch.from_numpy(channels_first).sub_(self.mean).div_(self.std)
 
 
@@ -46,41 +53,69 @@ def _black_and_white(images: Images) -> tuple[float, float]:
     return min(float(images.min()), 0.0), max(float(images.max()), 1.0)
 
 
+def mixed_batches(count: int, image_shape: Sequence[int]) -> list[Indices]:
+    """Places from 0 to `count` in a fixed random order, cut evenly into batches that suit evaluation.
+
+    A network may use a batch's statistics, so neither an image's place nor its neighbours may tell its label.
+    """
+    pixels = math.prod(image_shape[1:])
+    size = max(3, _EVALUATION_PIXELS // pixels) if len(image_shape) > 1 else _EVALUATION_FEATURES
+    return (
+        np.array_split(np.random.RandomState(3).permutation(count), math.ceil(count / size)) if count else []
+    )
+
+
 class TaskStream:
     """The tasks of one run. Labels are renumbered in the order in which their classes arrive.
 
+    If tasks are known, a class that comes again gets a new label, as it has a new head.
     `limit` keeps only the first tasks; nothing of the others is read. No image is copied until
     its batch is served, so any number of streams can share one data set.
     """
 
     def __init__(
-        self, dataset: Dataset, config: DataConfig, protocol: Protocol, seed: int, limit: int | None = None
+        self,
+        dataset: Dataset,
+        config: DataConfig,
+        protocol: Protocol,
+        seed: int,
+        limit: int | None = None,
+        *,
+        tasks: list[Task] | None = None,
     ) -> None:
+        """`tasks` take the place of those that `config` describes."""
         self.dataset = dataset
         self.protocol = protocol
-        self.tasks = split_into_tasks(dataset, config)[:limit]
+        self.tasks = (tasks or split_into_tasks(dataset, config))[:limit]
         if protocol.pretrain_epochs and len(self.tasks) < 2:
             raise InputError(
                 "protocol.pretrain_epochs: pre-training takes task 1, so data.tasks must be 2 or more."
             )
 
-        order = np.concatenate([task.classes for task in self.tasks])
-        self.class_names = tuple(dataset.class_names[label] for label in order)
-        self._renumber = np.full(len(dataset.class_names), -1)
-        self._renumber[order] = np.arange(len(order))
+        self._renumber = np.full((len(self.tasks), len(dataset.class_names)), -1)
+        brought: list[Indices] = []
+        for number, task in enumerate(self.tasks):
+            brought.append(task.classes[self._renumber[number, task.classes] < 0])
+            rows = slice(number, number + 1 if protocol.task_known else None)
+            self._renumber[rows, brought[-1]] = sum(map(len, brought[:-1])) + np.arange(len(brought[-1]))
+        self.class_names = tuple(dataset.class_names[label] for label in np.concatenate(brought))
+        self.task_labels = [self._renumber[number, task.classes] for number, task in enumerate(self.tasks)]
 
-        streams = [task.train for task in self.tasks]
+        # Blur moves images to other tasks' streams, so each is numbered by its place among all.
+        self._images = np.concatenate([task.train for task in self.tasks])
+        self._ends = np.cumsum([len(task.train) for task in self.tasks])
+        streams = np.split(np.arange(len(self._images)), self._ends[:-1])
         offline = protocol.first_scored_task - 1
         self._streams = streams[:offline] + shuffle_and_blur(streams[offline:], config.blur, seed)
+
+        self._in_domains = domains_of(config, dataset.x_train)
         # Statistics of the first task alone: an online learner cannot know those of the others.
-        first = dataset.x_train[self.tasks[0].train[:_NORMALISER_IMAGES]]
+        first = self._read(dataset.x_train, self.tasks[0].train[:_NORMALISER_IMAGES])
         self.normalise = Normaliser.fit(first)
         black, white = _black_and_white(first)
-
-        height, width, channels = dataset.x_train.shape[1:]
         self.info = StreamInfo(
-            image_shape=(channels, height, width),
-            classes_per_task=tuple(len(task.classes) for task in self.tasks),
+            image_shape=(first.shape[-1], *first.shape[1:-1]),
+            classes_per_task=tuple(map(len, brought)),
             batches_per_task=tuple(math.ceil(len(s) / protocol.batch_size) for s in self._streams),
             task_known=protocol.task_known,
             pixel_mean=tuple(((self.normalise.mean.flatten() - black) / (white - black)).tolist()),
@@ -93,32 +128,37 @@ class TaskStream:
 
     def all_batches(self) -> Batches:
         """One pass over all tasks at once, shuffled by torch's global generator."""
-        images = np.concatenate(self._streams)
-        return self._serve(images[torch.randperm(len(images)).numpy()], self.protocol.batch_size)
+        places = np.concatenate(self._streams)
+        return self._serve(places[torch.randperm(len(places)).numpy()], self.protocol.batch_size)
 
     def pretraining_epoch(self, batch_size: int) -> Batches:
         """A pass over the first task, shuffled by torch's global generator."""
-        images = self.tasks[0].train
-        return self._serve(images[torch.randperm(len(images)).numpy()], batch_size)
+        return self._serve(torch.randperm(len(self.tasks[0].train)).numpy(), batch_size)
 
-    def held_out_images(self, split: Split, task: int) -> list[Images]:
-        """A task's validation or test images, in batches of a size that suits evaluation."""
+    def held_out_batches(self, split: Split, tasks: Sequence[int]) -> Iterator[tuple[Indices, Tensor]]:
+        """The validation or test images of some tasks, mixed, each with its place among their labels."""
         images = self.dataset.x_test if split == "test" else self.dataset.x_train
-        indices: Indices = getattr(self.tasks[task], split)
-        size = max(1, _EVALUATION_PIXELS // math.prod(images.shape[1:3]))
-        return [images[indices[start : start + size]] for start in range(0, len(indices), size)]
+        indices = np.concatenate([getattr(self.tasks[task], split) for task in tasks])
+        for places in mixed_batches(len(indices), self.info.image_shape):
+            yield places, self.normalise(self._read(images, indices[places]))
 
     def held_out_labels(self, split: Split, task: int) -> Labels:
         labels = self.dataset.y_test if split == "test" else self.dataset.y_train
         indices: Indices = getattr(self.tasks[task], split)
-        return self._renumber[labels[indices]]
+        return np.take(self._renumber[task], labels[indices % len(labels)])
 
     def samples(self, task: int, count: int) -> Images:
         """A few of a task's validation images, to be shown in pictures."""
-        return self.dataset.x_train[self.tasks[task].validation[:count]]
+        return self._read(self.dataset.x_train, self.tasks[task].validation[:count])
 
-    def _serve(self, indices: Indices, batch_size: int) -> Batches:
-        for start in range(0, len(indices), batch_size):
-            batch = indices[start : start + batch_size]
-            labels = self._renumber[self.dataset.y_train[batch]]
-            yield self.normalise(self.dataset.x_train[batch]), torch.from_numpy(labels)
+    def _read(self, images: Images, indices: Indices) -> Images:
+        domains, rows = np.divmod(indices, len(images))
+        return self._in_domains(images[rows], domains)
+
+    def _serve(self, places: Indices, batch_size: int) -> Batches:
+        x, y = self.dataset.x_train, self.dataset.y_train
+        for start in range(0, len(places), batch_size):
+            batch = places[start : start + batch_size]
+            indices, tasks = self._images[batch], np.searchsorted(self._ends, batch, side="right")
+            labels = self._renumber[tasks, y[indices % len(y)]]
+            yield self.normalise(self._read(x, indices)), torch.from_numpy(labels)

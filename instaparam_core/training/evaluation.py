@@ -13,6 +13,7 @@ from instaparam_core.learner import Learner
 from instaparam_core.measurements import SAMPLES_PER_TASK, Measurements, Routes, Split
 from instaparam_core.metrics import Look, Looks
 from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.training.modes import being_evaluated
 
 Kind = Look | Literal["row"]
 
@@ -25,27 +26,39 @@ class Prediction(NamedTuple):
     labels: Labels
 
 
-def classify(learner: Learner, x: Tensor, task: int | None, tasks_seen: int) -> Labels:
-    """The most likely label among the classes of `task`, or of all tasks seen when it is None."""
-    return _most_likely(learner, _logits(learner, x, task), task, tasks_seen)
-
-
 def predictions(
     learner: Learner, stream: TaskStream, split: Split, kind: Kind, tasks: range, tasks_seen: int
 ) -> list[Prediction]:
-    """No true label is read. The last row of a class-incremental run is also read with the task known."""
+    """No true label is read. The last row of a class-incremental run is also read with the task known.
+
+    Where the learner is not told the task, the tasks' images are mixed, or a batch would give it away.
+    """
     info, found = stream.info, []
-    told = info.task_known or kind in ("untrained", "ahead")  # an unseen class could not win among all
-    for task in tasks:
-        known = task if told else None
-        batches = [_logits(learner, stream.normalise(x), known) for x in stream.held_out_images(split, task)]
-        readings: dict[Kind, int | None] = {kind: known}
-        if kind == "row" and not told and len(tasks) == info.num_tasks:
-            readings["task_known"] = task
-        logits = torch.cat(batches)
-        for reading, among in readings.items():
-            labels = _most_likely(learner, logits, among, tasks_seen, checked=reading in ("row", "within"))
-            found.append(Prediction(reading, task, labels.astype(np.min_scalar_type(-info.num_classes))))
+    by_class = info.setting == "class_incremental"
+    told = info.task_known or (by_class and kind in ("untrained", "ahead"))  # an unseen class could not win
+    readings: list[Kind] = [kind]
+    if kind == "row" and by_class and len(tasks) == info.num_tasks:
+        readings.append("task_known")
+    own = torch.zeros(info.num_tasks, info.num_classes, dtype=torch.bool)
+    for task, labels in enumerate(stream.task_labels):
+        own[task, labels] = True
+    seen = info.task_of_class < tasks_seen
+
+    with being_evaluated(learner):
+        for group in [[task] for task in tasks] if told else [list(tasks)]:
+            task_of = np.repeat(group, [len(getattr(stream.tasks[task], split)) for task in group])
+            read = np.empty((len(readings), len(task_of)), np.min_scalar_type(-info.num_classes))
+            for places, x in stream.held_out_batches(split, group):
+                logits = logits_of(learner, x, group[0] if told else None)
+                for row, reading in zip(read, readings, strict=True):
+                    among = own[task_of[places]] if told or reading == "task_known" else seen
+                    row[places] = most_likely(
+                        logits, among, tasks_seen if reading in ("row", "within") else 0
+                    )
+            for task in group:
+                found += [
+                    Prediction(r, task, row[task_of == task]) for r, row in zip(readings, read, strict=True)
+                ]
     return found
 
 
@@ -64,31 +77,26 @@ def add_accuracies(
             matrix.append([accuracy])
 
 
-@torch.no_grad()
-def _logits(learner: Learner, x: Tensor, task: int | None) -> Tensor:
+def logits_of(learner: Learner, x: Tensor, task: int | None) -> Tensor:
     logits, shape = learner.predict(x.to(learner.device), task), (len(x), learner.stream_info.num_classes)
-    if logits.shape != shape:
+    if not isinstance(logits, Tensor) or logits.shape != shape:
+        given = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise ValueError(
             f"{type(learner).__name__}.predict must give logits over all classes, of shape "
-            f"{shape}, but gave {tuple(logits.shape)}"
+            f"{shape}, but gave {given}"
         )
-    return logits.detach().clone()  # a learner may write its next answer into the same tensor
+    return logits.detach().to("cpu", torch.float64, copy=True)  # a learner may use its tensor again
 
 
-def _most_likely(
-    learner: Learner, logits: Tensor, task: int | None, tasks_seen: int, *, checked: bool = True
-) -> Labels:
-    sizes = learner.stream_info.classes_per_task
-    first, last = (
-        (0, sum(sizes[:tasks_seen])) if task is None else (sum(sizes[:task]), sum(sizes[: task + 1]))
-    )
-    highest, labels = logits[:, first:last].max(dim=1)
-    if checked and not highest.isfinite().all():
-        raise DivergedError(f"the predictions are not finite in task {tasks_seen}")
-    return (labels + first).cpu().numpy()
+def most_likely(logits: Tensor, among: Tensor, after_task: int) -> Labels:
+    """`among` marks the classes that compete. Before any task, at 0, the logits need not be finite."""
+    lowest = torch.finfo(logits.dtype).min
+    labels = logits.clamp(min=lowest).masked_fill(~among, -torch.inf).argmax(dim=1)
+    if after_task and not logits.gather(1, labels[:, None]).isfinite().all():
+        raise DivergedError(f"the predictions are not finite in task {after_task}")
+    return labels.numpy()
 
 
-@torch.no_grad()
 def routes(learner: Learner, stream: TaskStream) -> list[Routes]:
     """How each task's sample images are routed. Empty for a learner that does not route."""
     found = []

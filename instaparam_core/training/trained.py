@@ -6,48 +6,68 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from instaparam_core.errors import InputError
-from instaparam_core.learner import Learner, StreamInfo
-from instaparam_core.scenarios.stream import Normaliser
-from instaparam_core.training.evaluation import classify
-from instaparam_core.training.randomness import seeded
-
-_BATCH = 100
+from instaparam_core.global_state import seeded
+from instaparam_core.learner import StreamInfo
+from instaparam_core.project import Project
+from instaparam_core.scenarios.stream import Normaliser, mixed_batches
+from instaparam_core.training.evaluation import logits_of, most_likely
+from instaparam_core.training.loading import load_method
+from instaparam_core.training.modes import being_evaluated
 
 
 class TrainedModel:
     """What `sweep.load_model` returns: the restored `learner`, and in `tasks` each task's class names."""
 
-    def __init__(self, method: type[Learner], weights: Mapping[str, Any], device: torch.device) -> None:
-        """`weights` holds a run's `params` and `seed`, and as `state` that of its finished Trainer."""
-        state, params = weights["state"], method.Params.model_validate(weights["params"])
-        info = StreamInfo(**state["stream_info"])
-        with seeded(device, weights["seed"]):
-            self.learner = method(params, info, weights["seed"], device)
-        self.learner.load_state_dict(state["learner"])
+    def __init__(self, weights: Mapping[str, Any], project: Project, device: torch.device) -> None:
+        """`weights` holds a run's `method`, `params` and `seed`, and as `state` that of its Trainer."""
+        state, info = weights["state"], StreamInfo(**weights["state"]["stream_info"])
+        method = load_method(weights["method"], project)
+        with project.entered(), seeded(device, weights["seed"]):
+            self.learner = method(
+                method.Params.model_validate(weights["params"]), info, weights["seed"], device
+            )
+            self.learner.load_state_dict(state["learner"])
         self.learner.task = info.num_tasks - 1
+        self._project = project
         self._normalise = Normaliser(**state["normaliser"])
+        self._stored_as_bytes = state.get("stored_as_bytes", False)
         self._names = list(state["class_names"])
-        self.tasks = [self._names[a:b] for a, b in pairwise(accumulate(info.classes_per_task, initial=0))]
+        disjoint = [list(range(*ends)) for ends in pairwise(accumulate(info.classes_per_task, initial=0))]
+        self._labels = state.get("task_labels", disjoint)
+        self.tasks = [[self._names[label] for label in labels] for labels in self._labels]
 
     def predict(self, images: ArrayLike, task: int | None = None) -> list[str]:
-        """The class names of images of shape (count, height, width, channels), on the scale of the data set.
+        """The class names of images or features, laid out and scaled as in the data that it was trained on.
 
         `task` indexes `tasks`. Without it, all classes compete.
         """
-        channels, height, width = self.learner.stream_info.image_shape
-        pixels = np.asarray(images, dtype=np.float32)
-        if pixels.ndim == 3 and channels == 1:
-            pixels = pixels[..., None]
-        if pixels.shape[1:] != (height, width, channels):
-            raise InputError(
-                f"images must have shape (count, {height}, {width}, {channels}), not {pixels.shape}."
-            )
+        info, pixels = self.learner.stream_info, self._as_stored(np.asarray(images))
         if task is not None and not 0 <= task < len(self.tasks):
             raise InputError(f"task must be from 0 to {len(self.tasks) - 1}, not {task}.")
-        batches = (self._normalise(pixels[start : start + _BATCH]) for start in range(0, len(pixels), _BATCH))
-        return [
-            self._names[label] for x in batches for label in classify(self.learner, x, task, len(self.tasks))
-        ]
+        among = torch.full((info.num_classes,), task is None)
+        among[self._labels[task or 0]] = True
+        # Where classes come again, a task's name would be taken for that of the heads to use.
+        told = task if sum(map(len, self._labels)) == info.num_classes else None
+        labels = np.empty(len(pixels), np.int64)
+        with self._project.entered(), being_evaluated(self.learner):
+            for places in mixed_batches(len(pixels), info.image_shape):
+                logits = logits_of(self.learner, self._normalise(pixels[places]), told)
+                labels[places] = most_likely(logits, among, len(self.tasks))
+        return [self._names[label] for label in labels]
+
+    def _as_stored(self, images: NDArray[Any]) -> NDArray[Any]:
+        channels, *sides = self.learner.stream_info.image_shape
+        stored, given = (*sides, channels), images.shape
+        if sides and given[1:] == tuple(sides) and channels == 1:
+            images = images[..., None]
+        elif given[1:] == (channels, *sides) != stored:
+            images = np.moveaxis(images, 1, -1)
+        if images.shape[1:] != stored:
+            raise InputError(f"images must have shape (count, {', '.join(map(str, stored))}), not {given}.")
+        # Data of floats that are all k/255 was stored as k.
+        if self._stored_as_bytes and images.dtype.kind in "bf" and images.max(initial=0) <= 1:
+            return np.asarray(images * np.float32(255))
+        return images

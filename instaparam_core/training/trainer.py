@@ -11,20 +11,23 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from instaparam_core.errors import DivergedError
+from instaparam_core.errors import DivergedError, InputError
+from instaparam_core.global_state import seeded
 from instaparam_core.learner import NEWLY_LOGGED, Batches, Learner
 from instaparam_core.measurements import CurvePoint, Measurements, Split
 from instaparam_core.metrics import Looks
 from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.stream_info import StreamInfo
 from instaparam_core.training import evaluation
 from instaparam_core.training.evaluation import Kind, Prediction
 from instaparam_core.training.logbook import Logbook, take_logged
-from instaparam_core.training.randomness import seeded
+from instaparam_core.training.modes import being_evaluated
 
 Weights = dict[str, Any]
 PretrainingCache = Callable[[Callable[[], Weights]], Weights]
 """Given a function that pre-trains, returns its result, perhaps from an earlier call."""
 
+SMALLER_BATCH = "The last batch of a task may have fewer images than protocol.batch_size"
 _BUILDING, _TRAINING, _EVALUATING = range(3)
 
 
@@ -56,6 +59,7 @@ class Trainer:
         self._predict_test = predict_test
         self._method = method
         self._params = method.Params.model_validate(dict(params))
+        require_served(method, self._params, stream.info)
         self._seed = seed
         self._device = torch.device(device)
         self._splits = splits
@@ -92,7 +96,7 @@ class Trainer:
             row = getattr(measured, self._splits[0])[-1]
             measured.curve.append(CurvePoint(batch=self._batches_before(task + 1), accuracies=row))
         if self.finished:
-            with seeded(self._device, self._seed, _EVALUATING):
+            with seeded(self._device, self._seed, _EVALUATING), being_evaluated(self.learner):
                 measured.routes = evaluation.routes(self.learner, self.stream)
         measured.parameter_count = int(self.learner.parameter_count())
         measured.stored_bytes = {name: int(size) for name, size in self.learner.stored_bytes().items()}
@@ -107,7 +111,9 @@ class Trainer:
             # What a TrainedModel needs in place of the data set.
             "stream_info": asdict(self.stream.info),
             "class_names": self.stream.class_names,
+            "task_labels": [labels.tolist() for labels in self.stream.task_labels],
             "normaliser": asdict(self.stream.normalise),
+            "stored_as_bytes": self.stream.dataset.x_train.dtype == "uint8",
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -176,7 +182,14 @@ class Trainer:
         self.learner.begin_task(task)
 
     def _observe(self, x: Tensor, y: Tensor, where: str) -> None:
-        loss = self.learner.observe(x.to(self._device), y.to(self._device))
+        try:
+            loss = self.learner.observe(x.to(self._device), y.to(self._device))
+        except Exception as error:
+            if len(x) < self.stream.protocol.batch_size:
+                error.add_note(
+                    f"{SMALLER_BATCH}: this one had {len(x)}. Have observe handle that, or skip it."
+                )
+            raise
         value = loss.item() if isinstance(loss, Tensor) else loss
         if value is not None and not math.isfinite(value):
             raise DivergedError(f"the loss became {value} in {where}")
@@ -206,6 +219,18 @@ class Trainer:
 
     def _batches_before(self, task: int) -> int:
         return sum(self.stream.info.batches_per_task[self.stream.protocol.first_scored_task - 1 : task])
+
+
+def require_served(method: type[Learner], params: Any, info: StreamInfo) -> None:
+    if info.setting not in method.settings:
+        raise InputError(
+            f"method: {method.__name__} cannot serve a stream that is {info.setting}. "
+            f"It serves {' and '.join(method.settings)}: see protocol.setting."
+        )
+    try:
+        method.check_stream(params, info)
+    except InputError as error:
+        raise InputError(f"method: {method.__name__} cannot serve this stream: {error}") from None
 
 
 def _plain(state: Any, where: str) -> Any:

@@ -18,30 +18,34 @@ from sweep.process.environment import environment
 from sweep.runner.jobs import Supplies
 from sweep.runner.ray_internals import Node, init_ray, live_nodes
 from sweep.runner.session import Session, shut_down_ray
-from sweep.spec import Spec
 
 
 @contextmanager
 def joined_cluster(
-    address: str, supplies: Sequence[Supplies], say: Callable[[str], None]
+    address: str | None, supplies: Sequence[Supplies], say: Callable[[str], None]
 ) -> Iterator[Session]:
-    """What is wrong from the start is an InputError. What goes wrong later is a SweepError."""
-    address = joinable_address(address)
-    specs, resources = [own.spec for own in supplies], supplies[0].spec.resources
+    """Without an address, it is the Ray that this process has started or joined, which is left running.
+
+    What is wrong from the start is an InputError. What goes wrong later is a SweepError.
+    """
+    address = address and joinable_address(address)
+    resources = supplies[0].spec.resources
     with ExitStack() as stack:
-        for _, _, checkpoints in supplies:  # they are all in one storage, so the nodes try only the last
+        for own in supplies:  # they are all in one storage, so the nodes try only the last
             try:
-                stack.enter_context(checkpoints.marked())
+                stack.enter_context((checkpoints := own.checkpoints).marked())
             except OSError as error:
                 raise InputError(storage_fault("This machine", checkpoints.location, error)) from error
-        stack.callback(shut_down_ray)  # the head then ends this driver's actors, also in mid-step
-        _connect(address, specs)
+        if address:
+            stack.callback(shut_down_ray)  # the head then ends this driver's actors, also in mid-step
+            _connect(address, supplies)
 
         nodes = live_nodes(SECONDS_FOR_A_LOOK)
-        say(f"Checking {counted(len(nodes), 'node')} of the cluster at {address}")
+        where = f"the cluster at {address}" if address else "the Ray that is running"
+        say(f"Checking {counted(len(nodes), 'node')} of {where}")
         autoscaler = _autoscaler(next(node for node in nodes if node.is_head))
         require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, resources)
-        methods = list(dict.fromkeys(spec.method for spec in specs))
+        methods = list(dict.fromkeys(own.spec.method for own in supplies if address))
         probe = Probe(methods, releases(), checkpoints, needs_cuda=bool(resources.gpus))
         watch = stack.enter_context(NodeWatch(probe, resources, autoscaler, say))
         watch.settle()
@@ -51,12 +55,19 @@ def joined_cluster(
         now = slots_now(watch.nodes, resources)
         growth = ", and is asked for more nodes" if watch.slots() > now else ""
         say(f"The cluster has room for {counted(now, 'trial')} at a time{growth}")
-        yield Session(watch.slots, watch.admit, ships_method=True)
+        alone = not address and len(nodes) == 1
+        yield Session(
+            watch.slots,
+            watch.admit,
+            ships_method=bool(address),
+            keeps_workers=alone,
+            outlasts_the_launch=not address,
+        )
 
 
-def _connect(address: str, specs: Sequence[Spec]) -> None:
+def _connect(address: str, supplies: Sequence[Supplies]) -> None:
     with (
-        shipment(*specs) as folder,
+        shipment(*((own.spec, own.code) for own in supplies)) as folder,
         # Inside a submitted job, which has a working directory already, Ray would refuse a second one.
         environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}),
     ):

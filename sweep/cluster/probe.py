@@ -3,10 +3,12 @@
 import importlib
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 
 import torch
 
 from instaparam_core.errors import InputError
+from instaparam_core.project import Project
 from instaparam_core.training.loading import load_method
 from sweep.cluster.storage import storage_fault
 from sweep.store.checkpoints import Checkpoints
@@ -42,7 +44,7 @@ def faults_of_this_node(probe: Probe, name: str, reply: str) -> list[str]:
     importlib.import_module("sweep.runner.trainable")  # what a trial imports; the driver explains a failure
     for method in probe.methods:
         try:
-            load_method(method)
+            load_method(method, Project(Path.cwd()))
         except InputError as error:
             faults.append(
                 f"{name} cannot import the method {method}: {str(error).rstrip('.')}. The method's own "

@@ -6,29 +6,28 @@ That folder comes first on a worker's path, so it wins over any copy that is ins
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 from instaparam_core.errors import InputError
-from instaparam_core.training.loading import OUR_PACKAGES, load_method, method_sources, own_module
+from instaparam_core.methods import BUILT_IN
+from instaparam_core.project import OUR_PACKAGES, root_of, top_of
 from sweep.process.provenance import shipping_note
 from sweep.spec import Spec
-from sweep.store.method_files import files_of, method_files
+from sweep.store.code import Code, files_of, is_compiled
 
 _LARGEST_PACKAGE_BYTES = 50 * 2**20
 
 
 @contextmanager
-def shipment(*specs: Spec) -> Iterator[Path]:
-    """A temporary folder with this project and the specs' methods, and nothing else from their folders."""
-    contents, sources = (
-        shipping_note(specs[0].method_folder),
-        [Path(str(files(name))) for name in OUR_PACKAGES],
-    )
-    for spec in specs:
-        contents |= method_files(spec)
-        sources += _installed_method(spec)
+def shipment(*methods: tuple[Spec, Code]) -> Iterator[Path]:
+    """A temporary folder with this project and the methods, and nothing else from their folders."""
+    contents = shipping_note(methods[0][0].method_folder)
+    sources = [Path(str(files(name))) for name in OUR_PACKAGES]
+    for spec, code in methods:
+        contents |= code.files
+        sources += _installed_method(spec, code)
     for source in dict.fromkeys(sources):
         contents |= {file.relative_to(source.parent): file.read_bytes() for file in files_of(source)}
     with tempfile.TemporaryDirectory(prefix="instaparam-code-") as name:
@@ -39,18 +38,18 @@ def shipment(*specs: Spec) -> Iterator[Path]:
         yield folder
 
 
-def _installed_method(spec: Spec) -> Iterator[Path]:
+def _installed_method(spec: Spec, code: Code) -> Iterator[Path]:
     """The method's package, if it comes from elsewhere than the spec's folder."""
-    load_method(spec.method, spec.method_folder)
-    for source in method_sources(own_module(spec.method), spec.method_folder):
-        if source.parent == spec.method_folder:
-            continue
-        own = files_of(source)
-        if any(file.name.endswith(tuple(EXTENSION_SUFFIXES)) for file in own):
-            continue  # built for this machine, so each node must have its own
-        if sum(file.stat().st_size for file in own) > _LARGEST_PACKAGE_BYTES:
-            raise InputError(
-                f"method: its package {source} is too large to send to the nodes, at over "
-                f"{_LARGEST_PACKAGE_BYTES // 2**20} MiB. Move data and results out of it."
-            )
-        yield source
+    name = top_of(spec.method)
+    if spec.method in BUILT_IN or name in OUR_PACKAGES or name in code.modules:
+        return
+    with spec.project.entered():
+        source = root_of(find_spec(name))
+    if source is None or is_compiled(own := files_of(source)):
+        return  # built for this machine, so each node must have its own
+    if sum(file.stat().st_size for file in own) > _LARGEST_PACKAGE_BYTES:
+        raise InputError(
+            f"method: its package {source} is too large to send to the nodes, at over "
+            f"{_LARGEST_PACKAGE_BYTES // 2**20} MiB. Move data and results out of it."
+        )
+    yield source

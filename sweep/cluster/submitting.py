@@ -16,6 +16,7 @@ from sweep.messages import SweepError, redact
 from sweep.process.environment import environment
 from sweep.runner.ray_internals import job_client
 from sweep.spec import Spec, dump_spec
+from sweep.store.code import Code
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_TO_ANSWER = 120
@@ -23,13 +24,15 @@ _SECONDS_TO_ANSWER = 120
 _JOB_SETTINGS = {"RAY_JOB_STOP_WAIT_TIME_S": "60"}
 
 
-def submit_sweep(spec: Spec, address: str, out: str, storage: str | None, tracking_uri: str | None) -> str:
+def submit_sweep(
+    spec: Spec, code: Code, address: str, out: str, storage: str | None, tracking_uri: str | None
+) -> str:
     """Returns the job's id, once the head has all that it needs from this machine."""
     command = entrypoint(out, storage, tracking_uri)
     client = _connect(address)
     job = f"{re.sub(r'[^A-Za-z0-9]+', '-', spec.name)[:40].strip('-') or 'sweep'}-{uuid.uuid4().hex[:8]}"
-    with shipment(spec) as folder:
-        (folder / "spec.yaml").write_text(submitted_spec(spec), encoding="utf-8")
+    with shipment((spec, code)) as folder:
+        (folder / "spec.yaml").write_text(submitted_spec(code.stored_with(spec)), encoding="utf-8")
         try:
             client.submit_job(
                 entrypoint=command,
@@ -42,8 +45,9 @@ def submit_sweep(spec: Spec, address: str, out: str, storage: str | None, tracki
 
 
 def submitted_spec(spec: Spec) -> str:
-    """What the search leaves out stays out, since a sweep that is resumed then keeps its own pruner."""
-    return dump_spec(spec.model_dump(mode="json") | {"search": spec.search.model_dump(exclude_unset=True)})
+    """What is left out stays out, since the data or a sweep that is resumed may fill it in."""
+    written = spec.model_dump(mode="json", include={"data", "protocol", "search"}, exclude_unset=True)
+    return dump_spec(spec.model_dump(mode="json") | written)
 
 
 def entrypoint(out: str, storage: str | None, tracking_uri: str | None) -> str:

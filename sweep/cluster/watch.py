@@ -29,9 +29,12 @@ SECONDS_FOR_A_CHECK = 600  # a new cloud machine reads torch from a cold disk
 
 
 def run_on(node: Node, function: Callable[..., Any], *arguments: Any) -> Any:
-    """It takes no CPU, so it also starts on a node that is full."""
+    """It takes no CPU, so it also starts on a node that is full.
+
+    Its process then ends, or a trial would inherit the method that it has imported.
+    """
     there = NodeAffinitySchedulingStrategy(node.id, soft=False)
-    return ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
+    return ray.remote(max_calls=1)(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
 
 
 def cannot_run(node: Node, error: RayError) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
 from instaparam_core.scenarios.stream import TaskStream
+from sweep.commands.checking import Checked, checked_method, settled_for_a_sweep
 from sweep.commands.launch import Launch
 from sweep.results import Results
 from sweep.runner.training import stream_of
@@ -16,7 +17,6 @@ from sweep.spec import Spec
 from sweep.spec.comparison import CellSpec, ComparisonSpec
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
 from sweep.store.directory import SweepDirectory
-from sweep.store.method_files import named_files
 from sweep.store.resuming import is_same_search
 
 
@@ -27,8 +27,7 @@ class CellSweep:
     dataset: Dataset
     stream: TaskStream
     """What its trials see, which is without the test images."""
-    code: dict[Path, bytes]
-    """The files of a user's method or backbone."""
+    method: Checked
 
 
 def planned(
@@ -37,27 +36,35 @@ def planned(
     """The manifest to store, and the sweeps, of which cells with the same spec share one."""
     launch.check(comparison.cells[0].spec, directory)
     directory.require_room()
+    data = _Data(launch)
+    cells = [replace(c, spec=settled_for_a_sweep(c.spec, data.of(c.spec)[0])) for c in comparison.cells]
     specs: list[Spec] = []
-    for cell in comparison.cells:
+    for cell in cells:
         if not any(_twins(spec, cell.spec) for spec in specs):
-            specs.append(cell.spec.changed(name=_name(cell, comparison.cells)))
-    datasets = _datasets(specs, launch)
-    codes = [named_files(spec) for spec in specs]
-    found = _stored_sweeps(
-        specs, [fingerprint for _, fingerprint in datasets], codes, directory, launch.view.warn
-    )
+            specs.append(cell.spec.changed(name=_name(cell, cells)))
+    datasets, fingerprints = zip(*map(data.of, specs), strict=True)
+    streams = [stream_of(spec.run(), d.without_test()) for spec, d in zip(specs, datasets, strict=True)]
+    launch.view.step("Checking the methods")
+    methods: list[Checked] = []
+    for spec, stream in zip(specs, streams, strict=True):
+        method = checked_method(spec, stream, launch.view.warn)
+        # Cells share one copy of the same code, which may hold large files.
+        methods.append(
+            replace(method, code=next((m.code for m in methods if m.code == method.code), method.code))
+        )
+    found = _stored_sweeps(specs, fingerprints, [m.code.files for m in methods], directory, launch.view.warn)
 
     sweeps: list[CellSweep] = []
-    for index, (spec, (dataset, _), code) in enumerate(zip(specs, datasets, codes, strict=True)):
+    for index, spec in enumerate(specs):
         place = found.get(index) or directory.new_sweep(
             spec.name, [s.directory.as_given.name for s in sweeps]
         )
-        sweeps.append(CellSweep(spec, place, dataset, stream_of(spec.run(), dataset.without_test()), code))
+        sweeps.append(CellSweep(spec, place, datasets[index], streams[index], methods[index]))
     records = [
         CellRecord(
             method=cell.method, setting=cell.setting, sweep=sweep.directory.as_given.name, fixed=cell.fixed
         )
-        for cell in comparison.cells
+        for cell in cells
         for sweep in sweeps
         if _twins(sweep.spec, cell.spec)
     ]
@@ -75,15 +82,21 @@ def _name(cell: CellSpec, cells: Sequence[CellSpec]) -> str:
     return replace(cell, setting=None).name if all(_twins(c.spec, cell.spec) for c in row) else cell.name
 
 
-def _datasets(specs: Sequence[Spec], launch: Launch) -> list[tuple[Dataset, str]]:
-    """With their fingerprints. Each is read once."""
-    read: dict[Any, tuple[Dataset, str]] = {}
-    keys = [(spec.data.source, spec.data.path, spec.data.image_size) for spec in specs]
-    for key, spec in zip(keys, specs, strict=True):
-        if key not in read:
-            dataset = launch.dataset(spec.data)
-            read[key] = dataset, dataset.fingerprint()
-    return [read[key] for key in keys]
+class _Data:
+    """Each data set is read once."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._read: dict[Any, tuple[Dataset, str]] = {}
+
+    def of(self, spec: Spec) -> tuple[Dataset, str]:
+        """With its fingerprint."""
+        data = spec.data
+        key = (data.source, data.path, data.image_size, data.high_byte, data.takes_given_tasks)
+        if key not in self._read:
+            dataset = self._launch.dataset(spec)
+            self._read[key] = dataset, dataset.fingerprint()
+        return self._read[key]
 
 
 def _stored_sweeps(

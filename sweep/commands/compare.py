@@ -24,6 +24,8 @@ from sweep.store.records import RunRecord, SeedRecord, TrialRecord
 from sweep.tracking.background import BackgroundMirror
 from sweep.tracking.following import cell_labels
 
+_TRACEBACK = "\nTraceback"
+
 
 def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, launch: Launch) -> Compared:
     with ExitStack() as stack:
@@ -37,7 +39,7 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
         for sweep in sweeps:
             stack.enter_context(sweep.directory.locked())
         begun = [_opened(sweep) for sweep in sweeps]
-        directory.write_code({path: content for sweep in sweeps for path, content in sweep.code.items()})
+        directory.write_code(dict(file for sweep in sweeps for file in sweep.method.code.files.items()))
         directory.write(record)
 
         launch.view.say(f"Comparison {outline(record)}, in {directory.as_given}")
@@ -51,7 +53,7 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
             checkpoints = launch.checkpoints(sweep.directory, results.manifest.id)
             cell = _RunningCell(sweep, checkpoints, board)
             lanes.append(Lane(stack.enter_context(closing(cell.stages(results))), cell.fail))
-            supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints))
+            supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
         launch.run(SharedSchedule(lanes), supplies)
     compared = Compared.read(directory.as_given)
     if all(cell.state == "failed" for cell in compared.cells):
@@ -60,13 +62,13 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
 
 
 def _opened(sweep: CellSweep) -> Results:
-    directory = sweep.directory
+    directory, code = sweep.directory, sweep.method.code
     if directory.holds_a_sweep:
-        directory.resume_with(sweep.spec)
+        directory.resume_with(code.stored_with(sweep.spec))
     else:
         directory.require_room()
-        create_sweep(directory, sweep.spec, sweep.stream.dataset)
-    directory.write_method_files(sweep.code)
+        create_sweep(directory, code.stored_with(sweep.spec), sweep.stream.dataset)
+    directory.write_method_files(code.files)
     return replace(Results.of(directory, live=False), spec=sweep.spec, live=True)
 
 
@@ -119,6 +121,7 @@ class _RunningCell:
             if run.finished:
                 view.event(f"{self._name}: fresh seed {run.seed}: {run.error or run.state}")
 
+        sweep.method.enforce(view.warn, lambda fault: fault.fatal and not results.complete)
         with searching(results, sweep.stream, self._checkpoints, on_trial) as search:
             # The search's share of the cell's work. A race takes about half a run for each trial.
             searched = min(search.total / (search.total + 2 * seeds), 0.9)
@@ -140,7 +143,9 @@ class _RunningCell:
 
     def fail(self, error: SweepError) -> None:
         self._board.close(self._folder, None, str(error))
-        self._board.view.warn(f"{self._name} failed, and the others go on. {str(error).splitlines()[0]}")
+        self._board.view.warn(
+            f"{self._name} failed, and the others go on. {str(error).partition(_TRACEBACK)[0]}"
+        )
         self._show("failed", 1.0)
 
     def _show(self, stage: str, share: float, results: Results | None = None) -> None:

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from instaparam_core.errors import InputError
 from instaparam_core.metrics import needs_two_tasks
+from instaparam_core.scenarios.settling import settled
+from sweep.commands.checking import checked_method
 from sweep.commands.fresh_seeds import FreshSeeds
 from sweep.commands.launch import Launch
 from sweep.messages import SweepError, counted
@@ -33,9 +35,14 @@ def run_confirmation(
         if not any(spec.objective.metric in trial.means for trial in results.complete.values()):
             lacking = f" with a value of {spec.objective.metric}" if results.complete else ""
             raise SweepError(f"No trial has completed{lacking}, so there is nothing to confirm.")
-        dataset = launch.dataset(spec.data)
+        dataset = launch.dataset(spec)
         require_same_data(directory, spec.data, dataset.fingerprint())
-        stream_of(spec.run().on_whole_stream(), dataset)  # refuses overrides that do not fit the data
+        data, protocol = settled(dataset, spec.data, spec.protocol)
+        spec = spec.changed(data=data, protocol=protocol)
+        stream = stream_of(spec.run().on_whole_stream(), dataset.without_test())
+        whole = spec.changed(space=results.spec.space, search=spec.search.changed(pruner="none"))
+        method = checked_method(whole, stream, view.warn)
+        method.enforce(view.warn, lambda _: False)
 
         numbers = dict.fromkeys([*results.standings.order[:top], 0])
         fresh = FreshSeeds(results, spec, dataset, numbers, seeds, fresh_class_orders=fresh_class_orders)
@@ -52,7 +59,7 @@ def run_confirmation(
             view.say(f"Confirming trials {', '.join(map(str, numbers))} on {seeds} fresh seeds")
             view.step("Starting")
             schedule = SeedSchedule(results, fresh.queue, checkpoints, on_change)
-            launch.run(schedule, [Supplies(spec, dataset, checkpoints)])
+            launch.run(schedule, [Supplies(spec, dataset, checkpoints, method.code)])
             outcome = fresh.conclude(schedule.results)
         results = Results.of(directory, live=False)
     if note := results.confirmation_note():
@@ -68,7 +75,16 @@ def run_confirmation(
 
 def _overridden(directory: SweepDirectory, overrides: Overrides) -> Spec:
     require_only(
-        overrides, ("data", "protocol", "objective", "resources", "search.max_concurrent"), "confirm"
+        overrides,
+        (
+            "data",
+            "protocol",
+            "objective",
+            "resources",
+            "search.max_concurrent",
+            "search.trial_timeout_seconds",
+        ),
+        "confirm",
     )
     spec = load_spec(directory.spec_file, overrides, searching=False)
     metric = spec.objective.metric

@@ -11,9 +11,10 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from instaparam_core.global_state import seeded
 from instaparam_core.scenarios.stream import TaskStream
-from instaparam_core.training.evaluation import classify
-from instaparam_core.training.randomness import seeded
+from instaparam_core.training.evaluation import logits_of
+from instaparam_core.training.modes import being_evaluated
 from sweep.commands.cells import planned
 from sweep.commands.launch import Launch
 from sweep.commands.search import checked
@@ -38,8 +39,11 @@ _SECONDS_A_SAMPLE = 3.0
 
 
 def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> RenderableType:
-    spec, stream = checked(spec, directory, launch)
-    slots = _slots([Supplies(spec, stream.dataset, launch.checkpoints(directory, "dry-run"))], launch)
+    spec, stream, method = checked(spec, directory, launch)
+    method.enforce(launch.view.warn, lambda _: True)
+    slots = _slots(
+        [Supplies(spec, stream.dataset, launch.checkpoints(directory, "dry-run"), method.code)], launch
+    )
     forecast = _Forecast(spec, directory, stream, launch, _SAMPLES)
     if not forecast.seconds:
         raise SweepError(forecast.problems[0])
@@ -74,7 +78,11 @@ def estimate_comparison(
 ) -> RenderableType:
     record, sweeps = planned(comparison, directory, launch)
     checkpoints = launch.checkpoints(directory, "dry-run")
-    slots = _slots([Supplies(sweep.spec, sweep.dataset, checkpoints) for sweep in sweeps], launch)
+    for sweep in sweeps:
+        sweep.method.enforce(launch.view.warn, lambda _: True)
+    slots = _slots(
+        [Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code) for sweep in sweeps], launch
+    )
     rows, problems, total = table("sweep", "searched", "whole runs to go", "a run", "in all", left=2), [], 0.0
     for sweep in sweeps:
         spec = sweep.spec
@@ -112,7 +120,7 @@ def _seeds_done(directory: SweepDirectory, seeds: int) -> int:
 def _slots(supplies: Sequence[Supplies], launch: Launch) -> int:
     """On a cluster, this also checks the nodes."""
     spec = supplies[0].spec
-    if launch.address is None:
+    if launch.is_local:
         return min(check_this_machine(spec.resources), spec.search.max_concurrent or sys.maxsize)
     with launch.runner(supplies) as runner:
         return runner.slots()
@@ -168,7 +176,7 @@ def _trial_seconds(run: RunSpec, stream: TaskStream) -> float:
         work()
         return time.perf_counter() - started
 
-    with on_this_machine(run):
+    with on_this_machine(run), run.project.entered():
         trainer = build_trainer(run, stream.dataset)
         learner, known_task = trainer.learner, 0 if run.protocol.task_known else None
         with seeded(learner.device, run.seed):
@@ -180,8 +188,9 @@ def _trial_seconds(run: RunSpec, stream: TaskStream) -> float:
                     break
             learner.end_task(0)
             trainer.state_dict()  # refuses one that could not be read back
-            x = stream.normalise(stream.held_out_images("validation", 0)[0])
-            per_image = min(timed(partial(classify, learner, x, known_task, 1)) for _ in range(2)) / len(x)
+            _, x = next(stream.held_out_batches("validation", [0]))
+            with being_evaluated(learner):
+                per_image = min(timed(partial(logits_of, learner, x, known_task)) for _ in range(2)) / len(x)
 
     total, held_out = 0.0, 0
     every = run.protocol.evaluate_every or math.inf

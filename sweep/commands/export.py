@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from instaparam_core.config import HOW_TO_PASS_DATA, IN_MEMORY
 from instaparam_core.errors import InputError
 from sweep.exports.comparison import cells_csv
 from sweep.exports.specs import exported_run, leaders, origin, spec_json, spec_text
@@ -43,6 +44,12 @@ def run_export(
     for warning in warnings_of(found) if isinstance(found, Compared) else _warnings(found):
         warn(warning)
     if isinstance(found, Results):
+        if (
+            found.spec.data.source == IN_MEMORY
+            and not overrides
+            and (_format_of(out, kind) if out else kind or "yaml") in ("yaml", "json")
+        ):
+            warn(f"the spec does not hold the data. {HOW_TO_PASS_DATA}")
         return _text(found, top, kind, overrides) if out is None else _files(found, out, top, kind, overrides)
     if top or overrides:
         raise InputError(f"--top and --set are for a sweep, and {found.directory.as_given} is a comparison.")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from instaparam_core.config import DataConfig
+import ray
+
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import InputError
@@ -17,7 +18,7 @@ from sweep.display.live import LiveView
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.results import Results
 from sweep.runner.jobs import Runner, Schedule, Supplies
-from sweep.runner.session import check_this_machine, local_session, sole_use_of_ray
+from sweep.runner.session import check_this_machine, local_session, quiet_ray
 from sweep.runner.tuner import TuneRunner
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
@@ -38,14 +39,23 @@ class Launch:
     tracking_uri: str | None = None
     view: LiveView = field(default_factory=LiveView)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it starts a Ray of its own."""
+        return self.address is None and not ray.is_initialized()
+
     def check(self, spec: Spec, directory: Folder) -> None:
         """All that can be refused before anything is started or written."""
         self.store(directory)
         if self.storage is not None:
             check_storage_option(self.storage)
-        if self.address is None:
+        if self.is_local:
             check_this_machine(spec.resources)
-        else:
+        elif self.address is not None:
+            if ray.is_initialized():
+                raise InputError(
+                    "address: Ray is already running in this process. Leave the address out to use it."
+                )
             joinable_address(self.address)
         if self.storage is not None:
             checkpoints = self.checkpoints(directory, "")
@@ -66,9 +76,9 @@ class Launch:
         uri = urlsplit(self.storage)
         return Checkpoints(uri._replace(path=f"{uri.path.rstrip('/')}/{sweep_id}").geturl())
 
-    def dataset(self, data: DataConfig) -> Dataset:
+    def dataset(self, spec: Spec) -> Dataset:
         with self.view.aside("Reading the data"):  # downloads and image folders draw their own progress
-            return load_dataset(data)
+            return load_dataset(spec.data, spec.method_folder)
 
     @contextmanager
     def mirrored(
@@ -93,11 +103,13 @@ class Launch:
     @contextmanager
     def runner(self, supplies: Sequence[Supplies]) -> Iterator[Runner]:
         """Starts Ray on this machine, or joins the cluster."""
-        if self.address is None:
-            opening = local_session(supplies[0].spec.resources, *(own.dataset for own in supplies))
+        if self.is_local:
+            files = {id(content): len(content) for own in supplies for content in own.code.files.values()}
+            datasets = (own.dataset for own in supplies)
+            opening = local_session(supplies[0].spec.resources, *datasets, more_bytes=sum(files.values()))
         else:
             opening = joined_cluster(self.address, supplies, self.view.say)
-        with sole_use_of_ray(), opening as session:
+        with quiet_ray(), opening as session:
             yield TuneRunner(session, supplies, self.view.warn)
 
     def run(self, schedule: Schedule, supplies: Sequence[Supplies]) -> None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import SAMPLES_PER_TASK
 from instaparam_core.scenarios.stream import TaskStream
+from sweep.commands.checking import Checked, checked_method, settled_for_a_sweep
 from sweep.commands.launch import Launch
 from sweep.display import tables
 from sweep.display.live import LiveView
@@ -23,42 +24,54 @@ from sweep.search.study import StoredStudy
 from sweep.search.trials import OnChange, TrialSchedule
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
+from sweep.store.code import Code
 from sweep.store.directory import SweepDirectory
-from sweep.store.method_files import method_files
 from sweep.store.records import Manifest, RunRecord, TrialRecord
-from sweep.store.resuming import require_same_data, resumed
+from sweep.store.resuming import read_as_before, require_same_data, resumed
 
 
-def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> tuple[Spec, TaskStream]:
-    """The spec to go on with and the stream that trials will see, once all checks have passed."""
+def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> tuple[Spec, TaskStream, Checked]:
+    """The spec to go on with, the stream that trials will see, and what became of trying the method."""
     launch.check(spec, directory)
-    if directory.holds_a_sweep:
+    if resuming := directory.holds_a_sweep:
         directory.read_manifest()
-        spec = resumed(directory, spec)
+        spec = read_as_before(directory, spec)
     else:
         directory.require_room()
-    dataset = launch.dataset(spec.data).without_test()
-    if directory.holds_a_sweep:
+    dataset = launch.dataset(spec).without_test()
+    spec = settled_for_a_sweep(spec, dataset)
+    if resuming:
+        spec = resumed(directory, spec)
         require_same_data(directory, spec.data, dataset.fingerprint())
-    return spec, stream_of(spec.run(), dataset)
+    stream = stream_of(spec.run(), dataset)
+    launch.view.step("Checking the method")
+    return spec, stream, checked_method(spec, stream, launch.view.warn)
 
 
 def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
     with ExitStack() as stack:
         if resuming := directory.holds_a_sweep:
             stack.enter_context(directory.locked())
-        spec, stream = checked(spec, directory, launch)
+        spec, stream, method = checked(spec, directory, launch)
+        method.enforce(launch.view.warn, lambda fault: fault.fatal and not has_run(directory, method.code))
         if resuming:
-            directory.resume_with(spec)
+            directory.resume_with(method.code.stored_with(spec))
         else:
             stack.enter_context(directory.locked())
             directory.require_room()  # another driver may have come and gone while the data was read
-            create_sweep(directory, spec, stream.dataset)
-        _search(spec, directory, stream, launch)
+            create_sweep(directory, method.code.stored_with(spec), stream.dataset)
+        _search(spec, method.code, directory, stream, launch)
         results = Results.of(directory, live=False)
     if failure := failure_of(results):
         raise SweepError(failure)
     return results
+
+
+def has_run(directory: SweepDirectory, code: Code) -> bool:
+    """Whether a stored sweep has results from this code. It is then not refused, whatever the check finds."""
+    if not any(trial.state == "complete" for trial in directory.read_trials()):
+        return False
+    return all(code.files.get(path) == content for path, content in directory.read_method_files().items())
 
 
 def create_sweep(directory: SweepDirectory, spec: Spec, dataset: Dataset) -> None:
@@ -73,11 +86,11 @@ def create_sweep(directory: SweepDirectory, spec: Spec, dataset: Dataset) -> Non
     directory.create(manifest, spec, [stream.samples(t, SAMPLES_PER_TASK) for t in range(len(stream.tasks))])
 
 
-def _search(spec: Spec, directory: SweepDirectory, stream: TaskStream, launch: Launch) -> None:
+def _search(spec: Spec, code: Code, directory: SweepDirectory, stream: TaskStream, launch: Launch) -> None:
     results, view = replace(Results.of(directory, live=False), spec=spec, live=True), launch.view
     checkpoints = launch.checkpoints(directory, results.manifest.id)
     with launch.mirrored(directory, [directory]) as mirror:
-        _copy_method(spec, directory, view)
+        _copy_method(code, directory, view)
 
         def show(results: Results) -> None:
             mirror.show(results)
@@ -95,7 +108,7 @@ def _search(spec: Spec, directory: SweepDirectory, stream: TaskStream, launch: L
                 + (f" ({results.finished} finished before)" if results.finished else "")
             )
             show(schedule.results)
-            launch.run(schedule, [Supplies(spec, stream.dataset, checkpoints)])
+            launch.run(schedule, [Supplies(spec, stream.dataset, checkpoints, code)])
         for note in schedule.closing_notes():
             view.say(note)
 
@@ -139,8 +152,8 @@ def schedule_for(
     return SingleRunSchedule(results, checkpoints, on_change)
 
 
-def _copy_method(spec: Spec, directory: SweepDirectory, view: LiveView) -> None:
-    files, before = method_files(spec), directory.read_method_files()
+def _copy_method(code: Code, directory: SweepDirectory, view: LiveView) -> None:
+    files, before = code.files, directory.read_method_files()
     if changed := [path for path, content in files.items() if before.get(path, content) != content]:
         view.warn(
             f"{changed[0]} has changed since the last launch. Complete and pruned trials keep their "

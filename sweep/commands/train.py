@@ -10,6 +10,8 @@ import torch
 
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError, InputError
+from instaparam_core.global_state import torch_settings_restored
+from instaparam_core.scenarios.settling import settled
 from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
@@ -26,12 +28,9 @@ def on_this_machine(run: RunSpec) -> Iterator[None]:
     """Runs torch on the run's number of threads, on which the last bits of a result depend."""
     if run.resources.gpus and not torch.cuda.is_available():
         raise InputError("resources.gpus: torch sees no CUDA device here. Add --set resources.gpus=0.")
-    before = torch.get_num_threads()
-    torch.set_num_threads(run.resources.cpus)
-    try:
+    with torch_settings_restored():
+        torch.set_num_threads(run.resources.cpus)
         yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _train_to_the_end(trainer: Trainer, view: LiveView) -> None:
@@ -62,20 +61,24 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
     if checkpoint is not None and checkpoint["trainer"]["tasks_done"] == run.data.tasks:
         return dict(checkpoint["trainer"])
     with on_this_machine(run):
-        dataset = load_dataset(run.data).without_test()
+        dataset = load_dataset(run.data, run.method_folder).without_test()
         require_same_data(results.directory, run.data, dataset.fingerprint())
-        trainer = build_trainer(run, dataset)
-        with LiveView() as view:
+        with run.project.entered(), LiveView() as view:
+            trainer = build_trainer(run, dataset)
             view.say(f"No checkpoint holds trial {number} after the whole stream, so it is trained again.")
             _train_to_the_end(trainer, view)
-    return trainer.state_dict()
+            return trainer.state_dict()
 
 
 def train_once(run: RunSpec, *, quiet: bool) -> Run:
     with on_this_machine(run):
+        dataset = load_dataset(run.data, run.method_folder)
+        data, protocol = settled(dataset, run.data, run.protocol)
+        run = run.changed(data=data, protocol=protocol)
         splits = ("validation", "test") if run.data.validation else ("test",)
-        trainer = build_trainer(run, load_dataset(run.data), splits=splits)
-        with LiveView(quiet=quiet) as view:
+        with run.project.entered():
+            trainer = build_trainer(run, dataset, splits=splits)
+        with run.project.entered(), LiveView(quiet=quiet) as view:
             _train_to_the_end(trainer, view)
     measured, first = trainer.measurements, trainer.stream.protocol.first_scored_task
     return Run(

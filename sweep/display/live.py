@@ -20,7 +20,17 @@ _LONGEST_SILENCE_SECONDS = 4.0
 
 def console(*, stderr: bool = False, quiet: bool = False) -> Console:
     """Markup is off, since names come from users. Without a terminal, nothing is wrapped or cut."""
-    plain = Console(stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False)
+    plain = Console(
+        stderr=stderr,
+        quiet=quiet,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        force_jupyter=False,
+        force_terminal=False
+        if Console().is_jupyter
+        else None,  # its kernel asks for colour, and cannot redraw
+    )
     if not plain.is_terminal:
         plain.width = 10_000
     return plain

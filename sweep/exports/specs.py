@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from instaparam_core.config import IN_MEMORY
 from sweep.messages import SweepError
 from sweep.results import Estimates, Results, confirmation_of, confirmed_quantities, verdict_of
 from sweep.spec import Overrides, RunSpec, dump_spec, load_spec, require_only
@@ -80,7 +81,7 @@ def _document(results: Results, number: int, folder: Path | None, overrides: Ove
 
 def _portable(run: RunSpec, folder: Path | None) -> RunSpec:
     """Data below the file's folder or the home folder is named from there, to suit another machine."""
-    if run.data.path is None:
+    if run.data.path is None or run.data.source == IN_MEMORY:
         return run
     path = Path(run.data.path)
     if folder is not None and path.is_relative_to(folder):

@@ -7,16 +7,20 @@ from typing import Any
 import torch
 
 from instaparam_core.errors import InputError
-from instaparam_core.training.loading import load_method
+from instaparam_core.project import Project
 from instaparam_core.training.trained import TrainedModel
 from sweep.spec import RunSpec
+from sweep.spec.model import modules_named
 
 FORMAT = 1
 
 
 def weights_file(run: RunSpec, origin: dict[str, Any], state: dict[str, Any]) -> bytes:
     """`state` is that of the Trainer which finished the run."""
-    settings, buffer = run.model_dump(mode="json", include={"method", "params", "seed"}), io.BytesIO()
+    settings, buffer = (
+        run.model_dump(mode="json", include={"method", "params", "seed", "files"}),
+        io.BytesIO(),
+    )
     torch.save({"format": FORMAT, "origin": origin, "state": state} | settings, buffer)
     return buffer.getvalue()
 
@@ -31,5 +35,7 @@ def read_weights(path: Path, device: str) -> TrainedModel:
         raise InputError(f"{path} is not a whole file of weights from `instaparam export`.") from error
     if version > FORMAT:
         raise InputError(f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade it.")
-    method = load_method(content["method"], path.resolve().parent, content["params"])
-    return TrainedModel(method, content, torch.device(device))
+    modules = modules_named(content["method"], content["params"].values())
+    project = Project(path.resolve().parent if modules else None, bool(content.get("files")))
+    project.refresh(modules)
+    return TrainedModel(content, project, torch.device(device))

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from instaparam_core.metrics import COSTS
 from sweep.results.estimates import confirmed_trials
 from sweep.results.gaps import unbeaten
-from sweep.results.outcomes import ConfirmedTrial, Estimates
+from sweep.results.outcomes import ConfirmedTrial, Estimates, Outcome
 from sweep.results.quantities import CPU_TIME, METRICS, Quantity
 from sweep.results.snapshot import Results
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
@@ -151,10 +151,8 @@ class ComparedCell(BaseModel):
     search_cpu_seconds: float
 
 
-class Comparison(BaseModel):
+class Comparison(Outcome):
     """The outcome of `compare`."""
-
-    model_config = ConfigDict(frozen=True)
 
     name: str
     directory: Path

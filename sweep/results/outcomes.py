@@ -1,5 +1,6 @@
 """What the verbs return, and what `--json` prints. These shapes are promised; the stored ones are apart."""
 
+from functools import singledispatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +20,20 @@ _SEEDS = ("tied", "seeds")
 _COSTS = ("tasks_done", "cpu_seconds", "parameter_count", "stored_bytes_total", "error")
 
 
-class _Outcome(BaseModel):
+@singledispatch
+def as_html(outcome: BaseModel) -> str | None:
+    """The display registers the outcomes that it has tables for."""
+    return None
+
+
+class Outcome(BaseModel):
     model_config = ConfigDict(frozen=True)
 
+    def _repr_html_(self) -> str | None:
+        return as_html(self)
 
-class Run(_Outcome):
+
+class Run(Outcome):
     """The outcome of `train`."""
 
     validation: Scores | None
@@ -37,7 +47,7 @@ class Run(_Outcome):
     """The last value that the method logged under each name. None is not a finite number."""
 
 
-class TrialRun(_Outcome):
+class TrialRun(Outcome):
     """One run in a race."""
 
     seed: int
@@ -48,7 +58,7 @@ class TrialRun(_Outcome):
     cpu_seconds: float
 
 
-class Trial(_Outcome):
+class Trial(Outcome):
     number: int
     state: State
     params: dict[str, Any]
@@ -62,6 +72,9 @@ class Trial(_Outcome):
     partial_matrix: Matrix | None
     """The rows that a trial which is not complete has reached: in a race, perhaps on the short stream."""
     error: str | None
+    traceback: str | None
+    output: str
+    """What a user's method printed: of much, the beginning and the end."""
     eligible: bool
     """Whether it reaches the accuracy threshold and, in a race, is a finalist."""
     cpu_seconds: float
@@ -70,7 +83,7 @@ class Trial(_Outcome):
     stored_bytes: dict[str, int]
 
 
-class Estimate(_Outcome):
+class Estimate(Outcome):
     """A mean over seeds, with the seeds' standard deviation and Student's 95% interval of the mean.
 
     The interval is cut to what is possible.
@@ -82,7 +95,7 @@ class Estimate(_Outcome):
     high: float
 
 
-class Estimates(_Outcome):
+class Estimates(Outcome):
     """The declared fields are public. The other metrics that are defined, and the objective, are extra."""
 
     model_config = ConfigDict(extra="allow")
@@ -92,7 +105,7 @@ class Estimates(_Outcome):
     """None on a stream of one task."""
 
 
-class ConfirmedTrial(_Outcome):
+class ConfirmedTrial(Outcome):
     """A trial on fresh seeds. Its estimates are None if one of its runs failed."""
 
     number: int
@@ -105,7 +118,7 @@ class ConfirmedTrial(_Outcome):
     """Of one run, on average."""
 
 
-class Confirmation(_Outcome):
+class Confirmation(Outcome):
     """The outcome of `confirm`."""
 
     winner: int | None
@@ -117,7 +130,7 @@ class Confirmation(_Outcome):
     _shown: list[Quantity] = PrivateAttr()
 
 
-class Status(_Outcome):
+class Status(Outcome):
     """A sweep at one moment."""
 
     name: str
@@ -156,8 +169,9 @@ def status_of(results: Results) -> Status:
             means=trial.means,
             seeds=len(trial.seed_runs),
             runs=_runs(trial),
+            output=trial.printed,
             cpu_seconds=trial.cpu_seconds,
-            **trial.model_dump(include={"state", "params", "error"}),
+            **trial.model_dump(include={"state", "params", "error", "traceback"}),
             **trial.measurements.model_dump(include={"parameter_count", "stored_bytes"}),
         )
         for number, trial in results.trials.items()

@@ -72,8 +72,8 @@ def _stream(spec: Spec) -> list[str]:
     data, protocol = spec.data, spec.protocol
     return [
         data_name(data),
-        counted(data.tasks, "task"),
-        "task-incremental" if protocol.task_known else "class-incremental",
+        counted(data.tasks, f"{data.scenario} task" if data.scenario in ("rotated", "permuted") else "task"),
+        protocol.setting.replace("_", "-"),
         f"batches of {protocol.batch_size}",
         *([f"{data.samples_per_task:,} images a task"] if data.samples_per_task else []),
         *([f"blur {data.blur:g}"] if data.blur else []),

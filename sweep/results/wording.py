@@ -3,7 +3,7 @@
 from pathlib import PurePath
 from typing import Any
 
-from instaparam_core.config import DataConfig
+from instaparam_core.config import IN_MEMORY, DataConfig
 from search_spaces import Choice, Entry
 from sweep.messages import counted, value
 from sweep.spec import Spec
@@ -11,7 +11,7 @@ from sweep.store.records import ConfirmationRecord
 
 _MOST_CHOICES = 12
 # The fingerprint stands for the first three, and extra evaluations do not change what is learned.
-_WITHOUT_EFFECT = {"source", "path", "image_size", "evaluate_every"}
+_WITHOUT_EFFECT = {"source", "path", "image_size", "high_byte", "evaluate_every", "setting"}
 
 
 def setting(given: Any) -> str:
@@ -33,6 +33,8 @@ def extent(entry: Entry) -> str:
 
 def data_name(data: DataConfig) -> str:
     """A known data set's name, or that of the user's file or folder."""
+    if data.source == IN_MEMORY:
+        return "data from Python"
     return PurePath(data.path).name if data.path and data.source in ("folder", "npz") else data.source
 
 

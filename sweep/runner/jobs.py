@@ -11,9 +11,14 @@ from instaparam_core.measurements import Measurements
 from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.loading import load_method
 from sweep.messages import redact
+from sweep.messages.output import extended
 from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
+from sweep.store.code import Code
 from sweep.store.records import Record, TrialRecord
+
+RESTARTS = 3
+"""How often a job goes on from its checkpoint when its process dies."""
 
 
 class Supplies(NamedTuple):
@@ -22,6 +27,7 @@ class Supplies(NamedTuple):
     spec: Spec
     dataset: Dataset
     checkpoints: Checkpoints
+    code: Code = Code()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,16 +59,17 @@ class Job:
         run = self.run
         if not run.protocol.pretrain_epochs:
             return None
-        method = load_method(run.method, run.method_folder, run.params)
-        key = method.pretrain_key(method.Params.model_validate(run.params))
+        method = load_method(run.method, run.project)
+        with run.project.entered():
+            key = method.pretrain_key(method.Params.model_validate(run.params))
         return f"pretraining-{self._digest(key, run.resources.cpus, bool(run.resources.gpus))}"
 
     def _digest(self, *more: Any) -> str:
         """Stored checkpoints and runs are found by these digests, so the recipe must not change."""
         run = self.run
         # Defaults are left out, so that a key which a later release adds does not change stored names.
-        data = run.data.model_dump(exclude_defaults=True, exclude={"source", "path"})
-        protocol = run.protocol.model_dump(exclude_defaults=True)
+        data = run.data.model_dump(exclude_defaults=True, exclude={"source", "path", "high_byte"})
+        protocol = run.protocol.model_dump(exclude_defaults=True, exclude={"setting"})
         parts = [data, protocol, run.method, run.seed, run.protocol.tune_tasks, self.inputs, *more]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
@@ -80,6 +87,8 @@ class Progress:
     """Why a checkpoint could not be read or written. That is no fault of the job."""
     predictions: list[Prediction] = field(default_factory=list)
     """Under `predict_test`, once the job has finished."""
+    output: str = ""
+    """What it has printed since its last report."""
     node: str | None = None
 
 
@@ -114,7 +123,13 @@ def trial_job(trial: TrialRecord, run: RunSpec) -> Job:
 def for_retry(record: Record) -> Record:
     """A failed run, to be tried again."""
     return record.changed(
-        state="waiting", measurements=Measurements(), row_times=[], error=None, traceback=None, ended_at=None
+        state="waiting",
+        measurements=Measurements(),
+        row_times=[],
+        error=None,
+        traceback=None,
+        output="",
+        ended_at=None,
     )
 
 
@@ -123,7 +138,10 @@ def with_progress(record: Record, progress: Progress) -> Record:
     measurements = progress.measurements or record.measurements
     # After a lost checkpoint, rows come a second time. They keep their first times, which MLflow has.
     times = record.row_times + [now] * (len(measurements.validation) - len(record.row_times))
-    record = record.changed(measurements=measurements, row_times=times, node=progress.node or record.node)
+    output = extended(record.output, redact(progress.output))
+    record = record.changed(
+        measurements=measurements, row_times=times, output=output, node=progress.node or record.node
+    )
     if progress.error is not None:
         error, trace = redact(progress.error), progress.traceback and redact(progress.traceback)
         return record.changed(state="failed", error=error, traceback=trace, ended_at=now)

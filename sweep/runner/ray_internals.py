@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -14,6 +14,7 @@ from ray._common.usage.usage_lib import get_cluster_metadata
 from ray._private import node, ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[attr-defined]
+from ray.air.execution._internal import RayActorManager
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.tune.execution import tune_controller
 from ray.tune.utils.object_cache import _ObjectCache
@@ -31,6 +32,8 @@ def init_ray(**options: Any) -> Any:
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         # Ray keeps the driver's command line, in which --tracking-uri may have a password.
         mock.patch.object(utils, "get_entrypoint_name", return_value=redact(utils.get_entrypoint_name())),
+        # Ray puts the working directory first on its workers' path, where a user's sweep.py would replace us.
+        chdir(Path(__file__).parents[2]),
     ):
         return ray.init(configure_logging=False, log_to_driver=False, **options)
 
@@ -62,6 +65,23 @@ class _KeepingCache(_ObjectCache):
 def keeping_idle_workers() -> AbstractContextManager[Any]:
     """Tune ends all idle workers but one, so each round of a race would wait for new ones to import torch."""
     return mock.patch.object(tune_controller, "_ObjectCache", _KeepingCache)
+
+
+@contextmanager
+def ending_workers() -> Iterator[None]:
+    """When Tune is left in mid-step, its workers go on, and keep their cores until Ray is shut down."""
+    managers: list[Any] = []
+
+    def manager(**options: Any) -> Any:
+        managers.append(RayActorManager(**options))
+        return managers[-1]
+
+    try:
+        with mock.patch.object(tune_controller, "RayActorManager", manager):
+            yield
+    finally:
+        for made in managers:
+            made.cleanup()
 
 
 @contextmanager

@@ -37,9 +37,11 @@ class Session:
     admit: Callable[[str | None], None] = lambda node: None
     """Raises unless a report from that node can be believed. None stands for a worker that died."""
     ships_method: bool = False
-    """Whether workers get a copy of the method, and so must not look in the spec's folder."""
+    """Whether workers get all of the method from the driver, and so must not look in the spec's folder."""
     keeps_workers: bool = False
     """Whether idle workers wait for a job. On a cluster they would hold nodes that others could use."""
+    outlasts_the_launch: bool = False
+    """Whether the caller started Ray, and goes on using it."""
 
 
 def check_this_machine(resources: Resources) -> int:
@@ -65,7 +67,7 @@ def shut_down_ray() -> None:
 
 
 @contextmanager
-def local_session(resources: Resources, *datasets: Dataset) -> Iterator[Session]:
+def local_session(resources: Resources, *datasets: Dataset, more_bytes: int = 0) -> Iterator[Session]:
     slots = check_this_machine(resources)
     arrays = sum({id(each): each.x_train.nbytes + each.x_test.nbytes for each in datasets}.values())
     others = set(psutil.Process().children())
@@ -75,7 +77,7 @@ def local_session(resources: Resources, *datasets: Dataset) -> Iterator[Session]
                 address="local",
                 include_dashboard=False,
                 num_gpus=None if resources.gpus else 0,
-                object_store_memory=_SMALLEST_OBJECT_STORE + 2 * arrays,
+                object_store_memory=_SMALLEST_OBJECT_STORE + 2 * (arrays + more_bytes),
             )
             logs = context.address_info["session_dir"]
             yield Session(lambda: slots, keeps_workers=True)
@@ -101,10 +103,8 @@ def _end_processes(daemons: list[psutil.Process]) -> None:
 
 
 @contextmanager
-def sole_use_of_ray() -> Iterator[None]:
-    """Wraps every session. It refuses if Ray is already initialised, and silences Ray's banners."""
-    if ray.is_initialized():
-        raise InputError("Ray is already running in this process. Call ray.shutdown() first.")
+def quiet_ray() -> Iterator[None]:
+    """Wraps every session, and silences Ray's banners."""
     logger = logging.getLogger("ray")
     level = logger.level
     logger.setLevel(logging.CRITICAL)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from instaparam_core.data.dataset import Dataset
@@ -25,11 +26,8 @@ def stream_of(run: RunSpec, dataset: Dataset) -> TaskStream:
 
 
 def build_trainer(run: RunSpec, dataset: Dataset, **options: Any) -> Trainer:
-    """`options` are those of Trainer."""
-    method, device = (
-        load_method(run.method, run.method_folder, run.params),
-        "cuda" if run.resources.gpus else "cpu",
-    )
+    """`options` are those of Trainer. Call it, and use what it returns, inside `run.project`."""
+    method, device = load_method(run.method, run.project), "cuda" if run.resources.gpus else "cpu"
     return Trainer(stream_of(run, dataset), method, run.params, seed=run.seed, device=device, **options)
 
 
@@ -57,7 +55,8 @@ class JobRun:
     def step(self) -> Progress:
         """Never raises: Tune would take an exception for a lost worker, and run the job again."""
         try:
-            return self._learn_a_task()
+            with self._job.run.project.entered():
+                return self._learn_a_task()
         except _StorageError as error:
             return Progress(storage_error=str(error))
         except DivergedError as error:
@@ -69,8 +68,7 @@ class JobRun:
         trainer = self._trainer = self._trainer or self._restored()
         if not trainer.finished:
             trainer.step()
-            made = [(kind, task, torch.from_numpy(labels)) for kind, task, labels in trainer.test_predictions]
-            state = {"trainer": trainer.state_dict(), "predictions": made}
+            state = {"trainer": trainer.state_dict(), **_packed(trainer.test_predictions)}
             with _storage():
                 self._checkpoints.save(self._job.name, self._job.identity, state)
         return Progress(
@@ -91,10 +89,25 @@ class JobRun:
             state = self._checkpoints.load(job.name, job.identity)
         if state is not None:
             trainer.load_state_dict(state["trainer"])
-            # Format 1 keeps only the matrix's cells, under another key.
-            made = state["predictions"] if "predictions" in state else cells_of_rows(state["guesses"])
-            trainer.test_predictions = [Prediction(kind, task, labels.numpy()) for kind, task, labels in made]
+            trainer.test_predictions = _unpacked(state)
         return trainer
+
+
+def _packed(predictions: list[Prediction]) -> dict[str, Any]:
+    """As one tensor. A stream of 100 tasks has thousands, and torch saves each on its own."""
+    if not predictions:
+        return {"predictions": []}
+    labels = torch.from_numpy(np.concatenate([prediction.labels for prediction in predictions]))
+    return {"predictions": [(kind, task, len(own)) for kind, task, own in predictions], "labels": labels}
+
+
+def _unpacked(state: dict[str, Any]) -> list[Prediction]:
+    # Format 1 keeps only the matrix's cells, under another key.
+    made = state["predictions"] if "predictions" in state else cells_of_rows(state["guesses"])
+    labels = [last for _, _, last in made]
+    if "labels" in state:
+        labels = state["labels"].split(labels)
+    return [Prediction(kind, task, own.numpy()) for (kind, task, _), own in zip(made, labels, strict=True)]
 
 
 def _shared_pretraining(

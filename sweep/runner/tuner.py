@@ -10,7 +10,8 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -21,13 +22,13 @@ from ray.tune.search import Searcher
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.environment import environment
 from sweep.process.signals import raise_if_interrupted
-from sweep.runner.jobs import Job, Progress, Schedule, Supplies
-from sweep.runner.ray_internals import keeping_idle_workers
+from sweep.runner.jobs import RESTARTS, Job, Progress, Schedule, Supplies
+from sweep.runner.ray_internals import ending_workers, keeping_idle_workers
 from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
 from sweep.spec import Resources
+from sweep.store.code import Code
 
-_RESTARTS = 3
 _SILENCE_SECONDS = 30.0
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -51,9 +52,11 @@ class TuneRunner:
 
     def run(self, schedule: Schedule) -> None:
         dispatch, resources = _Dispatch(schedule, self), self.supplies[0].spec.resources
-        shared = [(own.dataset, own.checkpoints) for own in self.supplies]  # each data set is stored once
-        trainable = tune.with_parameters(JobTrainable, supplies=shared)
+        shared = list(self.supplies)  # each data set is stored once
+        if self.session.ships_method:
+            shared = [own._replace(code=Code(own.code.folder, own.code.files)) for own in shared]
         with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
+            trainable = tune.with_parameters(JobTrainable, supplies=shared, scratch=Path(scratch, "code"))
             tuner = tune.Tuner(
                 tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": resources.gpus}),
                 tune_config=tune.TuneConfig(
@@ -68,12 +71,15 @@ class TuneRunner:
                     storage_path=scratch,
                     verbose=0,
                     callbacks=[_Watch(dispatch, resources, self.warn)],
-                    failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+                    failure_config=tune.FailureConfig(max_failures=RESTARTS),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             )
             try:
-                with keeping_idle_workers() if self.session.keeps_workers else nullcontext():
+                with (
+                    keeping_idle_workers() if self.session.keeps_workers else nullcontext(),
+                    ending_workers() if self.session.outlasts_the_launch else nullcontext(),
+                ):
                     tuner.fit()
             except _Abort as abort:
                 raise abort.error from abort.error.__cause__
@@ -131,15 +137,12 @@ class _Dispatch:
         if pretraining and pretraining not in self._pretrained:
             self._pretraining[trial_id] = pretraining
         self._running[trial_id], self._next = job, None
-        if self._runner.session.ships_method:
-            return replace(job, run=job.run.changed(method_folder=None))
         return job
 
     def report(self, trial_id: str, progress: Progress) -> bool:
         """Whether the job is to go on."""
-        pretraining = self._pretraining.pop(trial_id, None)
         if progress.measurements:
-            self._pretrained.add(pretraining)
+            self._pretrained.add(self._pretraining.pop(trial_id, None))
         job, going_on = self._running[trial_id], False
         try:
             self._runner.session.admit(progress.node)
@@ -154,6 +157,7 @@ class _Dispatch:
             self.error = self.error or error
         if not going_on:
             del self._running[trial_id]
+            self._pretraining.pop(trial_id, None)
         return going_on
 
 
@@ -194,7 +198,7 @@ class _JobScheduler(FIFOScheduler):
         if trial.status == Trial.ERROR:
             return  # Tune also calls this, in that state, just before each restart
         reason = (
-            f"its worker died {_RESTARTS + 1} times. It may have run out of memory, "
+            f"its worker died {RESTARTS + 1} times. It may have run out of memory, "
             "or failed to import the project. Ray's logs on the node say which."
         )
         self._dispatch.report(trial.trial_id, Progress(error=reason))

@@ -19,7 +19,7 @@ def seed_jobs(trial: int, run: RunSpec, seeds: int, fresh_class_orders: bool, in
     jobs = []
     for offset in range(1, seeds + 1):
         order = ((run.data.class_order_seed or 0) + offset) % 2**32
-        data = run.data.changed(class_order_seed=order) if fresh_class_orders else run.data
+        data = run.data.changed(class_order=None, class_order_seed=order) if fresh_class_orders else run.data
         fresh = run.changed(seed=(run.seed + offset) % 2**32, data=data)
         job = Job(name="", run=fresh, inputs=inputs, predict_test=True)
         jobs.append(replace(job, name=f"trial-{trial}-seed-{fresh.seed}-{job.identity_on_any_hardware}"))

@@ -54,7 +54,7 @@ class SingleRunSchedule(TrialSchedule):
 
     def record(self, job: Job, progress: Progress) -> bool:
         trial, spec = with_progress(self.results.trials[self._numbers[job.name]], progress), self.results.spec
-        pruning = spec.search.pruner == "median" and not trial.finished
+        pruning = spec.search.pruner == "median" and progress.measurements and not trial.finished
         if pruning and should_prune(trial, self.results.complete.values(), spec.objective):
             trial = trial.changed(state="pruned", ended_at=time.time())
         self._store(trial)

@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 
+from instaparam_core.config import IN_MEMORY
 from instaparam_core.errors import InputError
 from instaparam_core.metrics import ACCURACY, NOT_OF_A_JOINT_PASS
 from search_spaces import show
 from sweep.messages import listed
 from sweep.spec.document import Document, KeyPath, Place, SpecError
-from sweep.spec.loading import open_document, resolve_document
+from sweep.spec.loading import fresh_parameters, open_document, resolve_document
 from sweep.spec.model import MAX_NAME_BYTES, SECTIONS, Objective, Spec
 from sweep.spec.overrides import Override, Overrides, parse_overrides
 from sweep.spec.parameters import Parameters, spellings
@@ -26,7 +27,7 @@ MAX_CELLS, MAX_SEEDS = 500, 1000
 _SEEDS: TypeAdapter[int] = TypeAdapter(Annotated[int, Field(ge=2, le=MAX_SEEDS)])
 _OWN_KEYS = ("name", "methods", "settings", "seeds")
 _SHARED_KEYS = (*SECTIONS, "seed")
-_OF_A_METHOD = ("method", "params", "space")
+_OF_A_METHOD = ("method", "params", "space", "files")
 _OF_A_SETTING = ("params", "space", "data", "protocol", "objective", "search", "seed")
 _UNFAIR = {
     "time_budget_seconds": "is not fair to methods that share the cores. Use cpu_budget_seconds.",
@@ -152,9 +153,9 @@ def _cell(
 
 
 def _check_keys(document: Document) -> None:
-    for key in ("method", "space"):
+    for key in ("method", "space", "files"):
         if key in document.data:
-            raise SpecError((key,), f"in a comparison, each entry of `methods` has a {key} of its own.")
+            raise SpecError((key,), f"in a comparison, each entry of `methods` has its own {key}.")
     refuse_unknown_keys(document.data, (), (*_OWN_KEYS, *_SHARED_KEYS, "params"))
 
 
@@ -211,13 +212,19 @@ def _settings(document: Document, folder: Path) -> dict[str | None, list[Overrid
     settings: dict[str | None, list[Override]] = {}
     for label in _labelled(document, "settings"):
         settings[label] = []
-        for key in _mapping(document, ("settings", label)):
-            for override in _written(document, ("settings", label), key):
-                _check_override(override, _OF_A_SETTING)
-                path = override.value
-                if override.path == ("data", "path") and isinstance(path, str) and not path.startswith("~"):
-                    override = replace(override, value=str(folder / path))  # a flag's starts elsewhere
-                settings[label].append(override)
+        written = [
+            o
+            for key in _mapping(document, ("settings", label))
+            for o in _written(document, ("settings", label), key)
+        ]
+        in_memory = any(o.path == ("data", "source") and o.value == IN_MEMORY for o in written)
+        for override in written:
+            _check_override(override, _OF_A_SETTING)
+            path = override.value
+            is_path = override.path == ("data", "path") and not in_memory
+            if is_path and isinstance(path, str) and not path.startswith("~"):
+                override = replace(override, value=str(folder / path))  # a flag's starts elsewhere
+            settings[label].append(override)
     return settings or {None: []}
 
 
@@ -273,15 +280,18 @@ def _document_of(comparison: Document, label: str) -> Document:
     places = comparison.places | {("method",): comparison.place(at)}
     places |= {path[2:]: place for path, place in comparison.places.items() if path[:2] == at and path[2:]}
     _mapping(comparison, (*at, "space"))
-    return Document(deepcopy(data | {key: entry[key] for key in ("method", "space") if key in entry}), places)
+    return Document(
+        deepcopy(data | {key: entry[key] for key in ("method", "space", "files") if key in entry}), places
+    )
 
 
 def _parameters(document: Document, folder: Path) -> Parameters:
     with document.pointing():
-        method = validate_spec(
-            {"name": "cell", "data": {"source": "digits"}, "method": document.data["method"]}
-        ).method
-        return Parameters(method, Path.cwd() if document.place(("method",)).sets else folder)
+        own: dict[str, Any] = {key: document.data[key] for key in ("method", "files") if key in document.data}
+        spec = validate_spec({"name": "cell", "data": {"source": "digits"}, **own})
+        return fresh_parameters(
+            spec.changed(method_folder=Path.cwd() if document.place(("method",)).sets else folder)
+        )
 
 
 def _takes(parameters: Parameters, override: Override) -> bool:

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from instaparam_core.config import IN_MEMORY
 from instaparam_core.errors import InputError
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.metrics import BUILT_IN_VALUES, needs_two_tasks
 from search_spaces import Space, preset_names, preset_text
 from sweep.spec.document import Document, Place, SpecError
-from sweep.spec.model import SECTIONS, Spec
+from sweep.spec.model import SECTIONS, Spec, modules_named, project_of
 from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
 from sweep.spec.parameters import Parameters, spellings
 from sweep.spec.reading import read_file, read_python, read_text
@@ -48,11 +49,20 @@ def resolve_document(
         if searching:
             _check_sweep_settings(spec)
 
-        parameters = Parameters(spec.method, spec.method_folder)
+        parameters = fresh_parameters(spec, changes)
         if searching and "space" not in document.data:
             use_default_space(document, changes, parameters)
         spec = resolve(spec, document, changes, parameters)
         return fit_search(spec, parameters) if searching else spec
+
+
+def fresh_parameters(spec: Spec, changes: Sequence[Override] = ()) -> Parameters:
+    """With the user's code as it is now, which is how it stays until a spec is read again."""
+    named = spec.modules | modules_named(
+        spec.method, [spec.data.source, *(change.value for change in changes)]
+    )
+    project_of(spec, named).refresh(named)
+    return Parameters(spec)
 
 
 def read_stored_spec(path: str | os.PathLike[str]) -> Spec:
@@ -78,7 +88,7 @@ def written_params(path: Path) -> dict[str, Any]:
 def enqueued(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
     """A configuration, checked and completed as those of `search.enqueue` are."""
     with Document({}).pointing():
-        return whole_point(spec, point, (), Parameters(spec.method, spec.method_folder))
+        return whole_point(spec, point, (), Parameters(spec))
 
 
 def open_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Document, Path]:
@@ -121,8 +131,9 @@ def _check_structure(document: Document, changes: Sequence[Override], folder: Pa
         raise SpecError(("data", "source"), f"{spec.data.source} needs data.path, to say where the data is.")
     if path is not None and (not path or "\0" in path):
         raise SpecError(("data", "path"), "is not a path. Give one, or leave the key out.")
-    if path and not path.startswith("~"):
+    if path and not path.startswith("~") and spec.data.source != IN_MEMORY:
         path = os.path.normpath(start("data", "path") / path)
+    _check_scenario(spec)
     if spec.protocol.pretrain_epochs and spec.data.tasks < 2:
         raise SpecError(("protocol", "pretrain_epochs"), "takes up the only task. Raise data.tasks.")
     if sources := spec.search.start_from:
@@ -131,12 +142,33 @@ def _check_structure(document: Document, changes: Sequence[Override], folder: Pa
     return spec.changed(data=spec.data.changed(path=path), method_folder=start("method"))
 
 
-def _check_sweep_settings(spec: Spec) -> None:
+def _check_scenario(spec: Spec) -> None:
+    data = spec.data
+    for key, scenario in {
+        "class_order": "split",
+        "classes_per_task": "split",
+        "degrees_per_task": "rotated",
+    }.items():
+        if getattr(data, key) is not None and data.scenario != scenario:
+            raise SpecError(
+                ("data", key), f"is for data.scenario: {scenario}, and has no effect on {data.scenario}."
+            )
+    if data.class_order is not None and data.class_order_seed is not None:
+        raise SpecError(("data", "class_order"), "give this or class_order_seed, not both.")
+
+
+def check_sweep_settings(spec: Spec) -> None:
+    """Once more, when the data has told how many tasks there are."""
+    with Document({}).pointing():
+        _check_sweep_settings(spec, counted=True)
+
+
+def _check_sweep_settings(spec: Spec, *, counted: bool = False) -> None:
     """Checks that trials can be scored. It needs no method."""
     if spec.data.validation == 0:
         raise SpecError(("data", "validation"), "a sweep scores its trials on held-out images. Try 0.1.")
     tune_tasks, tasks = spec.protocol.tune_tasks, spec.data.tasks
-    if tune_tasks is not None and tune_tasks > tasks:
+    if tune_tasks is not None and tune_tasks > tasks and (counted or "tasks" in spec.data.model_fields_set):
         problem = f"must be at most data.tasks ({tasks}), not {tune_tasks}."
         raise SpecError(("protocol", "tune_tasks"), problem)
     metric, needed = spec.objective.metric, 3 if spec.protocol.pretrain_epochs else 2
@@ -146,8 +178,10 @@ def _check_sweep_settings(spec: Spec) -> None:
         raise SpecError(("objective", direction), f"{spec.method} has no value of that name. {advice}")
     if metric == "forward_transfer" and not spec.protocol.forward_transfer:
         raise SpecError(("objective",), f"{metric} is measured only under protocol.forward_transfer: true.")
-    if metric == "task_incremental_accuracy" and spec.protocol.task_known:
-        raise SpecError(("objective",), f"under protocol.task_known, {metric} is called average_accuracy.")
+    if metric == "task_incremental_accuracy" and spec.protocol.setting != "class_incremental":
+        raise SpecError(
+            ("objective",), f"under {spec.protocol.setting}, {metric} is called average_accuracy."
+        )
     if needs_two_tasks(metric) and (tune_tasks or tasks) < needed:
         reason = ", and the pre-trained task is not scored" if spec.protocol.pretrain_epochs else ""
         raise SpecError(

@@ -1,17 +1,20 @@
 """The structure of a spec: all that can be checked without importing its method."""
 
 import hashlib
+import re
 import unicodedata
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from instaparam_core.config import Config, DataConfig, Protocol, Source
+from instaparam_core.config import Config, DataConfig, Protocol, Scenario, Source
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.metrics import FORGETTING
-from search_spaces import Entry, Space, Value, parse_entry, show
+from instaparam_core.project import Project, top_of
+from search_spaces import Choice, Entry, Space, Value, parse_entry, show
 from sweep.spec.spelling import did_you_mean, respell
 
 DEFAULT_METHOD = "instaparam"
@@ -88,6 +91,8 @@ class Search(Config):
     """The time that the sweep may take. null: no limit."""
     cpu_budget_seconds: float | None = Field(None, gt=0)
     """The CPU time that all its runs may take together. With it, `trials` is 1000 by default."""
+    trial_timeout_seconds: float | None = Field(None, gt=0)
+    """A trial fails if one run of it takes longer. null: no limit."""
     max_concurrent: int | None = Field(None, ge=1)
     """Trials at a time. null: as many as fit."""
 
@@ -147,7 +152,12 @@ class RunSpec(Config):
     seed: int
     params: dict[str, Any]
     resources: Resources
+    files: list[str]
     method_folder: Path | None = Field(exclude=True)
+
+    @property
+    def project(self) -> Project:
+        return project_of(self, modules_named(self.method, self.params.values()))
 
     def on_whole_stream(self) -> Self:
         return self.changed(protocol=self.protocol.changed(tune_tasks=None))
@@ -171,9 +181,26 @@ class Spec(Config):
     objective: Objective = Objective()
     search: Search = Search()
     resources: Resources = Resources()
+    files: list[str] = Field(default_factory=list)
+    """Files and folders beside the spec that your method reads. With any, it runs in the spec's folder."""
 
     method_folder: SkipJsonSchema[Path | None] = Field(None, exclude=True)
     """Where a user's module is looked for. It belongs to this machine, so it is not dumped or compared."""
+
+    @property
+    def choices(self) -> list[Any]:
+        return [
+            value for entry in self.space.values() if isinstance(entry, Choice) for value in entry.choices
+        ]
+
+    @property
+    def modules(self) -> set[str]:
+        """The user's modules that any trial may run."""
+        return modules_named(self.method, [*self.params.values(), *self.choices])
+
+    @property
+    def project(self) -> Project:
+        return project_of(self, self.modules)
 
     @property
     def search_space(self) -> Space:
@@ -210,9 +237,19 @@ class Spec(Config):
     @field_validator("data", mode="before")
     @classmethod
     def _spell_source(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "source" in given:
-            return given | {"source": respell(given["source"], get_args(Source))}
+        words = {"source": get_args(Source), "scenario": get_args(Scenario)}
+        if isinstance(given, dict):
+            return given | {key: respell(given[key], words[key]) for key in words.keys() & given.keys()}
         return given
+
+    @field_validator("files", mode="before", json_schema_input_type=list[str] | str)
+    @classmethod
+    def _below_the_folder(cls, given: Any) -> Any:
+        names = [given] if isinstance(given, str) else [] if given is None else given
+        for path in map(PurePosixPath, map(str, names)) if isinstance(names, list) else ():
+            if path.is_absolute() or ".." in path.parts or not path.parts:
+                raise ValueError(f"{path} is not below the spec's folder, so a copy could not have its path.")
+        return names
 
     @field_validator("method")
     @classmethod
@@ -230,6 +267,16 @@ class Spec(Config):
                 "The module must be installed, or lie in the spec's folder or below it."
             )
         return method
+
+
+def modules_named(method: str, values: Iterable[Any]) -> set[str]:
+    """That of a user's method, and any that a parameter names as `module:name`, such as a backbone's."""
+    references = [v for v in values if isinstance(v, str) and re.fullmatch(r"(?!timm:|\d)[\w.]+:\w+", v)]
+    return set(map(top_of, references if method in BUILT_IN else [method, *references]))
+
+
+def project_of(spec: Spec | RunSpec, modules: set[str]) -> Project:
+    return Project(spec.method_folder if modules else None, is_working_directory=bool(spec.files))
 
 
 def canonical_method(given: str) -> str:

@@ -13,6 +13,14 @@ from sweep.spec.parameters import Parameters
 from sweep.spec.reading import MAX_DEPTH, read_flag_value, read_python
 
 Overrides = Sequence[str] | Mapping[str, Any]
+_SAID_OTHERWISE: dict[KeyPath, tuple[str, ...]] = {
+    ("protocol", "setting"): ("task_known",),
+    ("protocol", "task_known"): ("setting",),
+    ("data", "classes_per_task"): ("tasks",),
+    ("data", "class_order"): ("class_order_seed",),
+    ("data", "class_order_seed"): ("class_order",),
+}
+"""What a flag replaces in the file, besides its own key."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,10 @@ def override_settings(document: Document, overrides: Sequence[Override]) -> None
         document.set(override.path, override.value, override.place)
         if override.path[0] == "objective" and len(override.path) == 2 and override.value is not None:
             _drop_rivals(document, override.path[1])
+        if override.value is not None:
+            for rival in _SAID_OTHERWISE.get(override.path, ()):
+                if not document.place((override.path[0], rival)).sets:
+                    document.data[override.path[0]].pop(rival, None)
 
 
 def _drop_rivals(document: Document, key: str) -> None:

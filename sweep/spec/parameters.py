@@ -4,8 +4,6 @@ import json
 import unicodedata
 from collections.abc import Iterator, Mapping
 from enum import Enum
-from functools import partial
-from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -15,7 +13,7 @@ from pydantic.fields import FieldInfo
 from instaparam_core.errors import InputError
 from search_spaces import show
 from sweep.spec.document import Document, KeyPath, SpecError
-from sweep.spec.model import Spec
+from sweep.spec.model import Spec, modules_named, project_of
 from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.validation import explaining, misplaced, refuse_booleans_as_numbers
 
@@ -36,7 +34,7 @@ def trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, A
     An entry of the space that `suggested` leaves out gets the method's default.
     """
     with Document({}).pointing():
-        parameters = Parameters(spec.method, spec.method_folder)
+        parameters = Parameters(spec)
         if suggested is None:
             return parameters.resolve(spec.params)
         return parameters.resolve(parameters.unsearched(spec.params, spec.space) | dict(suggested))
@@ -51,14 +49,14 @@ def spellings(name: str) -> tuple[str, ...]:
 class Parameters:
     """The parameters of one method. Faults are raised as SpecError."""
 
-    def __init__(self, method: str, folder: Path | None) -> None:
-        from instaparam_core.training.loading import load_method, modules_beside  # imports torch
+    def __init__(self, spec: Spec) -> None:
+        from instaparam_core.training.loading import load_method  # imports torch
 
+        self._spec, method = spec, spec.method
         try:
-            self.learner = load_method(method, folder)
+            self.learner = load_method(method, spec.project)
         except InputError as error:
             raise SpecError(("method",), str(error)) from error
-        self._find_modules = partial(modules_beside, folder=folder)
         self.model = self.learner.Params
         self.method = method.rpartition(":")[2]
         attributes = self.model.model_fields
@@ -111,8 +109,8 @@ class Parameters:
         given = {self.name(("params", name)): value for name, value in given.items()}
         given = {name: self._respell(name, value) for name, value in given.items()}
         try:
-            self._find_modules(given.values())
-            with explaining(("params",)):
+            project = project_of(self._spec, modules_named(self._spec.method, given.values()))
+            with project.entered(), explaining(("params",)):
                 params = self.model.model_validate(given)
             dumped = params.model_dump(mode="json", by_alias=False, round_trip=True, warnings=False)
         except SpecError as error:

@@ -61,6 +61,12 @@ class SweepDirectory(Folder):
             or file.parent in (self.trials, self.seed_runs, self.confirmations)
         )
 
+    @classmethod
+    def reserves(cls, path: Path) -> bool:
+        """Whether a file at this path from a sweep directory would take the place of one of its own."""
+        directory = cls("/")
+        return directory._stores(directory.path / path) or directory.path / path == directory._method_index
+
     def create(self, manifest: Manifest, spec: Spec, samples: "Sequence[NDArray[Any]]") -> None:
         """The manifest goes last, so a directory that has one has the rest."""
         self.write_spec(spec)
@@ -94,13 +100,18 @@ class SweepDirectory(Folder):
 
     def method_code(self) -> str:
         """A digest of those copies; empty for a method that has none."""
-        files = sorted((path.as_posix(), content) for path, content in self.read_method_files().items())
+        files = sorted(
+            (path.as_posix(), content if path.suffix == ".py" else hashlib.sha256(content).digest())
+            for path, content in self.read_method_files().items()
+        )
         return hashlib.sha256(repr(files).encode()).hexdigest()[:12] if files else ""
 
     def write_method_files(self, files: Mapping[Path, bytes]) -> None:
         """They lie beside spec.yaml, which is where a spec's method is looked for."""
+        stored = self.read_method_files()
         for path, content in files.items():
-            write_file(self.path / path, content)
+            if stored.get(path) != content:
+                write_file(self.path / path, content)
         if files:
             write_file(self._method_index, "".join(f"{path.as_posix()}\n" for path in files))
 

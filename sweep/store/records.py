@@ -43,6 +43,8 @@ class RunRecord(_Stored):
     measurements: Measurements = Measurements()
     error: str | None = None
     traceback: str | None = None
+    output: str = ""
+    """What it printed: of much, the beginning and the end."""
     node: str | None = None
     """The Ray node that last reported on it."""
     versions: dict[str, str] = {}
@@ -115,6 +117,13 @@ class TrialRecord(RunRecord):
         """The runs of a complete trial that have reached the end of the whole stream."""
         whole = [run for run in self.runs if run.samples_per_task is None and run.state == "complete"]
         return [*whole] or [self] if self.state == "complete" else []
+
+    @property
+    def printed(self) -> str:
+        """By all its runs."""
+        if not self.raced:
+            return self.output or "".join(run.output for run in self.runs)
+        return "\n".join(f"[{run.label}]\n{run.output.rstrip()}" for run in self.runs if run.output)
 
     @property
     def raced(self) -> bool:

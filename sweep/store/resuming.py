@@ -10,7 +10,17 @@ from sweep.spec import Spec, trial_params
 from sweep.store.directory import SweepDirectory
 
 # The data may move or change its format: the fingerprint says whether it is the same.
-_FREE_TO_CHANGE = ("name", "objective", "resources", "search", "data.source", "data.path", "data.image_size")
+WHERE_THE_DATA_IS = ("data.source", "data.path", "data.image_size", "data.high_byte")
+_FREE_TO_CHANGE = ("name", "objective", "resources", "search", "files", *WHERE_THE_DATA_IS)
+
+
+def read_as_before(directory: SweepDirectory, spec: Spec) -> Spec:
+    """Where a spec leaves open how the data is read, a stored sweep goes on with what it was trained on."""
+    stored, open_keys = directory.read_spec().data, {"high_byte", "scenario"} - spec.data.model_fields_set
+    kept = {key: getattr(stored, key) for key in open_keys}
+    if kept.get("scenario") != "split":  # any other is written in the spec, or comes with the data
+        kept.pop("scenario", None)
+    return spec.changed(data=spec.data.changed(**kept))
 
 
 def resumed(directory: SweepDirectory, spec: Spec) -> Spec:
@@ -32,12 +42,15 @@ def is_same_search(stored: Spec, spec: Spec) -> bool:
 
 
 def _changes(stored: Spec, spec: Spec) -> list[str]:
-    before, now = stored.model_dump(mode="json"), spec.model_dump(mode="json")
+    before, now = (each.model_dump(mode="json", exclude={"protocol": {"setting"}}) for each in (stored, spec))
     if stored.method != spec.method:
-        return [f"method: {stored.method} before, {spec.method} now"]
+        edited = (
+            stored.method.partition(":")[2] == spec.method.partition(":")[2] and "notebook_" in spec.method
+        )
+        return [f"method: {stored.method} before, {spec.method} now{', as its code has changed' * edited}"]
     # A parameter that was added since the sweep began counts as having had its default.
     if added := now["params"].keys() - before["params"].keys():
-        defaults = trial_params(stored.changed(method_folder=spec.method_folder), None)
+        defaults = trial_params(stored.changed(method_folder=spec.method_folder, files=spec.files), None)
         before["params"] |= {name: defaults[name] for name in added}
     # An entry's values may change, but not which parameters are searched, nor when.
     for name in stored.space.keys() & spec.space.keys():

@@ -53,6 +53,8 @@ def _of_run(run: RunRecord, folder: Path, *, drawn: bool = True) -> None:
         _matrix(run.measurements.validation, "Validation", folder / "accuracy_matrix", drawn=drawn)
     if run.measurements.routes and drawn:
         _picture(lambda: pictures.architectures(run.measurements.routes), folder / "architectures")
+    if output := run.printed if isinstance(run, TrialRecord) else run.output:
+        (folder / "output.txt").write_text(output, encoding="utf-8")
     if run.error:
         (folder / "error.txt").write_text(redact(run.traceback or run.error), encoding="utf-8")
 

@@ -19,6 +19,7 @@ from instaparam_core.metrics import Scores
 from sweep.results import Results
 from sweep.results.quantities import HEADLINE, METRICS, Quantity
 from sweep.store.records import RaceRun, RunRecord, SeedRecord, TrialRecord
+from sweep.store.resuming import WHERE_THE_DATA_IS
 from sweep.tracking import artifacts, notes
 from sweep.tracking.names import digest, final_key, metric_key, texts
 
@@ -137,7 +138,7 @@ def _sweep(results: Results) -> Content:
     for section in ("data", "protocol", "space"):
         params |= {f"{section}.{name}": setting for name, setting in document[section].items()}
     # MLflow's params cannot change, so what a resume may change goes into tags.
-    tags = {name: params.pop(name) for name in ("data.source", "data.path", "data.image_size")}
+    tags = {name: params.pop(name) for name in WHERE_THE_DATA_IS}
     tags |= {
         "objective": document["objective"],
         "search": document["search"],

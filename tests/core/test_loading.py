@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from instaparam_core.errors import InputError
-from instaparam_core.training.loading import load_method, method_sources
+from instaparam_core.project import Project
+from instaparam_core.training.loading import load_method
 
 WHOLE = """
 from pydantic import BaseModel
@@ -26,7 +27,7 @@ def write(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    return folder
+    return Project(folder)
 
 
 def test_a_package_beside_the_spec_and_what_it_imports_from_there(tmp_path):
@@ -37,7 +38,10 @@ def test_a_package_beside_the_spec_and_what_it_imports_from_there(tmp_path):
         "x.py": "",
     }
     assert load_method("mine.method:Mine", write(tmp_path, files)).__name__ == "Mine"
-    assert method_sources({"mine"}, tmp_path) == [tmp_path / "mine", tmp_path / "mine_layers.py"]
+    assert Project(tmp_path).imported() == {
+        "mine": tmp_path / "mine",
+        "mine_layers": tmp_path / "mine_layers.py",
+    }
 
 
 def test_two_specs_may_each_have_a_module_of_one_name(tmp_path):

@@ -30,7 +30,7 @@ def served(stream, task):
 
 
 def held_out(stream, task):
-    return np.concatenate(stream.held_out_images("validation", task))[:, 0, 0, 0].astype(int).tolist()
+    return stream.samples(task, 10_000)[:, 0, 0, 0].astype(int).tolist()
 
 
 @pytest.mark.parametrize("blur", [0.0, 0.2, 1.0])

@@ -191,7 +191,7 @@ def test_predictions_do_not_depend_on_how_images_are_batched(model):
     """A convolution chooses its algorithm by the number of images."""
     run = trainer(stream=digit_stream(samples_per_task=20), model=model, iterations=1, mu=0.001)
     run.step()
-    x = run.stream.normalise(run.stream.held_out_images("validation", 0)[0])
+    x = run.stream.normalise(run.stream.samples(0, 50))
     with torch.no_grad():
         apart = torch.cat([run.learner.predict(few, 0) for few in x.split(3)])
         torch.testing.assert_close(run.learner.predict(x, 0), apart, atol=1e-4, rtol=1e-4)

@@ -22,7 +22,7 @@ class InProcessRunner:
 
     def run(self, schedule):
         while job := schedule.next_job():
-            run = JobRun(job, *self._supplies[job.supplies][1:])
+            run = JobRun(job, *self._supplies[job.supplies][1:3])
             while schedule.record(job, run.step()):
                 pass
 

@@ -1,8 +1,9 @@
 """Reads each source of data into a `Dataset`."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from instaparam_core.config import DataConfig
+from instaparam_core.config import IN_MEMORY, DataConfig
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources.digits import load_digits
 from instaparam_core.data.sources.downloads import load_download
@@ -10,14 +11,23 @@ from instaparam_core.data.sources.folder import load_folder
 from instaparam_core.data.sources.npz import load_npz
 from instaparam_core.data.sources.tiny_imagenet import load_tiny_imagenet
 from instaparam_core.errors import InputError
+from instaparam_core.project import Project
 
 _DEFAULT_PATH = "~/data"
 
 
-def load_dataset(config: DataConfig) -> Dataset:
-    """The data set that `config` names. Raises `InputError` if it is missing, broken or too large."""
+def load_dataset(config: DataConfig, project_folder: Path | None = None) -> Dataset:
+    """The data set that `config` names. Raises `InputError` if it is missing, broken or too large.
+
+    It has its own tasks, if there are any, unless `config` asks for another scenario.
+    """
     if config.image_size is not None and config.source != "folder":
         raise InputError(f"data.image_size: only folder scales its images, not {config.source}. Remove it.")
+    dataset = _load(config, project_folder, config.takes_given_tasks)
+    return dataset if config.takes_given_tasks else replace(dataset, t_train=None, t_test=None)
+
+
+def _load(config: DataConfig, project_folder: Path | None, tasks: bool) -> Dataset:
     match config.source:
         case "digits":
             return load_digits()
@@ -26,9 +36,15 @@ def load_dataset(config: DataConfig) -> Dataset:
         case "tiny_imagenet":
             return load_tiny_imagenet(_expand(config.path or _DEFAULT_PATH))
         case "folder":
-            return load_folder(_own_path(config, "the folder that holds train/ and test/"), config.image_size)
+            return load_folder(_own_path(config, "the folder that holds train/ and test/"), config)
         case "npz":
-            return load_npz(_own_path(config, "the .npz file"))
+            return load_npz(_own_path(config, "the .npz file"), tasks=tasks)
+    from instaparam_core.data.sources import objects  # the only one that needs torch
+
+    if config.source == IN_MEMORY:
+        return objects.load_held(config)
+    path = config.path and str(_expand(config.path))
+    return objects.load_function(config.source, path, Project(project_folder), tasks=tasks)
 
 
 def _own_path(config: DataConfig, what: str) -> Path:

@@ -8,15 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from instaparam_core.data.dataset import Images
 from instaparam_core.data.sources.checks import note
 
 # Raise it whenever the same files would decode to other pixels.
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
-def cached(name: str, files: Sequence[Path], decode: Callable[[], NDArray[np.uint8]]) -> NDArray[np.uint8]:
+def cached(name: str, files: Sequence[Path], decode: Callable[[], Images]) -> Images:
     """What `decode` makes of `files`, mapped from disk if they are as they were when it last ran.
 
     One entry is kept for each `name`, so a folder that is often edited does not fill the disk.
@@ -50,14 +50,14 @@ def _digest(*lines: str) -> str:
     return hashlib.sha256(os.fsencode("\n".join(lines))).hexdigest()[:16]
 
 
-def _load(entry: Path) -> NDArray[np.uint8] | None:
+def _load(entry: Path) -> Images | None:
     try:
         return np.asarray(np.lib.format.open_memmap(entry, mode="r"))
     except (OSError, ValueError):
         return None
 
 
-def _store(entry: Path, images: NDArray[np.uint8]) -> None:
+def _store(entry: Path, images: Images) -> None:
     entry.parent.mkdir(parents=True, exist_ok=True)
     name, _, _ = entry.stem.partition("-")
     partial = entry.with_name(f"{name}-{uuid.uuid4().hex}.partial")

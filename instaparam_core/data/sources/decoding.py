@@ -1,15 +1,17 @@
-"""Decodes image files of any usual format, mode and size into one array of bytes."""
+"""Decodes image files of any usual format, mode and size into one array."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from instaparam_core.data.dataset import Images
 from instaparam_core.data.sources.checks import listing, track
+from instaparam_core.data.sources.sixteen_bits import high_bytes, is_deep, low_bytes
 from instaparam_core.errors import InputError
 
 SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
@@ -27,6 +29,7 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_BYTE_TO_16_BITS = 257
 
 Result = TypeVar("Result")
 
@@ -35,6 +38,12 @@ class Shape(NamedTuple):
     height: int
     width: int
     channels: int
+    deep: bool = False
+    """Whether pixels are kept as float32, on the scale of 16 bits."""
+
+    @property
+    def bytes(self) -> int:
+        return self.height * self.width * self.channels * (4 if self.deep else 1)
 
 
 def usual_shape(files: Sequence[Path]) -> Shape:
@@ -42,14 +51,32 @@ def usual_shape(files: Sequence[Path]) -> Shape:
     shapes = list(_read_each(files, "Measuring images", _upright_shape))
     counts = Counter((shape.height, shape.width) for shape in shapes)
     height, width = min(counts, key=lambda size: (-counts[size], size[0] * size[1], size))
-    return Shape(height, width, max(shape.channels for shape in shapes))
+    return Shape(height, width, max(shape.channels for shape in shapes), any(shape.deep for shape in shapes))
 
 
-def decode(files: Sequence[Path], shape: Shape) -> NDArray[np.uint8]:
+def decode(files: Sequence[Path], shape: Shape, *, high_byte: bool = False) -> Images:
     """The images upright, scaled to cover `shape`, and cropped to it about their centres."""
-    images = np.empty((len(files), *shape), dtype=np.uint8)
-    for index, pixels in enumerate(_read_each(files, "Decoding images", lambda image: _pixels(image, shape))):
-        images[index] = pixels
+
+    def read(image: Image.Image) -> tuple[bool, NDArray[Any]]:
+        deep = is_deep(image)
+        if not shape.deep:
+            return deep, _pixels(image, shape)
+        return deep, _deep_pixels(image, shape) if deep else _pixels(image, shape) * np.float32(
+            _BYTE_TO_16_BITS
+        )
+
+    images = np.empty((len(files), *shape[:3]), dtype=np.float32 if shape.deep else np.uint8)
+    examples, brightest = {}, 0.0
+    for index, (deep, pixels) in enumerate(_read_each(files, "Decoding images", read)):
+        images[index], examples[deep] = pixels, files[index]
+        brightest = max(brightest, float(pixels.max())) if deep else brightest
+    if len(examples) == 2 and not high_byte and brightest < (2**12 if shape.deep else 2**4):
+        raise InputError(
+            f"{examples[False]} has 8 bits, and {examples[True]} has 16, of which none uses over 12. "
+            "Their scales could be matched in several ways, so save all images with one depth."
+        )
+    if shape.deep and not any((image % _BYTE_TO_16_BITS).any() for image in images):
+        return np.floor_divide(images, _BYTE_TO_16_BITS, out=images).astype(np.uint8)  # they were bytes once
     return images
 
 
@@ -80,28 +107,36 @@ def _upright_shape(image: Image.Image) -> Shape:
     width, height = image.size
     if _orientation(image) in _SIDEWAYS_ORIENTATIONS:
         width, height = height, width
-    return Shape(height, width, 1 if Image.getmodebase(image.mode) == "L" else 3)
+    return Shape(height, width, 1 if Image.getmodebase(image.mode) == "L" else 3, is_deep(image))
 
 
 def _pixels(image: Image.Image, shape: Shape) -> NDArray[np.uint8]:
     # A large JPEG decodes several times faster at a fraction of its size. Twice the target keeps it sharp.
     image.draft(None, (2 * max(shape.height, shape.width),) * 2)
-    if (orientation := _orientation(image)) in _TO_UPRIGHT:
+    return _fitted(_plain(high_bytes(image), _orientation(image), shape), shape).reshape(shape[:3])
+
+
+def _deep_pixels(image: Image.Image, shape: Shape) -> NDArray[np.float32]:
+    orientation, low, high = _orientation(image), low_bytes(image), high_bytes(image)
+    if high.mode == "RGBA":
+        low.putalpha(high.getchannel("A"))
+    bands = zip(*(_plain(half, orientation, shape).split() for half in (high, low)), strict=True)
+    planes = (
+        Image.fromarray(np.float32(256) * np.asarray(upper) + np.asarray(lower)) for upper, lower in bands
+    )
+    return np.stack([_fitted(plane, shape) for plane in planes], axis=-1)
+
+
+def _plain(image: Image.Image, orientation: int, shape: Shape) -> Image.Image:
+    if orientation in _TO_UPRIGHT:
         image = image.transpose(_TO_UPRIGHT[orientation])
-    image = _opaque(_eight_bit(image)).convert("L" if shape.channels == 1 else "RGB")
+    return _opaque(image).convert("L" if shape.channels == 1 else "RGB")
+
+
+def _fitted(image: Image.Image, shape: Shape) -> NDArray[Any]:
     if image.size != (shape.width, shape.height):
         image = ImageOps.fit(image, (shape.width, shape.height), Image.Resampling.BICUBIC)
-    return np.asarray(image).reshape(shape)
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep greyscale at 255, which turns most of an image white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
-        raise ValueError("its pixels are not unsigned 8-bit or 16-bit numbers (an npz file can hold others)")
-    return Image.fromarray((values >> 8).astype(np.uint8))
+    return np.asarray(image)
 
 
 def _opaque(image: Image.Image) -> Image.Image:

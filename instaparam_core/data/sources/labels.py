@@ -15,7 +15,7 @@ def as_labels(
     y_train: NDArray[Any], y_test: NDArray[Any], classes: NDArray[Any] | None
 ) -> tuple[Labels, Labels, tuple[str, ...]]:
     """Both splits' labels counted from 0 without gaps, and the names of the classes."""
-    train, test = _as_text("y_train", y_train), _as_text("y_test", y_test)
+    train, test = as_text("y_train", y_train), as_text("y_test", y_test)
     require_same_classes({"y_train": set(train), "y_test": set(test)})
     names = _name_labels(set(train), None if classes is None else _class_names(classes))
     index = {label: position for position, label in enumerate(names)}
@@ -26,7 +26,7 @@ def as_labels(
     )
 
 
-def _as_text(name: str, labels: NDArray[Any]) -> list[str]:
+def as_text(name: str, labels: NDArray[Any], kind: str = "class") -> list[str]:
     """One string for each image, so that 7, 7.0, "7" and a one-hot row all read "7"."""
     if labels.ndim == 2 and 1 in labels.shape:
         labels = labels.ravel()
@@ -43,8 +43,8 @@ def _as_text(name: str, labels: NDArray[Any]) -> list[str]:
     if not is_class.all():
         first = is_class.argmin()
         raise InputError(
-            f"{name}[{first}] is {labels[first]}, which is not a class. "
-            "Number the classes with whole numbers from 0 or 1, and drop unlabelled images."
+            f"{name}[{first}] is {labels[first]}, which is not a {kind}. "
+            f"Give each {kind} a whole number, from 0 or 1, and drop unlabelled images."
         )
     return [str(int(label)) for label in labels]
 

@@ -1,4 +1,4 @@
-"""A NumPy archive of `x_train`, `y_train`, `x_test`, `y_test` and, optionally, `classes`."""
+"""A NumPy archive of `x_train`, `y_train`, `x_test`, `y_test` and, optionally, classes and tasks."""
 
 import math
 import zlib
@@ -12,38 +12,26 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources.checks import listing, require_memory
-from instaparam_core.data.sources.labels import as_labels
-from instaparam_core.data.sources.pixels import as_images
+from instaparam_core.data.sources.arrays import dataset_of, roles_of
+from instaparam_core.data.sources.checks import require_memory
 from instaparam_core.errors import InputError
 
-_REQUIRED = ("x_train", "y_train", "x_test", "y_test")
 _HOW_TO_SAVE = "numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…)"
 # zipfile raises RuntimeError for encryption and unknown compression; NumPy tokenizes a garbled header.
 _UNREADABLE = (BadZipFile, EOFError, OSError, RuntimeError, TokenError, ValueError, zlib.error)
 
 
-def load_npz(path: Path) -> Dataset:
-    """Reads the archive at `path`. Files that differ only in notation give the same images and labels."""
+def load_npz(path: Path, *, tasks: bool = True) -> Dataset:
     try:
-        arrays = _read_arrays(path)
-        x_train, x_test = as_images(arrays["x_train"], arrays["x_test"])
-        y_train, y_test, class_names = as_labels(arrays["y_train"], arrays["y_test"], arrays.get("classes"))
-        for split, images, labels in (("train", x_train, y_train), ("test", x_test, y_test)):
-            if len(images) != len(labels):
-                raise InputError(
-                    f"x_{split} has {len(images):,} images, but y_{split} has {len(labels):,} labels. "
-                    "Give one label for each image, with the images along the first axis."
-                )
+        return dataset_of(_read_arrays(path, tasks))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error.__cause__
-    return Dataset(x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, class_names=class_names)
 
 
-def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+def _read_arrays(path: Path, tasks: bool) -> dict[str, NDArray[Any]]:
     try:
         with ZipFile(path) as archive:
-            members = _find_members(archive)
+            members = _find_members(archive, tasks)
             needed_bytes = sum(_bytes_to_load(archive, member) for member in members.values())
             require_memory(needed_bytes, "its arrays", "Save fewer or smaller images, as uint8.")
             return {key: _read_array(archive, member) for key, member in members.items()}
@@ -59,19 +47,10 @@ def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
         raise InputError(f"not a readable .npz file ({error}). Save it with {_HOW_TO_SAVE}.") from error
 
 
-def _find_members(archive: ZipFile) -> dict[str, str]:
-    """Letter case is ignored, since `X_train` is as usual as `x_train`."""
-    members: dict[str, str] = {}
-    for member in archive.namelist():
-        key = Path(member).stem.lower()
-        if key in members:
-            raise InputError(f"both {members[key]} and {member} could be {key}. Keep one of them.")
-        if key in (*_REQUIRED, "classes"):
-            members[key] = member
-    if missing := [key for key in _REQUIRED if key not in members]:
-        found = listing(Path(member).stem for member in archive.namelist()) or "nothing"
-        raise InputError(f"it lacks {listing(missing)}; it holds {found}. Save it with {_HOW_TO_SAVE}.")
-    return members
+def _find_members(archive: ZipFile, tasks: bool) -> dict[str, str]:
+    names = [Path(member).stem for member in archive.namelist()]
+    roles = roles_of(names, f"Save it with {_HOW_TO_SAVE}.", tasks=tasks)
+    return {role: archive.namelist()[names.index(name)] for role, name in roles.items()}
 
 
 def _bytes_to_load(archive: ZipFile, member: str) -> int:

@@ -1,4 +1,4 @@
-"""Brings arrays of images, in any usual layout and number type, to the one form of a `Dataset`."""
+"""Brings arrays of images or features, in any usual layout and number type, to the form of a `Dataset`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +16,8 @@ _BLOCK_VALUES = 2**18
 
 def as_images(x_train: NDArray[Any], x_test: NDArray[Any]) -> tuple[Images, Images]:
     """Both splits with channels last: as uint8 if that loses nothing, and otherwise as float32."""
+    if x_train.ndim == 2:
+        return _as_features(x_train, x_test)
     x_train, x_test = _channels_last("x_train", x_train), _channels_last("x_test", x_test)
     if x_train.shape[1:] != x_test.shape[1:]:
         raise InputError(
@@ -31,6 +33,17 @@ def as_images(x_train: NDArray[Any], x_test: NDArray[Any]) -> tuple[Images, Imag
     return train_floats, test_floats
 
 
+def _as_features(x_train: NDArray[Any], x_test: NDArray[Any]) -> tuple[Images, Images]:
+    """They keep their values."""
+    for name, rows in (("x_train", x_train), ("x_test", x_test)):
+        if rows.dtype.kind not in "biuf" or rows.size == 0 or rows.shape[1:] != x_train.shape[1:]:
+            raise InputError(
+                f"{name} holds {rows.dtype} in shape {rows.shape}. "
+                f"Give both splits rows of {x_train.shape[1]:,} numbers."
+            )
+    return _as_floats("x_train", x_train), _as_floats("x_test", x_test)
+
+
 def _channels_last(name: str, images: NDArray[Any]) -> NDArray[Any]:
     if images.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {images.dtype}, not pixels. Save the images as uint8 or as floats.")
@@ -39,7 +52,7 @@ def _channels_last(name: str, images: NDArray[Any]) -> NDArray[Any]:
     if images.ndim not in (3, 4):
         raise InputError(
             f"{name} has shape {images.shape}. Reshape it to (count, height, width, channels); "
-            "the channels may also come first, or be absent."
+            "the channels may also come first, or be absent. Features are (count, dimensions)."
         )
     readings = [images[..., np.newaxis]] if images.ndim == 3 else [images, np.moveaxis(images, 1, -1)]
     readings = [reading for reading in readings if reading.shape[3] <= _MOST_CHANNELS]
@@ -87,7 +100,7 @@ def _as_floats(name: str, images: NDArray[Any]) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         floats = np.ascontiguousarray(images, dtype=np.float32)
     for block in _blocks(floats):
-        is_finite = np.isfinite(floats[block]).all(axis=(1, 2, 3))
+        is_finite = np.isfinite(floats[block]).all(axis=tuple(range(1, floats.ndim)))
         if not is_finite.all():
             raise InputError(
                 f"{name}[{block.start + is_finite.argmin()}] holds NaN, infinity or a value beyond float32. "

@@ -1,13 +1,9 @@
 """Tiny-ImageNet-200, as its archive unpacks."""
 
-import math
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.dataset import Dataset, Images
 from instaparam_core.data.sources.checks import listing, require_memory, require_same_classes
 from instaparam_core.data.sources.decoding import Shape, decode
 from instaparam_core.data.sources.tree import ImageFiles, files_below, images_by_class
@@ -70,7 +66,7 @@ def _read_annotations(annotations: Path) -> dict[str, str]:
     return wnids
 
 
-def _decode(root: Path, train: list[Path], test: list[Path]) -> NDArray[np.uint8]:
+def _decode(root: Path, train: list[Path], test: list[Path]) -> Images:
     files = train + test
-    require_memory(len(files) * math.prod(_SHAPE), f"{root}: its images", "Free some memory.")
+    require_memory(len(files) * _SHAPE.bytes, f"{root}: its images", "Free some memory.")
     return decode(files, _SHAPE)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from instaparam_core.data.dataset import Dataset, Labels
+from instaparam_core.data.dataset import Dataset, Images, Labels
 from instaparam_core.data.sources.cache import cached
 from instaparam_core.data.sources.checks import listing, note
 from instaparam_core.data.sources.decoding import SUFFIXES
@@ -90,7 +89,7 @@ class ImageFiles:
     train: dict[str, list[Path]]
     test: dict[str, list[Path]]
 
-    def load(self, cache_name: str, decode: Callable[[list[Path], list[Path]], NDArray[np.uint8]]) -> Dataset:
+    def load(self, cache_name: str, decode: Callable[[list[Path], list[Path]], Images]) -> Dataset:
         """`decode` takes the training and the test files, and returns all their images in that order."""
         train_files, y_train = self._flatten(self.train)
         test_files, y_test = self._flatten(self.test)

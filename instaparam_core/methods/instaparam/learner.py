@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from instaparam_core.errors import InputError
 from instaparam_core.methods.instaparam import routing
 from instaparam_core.methods.instaparam.params import InstAParamParams
 from instaparam_core.methods.parts.elastic import ElasticPenalty
@@ -25,6 +26,8 @@ class InstAParam(NetworkLearner):
     Params = InstAParamParams
     params: InstAParamParams
     backbone: MetaGraph
+    # It scores a class on the route of the task that brought it, so later domains would go unused.
+    settings: ClassVar = ("task_incremental", "class_incremental")
     default_space: ClassVar = {
         "graph_lr": LEARNING_RATES,
         "controller_lr": {"low": 1e-5, "high": 0.03, "log": True},
@@ -48,6 +51,16 @@ class InstAParam(NetworkLearner):
         # since it is summed over tasks and may leave out forced modules.
         self.images = torch.zeros(stream_info.num_tasks, dtype=torch.int64)
         self.traffic = torch.zeros(stream_info.num_tasks, *self.backbone.shape, dtype=torch.int64)
+
+    @classmethod
+    def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
+        if len(stream_info.image_shape) == 1:
+            raise InputError(
+                "it takes images, and the data is rows of features. Choose a method with a backbone, such as "
+                "slda or replay, or give images the shape (count, height, width, channels)."
+            )
+        if not all(stream_info.classes_per_task):
+            raise InputError("it needs each task to bring a class. Set protocol.setting: task_incremental.")
 
     def build_backbone(self) -> tuple[MetaGraph, int]:
         params = self.params

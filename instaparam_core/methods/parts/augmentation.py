@@ -13,7 +13,7 @@ def augment(x: Tensor, *, flip: bool = False, crop: int = 0, cutout: int = 0) ->
     """Augments each image of a batch on its own.
 
     Args:
-        x: Normalised images of shape (batch, channels, height, width).
+        x: Normalised images of shape (batch, channels, height, width). Features come back as they are.
         flip: Mirror half of them.
         crop: Shift each by up to this many pixels.
         cutout: Blank a square of this side in each.
@@ -22,7 +22,7 @@ def augment(x: Tensor, *, flip: bool = False, crop: int = 0, cutout: int = 0) ->
         >>> augment(torch.ones(10, 3, 32, 32), flip=True, crop=4).shape
         torch.Size([10, 3, 32, 32])
     """
-    if not len(x):
+    if not len(x) or x.ndim == 2:
         return x
     if flip:
         x = _flip(x)

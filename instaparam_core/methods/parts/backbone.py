@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from instaparam_core.methods.parts.buffer import Reservoir
-from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone
+from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
 from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner, NetworkParams
 from instaparam_core.models.blocks import Backbone, CosineHead, Heads
 from instaparam_core.stream_info import StreamInfo
@@ -78,6 +78,10 @@ class BackboneLearner(NetworkLearner):
             loss.backward()
             self.step()
         return loss.detach()
+
+    @classmethod
+    def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
+        require_fitting_backbone(params, stream_info, default=params.model)
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:

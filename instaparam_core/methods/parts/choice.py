@@ -1,8 +1,6 @@
 """The parameters that choose a backbone, and the backbone that they choose."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any, Self
@@ -12,12 +10,14 @@ from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
 from instaparam_core.config import Config
+from instaparam_core.errors import InputError
 from instaparam_core.models import MODELS, standard
-from instaparam_core.models.blocks import Backbone
+from instaparam_core.models.blocks import Backbone, channels_last, evaluating
 from instaparam_core.models.from_timm import FromTimm
 from instaparam_core.stream_info import StreamInfo
 
 _BUILT_IN = {name: model.backbone for name, model in MODELS.items()} | {
+    "identity": standard.identity,
     "mlp": standard.mlp,
     "slim_resnet18": standard.resnet18,
     "resnet18": standard.resnet18,
@@ -29,7 +29,7 @@ _TIMM = "timm:"
 
 class BackboneChoice(Config):
     backbone: str | None = None
-    """compact, paper, single, mlp, slim_resnet18, resnet18, timm:NAME or module:function."""
+    """compact, paper, single, identity, mlp, slim_resnet18, resnet18, timm:NAME or module:function."""
     width: int = Field(_WIDTH, ge=4, le=1024, multiple_of=4)
     """Channels of the stem, or units in each of the MLP's two layers. Its default follows the backbone."""
     pretrained: bool = True
@@ -60,7 +60,7 @@ class BackboneChoice(Config):
 
     @model_validator(mode="after")
     def _width_has_an_effect(self) -> Self:
-        if self.backbone not in (None, *_BUILT_IN) and self.width != _WIDTH:
+        if self.backbone not in (None, *_WIDTHS) and self.width != _WIDTH:
             raise ValueError(f"width has no effect on {self.backbone}. Leave it out, or set it to null")
         return self
 
@@ -74,6 +74,16 @@ def _check_timm_name(name: str) -> None:
         raise ValueError(f"timm has no model {name!r}. timm.list_models() names those that it has")
 
 
+def require_fitting_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "compact") -> None:
+    name = choice.backbone or default
+    for_images = name.startswith(_TIMM) or name in _BUILT_IN.keys() - {"identity", "mlp"}
+    if for_images and len(info.image_shape) == 1:
+        raise InputError(
+            f"the backbone {name} takes images, and the data is rows of {info.image_shape[0]:,} features. "
+            "Set params.backbone to identity or mlp, or shape images as (count, height, width, channels)."
+        )
+
+
 def chosen_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "compact") -> Backbone:
     name = choice.backbone or default
     if name in _BUILT_IN:
@@ -85,7 +95,7 @@ def chosen_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "co
     else:
         raise TypeError(f"{name} must return a torch module, not a {type(network).__name__}")
     with torch.no_grad(), evaluating(network):
-        features = network(torch.zeros(2, *info.image_shape).contiguous(memory_format=torch.channels_last))
+        features = network(channels_last(torch.zeros(2, *info.image_shape)))
     if features.ndim != 2:
         raise ValueError(f"{name} must give features of shape (batch, features), not {tuple(features.shape)}")
     return network, features.shape[1]
@@ -94,15 +104,3 @@ def chosen_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "co
 def _channels_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
     """Our networks take images that lie channels-last in memory, on which the usual `x.view` fails."""
     return inputs[0].contiguous()
-
-
-@contextmanager
-def evaluating(network: nn.Module) -> Iterator[None]:
-    """In training mode, held-out images would change the statistics of BatchNorm."""
-    training = [module for module in network.modules() if module.training]
-    network.eval()
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True

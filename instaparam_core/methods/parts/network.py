@@ -12,9 +12,8 @@ from instaparam_core.config import Config
 from instaparam_core.errors import DivergedError
 from instaparam_core.learner import Batches, Learner
 from instaparam_core.methods.parts.augmentation import augment
-from instaparam_core.methods.parts.choice import evaluating
 from instaparam_core.methods.parts.optimizer import Optimizer
-from instaparam_core.models.blocks import Backbone, Heads
+from instaparam_core.models.blocks import Backbone, Heads, channels_last, evaluating
 from instaparam_core.stream_info import StreamInfo
 
 Defaults = dict[str, dict[str, Any]]
@@ -122,7 +121,7 @@ class NetworkLearner(Learner):
 
     def augment(self, x: Tensor) -> Tensor:
         x = augment(x, flip=self.params.flip, crop=self.params.crop, cutout=self.params.cutout)
-        return x.contiguous(memory_format=torch.channels_last)
+        return channels_last(x)
 
     def heads_for(self, y: Tensor) -> Collection[int]:
         """The tasks whose classes compete with some label of the batch."""
@@ -139,7 +138,7 @@ class NetworkLearner(Learner):
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
         with evaluating(self.backbone):
-            features = self.backbone(x.contiguous(memory_format=torch.channels_last))
+            features = self.backbone(channels_last(x))
         logits: Tensor = self.heads(features, range(self.task + 1) if task is None else [task])
         return logits
 

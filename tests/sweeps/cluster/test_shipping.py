@@ -7,11 +7,15 @@ import pytest
 
 from instaparam_core.errors import InputError
 from sweep.cluster import shipping
-from sweep.cluster.shipping import shipment
 from sweep.spec import load_spec
+from sweep.store.code import code_of
 from tests.sweeps.toy import toy_spec
 
 OURS = {"instaparam_core", "search_spaces", "sweep", "instaparam_sweep.dist-info"}
+
+
+def shipment(spec):
+    return shipping.shipment((spec, code_of(spec)))
 
 
 def test_it_holds_our_packages_and_the_method_and_nothing_else(tmp_path):

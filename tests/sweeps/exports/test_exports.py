@@ -109,7 +109,7 @@ def test_weights_predict_as_the_winner_did(sweep_copy, tmp_path, checkpoint_is_g
     stream = digit_stream(validation=status._results.spec.data.validation)
     assert model.tasks[1] == ["2", "3"]
     for task, accuracy in enumerate(status.trials[status.best].validation.accuracy_matrix[-1]):
-        (images,) = stream.held_out_images("validation", task)
+        images = stream.samples(task, 1000)
         pairs = zip(model.predict(images, task), stream.held_out_labels("validation", task), strict=True)
         assert sum(name == str(label) for name, label in pairs) / len(images) == accuracy
     with pytest.raises(sweep.InputError, match=r"shape \(count, 8, 8, 1\)"):

@@ -11,10 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 import sweep
-from instaparam_core.training.loading import load_method
 from sweep.display.live import LiveView
 from sweep.runner import tuner
-from sweep.runner.session import local_session, sole_use_of_ray
+from sweep.runner.session import local_session, quiet_ray
 from sweep.spec import Resources
 from tests.core.builders import digits
 from tests.sweeps.in_process import with_runner, without_mlflow
@@ -26,7 +25,7 @@ def shared_ray(tmp_path_factory):
     log = tmp_path_factory.mktemp("ray") / "log"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TOY_LOG", str(log))  # workers inherit the environment that Ray was started in
-        with sole_use_of_ray(), local_session(Resources(), digits()) as session:
+        with quiet_ray(), local_session(Resources(), digits()) as session:
             yield SimpleNamespace(session=session, log=log)
 
 
@@ -67,7 +66,6 @@ def test_workers_are_reused_and_share_one_pretraining_and_one_copy_of_the_data(l
     settings = {"protocol": {"pretrain_epochs": 1}, "params": {"seconds_a_task": 0.3}}
     search = {"trials": 6, "pruner": "none", "max_concurrent": 2}
     spec = toy_spec(tmp_path, method="mapped_method:Mapped", search=search, **settings)
-    load_method("toy_method:Toy", tmp_path)  # or the mapped method would import an earlier test's copy
     trials = sweep.sweep(spec, out=tmp_path / "out", quiet=True).trials
     assert [trial.error for trial in trials] == [None] * 6
     assert [line["task"] for line in logged(log)].count("pretraining") == 1

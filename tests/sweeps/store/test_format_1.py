@@ -89,6 +89,6 @@ def test_exported_weights_predict_as_they_did():
     for task, accuracy in enumerate(
         STATUS["trials"][STATUS["confirmed"]]["validation"]["accuracy_matrix"][-1]
     ):
-        (images,) = stream.held_out_images("validation", task)
+        images = stream.samples(task, 1000)
         pairs = zip(model.predict(images, task), stream.held_out_labels("validation", task), strict=True)
         assert sum(name == str(label) for name, label in pairs) / len(images) == pytest.approx(accuracy)

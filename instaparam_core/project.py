@@ -1,0 +1,228 @@
+"""A user's code: where its modules come from while it runs, what it reads, and whether it has changed.
+
+Two folders may each have a module of one name, as a project and its export do. So each folder's modules are
+kept here, and are put into `sys.modules` while its code runs.
+"""
+
+import importlib
+import os
+import site
+import sys
+import sysconfig
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import chdir, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import psutil
+
+from instaparam_core.errors import InputError
+
+OUR_PACKAGES = ("instaparam_core", "search_spaces", "sweep")
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_LIBRARIES = tuple(
+    {f"{spell(folder)}{os.sep}" for folder in _LIBRARY_FOLDERS for spell in (str, os.path.realpath)}
+)
+
+
+class Read(NamedTuple):
+    """A file that was opened for reading."""
+
+    written: Path
+    path: Path
+    """The same, from the root."""
+
+
+_imported: dict[Path, dict[str, ModuleType]] = defaultdict(dict)
+_read_on_import: dict[str, set[Read]] = defaultdict(set)
+"""By the file of the module that was being imported."""
+_stamps: dict[Path, tuple[int, int] | None] = {}
+_listeners: list[set[Read]] = []
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path | None = None
+    """Where modules are looked for first. None if no user's code is run."""
+    is_working_directory: bool = False
+
+    @contextmanager
+    def entered(self) -> Iterator[set[Read]]:
+        """Runs code as a script in the folder would. Gives the files that it reads, other than on import."""
+        if (folder := self.folder) is None:
+            yield set()
+            return
+        own, hidden = _imported[folder], _take_out(self._foreign(folder))
+        sys.modules.update(own)
+        sys.path.insert(0, str(folder))
+        before = set(sys.modules)
+        try:
+            with _listening() as read, chdir(folder) if self.is_working_directory else nullcontext():
+                yield read
+        finally:
+            with suppress(ValueError):  # the code may have replaced the path
+                sys.path.remove(str(folder))
+            roots = users_modules()
+            new = {name: sys.modules[name] for name in set(sys.modules) - before if top_of(name) in roots}
+            own |= new
+            _stamps.update({file: _stamp(file) for module in new.values() for file in _files_behind(module)})
+            _take_out({top_of(name) for name in hidden})
+            sys.modules.update(hidden)
+
+    def import_module(self, name: str) -> ModuleType:
+        top, folder = top_of(name), self.folder
+        with self.entered():
+            root = root_of(getattr(sys.modules.get(top), "__spec__", None))
+            if folder and root and root.parent != folder and _has_module(folder, top):
+                raise InputError(f"the name {top} is taken by the module at {root}. Rename your file.")
+            try:
+                return importlib.import_module(name)
+            except (Exception, SystemExit) as error:
+                if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+                    raise InputError(
+                        f"there is no module {name}. Put its file beside the spec, or install its package."
+                    ) from error
+                raise InputError(f"importing {name} raised {type(error).__name__}: {error}") from error
+
+    def refresh(self, names: Collection[str]) -> None:
+        """Forgets its modules if any of their files has changed. `names` are those that a spec names."""
+        if (folder := self.folder) is None:
+            return
+        importlib.invalidate_caches()
+        with self.entered():
+            tops = {name for name, root in users_modules().items() if root.parent == folder or name in names}
+            tops |= set(map(top_of, _imported[folder]))
+            modules = [module for name, module in list(sys.modules.items()) if top_of(name) in tops]
+            if not any(_has_changed(file) for module in modules for file in _files_behind(module)):
+                return
+            # An extension cannot be imported a second time.
+            tops -= {top_of(m.__name__) for m in modules if str(_file(m)).endswith(tuple(EXTENSION_SUFFIXES))}
+            for own in _imported.values():  # projects may share a package that is installed as editable
+                for name in [name for name in own if own[name] in modules]:
+                    del own[name]
+            for module in _take_out(tops).values():
+                _read_on_import.pop(str(_file(module)), None)
+                with suppress(OSError, AttributeError, TypeError):  # it goes by whole seconds, and by size
+                    Path(module.__cached__).unlink()
+
+    def imported(self) -> dict[str, Path]:
+        """The users' modules that were first imported while it ran, each with its file or its folder."""
+        modules = _imported[self.folder] if self.folder else {}
+        return {
+            name: root for name, m in modules.items() if "." not in name and (root := root_of(m.__spec__))
+        }
+
+    def _foreign(self, folder: Path) -> set[str]:
+        """The loaded modules that belong to other projects, or would stand in for one of this."""
+        others = {
+            root for other in _imported if other != folder for root in Project(other).imported().values()
+        }
+        return {
+            name
+            for name, root in users_modules().items()
+            if root.parent != folder
+            and (_has_module(folder, name) or (root in others and root.parent in _imported))
+        }
+
+
+def users_modules() -> dict[str, Path]:
+    """The loaded top-level modules that are neither ours nor libraries, each with its file or its folder."""
+    specs = (
+        (name, vars(m).get("__spec__")) for name, m in list(sys.modules.items()) if "." not in name and m
+    )
+    return {name: root for name, spec in specs if is_users(name, spec) and (root := root_of(spec))}
+
+
+def is_users(name: str, spec: ModuleSpec | None) -> bool:
+    place = _place(spec)
+    return bool(place) and not place.startswith(_LIBRARIES) and name not in (*OUR_PACKAGES, "__main__")
+
+
+def root_of(spec: ModuleSpec | None) -> Path | None:
+    """The file or the folder of a top-level module."""
+    return Path(place) if (place := _place(spec)) else None
+
+
+def read_on_import(file: Path) -> set[Read]:
+    return _read_on_import.get(str(file), set())
+
+
+def top_of(name: str) -> str:
+    """The top-level module of `package.module`, or of `package.module:Class`."""
+    return name.partition(":")[0].partition(".")[0]
+
+
+def _place(spec: ModuleSpec | None) -> str:
+    if spec is None:
+        return ""
+    return next(iter(spec.submodule_search_locations or ()), spec.has_location and spec.origin) or ""
+
+
+def _has_module(folder: Path, name: str) -> bool:
+    return (folder / f"{name}.py").is_file() or any(folder.glob(f"{name}/*.py"))
+
+
+def _take_out(tops: Collection[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if top_of(name) in tops} if tops else {}
+
+
+def _file(module: ModuleType) -> str | None:
+    return getattr(module, "__file__", None)
+
+
+def _files_behind(module: ModuleType) -> list[Path]:
+    file = _file(module)
+    return [Path(file), *(read.path for read in read_on_import(Path(file)))] if file else []
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return file.stat().st_mtime_ns, file.stat().st_size
+    return None
+
+
+def _has_changed(file: Path) -> bool:
+    """Of a module that the user imported, it is known only that this process began before that."""
+    stamp = _stamp(file)
+    if file in _stamps:
+        return stamp != _stamps[file]
+    return stamp is None or stamp[0] > 1e9 * psutil.Process().create_time()
+
+
+@contextmanager
+def _listening() -> Iterator[set[Read]]:
+    _hook_into_open()
+    _listeners.append(read := set[Read]())
+    try:
+        yield read
+    finally:
+        _listeners.pop()
+
+
+@cache
+def _hook_into_open() -> None:
+    sys.addaudithook(_on_event)  # which cannot be taken back
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or not _listeners or isinstance(arguments[0], int) or arguments[2] & os.O_ACCMODE:
+        return
+    written = os.fsdecode(arguments[0])
+    if written.startswith((*_LIBRARIES, "/proc/", "/sys/", "/dev/")) or written.endswith(".pyc"):
+        return
+    read, frame = Read(Path(written), Path(os.path.abspath(written))), sys._getframe(1)  # noqa: PTH100, SLF001
+    if (
+        frame.f_code.co_filename.startswith("<frozen importlib")
+        or frame.f_globals.get("__name__") == "tokenize"
+    ):
+        return  # a module is being imported, or shown in a traceback
+    while frame.f_back is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    importing = getattr(frame.f_globals.get("__spec__"), "_initializing", False)
+    for found in [_read_on_import[frame.f_code.co_filename]] if importing else _listeners:
+        found.add(read)

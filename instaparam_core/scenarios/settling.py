@@ -1,0 +1,52 @@
+"""Fills in the settings that depend on the data, and refuses those that do not fit it."""
+
+from itertools import accumulate
+
+from instaparam_core.config import DataConfig, Protocol
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.errors import InputError
+from instaparam_core.scenarios.splits import natural_task_count, split_into_tasks
+
+
+def settled(dataset: Dataset, data: DataConfig, protocol: Protocol) -> tuple[DataConfig, Protocol]:
+    """What a spec has left out counts: the scenario, the number of tasks and the setting."""
+    written = data.model_fields_set
+    if dataset.task_count and "scenario" not in written:
+        if "tasks" in written and data.tasks != dataset.task_count:
+            raise InputError(
+                f"data.tasks is {data.tasks}, but the data has {dataset.task_count} tasks of its own. Set it "
+                "to that, or choose: data.scenario: given takes the first of them, and split ignores them."
+            )
+        data = data.changed(scenario="given")
+    if "tasks" not in written:
+        data = data.changed(tasks=natural_task_count(dataset, data) or data.tasks)
+    classes = [set(task.classes.tolist()) for task in split_into_tasks(dataset, data)]
+    if data.scenario in ("rotated", "permuted") and "task_known" not in protocol.model_fields_set:
+        protocol = protocol.changed(task_known=False)
+    return data, _with_setting(protocol, classes)
+
+
+def _with_setting(protocol: Protocol, classes: list[set[int]]) -> Protocol:
+    if protocol.task_known:
+        if lone := [number for number, own in enumerate(classes, 1) if len(own) < 2]:
+            raise InputError(
+                f"data: task {lone[0]} has one class, so with its task known every answer is right. "
+                "Give it two, or set protocol.setting: class_incremental."
+            )
+        return protocol
+    if len(classes) == 1:
+        return protocol
+    seen = accumulate(classes, lambda before, own: before | own)
+    new = [own - before for own, before in zip(classes[1:], seen, strict=False)]
+    setting = "class_incremental" if any(new) else "domain_incremental"
+    if "setting" in protocol.model_fields_set and protocol.setting != setting:
+        why = "later tasks bring new classes" if any(new) else "no task after the first brings a new class"
+        raise InputError(
+            f"protocol.setting: this stream is not {protocol.setting}, since {why}. "
+            f"It can be {setting} or task_incremental."
+        )
+    if protocol.forward_transfer and any(new) and new != classes[1:]:
+        raise InputError(
+            "protocol.forward_transfer: is not defined where tasks mix new classes and old ones."
+        )
+    return protocol.changed(setting=setting)

@@ -1,0 +1,240 @@
+"""Tries on a few batches what a sweep will do to a method: train it, store it, restore it and repeat it."""
+
+import io
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from instaparam_core.config import DataConfig
+from instaparam_core.errors import DivergedError, InputError, users_line
+from instaparam_core.global_state import seeded, torch_settings_restored
+from instaparam_core.learner import Learner
+from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.training.evaluation import logits_of
+from instaparam_core.training.modes import being_evaluated
+from instaparam_core.training.trainer import SMALLER_BATCH, Trainer
+
+Build = Callable[[TaskStream], Trainer]
+"""Makes a fresh trainer of one configuration, always with the same seed."""
+
+_BATCHES = (3, 30, 10**9)
+"""In a task. A method may need more than a few, so one that fails is tried on more, and then on all."""
+_HELD_OUT = 24
+_DEEPEST = 6
+_TO_RESTORE = (
+    "A learner that is fresh from __init__ must take the state of any later task. If a tensor or a layer "
+    "grows, give it its full size in __init__ (stream_info.num_classes), or rebuild it in load_state_dict."
+)
+_TO_COMPLETE = "Put all that it has learned into state_dict, and restore that in load_state_dict."
+
+
+class Fault(NamedTuple):
+    text: str
+    fatal: bool
+    """If not, results are sound so long as nothing is resumed or repeated."""
+
+
+class _FaultError(Exception):
+    pass
+
+
+class _Reference(NamedTuple):
+    """An unbroken run."""
+
+    trainer: Trainer
+    states: list[bytes]
+    logits: Tensor
+
+
+def contract_faults(
+    builds: Iterable[Build], stream: TaskStream, data: DataConfig, short: int | None
+) -> list[Fault]:
+    """Of the first configuration that trains. `short` is the length that a race cuts the tasks to."""
+    builds, failure = list(builds), None
+    for batches in _BATCHES:
+        small, failure = _miniature(stream, data, batches, short), None
+        for build in builds[: 1 if batches == _BATCHES[-1] else None]:
+            try:
+                with torch_settings_restored():
+                    return list(_faults(build, small, _reference(build, small)))
+            except DivergedError:
+                continue
+            except _FaultError as error:
+                return [Fault(str(error), fatal=True)]
+            except (Exception, SystemExit) as error:
+                failure = failure or error
+        if failure is None or isinstance(failure, InputError) or SMALLER_BATCH in _described(failure):
+            break
+    return [] if failure is None else [Fault(f"It fails to train: {_described(failure)}", fatal=True)]
+
+
+def _miniature(stream: TaskStream, data: DataConfig, batches: int, short: int | None) -> TaskStream:
+    """Its tasks end with the smallest batches that the real ones do."""
+    size, tasks = stream.protocol.batch_size, []
+    lengths = {min(len(task.train), cut) for task in stream.tasks for cut in (len(task.train), short) if cut}
+    smaller = sorted({length % size for length in lengths} - {0})
+    for task, last in zip(stream.tasks, cycle(smaller or [0])):
+        wanted = max(batches, math.ceil(2 * len(task.classes) / size))
+        whole = min(wanted, (min(len(task.train), short or math.inf) - last) // size)
+        length = max(0, int(whole)) * size + last
+        held_out = task.validation[: max(_HELD_OUT, len(task.classes))]
+        tasks.append(replace(task, train=task.train[: length or None], validation=held_out))
+    protocol = stream.protocol.changed(
+        pretrain_epochs=min(stream.protocol.pretrain_epochs, 1),
+        evaluate_every=stream.protocol.evaluate_every
+        and max(2, min(stream.protocol.evaluate_every, batches - 1)),
+    )
+    return TaskStream(stream.dataset, data, protocol, 0, tasks=tasks)
+
+
+def _reference(build: Build, stream: TaskStream) -> _Reference:
+    trainer, states = build(stream), []
+    for _ in range(min(stream.protocol.first_scored_task + 1, stream.info.num_tasks)):
+        trainer.step()
+        with _blaming(trainer.learner, "state_dict", "Its state cannot be stored"):
+            states.append(_stored(trainer))
+    return _Reference(trainer, states, _logits(trainer))
+
+
+def _faults(build: Build, stream: TaskStream, reference: _Reference) -> Iterator[Fault]:
+    learner = reference.trainer.learner
+    with _blaming(
+        learner, "load_state_dict", "Its state does not load, so no trial could resume or export", _TO_RESTORE
+    ):
+        restored = _restored(build(stream), reference.states[-1])
+    with _blaming(learner, "state_dict", "Once restored, it cannot predict", _TO_COMPLETE):
+        logits = _logits(restored)
+    if not _same(logits, reference.logits):
+        cause = "Once restored, it predicts otherwise, so an export would be wrong."
+        yield Fault(
+            _at(learner, "state_dict", cause + _differing(learner, restored), _TO_COMPLETE), fatal=True
+        )
+        return
+
+    if learner.eval_mode and not _same(
+        *(_read(s)["learner"] for s in (reference.states[-1], _stored(reference.trainer)))
+    ):
+        fix = "Leave training mode and updates to observe or, if they are meant, set eval_mode = False."
+        yield Fault(_at(learner, "predict", "Held-out images change its state.", fix), fatal=False)
+
+    try:
+        with _blaming(learner, "__init__", "A second run in one process fails"):
+            again = _reference(build, stream)
+        if not _same(again.logits, reference.logits):
+            cause = (
+                f"Two runs on one seed differ, so no result would repeat.{_differing(learner, again.trainer)}"
+            )
+            fix = "Seed each generator of your own from `seed`, and keep nothing in a global or on the class."
+            raise _FaultError(_at(learner, "__init__", cause, fix))
+        if len(reference.states) > 1:
+            _require_exact_resume(build(stream), reference)
+    except _FaultError as error:
+        yield Fault(str(error), fatal=False)
+
+
+def _require_exact_resume(fresh: Trainer, reference: _Reference) -> None:
+    learner, fix = (
+        reference.trainer.learner,
+        f"{_TO_COMPLETE} That includes optimisers, buffers and generators.",
+    )
+    with _blaming(learner, "state_dict", "A trial that is resumed fails", fix):
+        _restored(fresh, reference.states[-2]).step()
+        logits = _logits(fresh)
+    if not _same(logits, reference.logits):
+        cause = f"A trial that is resumed ends otherwise than an unbroken one.{_differing(learner, fresh)}"
+        raise _FaultError(_at(learner, "state_dict", cause, fix))
+
+
+def _stored(trainer: Trainer) -> bytes:
+    torch.save(trainer.state_dict(), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def _read(state: bytes) -> Any:
+    return torch.load(io.BytesIO(state), map_location="cpu", weights_only=True)
+
+
+def _restored(fresh: Trainer, state: bytes) -> Trainer:
+    fresh.load_state_dict(_read(state))
+    return fresh
+
+
+def _logits(trainer: Trainer) -> Tensor:
+    """Of the classes that compete, for some held-out images of each task so far."""
+    learner, stream, found = trainer.learner, trainer.stream, []
+    info, seen = stream.info, stream.info.task_of_class < trainer.tasks_done
+    with seeded(learner.device), being_evaluated(learner):
+        for task in range(trainer.tasks_done):
+            for _, x in islice(stream.held_out_batches("validation", [task]), 1):
+                logits = logits_of(learner, x, task if info.task_known else None)
+                found.append(logits[:, stream.task_labels[task] if info.task_known else seen].flatten())
+    return torch.cat(found)
+
+
+@contextmanager
+def _blaming(learner: Learner, member: str, what: str, fix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        text = f"{what}: {_described(error)}"
+        raise _FaultError(
+            f"{text}\n  {fix}".rstrip() if users_line(error) else _at(learner, member, text, fix)
+        ) from error
+
+
+def _described(error: BaseException) -> str:
+    notes = "".join(f"\n  {note}" for note in getattr(error, "__notes__", ()))
+    return f"{type(error).__name__}: {error}{users_line(error)}{notes}"
+
+
+def _at(learner: Learner, member: str, cause: str, fix: str) -> str:
+    """Where the user has not written that member, it names the first that they have."""
+    kind = type(learner)
+    members = (getattr(kind, member), *vars(kind).values())
+    codes = (
+        m.__code__
+        for m in members
+        if hasattr(m, "__code__") and not m.__module__.startswith("instaparam_core")
+    )
+    line = next((f"{code.co_filename}:{code.co_firstlineno}: def {code.co_name}" for code in codes), "")
+    return "\n  ".join(filter(None, [cause, line, fix]))
+
+
+def _differing(learner: Learner, other: Trainer) -> str:
+    ours, theirs = vars(learner), vars(other.learner)
+    names = [f"self.{n}" for n in ours if n != "stream_info" and not _same(ours[n], theirs.get(n))]
+    return f" What differs: {', '.join(names[:8])}." if names else ""
+
+
+def _same(first: Any, second: Any, depth: int = 0) -> bool:
+    """Up to rounding, which on a GPU may vary. What it cannot look into counts as the same."""
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, Tensor | np.ndarray) and first.dtype != object:
+        a, b = (
+            v.detach().cpu().double().to_dense().numpy() if isinstance(v, Tensor) else v
+            for v in (first, second)
+        )
+        return a.shape == b.shape and (a.dtype.kind in "SU" or np.allclose(a, b, 1e-3, 1e-5, equal_nan=True))
+    if isinstance(first, int | float | str | bytes | set):
+        return bool(first == second) or first != first
+    parts = _parts(first), _parts(second)
+    return depth > _DEEPEST or (
+        len(parts[0]) == len(parts[1]) and all(_same(a, b, depth + 1) for a, b in zip(*parts, strict=True))
+    )
+
+
+def _parts(value: Any) -> Sequence[Any]:
+    if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+        value = value.state_dict()
+    if isinstance(value, list | tuple | deque):
+        return value
+    return list((value if isinstance(value, dict) else getattr(value, "__dict__", {})).values())

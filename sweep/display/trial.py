@@ -1,0 +1,28 @@
+"""One trial in full: its parameters, its matrix, what it printed and why it failed."""
+
+import json
+
+from rich.console import Group, RenderableType
+
+from sweep.display.tables import matrix, table, trials_table
+from sweep.results import Results
+from sweep.store.records import TrialRecord
+
+
+def trial_status(results: Results, trial: TrialRecord) -> RenderableType:
+    params = table("parameter", "value", "", left=3)
+    for name, value in trial.params.items():
+        params.add_row(name, json.dumps(value, ensure_ascii=False), "searched" * (name in results.spec.space))
+    parts: list[RenderableType] = [trials_table(results, [trial.number]), "", params]
+    if trial.measurements.validation:
+        parts += ["", matrix(trial.scores, "Validation accuracy (%)")]
+    elif short := next((run for run in trial.runs if run.measurements.validation), None):
+        parts += ["", matrix(short.scores, f"Validation accuracy (%), at {short.label}")]
+    parts += ["", "Output:", trial.printed.rstrip()] if trial.printed else ["", "It has printed nothing."]
+    if trial.error:
+        parts += [
+            "",
+            f"It failed: {trial.error}",
+            *filter(None, [trial.traceback and trial.traceback.rstrip()]),
+        ]
+    return Group(*parts)

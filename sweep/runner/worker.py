@@ -1,0 +1,56 @@
+"""Runs one job after another, so that none depends on those before it. It needs no Ray."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from sweep.runner.forked import ForkedRun
+from sweep.runner.jobs import Job, Progress, Supplies
+from sweep.runner.training import JobRun
+from sweep.runner.workspace import Workspace
+from sweep.store.code import Code
+
+
+class Worker:
+    """Built-in methods change nothing in their process, so without a time limit they run in this one."""
+
+    def __init__(self, supplies: Sequence[Supplies], scratch: Path) -> None:
+        self._supplies = supplies
+        self._forks = any(own.code.folder or own.spec.search.trial_timeout_seconds for own in supplies)
+        scratch.mkdir(parents=True, exist_ok=True)
+        self._scratch = Path(tempfile.mkdtemp(dir=scratch)).resolve()
+        self._workspaces: list[Workspace] = []
+        self._job: Job | None = None
+        self._run: JobRun | ForkedRun | None = None
+
+    def begin(self, job: Job) -> None:
+        self._end_run()
+        self._job = job
+
+    def step(self) -> Progress:
+        assert self._job is not None
+        try:
+            self._run = self._run or self._start(self._job, self._supplies[self._job.supplies])
+        except OSError as error:
+            return Progress(error=f"the method's files could not be copied to {self._scratch}: {error}")
+        return self._run.step()
+
+    def close(self) -> None:
+        self._end_run()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _start(self, job: Job, own: Supplies) -> JobRun | ForkedRun:
+        if not self._forks:
+            return JobRun(job, own.dataset, own.checkpoints)
+        return ForkedRun(job, own, self._workspace(own.code) if own.code.folder else None)
+
+    def _workspace(self, code: Code) -> Workspace:
+        if not any(workspace.code is code for workspace in self._workspaces):
+            self._workspaces.append(Workspace(code, Path(tempfile.mkdtemp(dir=self._scratch))))
+        return next(workspace for workspace in self._workspaces if workspace.code is code)
+
+    def _end_run(self) -> None:
+        if isinstance(self._run, ForkedRun):
+            self._run.close()
+        self._run = None

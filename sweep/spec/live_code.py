@@ -1,0 +1,234 @@
+"""Gives a class or a function that was passed from Python a name of the form module:Name.
+
+One from a notebook's cell or a script has no module that another process could import. So a module is
+written for it, with its source and with what that uses of the other cells.
+"""
+
+import ast
+import hashlib
+import inspect
+import io
+import linecache
+import symtable
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from pydantic import BaseModel
+
+from instaparam_core.errors import InputError
+from instaparam_core.project import top_of
+
+_PASSED = "passed_from_python"
+_LONGEST_LITERAL = 10_000
+_LOADING = """import pathlib as _pathlib
+
+import torch as _torch
+
+_values = _torch.load(_pathlib.Path(__file__).with_suffix(".values"), weights_only=False)"""
+
+
+def name_in_this_process(thing: Any) -> str:
+    """For a run that needs no other process, and so takes the very object."""
+    module = sys.modules.setdefault(_PASSED, ModuleType(_PASSED))
+    setattr(module, thing.__name__, thing)
+    return f"{_PASSED}:{thing.__name__}"
+
+
+def importable_name(thing: Any) -> str:
+    if _is_importable(thing):
+        return f"{thing.__module__}:{thing.__name__}"
+    name = thing.__name__ if thing.__name__.isidentifier() else "function"
+    module = _Module()
+    module.define(name, thing, {})
+    text, values = module.contents(name)
+    # The name stands for the code, so that no stored sweep or export takes a later version for its own.
+    stem = f"notebook_{hashlib.sha256(text.encode() + values).hexdigest()[:8]}"
+    if not (file := generated_folder() / f"{stem}.py").exists():
+        if values:
+            file.with_suffix(".values").write_bytes(values)
+        file.write_text(text, encoding="utf-8")
+    if str(generated_folder()) not in sys.path:
+        sys.path.append(str(generated_folder()))
+    return f"{stem}:{name}"
+
+
+def generated_folder() -> Path:
+    return Path(_scratch().name).resolve()
+
+
+@cache
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="instaparam-cells-")
+
+
+def _is_importable(thing: Any) -> bool:
+    module = sys.modules.get(getattr(thing, "__module__", None) or "")
+    has_a_file = getattr(module, "__spec__", None) is not None and thing.__module__ != "__main__"
+    return has_a_file and getattr(module, getattr(thing, "__name__", ""), None) is thing
+
+
+class _Module:
+    """What has no source, such as a tensor or a network that a cell made, is pickled beside it."""
+
+    def __init__(self) -> None:
+        self._imports: set[str] = set()
+        self._statements: list[str] = []
+        self._bound: dict[str, Any] = {}
+        self._values: dict[str, Any] = {}
+
+    def define(self, name: str, value: Any, outer: dict[str, Any]) -> None:
+        """`outer` is the namespace of the code that uses it."""
+        if name in self._bound:
+            return
+        self._bound[name] = value
+        if isinstance(value, ModuleType):
+            self._imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
+        elif _is_importable(value):
+            self._imports.add(
+                f"from {value.__module__} import {value.__name__}" + f" as {name}" * (name != value.__name__)
+            )
+        elif _is_literal(value):
+            self._statements.append(f"{name} = {value!r}")
+        elif isinstance(value, type | FunctionType) and (source := _source(value, outer)):
+            self._define_from_source(name, value, *source)
+        else:
+            self._values[name] = value
+            self._statements.append(f"{name} = _values[{name!r}]")
+
+    def _define_from_source(self, name: str, value: Any, text: str, namespace: dict[str, Any]) -> None:
+        self._bound[value.__name__] = value
+        for used in sorted(set(_global_names(symtable.symtable(text, "", "exec"))) & namespace.keys()):
+            if not used.startswith("__"):
+                self.define(used, namespace[used], namespace)
+        # `import a.b` binds only a.
+        dotted = {ast.unparse(node) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Attribute)}
+        self._imports |= {
+            f"import {m}" for m in dotted & sys.modules.keys() if f"import {top_of(m)}" in self._imports
+        }
+        self._statements += [text, *[f"{name} = {value.__name__}"] * (name != value.__name__)]
+
+    def contents(self, name: str) -> tuple[str, bytes]:
+        """It is run once, and if that does not give the same definitions, the whole is pickled instead."""
+        head, values = (
+            [f'"""{name}, as a notebook or a script defined it."""', "\n".join(sorted(self._imports))],
+            self._values,
+        )
+        rebuilt = ModuleType("rebuilt")
+        vars(rebuilt)["_values"] = values
+        with suppress(Exception):
+            sys.modules[rebuilt.__name__] = rebuilt  # where dataclasses and pydantic look names up
+            try:
+                exec("\n".join([*head, *self._statements]), vars(rebuilt))
+            finally:
+                del sys.modules[rebuilt.__name__]
+            if all(_outline(getattr(rebuilt, own)) == _outline(value) for own, value in self._bound.items()):
+                return "\n\n\n".join([*head, *[_LOADING] * bool(values), *self._statements]) + "\n", _pickled(
+                    values
+                )
+        return f"{head[0]}\n\n{_LOADING}\n{name} = _values[{name!r}]\n", _pickled({name: self._bound[name]})
+
+
+def _pickled(values: dict[str, Any]) -> bytes:
+    import cloudpickle
+    import torch
+
+    if not values:
+        return b""
+    try:
+        torch.save(values, buffer := io.BytesIO(), pickle_module=cloudpickle)
+    except Exception as error:
+        raise InputError(
+            f"method: what it uses of the notebook ({', '.join(values)}) cannot be sent to another process: "
+            f"{error}. Make that in __init__, or move the class to a file."
+        ) from error
+    return buffer.getvalue()
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return len(value) < _LONGEST_LITERAL and all(map(_is_literal, value))
+    if type(value) is dict:
+        return _is_literal([*value, *value.values()])
+    return type(value) in (bool, int, str, type(None)) or (type(value) is float and value - value == 0)
+
+
+def _source(thing: Any, outer: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """Its statement, and the names that it sees. `inspect` cannot find a class in a cell, but its methods."""
+    functions = _functions(thing)
+    namespace = dict(outer or vars(sys.modules.get(thing.__module__, ModuleType(""))))
+    for function in functions:
+        with suppress(ValueError):  # a variable that has no value yet
+            namespace |= function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    if isinstance(thing, type):
+        namespace |= {base.__name__: base for base in thing.__bases__ if base.__name__ not in namespace}
+    code = functions[0].__code__ if functions else None
+    # A class without methods is sought in the latest cell that has one of its name.
+    for file in [code.co_filename] if code else [*reversed(linecache.cache), namespace.get("__file__", "")]:
+        lines = linecache.getlines(file)
+        with suppress(SyntaxError, ValueError):
+            for node in reversed(
+                list(ast.walk(ast.parse("".join(lines)))) if thing.__name__ in "".join(lines) else []
+            ):
+                if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == thing.__name__:
+                    first = min(part.lineno for part in (node, *node.decorator_list))
+                    if code is None or first <= code.co_firstlineno <= (node.end_lineno or first):
+                        own = "".join(lines[first - 1 : node.end_lineno]).rstrip()
+                        return ast.unparse(node) if node.col_offset else own, namespace
+    return None
+
+
+def _functions(thing: Any) -> list[FunctionType]:
+    """Those that were written in a class statement, without their decorators."""
+    members = vars(thing).values() if isinstance(thing, type) else [thing]
+    plain = (
+        inspect.unwrap(getattr(m, "fget", m))
+        for m in members
+        if callable(m) or isinstance(m, property | classmethod)
+    )
+    return [
+        f
+        for f in plain
+        if isinstance(f, FunctionType)
+        and f.__module__ == thing.__module__
+        and linecache.getlines(f.__code__.co_filename)
+    ]
+
+
+def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
+    # In a class's body, `lr = lr` reads a global too.
+    in_a_function = isinstance(table, symtable.Function)
+    yield from (
+        s.get_name()
+        for s in table.get_symbols()
+        if s.is_referenced() and (s.is_global() or not in_a_function)
+    )
+    for child in table.get_children():
+        yield from _global_names(child)
+
+
+def _outline(value: Any) -> Any:
+    """What tells a definition from one that was patched later, or made when a constant had another value."""
+    if isinstance(value, type) and not _is_importable(value):
+        if issubclass(value, BaseModel):
+            fields = {
+                name: repr((field.default, field.metadata)) for name, field in value.model_fields.items()
+            }
+            return fields, list(map(_outline, _functions(value)))
+        members = {
+            name: _outline(m)
+            for name, m in vars(value).items()
+            if not name.startswith(("_abc", "__")) or name == "__init__"
+        }
+        return members, list(map(_outline, value.__bases__))
+    if isinstance(value, FunctionType):
+        return _outline(inspect.unwrap(value).__code__), _outline(list(value.__defaults__ or ()))
+    if isinstance(value, CodeType):
+        constants = [_outline(c) for c in value.co_consts if isinstance(c, CodeType | int | float)]
+        return value.co_name, {*value.co_names, *value.co_freevars}, constants
+    return value if _is_literal(value) else None
