@@ -42,7 +42,9 @@ _imported: dict[Path, dict[str, ModuleType]] = defaultdict(dict)
 _read_on_import: dict[str, set[Read]] = defaultdict(set)
 """By the file of the module that was being imported."""
 _stamps: dict[Path, tuple[int, int] | None] = {}
-_listeners: list[set[Read]] = []
+_roots: dict[str, tuple[ModuleType, Path | None]] = {}
+_listeners: list[tuple["Project", set[Read]]] = []
+"""The projects that have been entered, the innermost last."""
 
 
 @dataclass(frozen=True)
@@ -54,24 +56,25 @@ class Project:
     @contextmanager
     def entered(self) -> Iterator[set[Read]]:
         """Runs code as a script in the folder would. Gives the files that it reads, other than on import."""
-        if (folder := self.folder) is None:
-            yield set()
+        if (folder := self.folder) is None or (_listeners and _listeners[-1][0] == self):
+            yield _listeners[-1][1] if folder else set()
             return
-        own, hidden = _imported[folder], _take_out(self._foreign(folder))
+        own, hidden = _imported[folder], _take_out(_foreign_to(folder))
         sys.modules.update(own)
         sys.path.insert(0, str(folder))
-        before = set(sys.modules)
+        before = list(sys.modules)
         try:
-            with _listening() as read, chdir(folder) if self.is_working_directory else nullcontext():
+            with _listening(self) as read, chdir(folder) if self.is_working_directory else nullcontext():
                 yield read
         finally:
             with suppress(ValueError):  # the code may have replaced the path
                 sys.path.remove(str(folder))
-            roots = users_modules()
-            new = {name: sys.modules[name] for name in set(sys.modules) - before if top_of(name) in roots}
+            added = sys.modules.keys() - before
+            roots = users_modules() if added else {}
+            new = {name: sys.modules[name] for name in added if top_of(name) in roots}
             own |= new
             _stamps.update({file: _stamp(file) for module in new.values() for file in _files_behind(module)})
-            _take_out({top_of(name) for name in hidden})
+            _take_out(set(map(top_of, hidden)))
             sys.modules.update(hidden)
 
     def import_module(self, name: str) -> ModuleType:
@@ -97,7 +100,7 @@ class Project:
         with self.entered():
             tops = {name for name, root in users_modules().items() if root.parent == folder or name in names}
             tops |= set(map(top_of, _imported[folder]))
-            modules = [module for name, module in list(sys.modules.items()) if top_of(name) in tops]
+            modules = list(_modules_below(tops).values())
             if not any(_has_changed(file) for module in modules for file in _files_behind(module)):
                 return
             # An extension cannot be imported a second time.
@@ -117,25 +120,15 @@ class Project:
             name: root for name, m in modules.items() if "." not in name and (root := root_of(m.__spec__))
         }
 
-    def _foreign(self, folder: Path) -> set[str]:
-        """The loaded modules that belong to other projects, or would stand in for one of this."""
-        others = {
-            root for other in _imported if other != folder for root in Project(other).imported().values()
-        }
-        return {
-            name
-            for name, root in users_modules().items()
-            if root.parent != folder
-            and (_has_module(folder, name) or (root in others and root.parent in _imported))
-        }
-
 
 def users_modules() -> dict[str, Path]:
     """The loaded top-level modules that are neither ours nor libraries, each with its file or its folder."""
-    specs = (
-        (name, vars(m).get("__spec__")) for name, m in list(sys.modules.items()) if "." not in name and m
-    )
-    return {name: root for name, spec in specs if is_users(name, spec) and (root := root_of(spec))}
+    loaded = [(name, module) for name, module in sys.modules.copy().items() if "." not in name]
+    for name, module in loaded:
+        if name not in _roots or _roots[name][0] is not module:
+            spec = getattr(module, "__dict__", {}).get("__spec__")  # any other way in wakes a lazy module
+            _roots[name] = module, root_of(spec) if is_users(name, spec) else None
+    return {name: root for name, _ in loaded if (root := _roots[name][1])}
 
 
 def is_users(name: str, spec: ModuleSpec | None) -> bool:
@@ -167,8 +160,22 @@ def _has_module(folder: Path, name: str) -> bool:
     return (folder / f"{name}.py").is_file() or any(folder.glob(f"{name}/*.py"))
 
 
+def _foreign_to(folder: Path) -> set[str]:
+    """The loaded modules that belong to other projects, or would stand in for one of this."""
+    return {
+        name
+        for name, root in users_modules().items()
+        if root.parent != folder and (name in _imported.get(root.parent, ()) or _has_module(folder, name))
+    }
+
+
+def _modules_below(tops: Collection[str]) -> dict[str, ModuleType]:
+    starts = tuple(tops)
+    return {n: m for n, m in sys.modules.copy().items() if n.startswith(starts) and top_of(n) in tops}
+
+
 def _take_out(tops: Collection[str]) -> dict[str, ModuleType]:
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if top_of(name) in tops} if tops else {}
+    return {name: sys.modules.pop(name) for name in _modules_below(tops)} if tops else {}
 
 
 def _file(module: ModuleType) -> str | None:
@@ -195,9 +202,9 @@ def _has_changed(file: Path) -> bool:
 
 
 @contextmanager
-def _listening() -> Iterator[set[Read]]:
+def _listening(project: Project) -> Iterator[set[Read]]:
     _hook_into_open()
-    _listeners.append(read := set[Read]())
+    _listeners.append((project, read := set[Read]()))
     try:
         yield read
     finally:
@@ -224,5 +231,4 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     while frame.f_back is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back
     importing = getattr(frame.f_globals.get("__spec__"), "_initializing", False)
-    for found in [_read_on_import[frame.f_code.co_filename]] if importing else _listeners:
-        found.add(read)
+    (_read_on_import[frame.f_code.co_filename] if importing else _listeners[-1][1]).add(read)

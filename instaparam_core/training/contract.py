@@ -72,8 +72,14 @@ def contract_faults(
             except (Exception, SystemExit) as error:
                 failure = failure or error
         if failure is None or isinstance(failure, InputError) or SMALLER_BATCH in _described(failure):
-            break
-    return [] if failure is None else [Fault(f"It fails to train: {_described(failure)}", fatal=True)]
+            return [Fault(f"It fails to train: {_described(failure)}", fatal=True)] if failure else []
+    assert failure is not None
+    advice = (
+        f"\n  That is on a race's {short:,} images a task. If it needs more, set search.pruner=median."
+        if short
+        else ""
+    )
+    return [Fault(f"It fails to train: {_described(failure)}{advice}", fatal=True)]
 
 
 def _miniature(stream: TaskStream, data: DataConfig, batches: int, short: int | None) -> TaskStream:

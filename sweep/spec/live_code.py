@@ -144,7 +144,7 @@ def _pickled(values: dict[str, Any]) -> bytes:
         torch.save(values, buffer := io.BytesIO(), pickle_module=cloudpickle)
     except Exception as error:
         raise InputError(
-            f"method: what it uses of the notebook ({', '.join(values)}) cannot be sent to another process: "
+            f"method: {', '.join(values)}, or something that it uses, cannot be sent to another process: "
             f"{error}. Make that in __init__, or move the class to a file."
         ) from error
     return buffer.getvalue()

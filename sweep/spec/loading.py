@@ -52,8 +52,9 @@ def resolve_document(
         parameters = fresh_parameters(spec, changes)
         if searching and "space" not in document.data:
             use_default_space(document, changes, parameters)
-        spec = resolve(spec, document, changes, parameters)
-        return fit_search(spec, parameters) if searching else spec
+        with spec.project.entered():  # once, and not for each value that is tried
+            spec = resolve(spec, document, changes, parameters)
+            return fit_search(spec, parameters) if searching else spec
 
 
 def fresh_parameters(spec: Spec, changes: Sequence[Override] = ()) -> Parameters:
@@ -168,7 +169,9 @@ def _check_sweep_settings(spec: Spec, *, counted: bool = False) -> None:
     if spec.data.validation == 0:
         raise SpecError(("data", "validation"), "a sweep scores its trials on held-out images. Try 0.1.")
     tune_tasks, tasks = spec.protocol.tune_tasks, spec.data.tasks
-    if tune_tasks is not None and tune_tasks > tasks and (counted or "tasks" in spec.data.model_fields_set):
+    data_decides = spec.data.classes_per_task or spec.data.path or spec.data.function
+    counted = counted or "tasks" in spec.data.model_fields_set or not data_decides
+    if counted and tune_tasks is not None and tune_tasks > tasks:
         problem = f"must be at most data.tasks ({tasks}), not {tune_tasks}."
         raise SpecError(("protocol", "tune_tasks"), problem)
     metric, needed = spec.objective.metric, 3 if spec.protocol.pretrain_epochs else 2

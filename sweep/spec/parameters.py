@@ -33,7 +33,7 @@ def trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, A
 
     An entry of the space that `suggested` leaves out gets the method's default.
     """
-    with Document({}).pointing():
+    with Document({}).pointing(), spec.project.entered():
         parameters = Parameters(spec)
         if suggested is None:
             return parameters.resolve(spec.params)

@@ -3,12 +3,15 @@
 As a program, it is the `instaparam` command with its trials in its own process.
 """
 
-from contextlib import contextmanager, nullcontext
+import tempfile
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
 from unittest import mock
 
 from sweep import cli
 from sweep.commands import launch
 from sweep.runner.training import JobRun
+from sweep.runner.worker import Worker
 
 
 class InProcessRunner:
@@ -25,6 +28,20 @@ class InProcessRunner:
             run = JobRun(job, *self._supplies[job.supplies][1:3])
             while schedule.record(job, run.step()):
                 pass
+
+
+class WorkerRunner(InProcessRunner):
+    """Gives the jobs to one worker, as Tune would. It copies a user's code, and forks for each job."""
+
+    def run(self, schedule):
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            closing(Worker(self._supplies, Path(scratch))) as worker,
+        ):
+            while job := schedule.next_job():
+                worker.begin(job)
+                while schedule.record(job, worker.step()):
+                    pass
 
 
 def with_runner(make):

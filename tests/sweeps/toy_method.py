@@ -2,11 +2,13 @@
 
 It reads two variables. TOY_LOG is a file that gets a line for each task that is begun, and for each
 pre-training. TOY_GATE is a file: while it exists, trials other than trial 0 wait before their third task.
+The check before a sweep is not logged, and sees no fault.
 """
 
 import json
 import os
 import time
+import traceback
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +16,10 @@ import torch
 from pydantic import BaseModel
 
 from instaparam_core import Learner
+
+
+def being_checked():
+    return any(frame.f_code.co_name == "contract_faults" for frame, _ in traceback.walk_stack(None))
 
 
 class Toy(Learner):
@@ -29,6 +35,8 @@ class Toy(Learner):
         self.weights = 0.1 * torch.randn(stream_info.num_classes, channels * height * width)
 
     def begin_task(self, task):
+        if being_checked():
+            return
         self._log(task)
         while task == 2 and self.params.lr != 0.01 and Path(os.environ.get("TOY_GATE", "/absent")).exists():
             time.sleep(0.05)
@@ -55,8 +63,9 @@ class Toy(Learner):
         return x.flatten(1) @ self.weights.T
 
     def pretrain(self, epoch, epochs):
-        self._log("pretraining")
-        time.sleep(self.params.seconds_a_task)
+        if not being_checked():
+            self._log("pretraining")
+            time.sleep(self.params.seconds_a_task)
         return {"weights": self.weights + sum(x.mean() for _ in range(epochs) for x, _ in epoch(50))}
 
     def load_pretrained(self, weights):

@@ -4,17 +4,20 @@ import os
 import re
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
+import ray
 
 import sweep
 from sweep.display.live import LiveView
 from sweep.runner import tuner
 from sweep.runner.session import local_session, quiet_ray
 from sweep.spec import Resources
+from tests.commands import wait_until
 from tests.core.builders import digits
 from tests.sweeps.in_process import with_runner, without_mlflow
 from tests.sweeps.toy import logged, toy_spec
@@ -26,7 +29,7 @@ def shared_ray(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TOY_LOG", str(log))  # workers inherit the environment that Ray was started in
         with quiet_ray(), local_session(Resources(), digits()) as session:
-            yield SimpleNamespace(session=session, log=log)
+            yield SimpleNamespace(session=replace(session, outlasts_the_launch=True), log=log)
 
 
 @pytest.fixture
@@ -41,9 +44,23 @@ def log(shared_ray):
         yield shared_ray.log
 
 
-def test_a_sweep_refuses_to_start_a_second_ray(shared_ray, tmp_path):
+def test_a_second_ray_is_not_joined(shared_ray, tmp_path):
     with without_mlflow(), pytest.raises(sweep.InputError, match="Ray is already running"):
-        sweep.sweep(toy_spec(tmp_path), out=tmp_path / "out", quiet=True)
+        sweep.sweep(toy_spec(tmp_path), out=tmp_path / "out", address="auto", quiet=True)
+
+
+@pytest.mark.system
+def test_the_callers_ray_is_used_and_left_as_it_was_also_by_a_sweep_that_stops(shared_ray, tmp_path):
+    failing = toy_spec(
+        tmp_path / "failing", params={"fault": "raise", "seconds_a_task": 1}, search={"trials": 30}
+    )
+    with without_mlflow():
+        with pytest.raises(sweep.SweepError, match="for one reason"):
+            sweep.sweep(failing, out=tmp_path / "failed", quiet=True)
+        wait_until(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], 30)
+        [trial] = sweep.sweep(toy_spec(tmp_path), out=tmp_path / "out", trials=1, quiet=True).trials
+    assert trial.validation == sweep.train(toy_spec(tmp_path), quiet=True).validation
+    assert ray.get(ray.put("still here")) == "still here"
 
 
 def test_failures_stop_the_sweep_and_a_wait_is_announced_ever_more_rarely(log, tmp_path, monkeypatch, capsys):

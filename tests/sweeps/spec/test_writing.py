@@ -45,7 +45,7 @@ def test_a_spec_crosses_processes_with_its_folder(load):
 def test_a_single_run_is_dumped_without_the_search(load):
     spec = load("params: {gamma: 0.1}", searching=False)
     document = spec.run().model_dump(mode="json")
-    assert list(document) == ["name", "data", "protocol", "method", "seed", "params", "resources"]
+    assert list(document) == ["name", "data", "protocol", "method", "seed", "params", "resources", "files"]
     assert yaml.safe_load(dump_spec(spec.run())) == document
 
     exported = document | {"origin": {"trial": 3}}

@@ -22,7 +22,10 @@ def save(image, path, **options):
 def write_pets(root, mode="RGB", size=(8, 8)):
     """Two classes of one image a split. The grey levels are 10 and 20 in train, and 30 and 40 in test."""
     for level, folder in enumerate(["train/cat", "train/dog", "test/cat", "test/dog"], start=1):
-        save(plain(10 * level, "L", size).convert(mode), root / folder / "0.png")
+        image = (
+            plain(2570 * level, mode, size) if mode == "I;16" else plain(10 * level, "L", size).convert(mode)
+        )
+        save(image, root / folder / "0.png")
     return root
 
 

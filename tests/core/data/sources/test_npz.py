@@ -118,7 +118,8 @@ def test_classes_are_named(load_arrays, y, classes, names, first_three):
     [
         ({"y_test": None}, "it lacks y_test; it holds x_train, y_train, x_test"),
         ({"X_train": IMAGES}, "could be x_train"),
-        ({"x": IMAGES.reshape(6, -1)}, r"shape \(6, 105\). Reshape"),
+        ({"x": IMAGES[None].swapaxes(0, 1)}, r"shape \(6, 1, 5, 7, 3\). Reshape"),
+        ({"x": IMAGES.reshape(6, -1), "x_test": IMAGES}, "Give both splits rows of 105 numbers"),
         ({"x": IMAGES[:, :3]}, "smaller than 4×4"),
         ({"x": np.zeros((6, 4, 9, 4))}, "first or last"),
         ({"x": np.zeros((6, 9, 9, 9))}, "1 to 4 channels"),

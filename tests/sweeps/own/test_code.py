@@ -1,0 +1,136 @@
+"""Which code runs, and what goes with it into a sweep and an export."""
+
+import os
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import sweep
+from sweep.store import code
+from tests.sweeps.in_process import WorkerRunner, with_runner
+from tests.sweeps.own.methods import accuracies, write_method
+
+SIGNED = "def predict(self, x, task):\n    {}\n    return sign * super().predict(x, task)"
+
+
+def accuracy(spec):
+    return sweep.train(spec, quiet=True).validation.average_accuracy
+
+
+def edit(file, old, new):
+    """Within one second and to the same size, which Python's own cache does not notice."""
+    before = file.stat()
+    file.write_text(file.read_text().replace(old, new))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns + 1))
+
+
+@pytest.fixture(params=["its file", "a helper", "a file read on import", "an editable package"])
+def signed(request, project, monkeypatch):
+    """A spec, and the file whose +1 makes the method right."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (library := project.parent / "library").mkdir()
+    monkeypatch.syspath_prepend(library)
+    file, body, top = {
+        "its file": (project / "mine.py", "sign = +1", ""),
+        "a helper": (project / "signs.py", "from signs import sign", ""),
+        "a file read on import": (project / "sign.txt", "pass", "sign = int(open('sign.txt').read()[7:])"),
+        "an editable package": (library / "lab_signs.py", "pass", "from lab_signs import sign"),
+    }[request.param]
+    file.write_text("sign = +1")
+    yield write_method(project, SIGNED.format(body), top), file
+    sys.modules.pop("lab_signs", None)
+
+
+def test_training_again_in_one_process_runs_the_new_code(signed):
+    spec, file = signed
+    assert accuracy(spec) > 0.8
+    edit(file, "+1", "-1")
+    assert accuracy(spec) < 0.1
+
+
+def test_a_launch_runs_the_code_that_it_started_with(signed):
+    spec, file = signed
+
+    def editing_first(supplies):
+        edit(file, "+1", "-1")
+        return WorkerRunner(supplies)
+
+    with with_runner(editing_first):
+        assert min(accuracies(sweep.sweep(spec, quiet=True))) > 0.8
+
+
+def test_unchanged_code_is_imported_once_and_an_export_does_not_take_its_place(project):
+    spec = write_method(project)
+    sweep.sweep(spec, trials=1, quiet=True)
+    module = sys.modules["mine"]
+    [weights, _] = sweep.export("sweeps/mine", "export/best.pt")
+    assert type(sweep.load_model(weights).learner) is not module.Mine
+    accuracy(spec)
+    assert sys.modules["mine"] is module
+
+
+READS = {
+    "a lazy import": "from lib.signs import sign",
+    "a computed import": "sign = __import__('importlib').import_module('li' + 'b.signs').sign",
+    "a relative path": "sign = torch.load('weights/sign.pt')",
+    "a path from its own file": "sign = torch.load(__file__.replace('mine.py', 'weights/sign.pt'))",
+    "compiled code": "from safetensors.torch import load_file; sign = load_file('sign.safetensors')['sign']",
+}
+
+
+@pytest.mark.parametrize("way", READS)
+def test_what_trains_here_also_sweeps_and_exports(project, monkeypatch, way):
+    from safetensors.torch import save_file
+
+    for folder in ("lib", "weights"):
+        (project / folder).mkdir()
+    (project / "lib/signs.py").write_text("sign = 1")
+    torch.save(torch.ones(1), project / "weights/sign.pt")
+    save_file({"sign": torch.ones(1)}, project / "sign.safetensors")
+    spec = write_method(project, SIGNED.format(READS[way]))
+    [swept] = accuracies(sweep.sweep(spec, out="../out", trials=1, quiet=True))
+    assert swept == accuracy(spec)
+
+    monkeypatch.chdir(project.parent)
+    shutil.rmtree(project)
+    assert (
+        len(sweep.export("out", "export/best.yaml")) == 3
+    )  # with the method, and the one file that it needs
+    assert accuracy("export/best.yaml") == swept
+    sweep.export("out", "export/best.pt")
+    assert len(sweep.load_model("export/best.pt").predict(np.zeros((2, 8, 8)))) == 2
+    assert accuracies(sweep.sweep("out", trials=2, quiet=True))[1] > 0.8
+    assert sweep.confirm("out", top=1, seeds=2, quiet=True).winner is not None
+
+
+def test_a_relative_path_may_start_elsewhere_than_the_spec(project):
+    (project / "sign.txt").write_text("1")
+    spec = write_method(project / "configs", SIGNED.format("sign = int(open('sign.txt').read())"))
+    assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [accuracy(spec)]
+
+
+def test_files_are_copied_if_the_spec_lists_them_but_not_if_they_are_written_or_hidden(project):
+    for name in ("late/a.txt", ".env", "unread.txt"):
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text("1")
+    body = (
+        "def end_task(self, task):\n    open('.env').read(), open('log', 'a').write('x'), open('log').read()"
+    )
+    stored = sweep.sweep(write_method(project, body, files="late"), trials=1, quiet=True).directory
+    assert (stored / "method_files.txt").read_text().split() == ["late/a.txt", "mine.py"]
+    with pytest.raises(sweep.InputError, match=r"files: there is no .*absent"):
+        sweep.sweep(write_method(project, files=["absent"]), out="other", quiet=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("../sign.txt", "above the folder"), ("large.txt", "only 0.0 kB are copied")]
+)
+def test_a_file_that_cannot_be_copied_is_named_and_still_found_here(project, monkeypatch, capsys, name, said):
+    monkeypatch.setattr(code, "MAX_BYTES", 5)
+    (project / name).write_text("1" + " " * 10)
+    spec = write_method(project, SIGNED.format(f"sign = int(open({name!r}).read())"))
+    assert accuracies(sweep.sweep(spec, trials=1, quiet=True))[0] > 0.8
+    assert said in capsys.readouterr().err

@@ -1,0 +1,167 @@
+"""Classes and data that are passed as objects. A cell is run as IPython runs it, with its lines cached."""
+
+import linecache
+import sys
+import uuid
+from types import ModuleType
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import TensorDataset
+
+import sweep
+from instaparam_core.data.sources.objects import held
+from tests.core.builders import digits
+from tests.sweeps.own.methods import MEANS, accuracies
+
+SMALL = {"tasks": 2, "samples_per_task": 60}
+CELLS = [
+    "import torch\nimport torch.nn.functional as F",
+    "SHIFT, WEIGHTS, SECRET = 1.5, torch.linspace(1, 2, 64), 'unused'",
+    "def weighted(x):\n    return F.relu(x.flatten(1) + SHIFT) * WEIGHTS  # as in the paper",
+    MEANS + "    def observe(self, x, y): super().observe(weighted(x), y)\n"
+    "    def predict(self, x, task): return super().predict(weighted(x), task)",
+]
+FACTORY = """
+def make(sign):
+    class Made(Means):
+        def predict(self, x, task):
+            return sign * super().predict(x, task)
+    return Made
+Mine = make(-1)
+"""
+
+
+@pytest.fixture
+def notebook(project, monkeypatch):
+    """Starts a kernel, runs cells in it, and returns its namespace."""
+
+    def run(*cells, with_source=True):
+        monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))
+        for cell in cells:
+            name = f"<cell-{uuid.uuid4().hex}>"
+            if with_source:
+                monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(True), name))
+            exec(compile(cell, name, "exec"), vars(main))
+        return main
+
+    return run
+
+
+def spec_of(method):
+    return {"data": {"source": "digits", **SMALL}, "method": method, "search": {"pruner": "none"}}
+
+
+def test_a_class_from_cells_sweeps_resumes_in_a_new_kernel_and_exports_as_source(notebook, project):
+    spec = spec_of(notebook(*CELLS).Mine)
+    assert sweep.check(spec["method"]) is None
+    trained = sweep.train(spec, quiet=True).validation.average_accuracy
+    assert accuracies(sweep.sweep(spec, out="out", trials=1, quiet=True)) == [trained]
+    assert len(sweep.sweep(spec_of(notebook(*CELLS).Mine), out="out", trials=2, quiet=True).trials) == 2
+
+    notebook()
+    exported, module, _ = sweep.export("out", "export/best.yaml")
+    assert "# as in the paper" in module.read_text()
+    assert "SECRET" not in module.read_text()
+    status = sweep.status("out")
+    assert sweep.train(exported, quiet=True).validation == status.trials[status.best].validation
+
+
+def test_a_class_that_was_edited_is_not_mixed_into_the_old_sweep(notebook):
+    sweep.sweep(spec_of(notebook(*CELLS).Mine), out="out", trials=1, quiet=True)
+    with pytest.raises(sweep.InputError, match=r"its code has changed\nGive --out a new folder"):
+        sweep.sweep(spec_of(notebook(*CELLS, "SHIFT = 0.5").Mine), out="out", quiet=True)
+
+
+@pytest.mark.parametrize(
+    ("cells", "with_source"),
+    [
+        (CELLS, False),
+        ([*CELLS, "Mine.predict = lambda self, x, task: -Means.predict(self, weighted(x), task)"], True),
+        (["RATE = 0.9", MEANS.replace("= 0.1", "= RATE") + "    pass", "RATE = 0.0"], True),
+        (
+            [
+                MEANS + "    pass",
+                FACTORY,
+            ],
+            True,
+        ),
+    ],
+    ids=["without source", "patched", "a default that has moved", "a closure"],
+)
+def test_a_sweep_runs_the_class_as_it_is_in_the_kernel(notebook, cells, with_source):
+    spec = spec_of(notebook(*cells, with_source=with_source).Mine)
+    trained = sweep.train(spec, quiet=True).validation.average_accuracy
+    assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [trained]
+
+
+def test_what_cannot_leave_the_kernel_is_named(notebook):
+    cells = ["lock = __import__('threading').Lock()", MEANS + "    def end_task(self, task): lock.locked()"]
+    with pytest.raises(sweep.InputError, match=r"cannot be sent to another process.*_thread\.lock"):
+        sweep.sweep(spec_of(notebook(*cells).Mine), quiet=True)
+
+
+def datasets():
+    data = digits()
+    splits = ((data.x_train, data.y_train), (data.x_test, data.y_test))
+    return tuple(TensorDataset(torch.tensor(x).permute(0, 3, 1, 2) / 255, torch.tensor(y)) for x, y in splits)
+
+
+def test_data_may_be_given_wherever_a_user_would_put_it(notebook):
+    method, data = notebook(*CELLS).Mine, digits()
+    wanted = sweep.train(spec_of(method), quiet=True).test
+    named = {name: getattr(data, name) for name in ("x_train", "y_train", "x_test", "y_test")}
+    for spec, overrides in [
+        ({"data": {"source": datasets(), **SMALL}}, {}),
+        ({"data": named | SMALL}, {}),
+        ({"data": datasets()}, {f"data.{key}": value for key, value in SMALL.items()}),
+        ({"data": {"source": "npz", "path": "absent.npz", **SMALL}}, {"data": named}),
+        ({"data": {"source": "cifar10", **SMALL}}, {"data.source": datasets}),
+    ]:
+        assert sweep.train(spec, overrides=overrides | {"method": method}, quiet=True).test == wanted
+
+
+def test_data_from_python_is_used_while_it_is_held_and_then_asked_for(notebook, capsys):
+    spec = spec_of(notebook(*CELLS).Mine) | {"data": {"source": datasets(), **SMALL}}
+    sweep.sweep(spec, out="out", trials=1, quiet=True)
+    confirmed = sweep.confirm("out", top=1, seeds=2, quiet=True)
+    images, labels = datasets()[1].tensors
+    model = sweep.load_model(sweep.export("out", "export/best.pt")[0])
+    assert np.mean(np.array(model.predict(images), int) == labels.numpy()) > 0.6
+
+    held.clear()
+    sweep.export("out", "export/best.yaml")
+    assert "the spec does not hold the data" in capsys.readouterr().err
+    for needs_it in (
+        lambda: sweep.train("export/best.yaml"),
+        lambda: sweep.sweep("out"),
+        lambda: sweep.confirm("out"),
+    ):
+        with pytest.raises(sweep.InputError, match=r"passed from Python, and is not stored\. Pass it again"):
+            needs_it()
+    again = sweep.confirm("out", top=1, seeds=2, overrides={"data.source": datasets()}, quiet=True)
+    assert again.trials == confirmed.trials
+
+
+def test_classes_are_compared_and_every_outcome_displays_as_a_table(notebook):
+    cells = notebook(*CELLS)
+    spec = {"name": "<b>", "data": {"source": datasets(), **SMALL}, "methods": [cells.Mine, cells.Means]}
+    compared = sweep.compare(spec, out="out", trials=1, seeds=2, quiet=True)
+    assert [(cell.method, cell.state) for cell in compared.cells] == [
+        ("Mine", "complete"),
+        ("Means", "complete"),
+    ]
+    run = sweep.train(spec_of(cells.Mine), quiet=True)
+    status = sweep.sweep(spec_of(cells.Mine) | {"name": "<b>"}, out="one", trials=1, quiet=True)
+    confirmed = sweep.confirm("one", top=1, seeds=2, quiet=True)
+    for outcome, mean in [
+        (compared, compared.cells[0].test.average_accuracy.mean),
+        (run, run.test.average_accuracy),
+        (status, status.trials[0].validation.average_accuracy),
+        (confirmed, confirmed.trials[0].test.average_accuracy.mean),
+    ]:
+        html = outcome._repr_html_()
+        assert "<table>" in html
+        assert f">{100 * mean:.2f}" in html
+        assert "<b>" not in html

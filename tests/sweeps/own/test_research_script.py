@@ -1,0 +1,73 @@
+"""Research code and a notebook, with nothing replaced: the command, Ray and MLflow."""
+
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+import torch
+from nbclient import NotebookClient
+
+import sweep
+from tests.core.builders import digits
+from tests.sweeps.toy import mlflow_runs
+
+pytestmark = pytest.mark.system
+SPEC = """
+data: {source: digits}
+protocol: {setting: class_incremental}
+method: rehearsal:Rehearsal
+space: {hidden: [[32], [32, 32], []]}
+objective: {maximize: average_accuracy}
+search: {pruner: none}
+"""
+
+
+def test_one_figure_under_train_in_a_sweep_and_from_the_export(tmp_path, monkeypatch):
+    project = shutil.copytree(Path(__file__).with_name("research"), tmp_path / "project")
+    (project / "checkpoints").mkdir()
+    torch.save(
+        runpy.run_path(project / "resnet.py")["trunk"]().state_dict(), project / "checkpoints/trunk.pt"
+    )
+    (project / "spec.yaml").write_text(SPEC)
+    (project / "sweep.py").write_text("raise SystemExit('the user has a script of our name')")
+    command = [Path(sys.executable).with_name("instaparam"), "sweep", "spec.yaml", "--out", tmp_path / "out"]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "Warning" not in done.stderr
+
+    status = sweep.status(tmp_path / "out")
+    best = status.trials[status.best]
+    assert [trial.state for trial in status.trials] == ["complete"] * 3
+    monkeypatch.chdir(project)
+    trained = sweep.train("spec.yaml", overrides={"params": best.params}, quiet=True)
+    assert trained.validation == best.validation
+    assert trained.test.average_accuracy > 0.7
+
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(project)
+    sweep.export("out", "export/best.yaml")
+    assert sweep.train("export/best.yaml", quiet=True).test == trained.test
+    model, data = sweep.load_model(sweep.export("out", "export/best.pt")[0]), digits()
+    right = np.array(model.predict(data.x_test), int) == data.y_test
+    assert [right[data.y_test // 2 == task].mean() for task in range(5)] == trained.test.accuracy_matrix[-1]
+
+    client, runs = mlflow_runs(tmp_path / "out")
+    [run] = (run for run in runs if run.data.tags.get("trial_number") == str(best.number))
+    assert Path(client.download_artifacts(run.info.run_id, "output.txt", ".")).read_text() == best.output
+    assert best.output.startswith("task 0: 78 stored\n")
+
+
+def test_the_example_notebook_runs_and_shows_tables(tmp_path):
+    notebook = nbformat.read(Path(__file__).parents[3] / "examples/notebook.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("<table>" in output.get("data", {}).get("text/html", "") for output in outputs) == 4
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert "Sweep digits" in printed
+    assert "\x1b" not in printed
+    assert "Warning" not in printed

@@ -1,0 +1,120 @@
+"""A trial has a process of its own: what it changes, prints or hangs in stays with it."""
+
+import json
+
+import psutil
+import pytest
+
+import sweep
+from sweep.messages.output import FIRST_CHARACTERS, LAST_CHARACTERS, extended
+from sweep.results import Results
+from sweep.runner import forked
+from sweep.tracking import artifacts
+from tests.commands import instaparam
+from tests.sweeps.own.methods import accuracies, line_of, write_method
+
+
+def test_a_trial_inherits_nothing_from_the_one_before(project):
+    body = """
+    def end_task(self, task):
+        leaked.append(task)
+        print(len(leaked), torch.get_default_dtype(), torch.is_grad_enabled(), os.environ.get("LEFT"))
+        if task == 1 and self.stream_info.batches_per_task[0] > 5:
+            torch.set_default_dtype(torch.float64), torch.set_grad_enabled(False)
+            os.environ["LEFT"] = "behind"
+    """
+    trials = sweep.sweep(write_method(project, body, "import os; leaked = []"), quiet=True).trials
+    assert [trial.output for trial in trials] == [
+        "1 torch.float32 True None\n2 torch.float32 True None\n"
+    ] * 3
+
+
+def test_a_failed_trial_shows_its_parameters_matrix_output_and_traceback(project):
+    body = """
+    def begin_task(self, task):
+        print(f"task {task} [bold]\\x1b[31mγ")
+        os.write(2, b"from compiled code\\n")
+        assert task == 0 or self.params.rate != 0.2, "unlucky"
+    """
+    [failed] = (
+        t for t in sweep.sweep(write_method(project, body, "import os"), quiet=True).trials if t.error
+    )
+    shown = instaparam("status", "sweeps/mine", "--trial", failed.number).stdout
+    output = "task 0 [bold]γ\nfrom compiled code\ntask 1 [bold]γ\nfrom compiled code\n"
+    file, line = line_of(project / "mine.py", "unlucky").split(":")
+    for part in (
+        "rate",
+        "0.2",
+        f"{100 * failed.partial_matrix[0][0]:.1f}",
+        output,
+        f'File "{file}", line {line}',
+    ):
+        assert part in shown
+    assert (
+        json.loads(instaparam("status", "sweeps/mine", "--trial", failed.number, "--json").stdout)["output"]
+        == output
+    )
+    assert "has 3 trials" in instaparam("status", "sweeps/mine", "--trial", 3, expect=2).stderr
+
+    results = Results.read("sweeps/mine")
+    artifacts.of_trial(results, results.trials[failed.number], project, drawn=False)
+    assert (project / "output.txt").read_text(encoding="utf-8") == output
+
+
+def test_a_race_keeps_the_output_of_each_run(project):
+    spec = write_method(
+        project,
+        "def end_task(self, task):\n    print(self.seed)",
+        search={"trials": 9},
+        space={"rate": {"low": 0.1, "high": 0.9}},
+    )
+    output = sweep.sweep(spec, quiet=True).trials[0].output
+    assert "images a task]\n0\n0\n" in output
+    assert "[seed 0]\n0\n0" in output
+
+
+def test_of_much_output_the_beginning_and_the_end_are_kept(project):
+    body = "def end_task(self, task):\n    for n in range(50_000):\n        print(task, n)"
+    [trial] = sweep.sweep(write_method(project, body), trials=1, quiet=True).trials
+    assert trial.output.startswith("0 0\n0 1\n")
+    assert trial.output.endswith("1 49998\n1 49999\n")
+    assert trial.output.count("left out") == 1
+    assert len(trial.output) < FIRST_CHARACTERS + LAST_CHARACTERS + 100
+
+
+def test_of_a_progress_bar_the_last_state_is_kept():
+    assert extended(extended("a\r\n1%\r2%\r", "3%"), "\r100%\nb") == "a\n100%\nb"
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.2], ids=["trial 0, and so the check", "a later trial"])
+def test_a_hung_trial_fails_where_it_hung_and_the_sweep_goes_on(project, monkeypatch, rate):
+    monkeypatch.setattr(forked, "_SECONDS_BETWEEN_OUTPUTS", 0)
+    body = f"""
+    def end_task(self, task):
+        if self.params.rate == {rate}:
+            print("about to hang")
+            while True: pass
+    """
+    spec = write_method(project, body, search={"pruner": "median", "trial_timeout_seconds": 3})
+    before = psutil.Process().children()
+    trials = sweep.sweep(spec, out="out", quiet=True).trials
+    [hung] = (trial for trial in trials if trial.state == "failed")
+    assert (hung.params["rate"], len(trials)) == (rate, 3)
+    assert hung.error == "it ran for more than 3 s (search.trial_timeout_seconds)"
+    assert f'mine.py", line {line_of(project / "mine.py", "while True").split(":")[1]}' in hung.traceback
+    assert hung.output == "about to hang\n"
+    assert psutil.Process().children() == before
+
+
+def test_a_crash_is_tried_again_and_then_named(project):
+    body = """
+    def end_task(self, task):
+        if self.params.rate == 0.2 and task:
+            print("again")
+            __import__("ctypes").string_at(0)
+    """
+    status = sweep.sweep(write_method(project, body), quiet=True)
+    [crashed] = (trial for trial in status.trials if trial.error)
+    assert (crashed.error, crashed.output) == ("its worker died 4 times, the last by SIGSEGV.", "again\n" * 4)
+    assert "in end_task" in crashed.traceback
+    assert len(accuracies(status)) == 3
