@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from html import escape
+from typing import cast
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleRenderable, Group, RenderableType
 from rich.table import Table
+from rich.text import Text
 
 from sweep.display import tables
 from sweep.display.comparison import comparison_status
 from sweep.results import Confirmation, Run, Status
 from sweep.results.compared import Comparison
 from sweep.results.outcomes import as_html
+
+_WIDE = Console(width=200)
 
 
 @as_html.register
@@ -36,6 +40,9 @@ def _elements(part: RenderableType) -> Iterator[str]:
         for row, *cells in zip(part.rows, *(column.cells for column in part.columns), strict=True):
             yield _row("th" if row.style == "bold" else "td", cells)
         yield "</tbody></table>"
+    elif isinstance(part, ConsoleRenderable) and not isinstance(part, Text):
+        for inner in part.__rich_console__(_WIDE, _WIDE.options):
+            yield from _elements(cast(RenderableType, inner))
     elif text := str(part):
         yield f"<p>{escape(text)}</p>"
 

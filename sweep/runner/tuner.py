@@ -70,6 +70,7 @@ class TuneRunner:
                 run_config=tune.RunConfig(
                     storage_path=scratch,
                     verbose=0,
+                    progress_reporter=tune.CLIReporter(),  # the one for notebooks clears the cell's output
                     callbacks=[_Watch(dispatch, resources, self.warn)],
                     failure_config=tune.FailureConfig(max_failures=RESTARTS),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

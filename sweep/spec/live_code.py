@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -73,6 +74,12 @@ def _is_importable(thing: Any) -> bool:
     return has_a_file and getattr(module, getattr(thing, "__name__", ""), None) is thing
 
 
+def _public_module(thing: Any) -> str:
+    """The outermost package that offers it. The one that defines it may be gone in a later version."""
+    packages = accumulate(thing.__module__.split("."), "{}.{}".format)
+    return next(name for name in packages if getattr(sys.modules.get(name), thing.__name__, None) is thing)
+
+
 class _Module:
     """What has no source, such as a tensor or a network that a cell made, is pickled beside it."""
 
@@ -91,7 +98,8 @@ class _Module:
             self._imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
         elif _is_importable(value):
             self._imports.add(
-                f"from {value.__module__} import {value.__name__}" + f" as {name}" * (name != value.__name__)
+                f"from {_public_module(value)} import {value.__name__}"
+                + f" as {name}" * (name != value.__name__)
             )
         elif _is_literal(value):
             self._statements.append(f"{name} = {value!r}")

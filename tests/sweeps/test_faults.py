@@ -107,12 +107,14 @@ def test_a_sweep_outlasts_ctrl_c_a_move_a_killed_worker_and_sigterm(make_sweep):
     wait_until(lambda: running.tasks_begun(held["params"]) == [0, 1, 2, 2])
     os.kill(running.log()[-1]["pid"], signal.SIGKILL)
     wait_until(lambda: running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2])
+    os.kill(running.log()[-1]["worker"], signal.SIGKILL)
+    wait_until(lambda: running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2, 2])
     stop(driver, os.kill, signal.SIGTERM)  # a scheduler sends it to the driver alone
 
     running.open_gate()
     running.finish_in_process()
     assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
-    assert running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2, 2, 3, 4]
+    assert running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2, 2, 2, 3, 4]
     assert_whole(running.out, 3)
 
 
@@ -215,5 +217,5 @@ def test_a_race_whose_driver_is_killed_ends_as_an_unbroken_one(make_sweep, tmp_p
     assert len(runs) == 1 + sum(1 + len(trial.runs) for trial in resumed.trials.values())
     assert "RUNNING" not in {run.info.status for run in runs}
     assert (
-        len({line["pid"] for line in running.log()} - {os.getpid()}) <= 2 * os.cpu_count()
+        len({line["worker"] for line in running.log()} - {os.getppid()}) <= 2 * os.cpu_count()
     )  # none per round

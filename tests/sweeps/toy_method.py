@@ -83,6 +83,12 @@ class Toy(Learner):
 
     def _log(self, task):
         if log := os.environ.get("TOY_LOG"):
-            line = {"task": task, "pid": os.getpid(), "seed": self.seed, "params": self.params.model_dump()}
+            line = {
+                "task": task,
+                "pid": os.getpid(),
+                "worker": os.getppid(),
+                "seed": self.seed,
+                "params": self.params.model_dump(),
+            }
             with Path(log).open("a") as file:
                 file.write(json.dumps(line) + "\n")

@@ -63,6 +63,7 @@ def test_a_class_from_cells_sweeps_resumes_in_a_new_kernel_and_exports_as_source
     notebook()
     exported, module, _ = sweep.export("out", "export/best.yaml")
     assert "# as in the paper" in module.read_text()
+    assert "from instaparam_core import Learner" in module.read_text()
     assert "SECRET" not in module.read_text()
     status = sweep.status("out")
     assert sweep.train(exported, quiet=True).validation == status.trials[status.best].validation
@@ -165,3 +166,4 @@ def test_classes_are_compared_and_every_outcome_displays_as_a_table(notebook):
         assert "<table>" in html
         assert f">{100 * mean:.2f}" in html
         assert "<b>" not in html
+    assert "<th>on 2</th>" in run._repr_html_()

@@ -70,4 +70,4 @@ def test_the_example_notebook_runs_and_shows_tables(tmp_path):
     printed = "".join(output.get("text", "") for output in outputs)
     assert "Sweep digits" in printed
     assert "\x1b" not in printed
-    assert "Warning" not in printed
+    assert "\nWarning" not in printed

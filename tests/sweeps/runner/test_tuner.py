@@ -86,7 +86,7 @@ def test_workers_are_reused_and_share_one_pretraining_and_one_copy_of_the_data(l
     trials = sweep.sweep(spec, out=tmp_path / "out", quiet=True).trials
     assert [trial.error for trial in trials] == [None] * 6
     assert [line["task"] for line in logged(log)].count("pretraining") == 1
-    assert len({line["pid"] for line in logged(log)}) <= 3
+    assert len({line["worker"] for line in logged(log)}) <= 3
 
     alone = {"method": "toy_method:Toy", "params": trials[5].params | {"seconds_a_task": 0}}
     assert sweep.train(spec, overrides=alone, quiet=True).validation == trials[5].validation
