@@ -111,6 +111,7 @@ def _tried(spec: Spec, stream: TaskStream, warn: Callable[[str], None]) -> tuple
         _silence(),
     ):
         faults = contract_faults(builds, stream, spec.data, short if spec.search.pruner == "race" else None)
+    torch.cuda.empty_cache()  # the trials need the GPU's memory
     faults = [Fault(f"On this machine's CPU: {f.text}", fatal=False) if lacks_gpu else f for f in faults]
     return faults, list(_unwritten(read, began))
 

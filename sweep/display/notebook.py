@@ -41,8 +41,8 @@ def _elements(part: RenderableType) -> Iterator[str]:
             yield _row("th" if row.style == "bold" else "td", cells)
         yield "</tbody></table>"
     elif isinstance(part, ConsoleRenderable) and not isinstance(part, Text):
-        for inner in part.__rich_console__(_WIDE, _WIDE.options):
-            yield from _elements(cast(RenderableType, inner))
+        for piece in part.__rich_console__(_WIDE, _WIDE.options):
+            yield from _elements(cast(RenderableType, piece))
     elif text := str(part):
         yield f"<p>{escape(text)}</p>"
 

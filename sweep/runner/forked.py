@@ -23,15 +23,17 @@ from typing import cast
 
 import psutil
 
-from sweep.messages import duration
 from sweep.messages.output import extended
-from sweep.runner.jobs import RESTARTS, Job, Progress, Supplies
+from sweep.runner.jobs import RESTARTS, Job, Progress, Supplies, timeout_error
 from sweep.runner.training import JobRun
 from sweep.runner.workspace import Workspace
 
 _SECONDS_BETWEEN_OUTPUTS = 5.0
 _SLOW_IMPORTS = ("torch._dynamo", "torchvision")
-"""Once a job has needed one of these, the worker imports it, which saves later jobs seconds."""
+"""Once a job has needed one of these, the worker imports it, which saves later jobs seconds.
+
+Not with a GPU, which an import might ask for, and so keep every later fork from using.
+"""
 
 
 class ForkedRun:
@@ -78,8 +80,7 @@ class ForkedRun:
                         error=f"its worker died {self._deaths} times, the last {cause}.", traceback=trace
                     )
             elif time.monotonic() > self._began + self._limit:
-                error = f"it ran for more than {duration(self._limit)} (search.trial_timeout_seconds)"
-                return Progress(error=error, traceback=child.stack())
+                return Progress(error=timeout_error(self._limit), traceback=child.stack())
             elif self._output and time.monotonic() > asked + _SECONDS_BETWEEN_OUTPUTS:
                 return Progress()
 
@@ -169,7 +170,9 @@ def _serve(
         line.recv()
         progress = run.step()
         sys.stdout.flush()
-        line.send((progress, [name for name in _SLOW_IMPORTS if name in sys.modules]))
+        line.send(
+            (progress, [name for name in _SLOW_IMPORTS if name in sys.modules and not job.run.resources.gpus])
+        )
 
 
 def _end_with_the_worker() -> None:

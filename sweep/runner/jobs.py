@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+import re
 import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -118,6 +120,16 @@ class Runner(Protocol):
 def trial_job(trial: TrialRecord, run: RunSpec) -> Job:
     """The job under which a trial's checkpoint is stored."""
     return Job(name=f"trial-{trial.number}", run=run, inputs=trial.method_code)
+
+
+def timeout_error(seconds: float) -> str:
+    return f"it ran past search.trial_timeout_seconds, which is {seconds:g}"
+
+
+def ran_out_of_less_time(record: TrialRecord, seconds: float | None) -> bool:
+    """Whether it failed by a time limit that has since been raised or removed."""
+    found = re.match(r"it ran past search\.trial_timeout_seconds, which is (\S+)", record.error or "")
+    return found is not None and float(found[1]) < float(f"{seconds or math.inf:g}")
 
 
 def for_retry(record: Record) -> Record:

@@ -10,7 +10,7 @@ from instaparam_core.errors import InputError
 from sweep.messages import SweepError, counted
 from sweep.process.provenance import versions
 from sweep.results import Results
-from sweep.runner.jobs import Job, Progress, for_retry
+from sweep.runner.jobs import Job, Progress, for_retry, ran_out_of_less_time
 from sweep.search.sampling import Sampler
 from sweep.spec import did_you_mean, trial_params
 from sweep.store.checkpoints import Checkpoints
@@ -44,7 +44,8 @@ class TrialSchedule(ABC):
         for number in sorted(set(range(max(results.trials, default=0))) - results.trials.keys()):
             self._new_trial(number)  # its record was deleted
         for trial in results.trials.values():
-            if trial.state == "failed" and trial.method_code not in ("", code):
+            more_time = ran_out_of_less_time(trial, results.spec.search.trial_timeout_seconds)
+            if trial.state == "failed" and (trial.method_code not in ("", code) or more_time):
                 self._store(for_retry(trial).changed(runs=[]))  # the user may have fixed what made it fail
         self.total = self._sampler.total(self.results)
         """The trials that the sweep will have, time allowing."""

@@ -35,16 +35,24 @@ _values = _torch.load(_pathlib.Path(__file__).with_suffix(".values"), weights_on
 
 
 def name_in_this_process(thing: Any) -> str:
-    """For a run that needs no other process, and so takes the very object."""
-    module = sys.modules.setdefault(_PASSED, ModuleType(_PASSED))
-    setattr(module, thing.__name__, thing)
-    return f"{_PASSED}:{thing.__name__}"
+    """For a run that needs no other process, and so takes the very object from a cell."""
+    if _is_importable(thing):
+        return importable_name(thing)
+    setattr(sys.modules.setdefault(_PASSED, ModuleType(_PASSED)), _identifier(thing), thing)
+    return f"{_PASSED}:{_identifier(thing)}"
 
 
 def importable_name(thing: Any) -> str:
+    name = _identifier(thing)
     if _is_importable(thing):
-        return f"{thing.__module__}:{thing.__name__}"
-    name = thing.__name__ if thing.__name__.isidentifier() else "function"
+        if patched := [
+            n for n, member in vars(thing).items() if getattr(member, "__module__", "") == "__main__"
+        ]:
+            raise InputError(
+                f"{name}.{patched[0]} was replaced after {thing.__module__} was imported, and trials would "
+                "run the file's version. Put the change into a subclass."
+            )
+        return f"{thing.__module__}:{name}"
     module = _Module()
     module.define(name, thing, {})
     text, values = module.contents(name)
@@ -66,6 +74,10 @@ def generated_folder() -> Path:
 @cache
 def _scratch() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="instaparam-cells-")
+
+
+def _identifier(thing: Any) -> str:
+    return name if (name := str(thing.__name__)).isidentifier() else "function"
 
 
 def _is_importable(thing: Any) -> bool:

@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 import sweep
 from instaparam_core.data.sources.objects import held
 from tests.core.builders import digits
-from tests.sweeps.own.methods import MEANS, accuracies
+from tests.sweeps.own.methods import MEANS, accuracies, write_method
 
 SMALL = {"tasks": 2, "samples_per_task": 60}
 CELLS = [
@@ -93,6 +93,25 @@ def test_a_class_that_was_edited_is_not_mixed_into_the_old_sweep(notebook):
 )
 def test_a_sweep_runs_the_class_as_it_is_in_the_kernel(notebook, cells, with_source):
     spec = spec_of(notebook(*cells, with_source=with_source).Mine)
+    trained = sweep.train(spec, quiet=True).validation.average_accuracy
+    assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [trained]
+
+
+def test_an_imported_class_is_its_files_present_one_and_cannot_be_patched(notebook, project, monkeypatch):
+    write_method(project)
+    monkeypatch.syspath_prepend(project)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    cells = notebook("from mine import Means, Mine")
+    write_method(project, "def predict(self, x, task): return -super().predict(x, task)")
+    assert sweep.train(spec_of(cells.Mine), quiet=True).test.average_accuracy < 0.1
+    patched = notebook("from mine import Mine\nMine.end_task = lambda self, task: None").Mine
+    with pytest.raises(sweep.InputError, match=r"Mine\.end_task was replaced.*subclass"):
+        sweep.sweep(spec_of(patched), quiet=True)
+
+
+def test_a_backbone_may_be_a_function_from_a_cell(notebook):
+    backbone = notebook("import torch\nflat = lambda info: torch.nn.Flatten()").flat
+    spec = spec_of("slda") | {"params": {"backbone": backbone}}
     trained = sweep.train(spec, quiet=True).validation.average_accuracy
     assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [trained]
 

@@ -1,6 +1,7 @@
 """A trial has a process of its own: what it changes, prints or hangs in stays with it."""
 
 import json
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -61,6 +62,20 @@ def test_a_failed_trial_shows_its_parameters_matrix_output_and_traceback(project
     assert (project / "output.txt").read_text(encoding="utf-8") == output
 
 
+def test_output_can_be_read_while_a_task_is_being_learned(project, monkeypatch):
+    monkeypatch.setattr(forked, "_SECONDS_BETWEEN_OUTPUTS", 0)
+    body = """
+    def begin_task(self, task):
+        print("begun", task)
+        while OUT.exists() and f"begun {task}" not in sweep.status(OUT).trials[0].output:
+            pass
+    """
+    top = f"import pathlib, sweep; OUT = pathlib.Path({str(project / 'out')!r})"
+    spec = write_method(project, body, top, search={"pruner": "median", "trial_timeout_seconds": 60})
+    [trial] = sweep.sweep(spec, out="out", trials=1, quiet=True).trials
+    assert (trial.state, trial.output) == ("complete", "begun 0\nbegun 1\n")
+
+
 def test_a_race_keeps_the_output_of_each_run(project):
     spec = write_method(
         project,
@@ -87,8 +102,7 @@ def test_of_a_progress_bar_the_last_state_is_kept():
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.2], ids=["trial 0, and so the check", "a later trial"])
-def test_a_hung_trial_fails_where_it_hung_and_the_sweep_goes_on(project, monkeypatch, rate):
-    monkeypatch.setattr(forked, "_SECONDS_BETWEEN_OUTPUTS", 0)
+def test_a_hung_trial_fails_where_it_hung_and_the_sweep_goes_on(project, rate):
     body = f"""
     def end_task(self, task):
         if self.params.rate == {rate}:
@@ -100,10 +114,20 @@ def test_a_hung_trial_fails_where_it_hung_and_the_sweep_goes_on(project, monkeyp
     trials = sweep.sweep(spec, out="out", quiet=True).trials
     [hung] = (trial for trial in trials if trial.state == "failed")
     assert (hung.params["rate"], len(trials)) == (rate, 3)
-    assert hung.error == "it ran for more than 3 s (search.trial_timeout_seconds)"
+    assert hung.error == "it ran past search.trial_timeout_seconds, which is 3"
     assert f'mine.py", line {line_of(project / "mine.py", "while True").split(":")[1]}' in hung.traceback
     assert hung.output == "about to hang\n"
     assert psutil.Process().children() == before
+
+
+def test_a_trial_that_ran_out_of_time_is_run_again_only_with_more(project):
+    spec = write_method(
+        project, "def end_task(self, task):\n    time.sleep(self.params.rate * task)", "import time"
+    )
+    for limit, state in ((0.05, "failed"), (0.05, "failed"), ("null", "complete")):
+        with suppress(sweep.SweepError):
+            sweep.sweep(spec, trials=1, overrides=[f"search.trial_timeout_seconds={limit}"], quiet=True)
+        assert sweep.status("sweeps/mine").trials[0].state == state
 
 
 def test_a_crash_is_tried_again_and_then_named(project):
