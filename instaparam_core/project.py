@@ -18,6 +18,7 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import psutil
 
@@ -42,6 +43,10 @@ _imported: dict[Path, dict[str, ModuleType]] = defaultdict(dict)
 _read_on_import: dict[str, set[Read]] = defaultdict(set)
 """By the file of the module that was being imported."""
 _stamps: dict[Path, tuple[int, int] | None] = {}
+_outdated: set[Path] = set()
+_callers: dict[str, ModuleType] = {}
+"""The modules that the caller imported, and that are hidden from the project which is running."""
+_ever_imported: WeakSet[ModuleType] = WeakSet()
 _roots: dict[str, tuple[ModuleType, Path | None]] = {}
 _listeners: list[tuple["Project", set[Read]]] = []
 """The projects that have been entered, the innermost last."""
@@ -60,6 +65,7 @@ class Project:
             yield _listeners[-1][1] if folder else set()
             return
         own, hidden = _imported[folder], _take_out(_foreign_to(folder))
+        _callers.update({name: module for name, module in hidden.items() if module not in _ever_imported})
         sys.modules.update(own)
         sys.path.insert(0, str(folder))
         before = list(sys.modules)
@@ -73,6 +79,8 @@ class Project:
             roots = users_modules() if added else {}
             new = {name: sys.modules[name] for name in added if top_of(name) in roots}
             own |= new
+            _ever_imported.update(new.values())
+            _callers.clear()
             _stamps.update({file: _stamp(file) for module in new.values() for file in _files_behind(module)})
             _take_out(set(map(top_of, hidden)))
             sys.modules.update(hidden)
@@ -81,37 +89,63 @@ class Project:
         top, folder = top_of(name), self.folder
         with self.entered():
             root = root_of(getattr(sys.modules.get(top), "__spec__", None))
-            if folder and root and root.parent != folder and _has_module(folder, top):
+            if folder and root and root.parent != folder and has_module(folder, top):
                 raise InputError(f"the name {top} is taken by the module at {root}. Rename your file.")
             try:
                 return importlib.import_module(name)
             except (Exception, SystemExit) as error:
                 if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
                     raise InputError(
-                        f"there is no module {name}. Put its file beside the spec, or install its package."
+                        f"there is no module {name}. Put its file in {folder}, or install its package."
                     ) from error
                 raise InputError(f"importing {name} raised {type(error).__name__}: {error}") from error
 
     def refresh(self, names: Collection[str]) -> None:
-        """Forgets its modules if any of their files has changed. `names` are those that a spec names."""
-        if (folder := self.folder) is None:
-            return
+        """Has its modules imported again if any of their files has changed. A spec names `names`.
+
+        The caller may hold the old ones, and reload them, so they stay in `sys.modules` outside any project.
+        """
         importlib.invalidate_caches()
         with self.entered():
-            tops = {name for name, root in users_modules().items() if root.parent == folder or name in names}
-            tops |= set(map(top_of, _imported[folder]))
-            modules = list(_modules_below(tops).values())
-            if not any(_has_changed(file) for module in modules for file in _files_behind(module)):
-                return
-            # An extension cannot be imported a second time.
-            tops -= {top_of(m.__name__) for m in modules if str(_file(m)).endswith(tuple(EXTENSION_SUFFIXES))}
-            for own in _imported.values():  # projects may share a package that is installed as editable
-                for name in [name for name in own if own[name] in modules]:
-                    del own[name]
-            for module in _take_out(tops).values():
-                _read_on_import.pop(str(_file(module)), None)
-                with suppress(OSError, AttributeError, TypeError):  # it goes by whole seconds, and by size
-                    Path(module.__cached__).unlink()
+            roots = self._roots(names)
+            modules = list(_modules_below(roots).values())
+        if not any(_has_changed(file) for module in modules for file in _files_behind(module)):
+            return
+        _outdated.update(roots.values())
+        for own in _imported.values():  # projects may share a package that is installed as editable
+            for name in [name for name in own if own[name] in modules]:
+                del own[name]
+        for module in modules:
+            _read_on_import.pop(str(_file(module)), None)
+            with suppress(OSError, AttributeError, TypeError):  # it goes by whole seconds, and by size
+                Path(module.__cached__).unlink()
+
+    @contextmanager
+    def afresh(self, names: Collection[str]) -> Iterator[dict[str, ModuleType]]:
+        """Inside `entered`, puts its modules aside for a while. Gives them as the caller has them."""
+        roots = self._roots(names)
+        aside = _take_out(roots)
+        try:
+            yield aside | {
+                name: module
+                for name, module in _callers.items()
+                if name in aside and _file(module) == _file(aside[name])
+            }
+        finally:
+            _take_out(roots)
+            sys.modules.update(aside)
+
+    def _roots(self, names: Collection[str]) -> dict[str, Path]:
+        """Of its loaded modules, less the packages with an extension, which cannot be imported twice."""
+        imported = self.imported()
+        roots = {
+            name: root
+            for name, root in users_modules().items()
+            if self.folder and (root.parent == self.folder or name in names or name in imported)
+        }
+        files = {name: str(_file(module)) for name, module in _modules_below(roots).items()}
+        compiled = {top_of(name) for name, file in files.items() if file.endswith(tuple(EXTENSION_SUFFIXES))}
+        return {name: root for name, root in roots.items() if name not in compiled}
 
     def imported(self) -> dict[str, Path]:
         """The users' modules that were first imported while it ran, each with its file or its folder."""
@@ -156,16 +190,17 @@ def _place(spec: ModuleSpec | None) -> str:
     return next(iter(spec.submodule_search_locations or ()), spec.has_location and spec.origin) or ""
 
 
-def _has_module(folder: Path, name: str) -> bool:
+def has_module(folder: Path, name: str) -> bool:
     return (folder / f"{name}.py").is_file() or any(folder.glob(f"{name}/*.py"))
 
 
 def _foreign_to(folder: Path) -> set[str]:
-    """The loaded modules that belong to other projects, or would stand in for one of this."""
+    """The loaded modules that are outdated, belong to other projects, or would stand in for one of this."""
     return {
         name
         for name, root in users_modules().items()
-        if root.parent != folder and (name in _imported.get(root.parent, ()) or _has_module(folder, name))
+        if (root in _outdated and sys.modules[name] is not _imported[folder].get(name))
+        or (root.parent != folder and (name in _imported.get(root.parent, ()) or has_module(folder, name)))
     }
 
 

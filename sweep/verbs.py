@@ -173,7 +173,7 @@ def check(method: type | StrPath | Mapping[str, Any], *, overrides: Overrides = 
         >>> check("digits", overrides={"method": "replay"})
     """
     spec = {"data": {"source": "digits"}, "method": method} if isinstance(method, type) else method
-    resolved = load_spec(*with_names(spec, overrides, name_in_this_process), searching=False)
+    resolved = load_spec(*with_names(spec, overrides), searching=False)
     from sweep.commands.checking import check_alone
 
     check_alone(resolved, LiveView().warn)

@@ -16,7 +16,7 @@ from instaparam_core.scenarios.splits import Indices
 def domains_of(config: DataConfig, x_train: Images) -> Callable[[Images, Indices], Images]:
     """A function from stored images, and the domain of each, to those images as their domains show them."""
     if config.scenario == "permuted":
-        return _permuted
+        return permuted
     if config.scenario != "rotated":
         return lambda images, _: images
     if x_train.ndim != 4:
@@ -25,7 +25,7 @@ def domains_of(config: DataConfig, x_train: Images) -> Callable[[Images, Indices
     return partial(_rotated, config.degrees_per_task or 180 / config.tasks, black)
 
 
-def _permuted(images: Images, domains: Indices) -> Images:
+def permuted(images: Images, domains: Indices) -> Images:
     """A pixel's channels stay together."""
     if not len(images):
         return images

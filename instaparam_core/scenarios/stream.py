@@ -109,6 +109,8 @@ class TaskStream:
         self._streams = streams[:offline] + shuffle_and_blur(streams[offline:], config.blur, seed)
 
         self._in_domains = domains_of(config, dataset.x_train)
+        permuted = self.tasks if config.scenario == "permuted" else []
+        self.permutations = [int(task.train[0]) // len(dataset.y_train) for task in permuted]
         # Statistics of the first task alone: an online learner cannot know those of the others.
         first = self._read(dataset.x_train, self.tasks[0].train[:_NORMALISER_IMAGES])
         self.normalise = Normaliser.fit(first)

@@ -2,14 +2,12 @@
 
 import io
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +15,7 @@ from instaparam_core.config import DataConfig
 from instaparam_core.errors import DivergedError, InputError, users_line
 from instaparam_core.global_state import seeded, torch_settings_restored
 from instaparam_core.learner import Learner
+from instaparam_core.likeness import alike, differing
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import logits_of
 from instaparam_core.training.modes import being_evaluated
@@ -28,7 +27,6 @@ Build = Callable[[TaskStream], Trainer]
 _BATCHES = (3, 30, 10**9)
 """In a task. A method may need more than a few, so one that fails is tried on more, and then on all."""
 _HELD_OUT = 24
-_DEEPEST = 6
 _TO_RESTORE = (
     "A learner that is fresh from __init__ must take the state of any later task. If a tensor or a layer "
     "grows, give it its full size in __init__ (stream_info.num_classes), or rebuild it in load_state_dict."
@@ -55,31 +53,31 @@ class _Reference(NamedTuple):
 
 
 def contract_faults(
-    builds: Iterable[Build], stream: TaskStream, data: DataConfig, short: int | None
+    builds: Sequence[Build], stream: TaskStream, data: DataConfig, short: int | None
 ) -> list[Fault]:
     """Of the first configuration that trains. `short` is the length that a race cuts the tasks to."""
-    builds, failure = list(builds), None
     for batches in _BATCHES:
-        small, failure = _miniature(stream, data, batches, short), None
+        small, errors = _miniature(stream, data, batches, short), []
         for build in builds[: 1 if batches == _BATCHES[-1] else None]:
             try:
                 with torch_settings_restored():
                     return list(_faults(build, small, _reference(build, small)))
-            except DivergedError:
-                continue
             except _FaultError as error:
                 return [Fault(str(error), fatal=True)]
             except (Exception, SystemExit) as error:
-                failure = failure or error
-        if failure is None or isinstance(failure, InputError) or SMALLER_BATCH in _described(failure):
-            return [Fault(f"It fails to train: {_described(failure)}", fatal=True)] if failure else []
-    assert failure is not None
-    advice = (
-        f"\n  That is on a race's {short:,} images a task. If it needs more, set search.pruner=median."
-        if short
-        else ""
-    )
-    return [Fault(f"It fails to train: {_described(failure)}{advice}", fatal=True)]
+                errors.append(error)
+        cause = f"It fails to train: {_described(errors[0])}"
+        if all(isinstance(error, InputError) or SMALLER_BATCH in _described(error) for error in errors):
+            return [Fault(cause, fatal=True)]
+    if isinstance(errors[0], DivergedError):
+        return [
+            Fault(f"It could not be checked, since {errors[0]}. Start from values that train.", fatal=False)
+        ]
+    if short:
+        cause += (
+            f"\n  That is on a race's {short:,} images a task. If it needs more, set search.pruner=median."
+        )
+    return [Fault(cause, fatal=True)]
 
 
 def _miniature(stream: TaskStream, data: DataConfig, batches: int, short: int | None) -> TaskStream:
@@ -118,23 +116,22 @@ def _faults(build: Build, stream: TaskStream, reference: _Reference) -> Iterator
         restored = _restored(build(stream), reference.states[-1])
     with _blaming(learner, "state_dict", "Once restored, it cannot predict", _TO_COMPLETE):
         logits = _logits(restored)
-    if not _same(logits, reference.logits):
+    if not alike(logits, reference.logits):
         cause = "Once restored, it predicts otherwise, so an export would be wrong."
         yield Fault(
             _at(learner, "state_dict", cause + _differing(learner, restored), _TO_COMPLETE), fatal=True
         )
         return
 
-    if learner.eval_mode and not _same(
-        *(_read(s)["learner"] for s in (reference.states[-1], _stored(reference.trainer)))
-    ):
+    before, after = (_read(state)["learner"] for state in (reference.states[-1], _stored(reference.trainer)))
+    if learner.eval_mode and not alike(before, after):
         fix = "Leave training mode and updates to observe or, if they are meant, set eval_mode = False."
         yield Fault(_at(learner, "predict", "Held-out images change its state.", fix), fatal=False)
 
     try:
         with _blaming(learner, "__init__", "A second run in one process fails"):
             again = _reference(build, stream)
-        if not _same(again.logits, reference.logits):
+        if not alike(again.logits, reference.logits):
             cause = (
                 f"Two runs on one seed differ, so no result would repeat.{_differing(learner, again.trainer)}"
             )
@@ -147,14 +144,12 @@ def _faults(build: Build, stream: TaskStream, reference: _Reference) -> Iterator
 
 
 def _require_exact_resume(fresh: Trainer, reference: _Reference) -> None:
-    learner, fix = (
-        reference.trainer.learner,
-        f"{_TO_COMPLETE} That includes optimisers, buffers and generators.",
-    )
+    learner = reference.trainer.learner
+    fix = f"{_TO_COMPLETE} That includes optimisers, buffers and generators."
     with _blaming(learner, "state_dict", "A trial that is resumed fails", fix):
         _restored(fresh, reference.states[-2]).step()
         logits = _logits(fresh)
-    if not _same(logits, reference.logits):
+    if not alike(logits, reference.logits):
         cause = f"A trial that is resumed ends otherwise than an unbroken one.{_differing(learner, fresh)}"
         raise _FaultError(_at(learner, "state_dict", cause, fix))
 
@@ -215,32 +210,5 @@ def _at(learner: Learner, member: str, cause: str, fix: str) -> str:
 
 
 def _differing(learner: Learner, other: Trainer) -> str:
-    ours, theirs = vars(learner), vars(other.learner)
-    names = [f"self.{n}" for n in ours if n != "stream_info" and not _same(ours[n], theirs.get(n))]
+    names = [f"self.{name}" for name in differing(vars(learner), vars(other.learner))]
     return f" What differs: {', '.join(names[:8])}." if names else ""
-
-
-def _same(first: Any, second: Any, depth: int = 0) -> bool:
-    """Up to rounding, which on a GPU may vary. What it cannot look into counts as the same."""
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, Tensor | np.ndarray) and first.dtype != object:
-        a, b = (
-            v.detach().cpu().double().to_dense().numpy() if isinstance(v, Tensor) else v
-            for v in (first, second)
-        )
-        return a.shape == b.shape and (a.dtype.kind in "SU" or np.allclose(a, b, 1e-3, 1e-5, equal_nan=True))
-    if isinstance(first, int | float | str | bytes | set):
-        return bool(first == second) or first != first
-    parts = _parts(first), _parts(second)
-    return depth > _DEEPEST or (
-        len(parts[0]) == len(parts[1]) and all(_same(a, b, depth + 1) for a, b in zip(*parts, strict=True))
-    )
-
-
-def _parts(value: Any) -> Sequence[Any]:
-    if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
-        value = value.state_dict()
-    if isinstance(value, list | tuple | deque):
-        return value
-    return list((value if isinstance(value, dict) else getattr(value, "__dict__", {})).values())

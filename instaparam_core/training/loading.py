@@ -3,9 +3,11 @@
 import importlib
 import inspect
 
+import torch
 from pydantic import BaseModel
 
 from instaparam_core.errors import InputError
+from instaparam_core.global_state import seeded
 from instaparam_core.learner import Learner
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.project import Project
@@ -16,7 +18,8 @@ def load_method(method: str, project: Project | None = None) -> type[Learner]:
     if method in BUILT_IN:
         return _built_in(f"instaparam_core.methods.{method}")
     module_name, _, class_name = method.partition(":")
-    found = getattr((project or Project()).import_module(module_name), class_name, None)
+    with seeded(torch.device("cpu")):  # a module may draw a constant, which all processes must agree on
+        found = getattr((project or Project()).import_module(module_name), class_name, None)
     if not (isinstance(found, type) and issubclass(found, Learner)):
         raise InputError(f"{module_name} has no subclass of instaparam_core.Learner named {class_name}.")
     if inspect.isabstract(found):

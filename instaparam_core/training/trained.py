@@ -12,6 +12,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.global_state import seeded
 from instaparam_core.learner import StreamInfo
 from instaparam_core.project import Project
+from instaparam_core.scenarios.domains import permuted
 from instaparam_core.scenarios.stream import Normaliser, mixed_batches
 from instaparam_core.training.evaluation import logits_of, most_likely
 from instaparam_core.training.loading import load_method
@@ -34,6 +35,7 @@ class TrainedModel:
         self._project = project
         self._normalise = Normaliser(**state["normaliser"])
         self._stored_as_bytes = state.get("stored_as_bytes", False)
+        self._permutations = state.get("permutations")
         self._names = list(state["class_names"])
         disjoint = [list(range(*ends)) for ends in pairwise(accumulate(info.classes_per_task, initial=0))]
         self._labels = state.get("task_labels", disjoint)
@@ -42,11 +44,14 @@ class TrainedModel:
     def predict(self, images: ArrayLike, task: int | None = None) -> list[str]:
         """The class names of images or features, laid out and scaled as in the data that it was trained on.
 
-        `task` indexes `tasks`. Without it, all classes compete.
+        `task` indexes `tasks`. Without it, all classes compete. If the stream was permuted, the images get
+        that task's permutation, or else the last one's.
         """
         info, pixels = self.learner.stream_info, self._as_stored(np.asarray(images))
         if task is not None and not 0 <= task < len(self.tasks):
             raise InputError(f"task must be from 0 to {len(self.tasks) - 1}, not {task}.")
+        if self._permutations:
+            pixels = permuted(pixels, np.full(len(pixels), self._permutations[-1 if task is None else task]))
         among = torch.full((info.num_classes,), task is None)
         among[self._labels[task or 0]] = True
         # Where classes come again, a task's name would be taken for that of the heads to use.

@@ -112,6 +112,7 @@ class Trainer:
             "stream_info": asdict(self.stream.info),
             "class_names": self.stream.class_names,
             "task_labels": [labels.tolist() for labels in self.stream.task_labels],
+            "permutations": self.stream.permutations,
             "normaliser": asdict(self.stream.normalise),
             "stored_as_bytes": self.stream.dataset.x_train.dtype == "uint8",
         }

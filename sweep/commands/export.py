@@ -10,6 +10,7 @@ from sweep.exports.comparison import cells_csv
 from sweep.exports.specs import exported_run, leaders, origin, spec_json, spec_text
 from sweep.exports.tables import results_table, trials_csv
 from sweep.exports.typesetting import latex, markdown
+from sweep.messages import listed
 from sweep.results import Results
 from sweep.results.compared import Compared
 from sweep.results.paper import paper_tables, warnings_of
@@ -141,6 +142,13 @@ def _warnings(results: Results) -> list[str]:
     warnings, winner = [results.confirmation_note(), results.confirmation_warning()], results.winner
     if winner is not None and results.trials[winner].method_code != results.directory.method_code():
         warnings.append(f"the method's code has changed since trial {winner} ran, so it may not repeat.")
+    runs = [] if winner is None else [results.trials[winner], *results.trials[winner].runs]
+    stored = tuple(f"/{name}" for name in results.spec.files)
+    if files := sorted({file for run in runs for file in run.uncopied if not file.endswith(stored)}):
+        warnings.append(
+            f"trial {winner} read {listed(files)}, which the export lacks. Copy that beside it, and list it "
+            "under `files`."
+        )
     if winner is not None and (error := results.trials[winner].error):
         warnings.append(f"trial {winner} has failed since `confirm` chose it: {error}")
     return [warning for warning in warnings if warning]

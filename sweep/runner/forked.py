@@ -169,6 +169,8 @@ def _serve(
     while True:
         line.recv()
         progress = run.step()
+        if workspace:
+            progress = replace(progress, uncopied=workspace.reached_by_links(run.read))
         sys.stdout.flush()
         line.send(
             (progress, [name for name in _SLOW_IMPORTS if name in sys.modules and not job.run.resources.gpus])

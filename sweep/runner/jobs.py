@@ -19,6 +19,7 @@ from sweep.store.checkpoints import Checkpoints
 from sweep.store.code import Code
 from sweep.store.records import Record, TrialRecord
 
+_MOST_UNCOPIED = 20
 RESTARTS = 3
 """How often a job goes on from its checkpoint when its process dies."""
 
@@ -91,6 +92,8 @@ class Progress:
     """Under `predict_test`, once the job has finished."""
     output: str = ""
     """What it has printed since its last report."""
+    uncopied: list[str] = field(default_factory=list)
+    """Files that it has read, and that the copy of its code lacks."""
     node: str | None = None
 
 
@@ -154,6 +157,8 @@ def with_progress(record: Record, progress: Progress) -> Record:
     record = record.changed(
         measurements=measurements, row_times=times, output=output, node=progress.node or record.node
     )
+    if progress.uncopied:
+        record = record.changed(uncopied=sorted({*record.uncopied, *progress.uncopied})[:_MOST_UNCOPIED])
     if progress.error is not None:
         error, trace = redact(progress.error), progress.traceback and redact(progress.traceback)
         return record.changed(state="failed", error=error, traceback=trace, ended_at=now)

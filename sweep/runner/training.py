@@ -11,6 +11,7 @@ import torch
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import DivergedError
+from instaparam_core.project import Read
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.loading import load_method
@@ -51,11 +52,13 @@ class JobRun:
         self._dataset = dataset if job.predict_test else dataset.without_test()
         self._checkpoints = checkpoints
         self._trainer: Trainer | None = None
+        self.read: set[Read] = set()
+        """The files that a user's code has opened in the last step."""
 
     def step(self) -> Progress:
         """Never raises: Tune would take an exception for a lost worker, and run the job again."""
         try:
-            with self._job.run.project.entered():
+            with self._job.run.project.entered() as self.read:
                 return self._learn_a_task()
         except _StorageError as error:
             return Progress(storage_error=str(error))

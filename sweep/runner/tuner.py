@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,6 @@ from sweep.runner.ray_internals import ending_workers, keeping_idle_workers
 from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
 from sweep.spec import Resources
-from sweep.store.code import Code
 
 _SILENCE_SECONDS = 30.0
 _TUNE_SETTINGS = {
@@ -54,7 +53,7 @@ class TuneRunner:
         dispatch, resources = _Dispatch(schedule, self), self.supplies[0].spec.resources
         shared = list(self.supplies)  # each data set is stored once
         if self.session.ships_method:
-            shared = [own._replace(code=Code(own.code.folder, own.code.files)) for own in shared]
+            shared = [own._replace(code=replace(own.code, installed={}, search_path=())) for own in shared]
         with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
             trainable = tune.with_parameters(JobTrainable, supplies=shared, scratch=Path(scratch, "code"))
             tuner = tune.Tuner(

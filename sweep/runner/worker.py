@@ -1,7 +1,7 @@
 """Runs one job after another, so that none depends on those before it. It needs no Ray."""
 
 import shutil
-import tempfile
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from sweep.runner.forked import ForkedRun
 from sweep.runner.jobs import Job, Progress, Supplies
 from sweep.runner.training import JobRun
 from sweep.runner.workspace import Workspace
-from sweep.store.code import Code
 
 
 class Worker:
@@ -18,14 +17,12 @@ class Worker:
     def __init__(self, supplies: Sequence[Supplies], scratch: Path) -> None:
         self._supplies = supplies
         self._forks = any(own.code.folder or own.spec.search.trial_timeout_seconds for own in supplies)
-        scratch.mkdir(parents=True, exist_ok=True)
-        self._scratch = Path(tempfile.mkdtemp(dir=scratch)).resolve()
-        self._workspaces: list[Workspace] = []
+        self._scratch = scratch.resolve() / uuid.uuid4().hex
         self._job: Job | None = None
         self._run: JobRun | ForkedRun | None = None
 
     def begin(self, job: Job) -> None:
-        self._end_run()
+        self.close()
         self._job = job
 
     def step(self) -> Progress:
@@ -37,20 +34,14 @@ class Worker:
         return self._run.step()
 
     def close(self) -> None:
-        self._end_run()
+        """Ends the present job, and deletes its copy of the code with all that it has written there."""
+        if isinstance(self._run, ForkedRun):
+            self._run.close()
+        self._run = None
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _start(self, job: Job, own: Supplies) -> JobRun | ForkedRun:
         if not self._forks:
             return JobRun(job, own.dataset, own.checkpoints)
-        return ForkedRun(job, own, self._workspace(own.code) if own.code.folder else None)
-
-    def _workspace(self, code: Code) -> Workspace:
-        if not any(workspace.code is code for workspace in self._workspaces):
-            self._workspaces.append(Workspace(code, Path(tempfile.mkdtemp(dir=self._scratch))))
-        return next(workspace for workspace in self._workspaces if workspace.code is code)
-
-    def _end_run(self) -> None:
-        if isinstance(self._run, ForkedRun):
-            self._run.close()
-        self._run = None
+        self._scratch.mkdir(parents=True)
+        return ForkedRun(job, own, Workspace(own.code, self._scratch) if own.code.folder else None)

@@ -1,11 +1,13 @@
-"""A worker's own copy of a user's code, which no edit during the launch can reach."""
+"""A job's own copy of a user's code, which no edit during the launch can reach."""
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
+from instaparam_core.project import Read, top_of
 from sweep.store.code import Code
 
 
@@ -14,17 +16,35 @@ class Workspace:
 
     def __init__(self, code: Code, root: Path) -> None:
         assert code.folder is not None
-        self.code = code
-        self._root = root
-        self.folder = self._write(code.folder, code.files)
-        self._installed = [str(self._write(folder, files)) for folder, files in code.installed.items()]
+        self._code, self._root = code, root
+        self.folder = self._working_directory = self._write(code.folder, code.files)
+        if code.working_directory and code.working_directory != code.folder:
+            read = {path: content for path, content in code.files.items() if path.suffix != ".py"}
+            self._working_directory = self._write(code.working_directory, read)
+        self._homes: dict[str, str] = {}
+        for folder, files in code.installed.items():
+            self._homes |= dict.fromkeys(
+                {top_of(path.parts[0]) for path in files}, str(self._write(folder, files))
+            )
         if code.search_path:
             _link_the_rest(root, Path("/"))
 
     def enter(self) -> None:
         """For a process that runs nothing else."""
-        os.chdir(self.folder)
-        sys.path[:] = dict.fromkeys([*self._installed, *sys.path, *self.code.search_path])
+        os.chdir(self._working_directory)
+        sys.path[:] = dict.fromkeys([*sys.path, *self._code.search_path])
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        """Finds the copy of an installed module, wherever the method points `sys.path`."""
+        return PathFinder.find_spec(name, [self._homes[name]]) if name in self._homes else None
+
+    def reached_by_links(self, read: Iterable[Read]) -> list[str]:
+        """Those of these files that the copy lacks."""
+        inside = (file.path for file in read if file.path.is_relative_to(self._root) and file.path.is_file())
+        return sorted(
+            {str(real) for path in inside if not (real := path.resolve()).is_relative_to(self._root)}
+        )
 
     def with_real_paths(self, text: str) -> str:
         return text.replace(str(self._root), "")

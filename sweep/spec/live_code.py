@@ -14,16 +14,15 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
-from pydantic import BaseModel
-
 from instaparam_core.errors import InputError
-from instaparam_core.project import top_of
+from instaparam_core.project import is_users, top_of
 
 _PASSED = "passed_from_python"
 _LONGEST_LITERAL = 10_000
@@ -45,13 +44,6 @@ def name_in_this_process(thing: Any) -> str:
 def importable_name(thing: Any) -> str:
     name = _identifier(thing)
     if _is_importable(thing):
-        if patched := [
-            n for n, member in vars(thing).items() if getattr(member, "__module__", "") == "__main__"
-        ]:
-            raise InputError(
-                f"{name}.{patched[0]} was replaced after {thing.__module__} was imported, and trials would "
-                "run the file's version. Put the change into a subclass."
-            )
         return f"{thing.__module__}:{name}"
     module = _Module()
     module.define(name, thing, {})
@@ -81,15 +73,23 @@ def _identifier(thing: Any) -> str:
 
 
 def _is_importable(thing: Any) -> bool:
+    """By its name, also if its module has been reloaded since."""
     module = sys.modules.get(getattr(thing, "__module__", None) or "")
     has_a_file = getattr(module, "__spec__", None) is not None and thing.__module__ != "__main__"
-    return has_a_file and getattr(module, getattr(thing, "__name__", ""), None) is thing
+    found = getattr(module, getattr(thing, "__name__", ""), None) if has_a_file else None
+    reloaded = isinstance(thing, type | FunctionType) and thing.__qualname__ == getattr(
+        found, "__qualname__", None
+    )
+    return found is thing or (
+        has_a_file and reloaded and is_users(top_of(thing.__module__), getattr(module, "__spec__", None))
+    )
 
 
 def _public_module(thing: Any) -> str:
     """The outermost package that offers it. The one that defines it may be gone in a later version."""
     packages = accumulate(thing.__module__.split("."), "{}.{}".format)
-    return next(name for name in packages if getattr(sys.modules.get(name), thing.__name__, None) is thing)
+    offering = (name for name in packages if getattr(sys.modules.get(name), thing.__name__, None) is thing)
+    return str(next(offering, thing.__module__))
 
 
 class _Module:
@@ -117,6 +117,13 @@ class _Module:
             self._statements.append(f"{name} = {value!r}")
         elif isinstance(value, type | FunctionType) and (source := _source(value, outer)):
             self._define_from_source(name, value, *source)
+        elif type(value) is set and _is_literal(list(value)):
+            self._statements.append(f"{name} = set({sorted(value, key=repr)!r})")
+        elif is_dataclass(value) and hasattr(value, "__dict__") and _is_literal(fields := vars(value)):
+            self.define(
+                kind := type(value).__name__, type(value), outer
+            )  # whose pickle would never be the same
+            self._statements.append(f"{name} = object.__new__({kind})\nvars({name}).update({fields!r})")
         else:
             self._values[name] = value
             self._statements.append(f"{name} = _values[{name!r}]")
@@ -134,24 +141,32 @@ class _Module:
         self._statements += [text, *[f"{name} = {value.__name__}"] * (name != value.__name__)]
 
     def contents(self, name: str) -> tuple[str, bytes]:
-        """It is run once, and if that does not give the same definitions, the whole is pickled instead."""
-        head, values = (
-            [f'"""{name}, as a notebook or a script defined it."""', "\n".join(sorted(self._imports))],
-            self._values,
-        )
-        rebuilt = ModuleType("rebuilt")
-        vars(rebuilt)["_values"] = values
-        with suppress(Exception):
-            sys.modules[rebuilt.__name__] = rebuilt  # where dataclasses and pydantic look names up
-            try:
-                exec("\n".join([*head, *self._statements]), vars(rebuilt))
-            finally:
-                del sys.modules[rebuilt.__name__]
-            if all(_outline(getattr(rebuilt, own)) == _outline(value) for own, value in self._bound.items()):
-                return "\n\n\n".join([*head, *[_LOADING] * bool(values), *self._statements]) + "\n", _pickled(
-                    values
-                )
-        return f"{head[0]}\n\n{_LOADING}\n{name} = _values[{name!r}]\n", _pickled({name: self._bound[name]})
+        heading = f'"""{name}, as a notebook or a script defined it."""'
+        statements = ["\n".join(sorted(self._imports)), *self._statements]
+        if not self._gives_the_same("\n".join(statements)):
+            return f"{heading}\n\n{_LOADING}\n{name} = _values[{name!r}]\n", _pickled(
+                {name: self._bound[name]}
+            )
+        statements[1:1] = [_LOADING] * bool(self._values)
+        return f"{heading}\n\n" + "\n\n\n".join(statements) + "\n", _pickled(self._values)
+
+    def _gives_the_same(self, text: str) -> bool:
+        """A definition may have been patched since its cell ran, or made when a constant was another."""
+        from instaparam_core.likeness import differing  # imports torch
+
+        rebuilt = sys.modules["rebuilt"] = ModuleType(
+            "rebuilt"
+        )  # where dataclasses and pydantic look names up
+        vars(rebuilt)["_values"] = self._values
+        try:
+            exec(text, vars(rebuilt))
+            return not differing(
+                {n: v for n, v in self._bound.items() if not _is_importable(v)}, vars(rebuilt)
+            )
+        except Exception:
+            return False
+        finally:
+            del sys.modules["rebuilt"]
 
 
 def _pickled(values: dict[str, Any]) -> bytes:
@@ -180,11 +195,12 @@ def _is_literal(value: Any) -> bool:
 
 def _source(thing: Any, outer: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
     """Its statement, and the names that it sees. `inspect` cannot find a class in a cell, but its methods."""
+    if "<" in thing.__qualname__:  # a lambda, or what a function made, and may have made several of
+        return None
     functions = _functions(thing)
     namespace = dict(outer or vars(sys.modules.get(thing.__module__, ModuleType(""))))
     for function in functions:
-        with suppress(ValueError):  # a variable that has no value yet
-            namespace |= function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+        namespace |= function.__globals__
     if isinstance(thing, type):
         namespace |= {base.__name__: base for base in thing.__bases__ if base.__name__ not in namespace}
     code = functions[0].__code__ if functions else None
@@ -230,25 +246,3 @@ def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
     )
     for child in table.get_children():
         yield from _global_names(child)
-
-
-def _outline(value: Any) -> Any:
-    """What tells a definition from one that was patched later, or made when a constant had another value."""
-    if isinstance(value, type) and not _is_importable(value):
-        if issubclass(value, BaseModel):
-            fields = {
-                name: repr((field.default, field.metadata)) for name, field in value.model_fields.items()
-            }
-            return fields, list(map(_outline, _functions(value)))
-        members = {
-            name: _outline(m)
-            for name, m in vars(value).items()
-            if not name.startswith(("_abc", "__")) or name == "__init__"
-        }
-        return members, list(map(_outline, value.__bases__))
-    if isinstance(value, FunctionType):
-        return _outline(inspect.unwrap(value).__code__), _outline(list(value.__defaults__ or ()))
-    if isinstance(value, CodeType):
-        constants = [_outline(c) for c in value.co_consts if isinstance(c, CodeType | int | float)]
-        return value.co_name, {*value.co_names, *value.co_freevars}, constants
-    return value if _is_literal(value) else None

@@ -9,6 +9,7 @@ from instaparam_core.config import IN_MEMORY
 from instaparam_core.errors import InputError
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.metrics import BUILT_IN_VALUES, needs_two_tasks
+from instaparam_core.project import has_module, top_of
 from search_spaces import Space, preset_names, preset_text
 from sweep.spec.document import Document, Place, SpecError
 from sweep.spec.model import SECTIONS, Spec, modules_named, project_of
@@ -140,7 +141,9 @@ def _check_structure(document: Document, changes: Sequence[Override], folder: Pa
     if sources := spec.search.start_from:
         located = [s if s.startswith("~") else str(start("search", "start_from") / s) for s in sources]
         spec = spec.changed(search=spec.search.changed(start_from=located))
-    return spec.changed(data=spec.data.changed(path=path), method_folder=start("method"))
+    homes = (home for home in (start("method"), folder) if has_module(home, top_of(spec.method)))
+    home = start("method") if spec.method in BUILT_IN else next(homes, start("method"))
+    return spec.changed(data=spec.data.changed(path=path), method_folder=home)
 
 
 def _check_scenario(spec: Spec) -> None:

@@ -38,6 +38,7 @@ class Code:
     """The user's other modules, such as an editable package's, by their folder on the path."""
     search_path: tuple[str, ...] = ()
     """The driver's. Empty for workers on other machines."""
+    working_directory: Path | None = None
 
     @property
     def modules(self) -> set[str]:
@@ -54,7 +55,7 @@ def code_of(spec: Spec, read: Collection[Read] = (), warn: Callable[[str], None]
         return Code()
     script = getattr(sys.modules["__main__"], "__file__", None)
     homes = [folder, generated_folder(), *([Path(script).resolve().parent] if script else [])]
-    modules = _modules(spec, homes)
+    modules = _modules(spec, homes, warn)
     texts = list(_named_files(spec, modules.values()))
     named = [Read(Path(text), start / text) for text in texts for start in (Path.cwd(), folder)]
     opened = [*read, *(found for file in modules.values() for found in read_on_import(file))]
@@ -64,23 +65,33 @@ def code_of(spec: Spec, read: Collection[Read] = (), warn: Callable[[str], None]
     )
     code = Code(spec.project.folder, {path: files[path].read_bytes() for path in sorted(files)})
     return (
-        replace(code, installed=_installed(code.modules), search_path=tuple(sys.path))
+        replace(
+            code,
+            installed=_installed(code.modules),
+            search_path=tuple(sys.path),
+            working_directory=Path.cwd(),
+        )
         if code.folder
         else code
     )
 
 
-def _modules(spec: Spec, homes: list[Path]) -> dict[Path, Path]:
+def _modules(spec: Spec, homes: list[Path], warn: Callable[[str], None]) -> dict[Path, Path]:
     """All that its import statements lead to, also those inside functions, by their paths in a copy."""
-    names, found = sorted(spec.modules | ({top_of(spec.data.source)} if spec.data.function else set())), {}
-    project = project_of(spec, set(names))
+    names = sorted(spec.modules | ({top_of(spec.data.source)} if spec.data.function else set()))
+    project, found = project_of(spec, set(names)), dict[Path, Path]()
     with project.entered():
         for name in names:  # which grows
-            root = _root(name)
-            for file in files_of(root) if root and root.parent in homes else ():
-                if file.suffix == ".py" and root:
-                    found[file.relative_to(root.parent)] = file
-                    names += sorted(set(_imported_by(file, project.imported())) - set(names))
+            if (root := _root(name)) is None:
+                continue
+            below = (home for home in homes if root.is_relative_to(home))
+            if (home := max(below, key=lambda home: len(home.parts), default=None)) is None:
+                if any(b"sys.path" in file.read_bytes() for file in found.values()):
+                    warn(f"no cluster or export will get {root}, which is imported. Move it to {homes[0]}.")
+                continue
+            for file in (file for file in files_of(root) if file.suffix == ".py"):
+                found[file.relative_to(home)] = file
+                names += sorted(set(_imported_by(file, project.imported())) - set(names))
     return found
 
 

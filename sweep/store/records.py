@@ -45,6 +45,8 @@ class RunRecord(_Stored):
     traceback: str | None = None
     output: str = ""
     """What it printed: of much, the beginning and the end."""
+    uncopied: list[str] = []
+    """Some of the files that it read, and that are not stored with its method."""
     node: str | None = None
     """The Ray node that last reported on it."""
     versions: dict[str, str] = {}

@@ -47,7 +47,8 @@ def _changes(stored: Spec, spec: Spec) -> list[str]:
         edited = (
             stored.method.partition(":")[2] == spec.method.partition(":")[2] and "notebook_" in spec.method
         )
-        return [f"method: {stored.method} before, {spec.method} now{', as its code has changed' * edited}"]
+        why = ", as its code or a value that it uses has changed" if edited else ""
+        return [f"method: {stored.method} before, {spec.method} now{why}"]
     # A parameter that was added since the sweep began counts as having had its default.
     if added := now["params"].keys() - before["params"].keys():
         defaults = trial_params(stored.changed(method_folder=spec.method_folder, files=spec.files), None)

@@ -7,8 +7,8 @@ from instaparam_core.data.sources.checks import listing
 from instaparam_core.errors import InputError
 
 _PARTS = {
-    "x": "x|images?|imgs?|data|inputs?|features?|feats?|embeddings?",
-    "y": "y|labels?|targets?",
+    "x": "x|images?|imgs?|data|inputs?|features?|feats?|embeddings?|pixelvalues",
+    "y": "y|labels?|targets?|finelabels?",
     "t": "t|tasks?|taskids?|tasklabels?",
 }
 _TRAIN, _TEST, _VALIDATION = "train(?:ing)?", "test(?:ing)?", "val|valid|validation|eval|dev"

@@ -1,7 +1,7 @@
 """Data that Python code holds or returns: arrays, tensors and torch Datasets."""
 
 from collections.abc import Mapping, Sized
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from PIL import Image
 from instaparam_core.config import HOW_TO_PASS_DATA, DataConfig
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources.arrays import dataset_of, roles_of
-from instaparam_core.data.sources.checks import note, require_memory
+from instaparam_core.data.sources.checks import listing, note, require_memory
 from instaparam_core.data.sources.naming import find_splits, part_of
 from instaparam_core.errors import InputError, users_line
 from instaparam_core.global_state import seeded
@@ -61,7 +61,8 @@ def _arrays(given: Any, tasks: bool) -> Arrays:
             role: _array(given[name]) for role, name in roles_of(map(str, given), _FORMS, tasks=tasks).items()
         }
     if not isinstance(given, tuple | list) or len(given) not in (2, 4):
-        raise InputError(f"a {type(given).__name__} is not training and test data. {_FORMS}")
+        size = f" of {len(given)}" if isinstance(given, tuple | list) else ""
+        raise InputError(f"a {type(given).__name__}{size} is not training and test data. {_FORMS}")
     if len(given) == 4:
         a, b, c, d = map(_array, given)
         as_scikit_learn_splits = a.shape[1:] == b.shape[1:] and len(a) == len(c)
@@ -72,11 +73,10 @@ def _arrays(given: Any, tasks: bool) -> Arrays:
         for name, own in (("train", train), ("test", test))
         for part, array in own.items()
     }
-    classes, labels = getattr(given[0], "classes", None), train["y"]
-    if (
-        isinstance(classes, list)
-        and labels.dtype.kind in "iu"
-        and labels.min() == 0 <= labels.max() < len(set(classes)) == len(classes)
+    classes = getattr(given[0], "classes", None)
+    # With names to spare, the labels may have been renumbered.
+    if isinstance(classes, list) and np.unique(train["y"]).tolist() == list(range(len(set(classes)))) == list(
+        range(len(classes))
     ):
         arrays["classes"] = np.array(classes)
     return arrays
@@ -90,15 +90,31 @@ def _split(given: Any) -> Arrays:
         raise InputError("a DataLoader gives batches. Give its .dataset.")
     if isinstance(given, Mapping):
         return {part: _array(value) for part, value in _parts(given).items()}
-    if isinstance(given, tuple | list) and given and _is_array(given[0]):
-        return {part: _array(value) for part, value in zip("xyt", given, strict=False)} | {
-            "y": _array(given[1])
-        }
-    if isinstance(given, tuple | list) and given and isinstance(given[0], torch.utils.data.Dataset):
-        each = [_examples(dataset) for dataset in given]
+    if _is_columns(given):
+        return {part: _array(value) for part, value in zip("xyt", cast(Any, given), strict=False)}
+    if (
+        isinstance(given, tuple | list)
+        and given
+        and (isinstance(given[0], torch.utils.data.Dataset) or _is_columns(given[0]))
+    ):
+        each = [_split(task) for task in given]
         tasks = np.repeat(np.arange(len(each)), [len(own["y"]) for own in each])
         return {part: np.concatenate([own[part] for own in each]) for part in "xy"} | {"t": tasks}
     return _examples(given)
+
+
+def _is_columns(given: Any) -> bool:
+    """Whether it is (x, y), and not two examples or two tasks."""
+    if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+        return False
+    x, y = given[:2]
+    if _is_array(y):
+        return np.ndim(y) > 0
+    return isinstance(y, list | tuple) and isinstance(x, Sized) and bool(y) and all(map(_is_scalar, y))
+
+
+def _is_scalar(given: Any) -> bool:
+    return isinstance(given, int | float | str) or getattr(given, "ndim", None) == 0
 
 
 def _examples(dataset: Any) -> Arrays:
@@ -120,13 +136,15 @@ def _examples(dataset: Any) -> Arrays:
             )
         x[index] = image
         for part, value in parts.items():
-            if part == "y" or np.ndim(value) == 0:
+            if part == "y" or _is_scalar(value):
                 columns[part].append(_array(value))
     if _random_state() != drawn_before:
         note("The Dataset draws random numbers. It is read once, so an augmentation is applied only once.")
     found = {part: np.array(values) for part, values in columns.items() if values}
     if "t" in found and len(np.unique(found["t"])) == count:  # each example's index, and not its task
         del found["t"]
+    elif len(np.unique(found.get("t", []))) > 1:
+        note("Each example's third value is taken for its task. If it is not, set data.scenario: split.")
     return {"x": x[: len(found["y"])], **found}
 
 
@@ -136,7 +154,8 @@ def _parts(example: Any) -> dict[str, Any]:
     else:
         parts = dict(zip("xyt", example if isinstance(example, tuple | list) else (), strict=False))
     if not parts.keys() >= {"x", "y"}:
-        raise InputError("an example must be (x, y), (x, y, task), or a mapping with an image and a label.")
+        keys = f" This one has {listing(example)}." if isinstance(example, Mapping) else ""
+        raise InputError(f"an example must be (x, y), (x, y, task), or a dict with image and label.{keys}")
     return parts
 
 
@@ -149,6 +168,10 @@ def _array(given: Any) -> NDArray[Any]:
         given = given.convert("RGB")
     if isinstance(given, torch.Tensor):
         given = (given.float() if given.dtype == torch.bfloat16 else given).numpy(force=True)
+    if isinstance(given, list | tuple) and given and _is_array(given[0]):
+        given = [_array(item) for item in given]
+        if len({item.shape for item in given}) > 1:
+            raise InputError("its images differ in shape. Give all one size and mode.")
     array = np.asarray(given)
     return array.astype(str) if array.dtype == object and isinstance(array.flat[0], str) else array
 

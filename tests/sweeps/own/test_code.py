@@ -75,6 +75,8 @@ def test_unchanged_code_is_imported_once_and_an_export_does_not_take_its_place(p
 READS = {
     "a lazy import": "from lib.signs import sign",
     "a computed import": "sign = __import__('importlib').import_module('li' + 'b.signs').sign",
+    "a folder on the path": "import sys; sys.path.append(__file__[:-7] + 'lib'); from signs import sign",
+    "a cached read": "sign = cached('weights/sign.pt')",
     "a relative path": "sign = torch.load('weights/sign.pt')",
     "a path from its own file": "sign = torch.load(__file__.replace('mine.py', 'weights/sign.pt'))",
     "compiled code": "from safetensors.torch import load_file; sign = load_file('sign.safetensors')['sign']",
@@ -90,9 +92,13 @@ def test_what_trains_here_also_sweeps_and_exports(project, monkeypatch, way):
     (project / "lib/signs.py").write_text("sign = 1")
     torch.save(torch.ones(1), project / "weights/sign.pt")
     save_file({"sign": torch.ones(1)}, project / "sign.safetensors")
-    spec = write_method(project, SIGNED.format(READS[way]))
-    [swept] = accuracies(sweep.sweep(spec, out="../out", trials=1, quiet=True))
-    assert swept == accuracy(spec)
+    spec = write_method(
+        project, SIGNED.format(READS[way]), "import functools, torch; cached = functools.cache(torch.load)"
+    )
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delitem(sys.modules, "signs", raising=False)
+    swept = accuracy(spec)
+    assert accuracies(sweep.sweep(spec, out="../out", trials=1, quiet=True)) == [swept]
 
     monkeypatch.chdir(project.parent)
     shutil.rmtree(project)
@@ -106,9 +112,48 @@ def test_what_trains_here_also_sweeps_and_exports(project, monkeypatch, way):
     assert sweep.confirm("out", top=1, seeds=2, quiet=True).winner is not None
 
 
-def test_a_relative_path_may_start_elsewhere_than_the_spec(project):
-    (project / "sign.txt").write_text("1")
-    spec = write_method(project / "configs", SIGNED.format("sign = int(open('sign.txt').read())"))
+@pytest.mark.parametrize("name", ["sign.txt", ".cache/sign.txt", "../sign.txt"])
+def test_a_relative_path_may_start_elsewhere_than_the_spec(project, capsys, name):
+    (project / name).parent.mkdir(exist_ok=True)
+    (project / name).write_text("1")
+    spec = write_method(project / "configs", SIGNED.format(f"sign = int(open({name!r}).read())"))
+    assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [accuracy(spec)]
+    sweep.export("sweeps/mine")
+    assert ("sign.txt, which the export lacks" in capsys.readouterr().err) == (name != "sign.txt")
+
+
+def test_the_file_that_any_searched_word_stands_for_is_copied(project):
+    for word in "ab":
+        (project / f"{word}.txt").touch()
+    body = """
+    class Params(Means.Params):
+        start: str = "a"
+
+    def __init__(self, params, *others):
+        super().__init__(params, *others)
+        open(f"{params.start}.txt").close()
+    """
+    sweep.sweep(write_method(project, body, space={"start": ["a", "b"]}), trials=1, quiet=True)
+    assert (project / "sweeps/mine/method_files.txt").read_text().split() == ["a.txt", "b.txt", "mine.py"]
+
+
+def test_neither_the_check_nor_a_trial_leaves_a_file_for_the_next_run(project):
+    (project / "last.txt").write_text("the user's")
+    body = """
+    def end_task(self, task):
+        if task == 0:
+            print(pathlib.Path("cache.pt").exists())
+            torch.save(self.means, "cache.pt")
+        if self.stream_info.batches_per_task[0] < 6:
+            pathlib.Path("last.txt").write_text("the check's")
+    """
+    trials = sweep.sweep(write_method(project, body, "import pathlib"), quiet=True).trials
+    assert [trial.output for trial in trials] == ["False\n"] * 3
+    assert ((project / "last.txt").read_text(), (project / "cache.pt").exists()) == ("the user's", False)
+
+
+def test_a_constant_that_is_drawn_on_import_is_the_same_in_every_process(project):
+    spec = write_method(project, SIGNED.format("sign = SCALES"), "import torch; SCALES = torch.rand(10)")
     assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [accuracy(spec)]
 
 

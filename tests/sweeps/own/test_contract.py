@@ -1,6 +1,7 @@
 """The check that comes before a sweep."""
 
 import re
+import sys
 
 import pytest
 
@@ -106,6 +107,35 @@ def test_a_method_that_needs_more_than_a_few_batches_passes(project):
     assert sweep.check(write_method(project, body, data={"source": "digits", "tasks": 2})) is None
 
 
+def test_a_method_that_diverges_on_a_few_batches_is_still_checked(project):
+    body = """
+    def observe(self, x, y):
+        super().observe(x, y)
+        return float("nan") if self.stream_info.batches_per_task[0] < {} else 0.0
+
+    def load_state_dict(self, state): ...
+    """
+    for least, message in (
+        (20, "predicts otherwise"),
+        (10**6, "could not be checked, since the loss became nan"),
+    ):
+        with pytest.raises(sweep.SweepError, match=message):
+            sweep.check(
+                write_method(project, body.format(least), data={"source": "digits", "tasks": 2}),
+                overrides=["search.pruner=none"],
+            )
+
+
+def test_a_logger_that_is_made_during_the_check_goes_on_working(project, capsys):
+    body = """
+    def end_task(self, task):
+        print("hidden", file=vars(sys).setdefault("kept", sys.stderr))
+    """
+    sweep.check(write_method(project, body, "import sys"))
+    print("shown", file=vars(sys).pop("kept"))
+    assert capsys.readouterr().err == "shown\n"
+
+
 def test_values_that_fail_only_trial_0_do_not_stop_the_sweep(project):
     spec = write_method(project, "def begin_task(self, task):\n    assert self.params.rate > 0.1")
     assert [trial.state for trial in sweep.sweep(spec, quiet=True).trials] == [
@@ -118,7 +148,7 @@ def test_values_that_fail_only_trial_0_do_not_stop_the_sweep(project):
 def test_a_stored_sweep_goes_on_with_the_code_that_it_ran(project, monkeypatch, capsys):
     spec = write_method(project, GROWING)
     with monkeypatch.context() as before_there_was_a_check:
-        before_there_was_a_check.setattr("sweep.commands.checking.contract_faults", lambda *_: [])
+        before_there_was_a_check.setattr("sweep.commands.rehearsal.contract_faults", lambda *_: [])
         sweep.sweep(spec, trials=1, quiet=True)
     assert len(sweep.sweep(spec, trials=2, quiet=True).trials) == 2
     assert "does not load" in capsys.readouterr().err

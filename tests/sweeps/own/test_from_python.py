@@ -1,6 +1,8 @@
 """Classes and data that are passed as objects. A cell is run as IPython runs it, with its lines cached."""
 
+import importlib
 import linecache
+import os
 import sys
 import uuid
 from types import ModuleType
@@ -19,7 +21,8 @@ SMALL = {"tasks": 2, "samples_per_task": 60}
 CELLS = [
     "import torch\nimport torch.nn.functional as F",
     "SHIFT, WEIGHTS, SECRET = 1.5, torch.linspace(1, 2, 64), 'unused'",
-    "def weighted(x):\n    return F.relu(x.flatten(1) + SHIFT) * WEIGHTS  # as in the paper",
+    "import dataclasses\n@dataclasses.dataclass\nclass Config:\n    power: int = 2\nCONFIG = Config(1)",
+    "def weighted(x):\n    return F.relu(x.flatten(1) + SHIFT) * WEIGHTS**CONFIG.power  # as in the paper",
     MEANS + "    def observe(self, x, y): super().observe(weighted(x), y)\n"
     "    def predict(self, x, task): return super().predict(weighted(x), task)",
 ]
@@ -31,6 +34,10 @@ def make(sign):
     return Made
 Mine = make(-1)
 """
+
+
+def signed(sign):
+    return f"{MEANS}    def predict(self, x, task): return {sign} * super().predict(x, task)"
 
 
 @pytest.fixture
@@ -71,7 +78,7 @@ def test_a_class_from_cells_sweeps_resumes_in_a_new_kernel_and_exports_as_source
 
 def test_a_class_that_was_edited_is_not_mixed_into_the_old_sweep(notebook):
     sweep.sweep(spec_of(notebook(*CELLS).Mine), out="out", trials=1, quiet=True)
-    with pytest.raises(sweep.InputError, match=r"its code has changed\nGive --out a new folder"):
+    with pytest.raises(sweep.InputError, match=r"that it uses has changed\nGive --out a new folder"):
         sweep.sweep(spec_of(notebook(*CELLS, "SHIFT = 0.5").Mine), out="out", quiet=True)
 
 
@@ -88,8 +95,25 @@ def test_a_class_that_was_edited_is_not_mixed_into_the_old_sweep(notebook):
             ],
             True,
         ),
+        (
+            [
+                "def times(k):\n    def f(): return k\n    return f\na, b = times(1), times(-1)",
+                signed("a() * b()"),
+            ],
+            True,
+        ),
+        ([signed("self.sign") + "\n    sign = torch.tensor(1.0)", "Mine.sign = torch.tensor(-1.0)"], True),
+        (["SIGN = -1\ndef f(*, sign=SIGN): return sign", signed("f()"), "SIGN = 1"], True),
     ],
-    ids=["without source", "patched", "a default that has moved", "a closure"],
+    ids=[
+        "without source",
+        "patched",
+        "a default that has moved",
+        "a closure",
+        "two",
+        "a tensor",
+        "a keyword",
+    ],
 )
 def test_a_sweep_runs_the_class_as_it_is_in_the_kernel(notebook, cells, with_source):
     spec = spec_of(notebook(*cells, with_source=with_source).Mine)
@@ -97,16 +121,38 @@ def test_a_sweep_runs_the_class_as_it_is_in_the_kernel(notebook, cells, with_sou
     assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [trained]
 
 
-def test_an_imported_class_is_its_files_present_one_and_cannot_be_patched(notebook, project, monkeypatch):
+def test_an_imported_class_is_its_files_present_one_and_its_module_stays_the_callers(
+    notebook, project, monkeypatch
+):
     write_method(project)
     monkeypatch.syspath_prepend(project)
     monkeypatch.delitem(sys.modules, "mine", raising=False)
-    cells = notebook("from mine import Means, Mine")
+    cells = notebook("import mine\nfrom mine import Mine")
+    for trials in (1, 2):
+        assert min(accuracies(sweep.sweep(spec_of(cells.Mine), out="first", trials=trials, quiet=True))) > 0.8
     write_method(project, "def predict(self, x, task): return -super().predict(x, task)")
-    assert sweep.train(spec_of(cells.Mine), quiet=True).test.average_accuracy < 0.1
-    patched = notebook("from mine import Mine\nMine.end_task = lambda self, task: None").Mine
-    with pytest.raises(sweep.InputError, match=r"Mine\.end_task was replaced.*subclass"):
-        sweep.sweep(spec_of(patched), quiet=True)
+    for out in ("edited", "reloaded"):
+        assert sweep.train(spec_of(cells.Mine), quiet=True).test.average_accuracy < 0.1
+        assert accuracies(sweep.sweep(spec_of(cells.Mine), out=out, trials=1, quiet=True))[0] < 0.1
+        assert importlib.reload(cells.mine) is cells.mine
+
+
+@pytest.mark.parametrize("old", [True, False], ids=["a file from before the process", "a newer file"])
+@pytest.mark.parametrize(
+    ("patch", "name"),
+    [("mine.CONFIG.sign = -1", "mine.CONFIG"), ("mine.Mine.end_task = lambda self, task: 0", "mine.Mine")],
+)
+def test_what_a_script_sets_in_a_module_is_not_lost_in_silence(
+    notebook, project, monkeypatch, capsys, old, patch, name
+):
+    write_method(project, top="import argparse; CONFIG = argparse.Namespace(sign=1)")
+    if old:
+        os.utime(project / "mine.py", (1e9, 1e9))
+    monkeypatch.syspath_prepend(project)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    assert sweep.check(notebook("import mine").mine.Mine) is None
+    sweep.sweep(spec_of(notebook("import mine", patch).mine.Mine), trials=1, quiet=True)
+    assert f"{name} in this process is not what importing the file gives" in capsys.readouterr().err
 
 
 def test_a_backbone_may_be_a_function_from_a_cell(notebook):

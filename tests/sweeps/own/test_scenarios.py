@@ -101,13 +101,12 @@ def test_a_scenario_is_swept_confirmed_exported_and_reported(tmp_path, name):
     assert run.validation == status.trials[confirmed.winner].validation
     model = sweep.load_model(sweep.export("out", "export/best.pt")[0])
     assert list(map(len, model.tasks)) == classes
-    if name != "permuted":  # the other first tasks show the images as they are
-        x, y = (
-            np.load("own.npz")["x_test"] if name == "features" else digits().x_test,
-            digits().y_test.astype(str),
-        )
-        own = np.isin(y, model.tasks[0])
-        assert np.mean(model.predict(x[own], 0) == y[own]) > 0.7
+    x, y = (
+        np.load("own.npz")["x_test"] if name == "features" else digits().x_test,
+        digits().y_test.astype(str),
+    )
+    own = np.isin(y, model.tasks[1])
+    assert np.mean(model.predict(x[own], 1) == y[own]) > 0.7
     assert "Trial" in sweep.report("out").read_text(encoding="utf-8")
 
 

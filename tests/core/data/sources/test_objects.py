@@ -46,6 +46,11 @@ FORMS = {
     "dicts": both(lambda n: Examples(lambda i: {"img": X[i], "label": Y[i], "file": "a"}, n)),
     "with its index": both(lambda n: Examples(lambda i: (X[i], Y[i], i), n)),
     "with task 0": both(lambda n: Examples(lambda i: (X[i], Y[i], 0), n)),
+    "lists": both(lambda n: (list(torch.from_numpy(X[:n])), Y[:n].tolist())),
+    "nested lists": both(lambda n: (X[:n].tolist(), Y[:n].tolist())),
+    "CIFAR-100 from a hub": both(
+        lambda n: Examples(lambda i: {"img": X[i], "fine_label": Y[i], "coarse_label": 0}, n)
+    ),
     "a list of pairs": both(lambda n: list(zip(X[:n], Y, strict=False))),
 }
 
@@ -58,12 +63,20 @@ def test_every_form_gives_the_same_data(form):
     assert data.task_count is None
 
 
-def test_tasks_are_a_third_value_or_a_list_of_datasets():
+def test_tasks_are_a_third_value_or_a_list_of_datasets(capsys):
     third = both(lambda n: Examples(lambda i: (X[i], Y[i], Y[i] // 2), n))
     assert dataset_of_object(third).t_train.tolist() == [0, 0, 1, 1] * 2
+    assert "third value is taken for its task" in capsys.readouterr().err
+    assert dataset_of_object(([(X, Y), (X, Y)], [(X, Y), (X, Y)])).t_test.tolist() == [0] * 8 + [1] * 8
     assert (
         dataset_of_object(([tensors(8), tensors(4)], [tensors(4)] * 2)).t_train.tolist() == [0] * 8 + [1] * 4
     )
+
+
+def test_names_of_classes_count_only_if_all_are_used():
+    train, test = both(tensors)
+    for train.classes, names in ((list("abcd"), "abcd"), (list("abcdef"), "0123")):
+        assert dataset_of_object((train, test)).class_names == tuple(names)
 
 
 def test_a_random_transform_is_applied_once_and_always_alike(capsys):
@@ -76,6 +89,9 @@ def test_a_random_transform_is_applied_once_and_always_alike(capsys):
     ("given", "message"),
     [
         (tensors(8), "a TensorDataset is not training and test data"),
+        ((tensors(8),) * 3, "a tuple of 3 is not training and test data"),
+        (((X,), (X,)), "an example must be"),
+        (both(lambda n: Examples(lambda i: {"photo": X[i], "y": 0}, n)), "This one has photo, y"),
         ((X, Y), "a ndarray is not a split with its labels"),
         (both(lambda n: DataLoader(tensors(n))), "Give its .dataset"),
         (both(lambda n: Examples(lambda i: X[i], n)), r"an example must be \(x, y\)"),
