@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -35,7 +36,9 @@ def alike(first: Any, second: Any) -> bool:
             return a.shape == b.shape and bool(
                 np.all(a == b) or (a.dtype.kind == "f" and np.allclose(a, b, 1e-3, 1e-5, True))
             )
-        if isinstance(a, int | float | str | bytes | set | np.generic | torch.device | torch.dtype):
+        if isinstance(
+            a, int | float | str | bytes | set | PurePath | np.generic | torch.device | torch.dtype
+        ):
             return bool(a == b or (a != a and b != b))
         compared[id(a), id(b)] = (a, b)  # held, so that their ids are not used again
         ours, theirs = _parts(a), _parts(b)

@@ -122,15 +122,11 @@ class Project:
 
     @contextmanager
     def afresh(self, names: Collection[str]) -> Iterator[dict[str, ModuleType]]:
-        """Inside `entered`, puts its modules aside for a while. Gives them as the caller has them."""
+        """Inside `entered`, puts its modules aside for a while, and gives them."""
         roots = self._roots(names)
         aside = _take_out(roots)
         try:
-            yield aside | {
-                name: module
-                for name, module in _callers.items()
-                if name in aside and _file(module) == _file(aside[name])
-            }
+            yield aside
         finally:
             _take_out(roots)
             sys.modules.update(aside)
@@ -153,6 +149,15 @@ class Project:
         return {
             name: root for name, m in modules.items() if "." not in name and (root := root_of(m.__spec__))
         }
+
+
+def callers_copies() -> dict[str, ModuleType]:
+    """Inside a project: the modules that the caller imported, and that it has imported again for itself."""
+    return {
+        name: held
+        for name, held in _callers.items()
+        if name in sys.modules and _file(held) == _file(sys.modules[name])
+    }
 
 
 def users_modules() -> dict[str, Path]:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -12,15 +12,14 @@ from typing import Any
 import torch
 
 from instaparam_core.errors import InputError
-from instaparam_core.likeness import differing
-from instaparam_core.project import Read
+from instaparam_core.project import Read, callers_copies
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.contract import Fault, contract_faults
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
 from search_spaces import Choice
+from sweep.commands.set_values import unlike_the_loaded, warn_of_values
 from sweep.commands.train import on_this_machine
-from sweep.messages import listed
 from sweep.process.side_effects import OutOfTime, silence, time_limit, writes_undone
 from sweep.search.rounds import Course
 from sweep.search.sampling import Sampler
@@ -30,47 +29,52 @@ _CONFIGURATIONS = 3
 _MOST_WORDS = 16
 
 
-def rehearsed(spec: Spec, stream: TaskStream) -> tuple[list[Fault], list[Read]]:
+def rehearsed(spec: Spec, stream: TaskStream, warn: Callable[[str], None]) -> tuple[list[Fault], list[Read]]:
     """What is wrong with it, and the files that it has read but not written."""
     # A cluster's head may lack the GPU, without which a sound method may fail.
     lacks_gpu = bool(spec.resources.gpus) and not torch.cuda.is_available()
     run = spec.run(resources=spec.resources.changed(gpus=0.0)) if lacks_gpu else spec.run()
-    short = Course.of(stream).short if spec.search.pruner == "race" else None
-    project, began, faults = spec.project, time.time(), list[Fault]()
-    method = load_method(spec.method, project)
-    with (
-        on_this_machine(run),
-        silence(),
-        writes_undone(),
-        project.entered() as read,
-        project.afresh(spec.modules) as held,
-    ):
-        with suppress(InputError):  # some modules register things, and cannot be imported twice
-            method = load_method(spec.method, project)
-        configurations = list(_configurations(spec))
-        faults += _set_by_the_caller(held)
-        build = partial(
-            Trainer, method=method, seed=spec.seed, device="cuda" if run.resources.gpus else "cpu"
-        )
-        try:
-            with time_limit(spec.search.trial_timeout_seconds):
-                faults += contract_faults(
-                    [partial(build, params=p) for p in configurations], stream, spec.data, short
-                )
-                for params in islice(_with_each_word(spec), _MOST_WORDS):
-                    with suppress(Exception):
-                        build(stream, params=params)
-        except OutOfTime:
-            faults.append(
-                Fault("It was not checked, since that ran past search.trial_timeout_seconds.", False)
-            )
-        unwritten = [
-            file for file in sorted(read) if file.path.is_file() and file.path.stat().st_mtime < began
-        ]
+    project, began = spec.project, time.time()
+    with on_this_machine(run), silence(), writes_undone(), project.entered() as read:
+        load_method(spec.method, project)
+        with project.afresh(spec.modules) as loaded:
+            try:
+                set_values = _values_not_imported(spec, loaded)
+            except InputError:  # some modules register things, and cannot be imported twice
+                sys.modules.update(loaded)
+                set_values = set()
+            faults = _faults(spec, stream, "cuda" if run.resources.gpus else "cpu")
+        kept = [file for file in sorted(read) if file.path.is_file() and file.path.stat().st_mtime < began]
+    warn_of_values(set_values, warn)
     torch.cuda.empty_cache()  # the trials need the GPU's memory
-    return [
-        Fault(f"On this machine's CPU: {f.text}", fatal=False) if lacks_gpu else f for f in faults
-    ], unwritten
+    if lacks_gpu:
+        faults = [Fault(f"On this machine's CPU: {fault.text}", fatal=False) for fault in faults]
+    return faults, kept
+
+
+def _values_not_imported(spec: Spec, loaded: dict[str, ModuleType]) -> set[str]:
+    """Imports the method again. What differs between any two imports, such as the time, does not count."""
+    trial_params(spec, None)
+    if names := unlike_the_loaded(loaded | callers_copies()):
+        with spec.project.afresh(spec.modules) as fresh:
+            trial_params(spec, None)
+            names -= unlike_the_loaded(fresh)
+    return names
+
+
+def _faults(spec: Spec, stream: TaskStream, device: str) -> list[Fault]:
+    build = partial(Trainer, method=load_method(spec.method, spec.project), seed=spec.seed, device=device)
+    builds = [partial(build, params=params) for params in _configurations(spec)]
+    short = Course.of(stream).short if spec.search.pruner == "race" else None
+    try:
+        with time_limit(spec.search.trial_timeout_seconds):
+            faults = contract_faults(builds, stream, spec.data, short)
+            for params in islice(_with_each_word(spec), _MOST_WORDS):
+                with suppress(Exception):
+                    build(stream, params=params)
+    except OutOfTime:
+        return [Fault("It was not checked, since that ran past search.trial_timeout_seconds.", fatal=False)]
+    return faults
 
 
 def _configurations(spec: Spec) -> Iterator[dict[str, Any]]:
@@ -91,19 +95,3 @@ def _with_each_word(spec: Spec) -> Iterator[dict[str, Any]]:
             else ()
         )
         yield from (spec.params | {name: word} for word in words if word != spec.params.get(name))
-
-
-def _set_by_the_caller(held: Mapping[str, ModuleType]) -> Iterator[Fault]:
-    """Such as `config.LR = args.lr`, which no other process sees."""
-    names = [
-        f"{name}.{attribute}"
-        for name, module in held.items()
-        if name in sys.modules
-        for attribute in differing(vars(sys.modules[name]), vars(module))
-    ]
-    if names:
-        yield Fault(
-            f"{listed(names)} in this process is not what importing the file gives, and trials get that. "
-            "Make it a parameter, or change the file.",
-            fatal=False,
-        )

@@ -11,8 +11,10 @@ import torch
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError, InputError
 from instaparam_core.global_state import torch_settings_restored
+from instaparam_core.project import callers_copies
 from instaparam_core.scenarios.settling import settled
 from instaparam_core.training.trainer import Trainer
+from sweep.commands.set_values import unlike_the_loaded, warn_of_values
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
@@ -77,6 +79,7 @@ def train_once(run: RunSpec, *, quiet: bool) -> Run:
         run = run.changed(data=data, protocol=protocol)
         splits = ("validation", "test") if run.data.validation else ("test",)
         with run.project.entered():
+            warn_of_values(unlike_the_loaded(callers_copies()), LiveView().warn)
             trainer = build_trainer(run, dataset, splits=splits)
         with run.project.entered(), LiveView(quiet=quiet) as view:
             _train_to_the_end(trainer, view)

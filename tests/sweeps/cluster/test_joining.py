@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sweep import status
+from sweep import status, train
 from sweep.results import Results
 from tests.commands import wait_until
 from tests.sweeps.cluster.clusters import (
@@ -24,6 +24,7 @@ from tests.sweeps.cluster.clusters import (
 )
 from tests.sweeps.cluster.hosts import HOME, SHARED, Network
 from tests.sweeps.compare.comparisons import compare_in_process, table_of, toy_comparison
+from tests.sweeps.own.methods import write_research
 from tests.sweeps.toy import assert_whole
 
 pytestmark = pytest.mark.system
@@ -84,6 +85,16 @@ def test_a_comparison_on_the_cluster_gives_the_table_of_one_process(cluster, tmp
     assert not list(directory.glob("cells/*/checkpoints/.*"))
     alone = compare_in_process(tmp_path / "table.yaml", tmp_path / "out")
     assert table_of(status(directory)) == table_of(alone)
+
+
+def test_helpers_and_weights_are_sent_with_the_method(cluster):
+    project = write_research(cluster.head.path(HOME / "research"))
+    command = ["sweep", "research/spec.yaml", "--address", ADDRESS, "--out", SHARED / "research"]
+    (project.parent / "checkpoints").symlink_to("research/checkpoints")  # the command runs in the home folder
+    run_instaparam(cluster.head, *command, "--set", "data.samples_per_task=60")
+    results = Results.read(cluster.head.disk.parent / "shared/research")
+    assert [trial.uncopied for trial in results.complete.values()] == [[]] * 3
+    assert train(results.directory.spec_file, quiet=True).validation == results.trials[0].scores
 
 
 def test_a_late_node_without_the_storage_stops_the_sweep_and_no_actor_is_left(cluster):

@@ -1,7 +1,11 @@
-"""Writes a small method, as a user would, with changes."""
+"""Writes methods as a user would."""
 
+import runpy
+import shutil
+from pathlib import Path
 from textwrap import dedent, indent
 
+import torch
 import yaml
 
 MEANS = """\
@@ -50,6 +54,15 @@ def write_method(folder, body="pass", top="", **spec):
     }
     (folder / "mine.yaml").write_text(yaml.safe_dump(document | spec))
     return folder / "mine.yaml"
+
+
+def write_research(folder):
+    """A ResNet with BatchNorm, its own buffer, helper modules and a file of weights."""
+    shutil.copytree(Path(__file__).with_name("research"), folder)
+    (folder / "checkpoints").mkdir()
+    torch.manual_seed(0)
+    torch.save(runpy.run_path(folder / "resnet.py")["trunk"]().state_dict(), folder / "checkpoints/trunk.pt")
+    return folder
 
 
 def line_of(file, text):

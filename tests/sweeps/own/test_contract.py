@@ -126,6 +126,12 @@ def test_a_method_that_diverges_on_a_few_batches_is_still_checked(project):
             )
 
 
+def test_a_module_that_cannot_be_imported_twice_is_checked_as_it_is(project, monkeypatch):
+    monkeypatch.setattr(sys, "registry", [], raising=False)
+    top = "import sys; assert not sys.registry; sys.registry.append(1)"
+    assert sweep.check(write_method(project, "def end_task(self, task): import mine", top)) is None
+
+
 def test_a_logger_that_is_made_during_the_check_goes_on_working(project, capsys):
     body = """
     def end_task(self, task):

@@ -145,13 +145,19 @@ def test_an_imported_class_is_its_files_present_one_and_its_module_stays_the_cal
 def test_what_a_script_sets_in_a_module_is_not_lost_in_silence(
     notebook, project, monkeypatch, capsys, old, patch, name
 ):
-    write_method(project, top="import argparse; CONFIG = argparse.Namespace(sign=1)")
+    write_method(
+        project, top="import argparse, time; CONFIG, BEGUN = argparse.Namespace(sign=1), time.time()"
+    )
     if old:
         os.utime(project / "mine.py", (1e9, 1e9))
     monkeypatch.syspath_prepend(project)
     monkeypatch.delitem(sys.modules, "mine", raising=False)
     assert sweep.check(notebook("import mine").mine.Mine) is None
-    sweep.sweep(spec_of(notebook("import mine", patch).mine.Mine), trials=1, quiet=True)
+    assert not capsys.readouterr().err
+    spec = spec_of(notebook("import mine", patch).mine.Mine)
+    sweep.train(spec, quiet=True)
+    assert (name in capsys.readouterr().err) != old  # a module that cannot have changed runs as it is
+    sweep.sweep(spec, trials=1, quiet=True)
     assert f"{name} in this process is not what importing the file gives" in capsys.readouterr().err
 
 

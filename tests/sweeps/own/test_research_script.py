@@ -1,6 +1,5 @@
 """Research code and a notebook, with nothing replaced: the command, Ray and MLflow."""
 
-import runpy
 import shutil
 import subprocess
 import sys
@@ -9,31 +8,18 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
-import torch
 from nbclient import NotebookClient
 
 import sweep
 from tests.core.builders import digits
+from tests.sweeps.own.methods import write_research
 from tests.sweeps.toy import mlflow_runs
 
 pytestmark = pytest.mark.system
-SPEC = """
-data: {source: digits}
-protocol: {setting: class_incremental}
-method: rehearsal:Rehearsal
-space: {hidden: [[32], [32, 32], []]}
-objective: {maximize: average_accuracy}
-search: {pruner: none}
-"""
 
 
 def test_one_figure_under_train_in_a_sweep_and_from_the_export(tmp_path, monkeypatch):
-    project = shutil.copytree(Path(__file__).with_name("research"), tmp_path / "project")
-    (project / "checkpoints").mkdir()
-    torch.save(
-        runpy.run_path(project / "resnet.py")["trunk"]().state_dict(), project / "checkpoints/trunk.pt"
-    )
-    (project / "spec.yaml").write_text(SPEC)
+    project = write_research(tmp_path / "project")
     (project / "sweep.py").write_text("raise SystemExit('the user has a script of our name')")
     command = [Path(sys.executable).with_name("instaparam"), "sweep", "spec.yaml", "--out", tmp_path / "out"]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=600)
