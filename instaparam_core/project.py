@@ -24,6 +24,7 @@ import psutil
 
 from instaparam_core.errors import InputError
 
+WRITING = os.O_WRONLY | os.O_RDWR
 OUR_PACKAGES = ("instaparam_core", "search_spaces", "sweep")
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _LIBRARIES = tuple(
@@ -257,7 +258,7 @@ def _hook_into_open() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or not _listeners or isinstance(arguments[0], int) or arguments[2] & os.O_ACCMODE:
+    if event != "open" or not _listeners or isinstance(arguments[0], int) or arguments[2] & WRITING:
         return
     written = os.fsdecode(arguments[0])
     if written.startswith((*_LIBRARIES, "/proc/", "/sys/", "/dev/")) or written.endswith(".pyc"):

@@ -54,6 +54,11 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             stack.enter_context(directory.locked())
         spec, stream, method = checked(spec, directory, launch)
         method.enforce(launch.view.warn, lambda fault: fault.fatal and not has_run(directory, method.code))
+        if resuming and method.code.folder and directory.read_manifest().format == 1:
+            launch.view.warn(
+                "the trials so far were evaluated in training mode. If the method has BatchNorm or dropout, "
+                "and its predict does not call eval(), their scores are too low: start a new sweep."
+            )
         if resuming:
             directory.resume_with(method.code.stored_with(spec))
         else:

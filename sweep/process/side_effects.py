@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 from unittest import mock
 
+from instaparam_core.project import WRITING
+
 _CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "XDG_CACHE_HOME")
 _before_a_write: list[Callable[[Any], None]] = []
 
@@ -116,7 +118,5 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if _before_a_write and event == "os.rename":
         for path in arguments[:2]:
             _before_a_write[-1](path)
-    elif (
-        _before_a_write and event == "open" and arguments[2] & os.O_ACCMODE and not arguments[2] & os.O_APPEND
-    ):
+    elif _before_a_write and event == "open" and arguments[2] & WRITING and not arguments[2] & os.O_APPEND:
         _before_a_write[-1](arguments[0])

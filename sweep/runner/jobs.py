@@ -87,7 +87,7 @@ class Progress:
     """Why the job failed. It would fail again, so it is not retried."""
     traceback: str | None = None
     storage_error: str | None = None
-    """Why a checkpoint could not be read or written. That is no fault of the job."""
+    """Why a checkpoint or a copy of its code could not be read or written. That is no fault of the job."""
     predictions: list[Prediction] = field(default_factory=list)
     """Under `predict_test`, once the job has finished."""
     output: str = ""

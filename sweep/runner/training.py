@@ -61,7 +61,9 @@ class JobRun:
             with self._job.run.project.entered() as self.read:
                 return self._learn_a_task()
         except _StorageError as error:
-            return Progress(storage_error=str(error))
+            return Progress(
+                storage_error=f"Checkpoints cannot be kept in {self._checkpoints.location}: {error}"
+            )
         except DivergedError as error:
             return Progress(error=str(error))
         except (Exception, SystemExit) as error:

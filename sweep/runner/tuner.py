@@ -147,11 +147,7 @@ class _Dispatch:
         try:
             self._runner.session.admit(progress.node)
             if progress.storage_error:
-                place, cause = (
-                    self._runner.supplies[job.supplies].checkpoints.location,
-                    progress.storage_error,
-                )
-                raise SweepError(f"Checkpoints cannot be kept in {place}: {cause}\n{HOW_TO_RESUME}")
+                raise SweepError(f"{progress.storage_error}\n{HOW_TO_RESUME}")
             going_on = self._schedule.record(job, progress)
         except Exception as error:  # Tune would take it for a failure of this trial, and run the trial again
             self.error = self.error or error

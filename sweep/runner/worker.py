@@ -30,7 +30,7 @@ class Worker:
         try:
             self._run = self._run or self._start(self._job, self._supplies[self._job.supplies])
         except OSError as error:
-            return Progress(error=f"the method's files could not be copied to {self._scratch}: {error}")
+            return Progress(storage_error=f"The method's files cannot be copied for a trial: {error}")
         return self._run.step()
 
     def close(self) -> None:
