@@ -51,6 +51,14 @@ def test_training_again_in_one_process_runs_the_new_code(signed):
     assert accuracy(spec) < 0.1
 
 
+def test_a_helper_that_is_edited_during_training_is_new_the_next_time(project):
+    (project / "signs.py").write_text("sign = +1")
+    editing = "from signs import sign; open('signs.py', 'w').write('sign = -1') if task else None"
+    spec = write_method(project, SIGNED.format(editing))
+    assert accuracy(spec) > 0.8
+    assert accuracy(spec) < 0.1
+
+
 def test_a_launch_runs_the_code_that_it_started_with(signed):
     spec, file = signed
 
