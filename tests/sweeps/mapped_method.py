@@ -1,11 +1,9 @@
 """A user's method that fails unless its worker's images lie in Ray's object store."""
 
-import gc
+import sys
 from pathlib import Path
 
 from toy_method import Toy, being_checked
-
-from instaparam_core.data.dataset import Dataset
 
 
 def mapping_of(array):
@@ -20,5 +18,6 @@ class Mapped(Toy):
     def end_task(self, task):
         if being_checked():
             return
-        [mapping] = {mapping_of(found.x_train) for found in gc.get_objects() if type(found) is Dataset}
+        trainer = sys._getframe(1).f_locals["self"]
+        mapping = mapping_of(trainer.stream.dataset.x_train)
         assert "plasma" in mapping, mapping
