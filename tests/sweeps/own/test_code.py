@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import sweep
+from instaparam_core.project import running
+from sweep.runner import forked
 from sweep.store import code
 from tests.sweeps.in_process import WorkerRunner, with_runner
 from tests.sweeps.own.methods import accuracies, write_method
@@ -59,8 +61,16 @@ def test_a_helper_that_is_edited_during_training_is_new_the_next_time(project):
     assert accuracy(spec) < 0.1
 
 
-def test_a_launch_runs_the_code_that_it_started_with(signed):
-    spec, file = signed
+def test_a_launch_runs_the_code_that_it_started_with(signed, monkeypatch):
+    (spec, file), serve = signed, forked._serve
+
+    def serve_without_the_drivers_imports(*arguments):
+        running._imported.clear()
+        for name in ("mine", "signs", "lab_signs"):
+            sys.modules.pop(name, None)
+        serve(*arguments)
+
+    monkeypatch.setattr(forked, "_serve", serve_without_the_drivers_imports)
 
     def editing_first(supplies):
         edit(file, "+1", "-1")

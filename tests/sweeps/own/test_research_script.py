@@ -11,6 +11,7 @@ import pytest
 from nbclient import NotebookClient
 
 import sweep
+from tests.commands import wait_until
 from tests.core.builders import digits
 from tests.sweeps.own.methods import write_research
 from tests.sweeps.toy import mlflow_runs
@@ -22,9 +23,15 @@ def test_one_figure_under_train_in_a_sweep_and_from_the_export(tmp_path, monkeyp
     project = write_research(tmp_path / "project")
     (project / "sweep.py").write_text("raise SystemExit('the user has a script of our name')")
     command = [Path(sys.executable).with_name("instaparam"), "sweep", "spec.yaml", "--out", tmp_path / "out"]
-    done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    assert "Warning" not in done.stderr
+    with subprocess.Popen(command, cwd=project, stderr=subprocess.PIPE, text=True) as driver:
+        wait_until(lambda: (tmp_path / "out/method_files.txt").exists() or driver.poll() is not None)
+        for name in ("noise.py", "resnet.py", "checkpoints/trunk.pt"):
+            (project / name).write_text("edited while the sweep runs")
+        _, messages = driver.communicate(timeout=600)
+    assert driver.returncode == 0, messages
+    assert "Warning" not in messages
+    shutil.rmtree(project)
+    write_research(project)
 
     status = sweep.status(tmp_path / "out")
     best = status.trials[status.best]
