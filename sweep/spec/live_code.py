@@ -75,14 +75,12 @@ def _identifier(thing: Any) -> str:
 def _is_importable(thing: Any) -> bool:
     """By its name, also if its module has been reloaded since."""
     module = sys.modules.get(getattr(thing, "__module__", None) or "")
-    has_a_file = getattr(module, "__spec__", None) is not None and thing.__module__ != "__main__"
-    found = getattr(module, getattr(thing, "__name__", ""), None) if has_a_file else None
-    reloaded = isinstance(thing, type | FunctionType) and thing.__qualname__ == getattr(
-        found, "__qualname__", None
-    )
-    return found is thing or (
-        has_a_file and reloaded and is_users(top_of(thing.__module__), getattr(module, "__spec__", None))
-    )
+    if (spec := getattr(module, "__spec__", None)) is None or thing.__module__ == "__main__":
+        return False
+    found = getattr(module, getattr(thing, "__name__", ""), None)
+    if isinstance(thing, type | FunctionType) and is_users(top_of(thing.__module__), spec):
+        return thing.__qualname__ == getattr(found, "__qualname__", None)
+    return found is thing
 
 
 def _public_module(thing: Any) -> str:
@@ -120,9 +118,8 @@ class _Module:
         elif type(value) is set and _is_literal(list(value)):
             self._statements.append(f"{name} = set({sorted(value, key=repr)!r})")
         elif is_dataclass(value) and hasattr(value, "__dict__") and _is_literal(fields := vars(value)):
-            self.define(
-                kind := type(value).__name__, type(value), outer
-            )  # whose pickle would never be the same
+            # Pickled, its class would differ in each kernel.
+            self.define(kind := type(value).__name__, type(value), outer)
             self._statements.append(f"{name} = object.__new__({kind})\nvars({name}).update({fields!r})")
         else:
             self._values[name] = value
@@ -144,9 +141,8 @@ class _Module:
         heading = f'"""{name}, as a notebook or a script defined it."""'
         statements = ["\n".join(sorted(self._imports)), *self._statements]
         if not self._gives_the_same("\n".join(statements)):
-            return f"{heading}\n\n{_LOADING}\n{name} = _values[{name!r}]\n", _pickled(
-                {name: self._bound[name]}
-            )
+            whole = _pickled({name: self._bound[name]})
+            return f"{heading}\n\n{_LOADING}\n{name} = _values[{name!r}]\n", whole
         statements[1:1] = [_LOADING] * bool(self._values)
         return f"{heading}\n\n" + "\n\n\n".join(statements) + "\n", _pickled(self._values)
 
@@ -154,15 +150,13 @@ class _Module:
         """A definition may have been patched since its cell ran, or made when a constant was another."""
         from instaparam_core.likeness import differing  # imports torch
 
-        rebuilt = sys.modules["rebuilt"] = ModuleType(
-            "rebuilt"
-        )  # where dataclasses and pydantic look names up
+        # dataclasses and pydantic look names up there.
+        rebuilt = sys.modules["rebuilt"] = ModuleType("rebuilt")
         vars(rebuilt)["_values"] = self._values
         try:
             exec(text, vars(rebuilt))
-            return not differing(
-                {n: v for n, v in self._bound.items() if not _is_importable(v)}, vars(rebuilt)
-            )
+            own = {name: value for name, value in self._bound.items() if not _is_importable(value)}
+            return not differing(own, vars(rebuilt))
         except Exception:
             return False
         finally:

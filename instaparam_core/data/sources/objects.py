@@ -74,10 +74,9 @@ def _arrays(given: Any, tasks: bool) -> Arrays:
         for part, array in own.items()
     }
     classes = getattr(given[0], "classes", None)
+    distinct = isinstance(classes, list) and len(set(classes)) == len(classes)
     # With names to spare, the labels may have been renumbered.
-    if isinstance(classes, list) and np.unique(train["y"]).tolist() == list(range(len(set(classes)))) == list(
-        range(len(classes))
-    ):
+    if distinct and np.array_equal(np.unique(train["y"]), np.arange(len(classes or ()))):
         arrays["classes"] = np.array(classes)
     return arrays
 
@@ -92,11 +91,7 @@ def _split(given: Any) -> Arrays:
         return {part: _array(value) for part, value in _parts(given).items()}
     if _is_columns(given):
         return {part: _array(value) for part, value in zip("xyt", cast(Any, given), strict=False)}
-    if (
-        isinstance(given, tuple | list)
-        and given
-        and (isinstance(given[0], torch.utils.data.Dataset) or _is_columns(given[0]))
-    ):
+    if isinstance(given, tuple | list) and given and _is_a_task(given[0]):
         each = [_split(task) for task in given]
         tasks = np.repeat(np.arange(len(each)), [len(own["y"]) for own in each])
         return {part: np.concatenate([own[part] for own in each]) for part in "xy"} | {"t": tasks}
@@ -111,6 +106,13 @@ def _is_columns(given: Any) -> bool:
     if _is_array(y):
         return np.ndim(y) > 0
     return isinstance(y, list | tuple) and isinstance(x, Sized) and bool(y) and all(map(_is_scalar, y))
+
+
+def _is_a_task(given: Any) -> bool:
+    """As opposed to one example, whose label may be an array too."""
+    if _is_columns(given):
+        return len(given[1]) > 1 and np.shape(given[0])[:1] == (len(given[1]),)
+    return isinstance(given, torch.utils.data.Dataset)
 
 
 def _is_scalar(given: Any) -> bool:

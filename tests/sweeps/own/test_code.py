@@ -73,7 +73,7 @@ def test_a_launch_runs_the_code_that_it_started_with(signed, monkeypatch):
     monkeypatch.setattr(forked, "_serve", serve_without_the_drivers_imports)
 
     def editing_first(supplies):
-        edit(file, "+1", "-1")
+        file.write_text(file.read_text().replace("+1", " -1"))
         return WorkerRunner(supplies)
 
     with with_runner(editing_first):

@@ -51,6 +51,7 @@ FORMS = {
     "CIFAR-100 from a hub": both(
         lambda n: Examples(lambda i: {"img": X[i], "fine_label": Y[i], "coarse_label": 0}, n)
     ),
+    "pairs with one-hot labels": both(lambda n: list(zip(X[:n], np.eye(4)[Y], strict=False))),
     "a list of pairs": both(lambda n: list(zip(X[:n], Y, strict=False))),
 }
 
