@@ -172,7 +172,8 @@ def _files_behind(module: ModuleType) -> list[Path]:
 
 def _stamp(file: Path) -> tuple[int, int] | None:
     with suppress(OSError):
-        return file.stat().st_mtime_ns, file.stat().st_size
+        status = file.stat()
+        return status.st_mtime_ns, status.st_size
     return None
 
 

@@ -7,14 +7,13 @@ from instaparam_core.config import IN_MEMORY, DataConfig, Protocol
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import InputError
-from instaparam_core.scenarios.settling import settled
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.contract import Fault
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import require_served
 from sweep.commands.rehearsal import rehearsed
 from sweep.messages import SweepError
-from sweep.runner.training import stream_of
+from sweep.runner.training import settled_by, stream_of
 from sweep.spec import Spec
 from sweep.spec.loading import check_sweep_settings
 from sweep.store.code import Code, code_of
@@ -37,15 +36,15 @@ class Checked:
 
 
 def settled_for_a_sweep(spec: Spec, dataset: Dataset) -> Spec:
-    data, protocol = settled(dataset, spec.data, spec.protocol)
-    check_sweep_settings(spec := spec.changed(data=data, protocol=protocol))
+    spec = settled_by(dataset, spec)
+    check_sweep_settings(spec)
     return spec
 
 
 def check_alone(spec: Spec, warn: Callable[[str], None]) -> None:
     dataset = load_dataset(spec.data, spec.method_folder).without_test()
-    data, protocol = settled(dataset, spec.data, spec.protocol)
-    spec = spec.changed(data=data.changed(validation=data.validation or 0.1), protocol=protocol)
+    spec = settled_by(dataset, spec)
+    spec = spec.changed(data=spec.data.changed(validation=spec.data.validation or 0.1))
     checked_method(spec, stream_of(spec.run(), dataset), warn, always=True).enforce(warn, lambda _: True)
 
 

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 from instaparam_core.errors import InputError
 from instaparam_core.metrics import needs_two_tasks
-from instaparam_core.scenarios.settling import settled
 from sweep.commands.checking import checked_method
 from sweep.commands.fresh_seeds import FreshSeeds
 from sweep.commands.launch import Launch
 from sweep.messages import SweepError, counted
 from sweep.results import Confirmation, Results, confirmation_of
 from sweep.runner.jobs import Supplies
-from sweep.runner.training import stream_of
+from sweep.runner.training import settled_by, stream_of
 from sweep.search.fresh_seeds import SeedSchedule
 from sweep.spec import Overrides, Spec, load_spec, require_only
 from sweep.store.directory import SweepDirectory
@@ -37,8 +36,7 @@ def run_confirmation(
             raise SweepError(f"No trial has completed{lacking}, so there is nothing to confirm.")
         dataset = launch.dataset(spec)
         require_same_data(directory, spec.data, dataset.fingerprint())
-        data, protocol = settled(dataset, spec.data, spec.protocol)
-        spec = spec.changed(data=data, protocol=protocol)
+        spec = settled_by(dataset, spec)
         stream = stream_of(spec.run().on_whole_stream(), dataset.without_test())
         whole = spec.changed(space=results.spec.space, search=spec.search.changed(pruner="none"))
         method = checked_method(whole, stream, view.warn)

@@ -12,14 +12,13 @@ from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError, InputError
 from instaparam_core.global_state import torch_settings_restored
 from instaparam_core.project import callers_copies
-from instaparam_core.scenarios.settling import settled
 from instaparam_core.training.trainer import Trainer
 from sweep.commands.set_values import unlike_the_loaded, warn_of_values
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
 from sweep.runner.jobs import trial_job
-from sweep.runner.training import build_trainer
+from sweep.runner.training import build_trainer, settled_by
 from sweep.spec import RunSpec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.resuming import require_same_data
@@ -75,8 +74,7 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
 def train_once(run: RunSpec, *, quiet: bool) -> Run:
     with on_this_machine(run):
         dataset = load_dataset(run.data, run.method_folder)
-        data, protocol = settled(dataset, run.data, run.protocol)
-        run = run.changed(data=data, protocol=protocol)
+        run = settled_by(dataset, run)
         splits = ("validation", "test") if run.data.validation else ("test",)
         with run.project.entered():
             warn_of_values(unlike_the_loaded(callers_copies()), LiveView().warn)

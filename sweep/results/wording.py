@@ -8,10 +8,11 @@ from search_spaces import Choice, Entry
 from sweep.messages import counted, value
 from sweep.spec import Spec
 from sweep.store.records import ConfirmationRecord
+from sweep.store.resuming import WHERE_THE_DATA_IS
 
 _MOST_CHOICES = 12
-# The fingerprint stands for the first three, and extra evaluations do not change what is learned.
-_WITHOUT_EFFECT = {"source", "path", "image_size", "high_byte", "evaluate_every", "setting"}
+# The fingerprint stands for where the data is, and extra evaluations do not change what is learned.
+_WITHOUT_EFFECT = {*WHERE_THE_DATA_IS, "protocol.evaluate_every", "protocol.setting"}
 
 
 def setting(given: Any) -> str:
@@ -44,7 +45,7 @@ def stream_settings(spec: Spec) -> dict[str, Any]:
         f"{name}.{key}": value
         for name, section in (("data", spec.data), ("protocol", spec.protocol))
         for key, value in section
-        if key not in _WITHOUT_EFFECT
+        if f"{name}.{key}" not in _WITHOUT_EFFECT
     }
 
 

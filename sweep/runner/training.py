@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,14 +12,23 @@ import torch
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import DivergedError
 from instaparam_core.project import Read
+from instaparam_core.scenarios.settling import settled
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer, Weights
 from sweep.runner.jobs import Job, Progress
-from sweep.spec import RunSpec
+from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.predictions import cells_of_rows
+
+AnySpec = TypeVar("AnySpec", Spec, RunSpec)
+
+
+def settled_by(dataset: Dataset, spec: AnySpec) -> AnySpec:
+    """The spec, with what it has left for the data to decide."""
+    data, protocol = settled(dataset, spec.data, spec.protocol)
+    return spec.changed(data=data, protocol=protocol)
 
 
 def stream_of(run: RunSpec, dataset: Dataset) -> TaskStream:

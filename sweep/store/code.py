@@ -64,16 +64,10 @@ def code_of(spec: Spec, read: Collection[Read] = (), warn: Callable[[str], None]
         {path: file for path, file in others.items() if path not in modules}, warn
     )
     code = Code(spec.project.folder, {path: files[path].read_bytes() for path in sorted(files)})
-    return (
-        replace(
-            code,
-            installed=_installed(code.modules),
-            search_path=tuple(sys.path),
-            working_directory=Path.cwd(),
-        )
-        if code.folder
-        else code
-    )
+    if code.folder is None:
+        return code
+    installed = _installed(code.modules)
+    return replace(code, installed=installed, search_path=tuple(sys.path), working_directory=Path.cwd())
 
 
 def _modules(spec: Spec, homes: list[Path], warn: Callable[[str], None]) -> dict[Path, Path]:

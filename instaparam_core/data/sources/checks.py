@@ -1,7 +1,7 @@
 """What the sources share: rules that hold for data in any format, and notes on standard error."""
 
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from rich import progress
@@ -24,7 +24,7 @@ def require_memory(needed_bytes: int, what: str, advice: str) -> None:
         )
 
 
-def require_same_classes(splits: dict[str, Collection[str]]) -> None:
+def require_same_classes(splits: Mapping[str, Collection[str]]) -> None:
     """`splits` holds the names of each split's classes, under the split's name as the user knows it."""
     everywhere = set().union(*splits.values())
     for split, classes in splits.items():

@@ -29,7 +29,7 @@ def load_folder(root: Path, config: DataConfig) -> Dataset:
     files, tasks = ImageFiles(train={}, test={}), dict[Path, int]()
     for number, folders in enumerate(_tasks(root, config)):
         splits = {str(folder): images_by_class(folder) for folder in folders}
-        require_same_classes({**splits})
+        require_same_classes(splits)
         for merged, classes in zip((files.train, files.test), splits.values(), strict=True):
             for name, own in classes.items():
                 merged.setdefault(name, []).extend(own)
