@@ -12,8 +12,8 @@ from instaparam_core.models.meta_graph import MetaGraph
 class Model(NamedTuple):
     backbone: Callable[[ImageShape, int], Backbone]
     """Takes the image shape and the width. It is one path of the meta-graph: each layer's first module."""
-    meta_graph: Callable[[ImageShape, int, int], tuple[MetaGraph, int]]
-    """Also takes the modules in a layer."""
+    meta_graph: Callable[..., tuple[MetaGraph, int]]
+    """Also takes the modules in a layer, and the options that its model has."""
     controller_body: Callable[[ImageShape], Backbone]
 
 

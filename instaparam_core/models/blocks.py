@@ -15,6 +15,8 @@ ImageShape = tuple[int, ...]
 """(channels, height, width) or, for features, (dimensions,)."""
 Backbone = tuple[nn.Module, int]
 """A network from images to features of shape (batch, features), and the number of those."""
+Norm = Callable[[int], nn.Module]
+"""Makes the norm of a map with that many channels."""
 
 
 @contextmanager
@@ -42,15 +44,23 @@ def plain_network(stem: nn.Module, layers: Sequence[nn.Module], pool: nn.Module)
     return nn.Sequential(OrderedDict(stem=stem, layers=nn.Sequential(*layers), pool=pool))
 
 
+def group_norm(channels: int) -> nn.GroupNorm:
+    """It treats each image alone, so an image's output does not depend on who shares its module."""
+    return nn.GroupNorm(2, channels)
+
+
+class BatchNorm(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel() > self.num_features:
+            return super().forward(x)
+        # A stream's last batch may be one image, whose 1×1 map has no variance.
+        return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+
+
 def conv_norm(
-    inputs: int, outputs: int, *, size: int = 3, stride: int = 1, groups: int = 1
+    inputs: int, outputs: int, *, size: int = 3, stride: int = 1, groups: int = 1, norm: Norm = group_norm
 ) -> list[nn.Module]:
     return [Convolution(inputs, outputs, size, stride, groups), norm(outputs)]
-
-
-def norm(channels: int) -> nn.GroupNorm:
-    """GroupNorm treats each image alone, so an image's output does not depend on who shares its module."""
-    return nn.GroupNorm(2, channels)
 
 
 def halved(side: int, times: int) -> int:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from instaparam_core.models import blocks
-from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, halved, norm
+from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, group_norm, halved
 from instaparam_core.models.convolution import WhitenedConvolution
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 
@@ -55,7 +55,12 @@ def meta_graph(shape: ImageShape, width: int, modules: int) -> tuple[MetaGraph, 
 
 def _stem_and_pool(shape: ImageShape, width: int) -> tuple[nn.Module, GridPool]:
     channels, rows, columns = shape
-    stem = [WhitenedConvolution(channels, width), nn.MaxPool2d(2, ceil_mode=True), norm(width), nn.GELU()]
+    stem = [
+        WhitenedConvolution(channels, width),
+        nn.MaxPool2d(2, ceil_mode=True),
+        group_norm(width),
+        nn.GELU(),
+    ]
     return nn.Sequential(*stem), GridPool(halved(rows, 4), halved(columns, 4), cells=2)
 
 

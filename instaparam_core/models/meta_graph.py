@@ -16,16 +16,20 @@ It is a numpy array on every device, since it decides which operations are launc
 """
 
 
-def sum_picked(module: Callable[..., Tensor], picked: Architecture, *inputs: Tensor) -> Tensor:
+def sum_picked(
+    module: Callable[..., Tensor], picked: Architecture, *inputs: Tensor, whole_batch: bool = False
+) -> Tensor:
     """For each image, the sum of `module(k, *inputs)` over the modules k that it picked.
 
-    A module that no image picked is never called, so its gradient stays None.
+    A module that no image picked is never called, so its gradient stays None. Under `whole_batch`, the
+    others are given every image, as BatchNorm needs for its statistics.
     """
     counts = picked.sum(axis=0).tolist()
     terms = [module(k, *inputs) for k, count in enumerate(counts) if count == len(picked)]
     if partly := {k: picked[:, k] for k, count in enumerate(counts) if 0 < count < len(picked)}:
         # Gathering saves arithmetic, which is what limits a CPU. Masking saves calls, which limit a GPU.
-        terms.append((_sum_gathered if inputs[0].is_cpu else _sum_masked)(module, partly, inputs))
+        gather = inputs[0].is_cpu and not whole_batch
+        terms.append((_sum_gathered if gather else _sum_masked)(module, partly, inputs))
     return sum(terms[1:], terms[0])
 
 
@@ -54,7 +58,7 @@ def _sum_masked(
 
 
 class RoutedLayer(nn.Module, ABC):
-    """K modules, of which every image picks at least one."""
+    """K modules, of which some image picks at least one."""
 
     @abstractmethod
     def forward(self, x: Tensor, picked: Architecture) -> Tensor: ...
@@ -65,7 +69,7 @@ class RoutedLayer(nn.Module, ABC):
 
 
 class MetaGraph(nn.Module):
-    """A backbone whose layers are routed."""
+    """A backbone whose layers are routed. An image skips a layer in which it has no module."""
 
     def __init__(self, stem: nn.Module, layers: Sequence[RoutedLayer], pool: nn.Module, modules: int) -> None:
         super().__init__()
@@ -78,8 +82,13 @@ class MetaGraph(nn.Module):
         return self.from_stem(self.stem(x.contiguous(memory_format=torch.channels_last)), architecture)
 
     def from_stem(self, x: Tensor, architecture: Architecture) -> Tensor:
-        for index, layer in enumerate(self.layers):
-            x = layer(x, architecture[:, index])
+        entering = np.asarray(architecture.any(axis=2))
+        for index, (layer, count) in enumerate(zip(self.layers, entering.sum(axis=0).tolist(), strict=True)):
+            if count == len(x):
+                x = layer(x, architecture[:, index])
+            elif count:
+                mask = torch.from_numpy(entering[:, index, None, None, None]).to(x.device)
+                x = torch.where(mask, layer(x, architecture[:, index]), x)
         features: Tensor = self.pool(x)
         return features
 

@@ -9,7 +9,17 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, halved, plain_network
+from instaparam_core.models.blocks import (
+    Backbone,
+    BatchNorm,
+    GridPool,
+    ImageShape,
+    Norm,
+    conv_norm,
+    group_norm,
+    halved,
+    plain_network,
+)
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 
 _GROUPS = (1, 2, 8, 1, 2)
@@ -20,12 +30,14 @@ Layer = TypeVar("Layer", bound=nn.Module)
 class PaperLayer(RoutedLayer):
     """The sum of the picked modules, which differ in the groups of their second convolution."""
 
-    def __init__(self, inputs: int, outputs: int, modules: int) -> None:
+    def __init__(self, inputs: int, outputs: int, modules: int, norm: Norm) -> None:
         super().__init__()
-        self.branches = nn.ModuleList(_module(inputs, outputs, groups) for groups in _GROUPS[:modules])
+        self.branches = nn.ModuleList(_module(inputs, outputs, groups, norm) for groups in _GROUPS[:modules])
+        self._batch_norm = norm is BatchNorm
 
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
-        return sum_picked(lambda k, rows: self.branches[k](rows), picked, x)
+        whole_batch = self._batch_norm and self.training
+        return sum_picked(lambda k, rows: self.branches[k](rows), picked, x, whole_batch=whole_batch)
 
 
 def backbone(shape: ImageShape, width: int) -> Backbone:
@@ -35,24 +47,25 @@ def backbone(shape: ImageShape, width: int) -> Backbone:
     return plain_network(*resnet_shaped(block, shape, width)), 8 * width
 
 
-def meta_graph(shape: ImageShape, width: int, modules: int) -> tuple[MetaGraph, int]:
-    return MetaGraph(*resnet_shaped(partial(PaperLayer, modules=modules), shape, width), modules), 8 * width
+def meta_graph(shape: ImageShape, width: int, modules: int, norm: Norm = group_norm) -> tuple[MetaGraph, int]:
+    layer = partial(PaperLayer, modules=modules, norm=norm)
+    return MetaGraph(*resnet_shaped(layer, shape, width, norm), modules), 8 * width
 
 
 def resnet_shaped(
-    layer: Callable[[int, int], Layer], shape: ImageShape, width: int
+    layer: Callable[[int, int], Layer], shape: ImageShape, width: int, norm: Norm = group_norm
 ) -> tuple[nn.Module, list[Layer], nn.Module]:
     """A stem, eight layers and a pool. The 3rd, 5th and 7th layers double the channels and halve the map."""
     channels, rows, columns = shape
-    stem = nn.Sequential(*conv_norm(channels, width), nn.ReLU(inplace=True))
+    stem = nn.Sequential(*conv_norm(channels, width, norm=norm), nn.ReLU(inplace=True))
     layers = [layer(width * a, width * b) for a, b in pairwise((1, 1, 1, 2, 2, 4, 4, 8, 8))]
     return stem, layers, GridPool(halved(rows, 3), halved(columns, 3), cells=1)
 
 
-def _module(inputs: int, outputs: int, groups: int) -> nn.Module:
+def _module(inputs: int, outputs: int, groups: int, norm: Norm = group_norm) -> nn.Module:
     return nn.Sequential(
-        *conv_norm(inputs, outputs, stride=outputs // inputs),
+        *conv_norm(inputs, outputs, stride=outputs // inputs, norm=norm),
         nn.ReLU(inplace=True),
-        *conv_norm(outputs, outputs, groups=math.gcd(groups, outputs)),
+        *conv_norm(outputs, outputs, groups=math.gcd(groups, outputs), norm=norm),
         nn.ReLU(inplace=True),
     )

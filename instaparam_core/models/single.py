@@ -1,13 +1,22 @@
 """InstAParam-single: a layer's modules are the nested, centred parts of one superkernel."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.models.blocks import Backbone, ImageShape, conv_norm, norm, plain_network
+from instaparam_core.models.blocks import (
+    Backbone,
+    BatchNorm,
+    ImageShape,
+    Norm,
+    conv_norm,
+    group_norm,
+    plain_network,
+)
 from instaparam_core.models.convolution import Convolution, convolve
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 from instaparam_core.models.paper import resnet_shaped
@@ -50,13 +59,15 @@ class _Parts(torch.autograd.Function):
 class SingleBlock(nn.Module):
     """A residual block with the largest kernels."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, norm: Norm = group_norm) -> None:
         super().__init__()
         stride = outputs // inputs
         self.first = Convolution(inputs, outputs, KERNEL_SIZES[0], stride, _GROUPS)
         self.second = Convolution(outputs, outputs, KERNEL_SIZES[0], 1, _GROUPS)
         self.first_norm, self.second_norm = norm(outputs), norm(outputs)
-        self.shortcut = nn.Sequential(*conv_norm(inputs, outputs, size=1, stride=2) if stride > 1 else [])
+        self.shortcut = nn.Sequential(
+            *conv_norm(inputs, outputs, size=1, stride=2, norm=norm) if stride > 1 else []
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         module, shortcut = self._modules_for(x)
@@ -80,11 +91,12 @@ class SingleLayer(SingleBlock, RoutedLayer):
 
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:  # type: ignore[override]
         module, shortcut = self._modules_for(x)
-        return sum_picked(module, picked, x, shortcut)
+        whole_batch = self.training and isinstance(self.first_norm, BatchNorm)
+        return sum_picked(module, picked, x, shortcut, whole_batch=whole_batch)
 
     def unused_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
         full, largest = KERNEL_SIZES[0], KERNEL_SIZES[picked.any(axis=0).argmax()]
-        if largest == full:
+        if largest == full or not picked.any():
             return {}
         unused = torch.ones(1, full, full, 1, dtype=torch.bool, device=self.first.kernel.device)
         centre(unused, largest).fill_(False)
@@ -95,5 +107,5 @@ def backbone(shape: ImageShape, width: int) -> Backbone:
     return plain_network(*resnet_shaped(SingleBlock, shape, width)), 8 * width
 
 
-def meta_graph(shape: ImageShape, width: int, modules: int) -> tuple[MetaGraph, int]:
-    return MetaGraph(*resnet_shaped(SingleLayer, shape, width), modules), 8 * width
+def meta_graph(shape: ImageShape, width: int, modules: int, norm: Norm = group_norm) -> tuple[MetaGraph, int]:
+    return MetaGraph(*resnet_shaped(partial(SingleLayer, norm=norm), shape, width, norm), modules), 8 * width

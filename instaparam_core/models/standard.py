@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.models.blocks import Backbone, ImageShape
+from instaparam_core.models.blocks import Backbone, BatchNorm, ImageShape
 
 
 def identity(shape: ImageShape, _: int) -> Backbone:
@@ -39,15 +39,7 @@ class _Block(nn.Module):
 
 
 def _conv_norm(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), _BatchNorm(outputs))
-
-
-class _BatchNorm(nn.BatchNorm2d):
-    def forward(self, x: Tensor) -> Tensor:
-        if x.numel() > self.num_features:
-            return super().forward(x)
-        # A stream's last batch may be one image, whose 1×1 map has no variance.
-        return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), BatchNorm(outputs))
 
 
 class _MeanOfMap(nn.Module):

@@ -1,7 +1,8 @@
 """InstAParam (Chen et al., NeurIPS 2020). `InstAParam._step` is the paper's Algorithm 1."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar, cast
 
 import torch
@@ -15,6 +16,7 @@ from instaparam_core.methods.parts.elastic import ElasticPenalty
 from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner
 from instaparam_core.methods.parts.optimizer import Optimizer
 from instaparam_core.models import MODELS
+from instaparam_core.models.blocks import BatchNorm, evaluating
 from instaparam_core.models.controller import Controller
 from instaparam_core.models.meta_graph import Architecture, MetaGraph
 from instaparam_core.stream_info import StreamInfo
@@ -64,7 +66,9 @@ class InstAParam(NetworkLearner):
 
     def build_backbone(self) -> tuple[MetaGraph, int]:
         params = self.params
-        return MODELS[params.model].meta_graph(self.stream_info.image_shape, params.width, params.modules)
+        options = {"norm": BatchNorm} if params.norm == "batch" else {}
+        build = MODELS[params.model].meta_graph
+        return build(self.stream_info.image_shape, params.width, params.modules, **options)
 
     def begin_task(self, task: int) -> None:
         super().begin_task(task)
@@ -102,13 +106,14 @@ class InstAParam(NetworkLearner):
         greedy = routing.force(chosen, p, penalty, params)
 
         # Reward the architectures whose child networks are right.
-        stem = self.backbone.stem(x)
-        logits = self._child_logits(stem, y, architecture)
-        reward = routing.reward(logits.argmax(dim=1) == y, architecture, params)
-        if params.baseline == "greedy":
-            baseline = self._greedy_reward(stem, y, greedy, architecture, reward)
-        else:
-            baseline = reward.mean()
+        with self._as_at_test_time():
+            stem = self.backbone.stem(x)
+            logits = self._child_logits(stem, y, architecture)
+            reward = routing.reward(logits.argmax(dim=1) == y, architecture, params)
+            if params.baseline == "greedy":
+                baseline = self._greedy_reward(stem, y, greedy, architecture, reward)
+            else:
+                baseline = reward.mean()
 
         # Update the controller by policy gradient.
         self._step_controller(q, drawn, advantage=reward - baseline)
@@ -117,6 +122,8 @@ class InstAParam(NetworkLearner):
         self._count(drawn, chosen, greedy, first=first)
 
         # Update the picked modules (equation 7). The others have no gradient, and do not move.
+        if params.norm == "batch":
+            logits = self._child_logits(self.backbone.stem(x), y, architecture)
         loss = F.cross_entropy(logits, y)
         self.optimizer.zero_grad()
         loss.backward()
@@ -150,7 +157,9 @@ class InstAParam(NetworkLearner):
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
-        return {**super().pretrain_key(params), "modules": params.modules}
+        """Stored pre-trainings are found by this key, so later parameters count only where they are set."""
+        later = params.model_dump(include={"norm"}, exclude_defaults=True)
+        return {**super().pretrain_key(params), "modules": params.modules, **later}
 
     def load_pretrained(self, weights: Mapping[str, Any]) -> None:
         super().load_pretrained(weights)
@@ -203,6 +212,15 @@ class InstAParam(NetworkLearner):
             p = controller(x)
         chosen = routing.greedy(p, controller.penalty, self.params)
         return p, routing.force(chosen, p, controller.penalty, self.params)
+
+    @contextmanager
+    def _as_at_test_time(self) -> Iterator[None]:
+        """BatchNorm then uses its running statistics. With GroupNorm, the same pass serves training."""
+        if self.params.norm == "batch":
+            with torch.no_grad(), evaluating(self.backbone):
+                yield
+        else:
+            yield
 
     def _child_logits(self, stem: Tensor, y: Tensor, architecture: Architecture) -> Tensor:
         logits = self.heads(self.backbone.from_stem(stem, architecture), self.heads_for(y))
@@ -257,7 +275,8 @@ class InstAParam(NetworkLearner):
 
     def _consolidate_on_predictions(self, x: Tensor, y: Tensor) -> None:
         """The authors' rule: θ* and F move after every batch, with F from the labels that are predicted."""
-        logits = self._child_logits(self.backbone.stem(x), y, self._route(x, self.task)[1])
+        with evaluating(self.backbone):
+            logits = self._child_logits(self.backbone.stem(x), y, self._route(x, self.task)[1])
         self.optimizer.zero_grad()
         F.cross_entropy(logits, logits.argmax(dim=1)).backward()
         self.elastic.accumulate()

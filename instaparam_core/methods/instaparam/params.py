@@ -60,6 +60,10 @@ class InstAParamParams(NetworkParams):
     """Subtract the exploration penalty before comparing with μ."""
     forced_module: Literal["best", "third"] = "best"
     """Where an image goes in a layer in which it has no module."""
+    skip_layers: bool = False
+    """Skip the 2nd, 4th, 6th or 8th layer if an image has no module in it, for `paper` and `single`."""
+    norm: Literal["group", "batch"] = "group"
+    """The meta-graph's norm, for `paper` and `single`."""
     fresh_controller: bool = True
     """Start a new controller for each task."""
     controller_bias: float = -6.0
@@ -82,6 +86,9 @@ class InstAParamParams(NetworkParams):
             raise ValueError(f"modules has no effect on the {self.model} model, which always has {fixed}")
         if fixed is not None and self.inherit_modules:
             raise ValueError(f"inherit_modules has no effect on the {self.model} model: its modules differ")
+        for name, changed in {"norm": self.norm != "group", "skip_layers": self.skip_layers}.items():
+            if fixed is None and changed:
+                raise ValueError(f"{name} has no effect on the {self.model} model")
         if self.forced_module == "third" and self.modules < 3:
             raise ValueError("forced_module: third needs at least 3 modules")
         return self

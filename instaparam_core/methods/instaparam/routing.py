@@ -40,13 +40,16 @@ def greedy(p: Tensor, penalty: Tensor, params: InstAParamParams) -> Architecture
 
 
 def force(architecture: Architecture, p: Tensor, penalty: Tensor, params: InstAParamParams) -> Architecture:
-    """Gives each image a module in every layer in which it has none."""
+    """Gives each image a module in every layer in which it has none, unless it may skip that layer."""
     modules = np.arange(architecture.shape[2])
     if params.forced_module == "third":
         fallback = modules == 2
     else:
         fallback = modules == (p.detach() - penalty).cpu().numpy().argmax(axis=2, keepdims=True)
-    forced: Architecture = architecture | (fallback & ~architecture.any(axis=2, keepdims=True))
+    empty = architecture.sum(axis=2, keepdims=True) == 0
+    if params.skip_layers:
+        empty[:, 1::2] = False
+    forced: Architecture = architecture | (fallback & empty)
     return forced
 
 
