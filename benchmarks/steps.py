@@ -142,7 +142,7 @@ def _against_finetune(data: list[str], dataset: Dataset) -> Iterator[str]:
         name: 2 * 1024**3 / min(_seconds(product) for _ in range(20))
         for name, product in [
             ("torch.mm", lambda: left[0] @ right[0]),
-            ("oneDNN", lambda: convolution._products(left, right, join=0)),
+            ("oneDNN", lambda: convolution.products(left, right, join=0)),
         ]
     }
     shares = [f"{operations / total / rate:.0%} of {name}'s {rate / 1e9:.0f}" for name, rate in rates.items()]

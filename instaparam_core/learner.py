@@ -66,6 +66,11 @@ class Learner(ABC):
         self.device = device
         self.task = 0
 
+    @classmethod
+    def space_for(cls, params: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        """Optional. The default space, where it depends on the parameters that a spec gives."""
+        return cls.default_space
+
     @classmethod  # noqa: B027 - optional
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
         """Optional. Raises InputError, with the reason, for a stream that it cannot serve."""

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from instaparam_core.learner import Batches, Learner
 from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
+from instaparam_core.methods.parts.discriminant import SHRINKAGES, Discriminant
 from instaparam_core.models.blocks import channels_last
 from instaparam_core.stream_info import StreamInfo
 
@@ -18,28 +18,25 @@ class StreamingLda(Learner):
     class Params(BackboneChoice):
         shrinkage: float = Field(1e-4, gt=0, le=1)
         """The weight of the identity matrix in the covariance."""
+        flip: bool = True
+        """For `backbone: patches`: give an image and its mirror image the same features."""
 
-    default_space: ClassVar = {"shrinkage": {"low": 1e-6, "high": 0.5, "log": True}}
+    default_space: ClassVar = {"shrinkage": SHRINKAGES}
 
     def __init__(self, params: Params, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)
-        network, size = chosen_backbone(params, stream_info)
+        network, size = chosen_backbone(params, stream_info, flip=params.flip)
         self.backbone = network.requires_grad_(False).eval().to(device)
-        classes = stream_info.num_classes
-        shapes = {"counts": (classes,), "sums": (classes, size), "products": (size, size)}
-        self.totals = {name: torch.zeros(s, dtype=torch.float64, device=device) for name, s in shapes.items()}
-        self._discriminant: tuple[Tensor, Tensor] | None = None
+        # Another network's features may need a shrinkage that float32 cannot resolve.
+        dtype = torch.float32 if params.backbone == "patches" else torch.float64
+        self.discriminant = Discriminant(size, stream_info.num_classes, params.shrinkage, device, dtype)
 
     @classmethod
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
         require_fitting_backbone(params, stream_info)
 
     def observe(self, x: Tensor, y: Tensor) -> None:
-        features, classes = self._features(x), F.one_hot(y, self.stream_info.num_classes).double()
-        self.totals["counts"] += classes.sum(dim=0)
-        self.totals["sums"].addmm_(classes.T, features)
-        self.totals["products"].addmm_(features.T, features)
-        self._discriminant = None
+        self.discriminant.add(self.backbone(channels_last(x)), y)
 
     def pretrain(self, epoch: Callable[[int], Batches], epochs: int) -> dict[str, Any]:
         """One pass has all the statistics. More would count the first task several times."""
@@ -51,30 +48,14 @@ class StreamingLda(Learner):
         self.load_state_dict(weights)
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
-        self._discriminant = self._discriminant or self._fit()
-        return F.linear(self._features(x), *self._discriminant)
-
-    def _features(self, x: Tensor) -> Tensor:
-        features: Tensor = self.backbone(channels_last(x))
-        return features.double()
-
-    def _fit(self) -> tuple[Tensor, Tensor]:
-        counts, sums, products = self.totals.values()
-        means = sums / counts.clamp(min=1)[:, None]
-        covariance = (1 - self.params.shrinkage) * (products - sums.T @ means) / counts.sum().clamp(min=1)
-        covariance.diagonal().add_(self.params.shrinkage)
-        weights = torch.linalg.solve(covariance, means.T).T
-        bias = -0.5 * (weights * means).sum(dim=1)
-        return weights, bias.masked_fill(counts == 0, torch.finfo(bias.dtype).min)
+        return self.discriminant.logits(self.backbone(channels_last(x)))
 
     def stored_bytes(self) -> dict[str, int]:
-        return {"statistics": sum(total.nbytes for total in self.totals.values())}
+        return {"statistics": self.discriminant.nbytes}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"backbone": self.backbone.state_dict(), **self.totals}
+        return {"backbone": self.backbone.state_dict(), **self.discriminant.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.backbone.load_state_dict(state["backbone"])
-        for name, total in self.totals.items():
-            total.copy_(state[name])
-        self._discriminant = None
+        self.discriminant.load_state_dict(state)

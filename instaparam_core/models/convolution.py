@@ -56,7 +56,7 @@ class _PatchProduct(torch.autograd.Function):
         patches = pixels.index_select(0, sources).view(groups, -1, weights.shape[2])
         ctx.save_for_backward(patches, weights, sources)
         ctx.shapes = (x.shape, kernel.shape)
-        output = _products(patches, weights, join=1)
+        output = products(patches, weights, join=1)
         return output.view(batch, -(-height // stride), -(-width // stride), -1).permute(0, 3, 1, 2)
 
     @staticmethod
@@ -67,26 +67,26 @@ class _PatchProduct(torch.autograd.Function):
         gradient = gradients[0].permute(0, 2, 3, 1).reshape(rows, groups, -1).transpose(0, 1).contiguous()
         to_x = to_kernel = None
         if ctx.needs_input_grad[0]:
-            to_patches = _products(gradient, weights.mT, join=0).view(len(sources), -1)
+            to_patches = products(gradient, weights.mT, join=0).view(len(sources), -1)
             to_pixels = to_patches.new_zeros(batch * height * width * groups + 1, to_patches.shape[1])
             to_pixels.index_add_(0, sources, to_patches)
             to_x = to_pixels[:-1].view(batch, height, width, -1).permute(0, 3, 1, 2)
         if ctx.needs_input_grad[1]:
-            to_kernel = _products(gradient.mT, patches.mT, join=0).view(kernel_shape)
+            to_kernel = products(gradient.mT, patches.mT, join=0).view(kernel_shape)
         return to_x, to_kernel, None, None
 
 
-def _products(left: Tensor, right: Tensor, join: int) -> Tensor:
+def products(left: Tensor, right: Tensor, join: int) -> Tensor:
     """`left[g] @ right[g].T` for each group g, joined along one dimension.
 
     Both must be contiguous or transposed: with gaps between rows, oneDNN is ten times slower.
     """
     if _ONEDNN_LINEAR and left.dtype == torch.float32:
         linear = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001
-        products = [linear(left[g], right[g], None, "none", [], "") for g in range(len(left))]
+        each = [linear(left[g], right[g], None, "none", [], "") for g in range(len(left))]
     else:
-        products = [F.linear(left[g], right[g]) for g in range(len(left))]
-    return torch.cat(products, join) if len(products) > 1 else products[0]
+        each = [F.linear(left[g], right[g]) for g in range(len(left))]
+    return torch.cat(each, join) if len(each) > 1 else each[0]
 
 
 @lru_cache(maxsize=512)
@@ -128,6 +128,12 @@ class WhitenedConvolution(Convolution):
         padded = F.pad(x.cpu().double(), [size // 2] * 4, mode="replicate")
         windows = padded.permute(0, 2, 3, 1).unfold(1, size, 1).unfold(2, size, 1)
         patches = windows.movedim(3, -1).reshape(-1, len(self.whitening))
-        variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
-        self.whitening.copy_(axes * (variances + _RIDGE).rsqrt() @ axes.T)
+        self.whitening.copy_(whitening_matrix(patches))
         self.fitted.fill_(True)
+
+
+def whitening_matrix(patches: Tensor) -> Tensor:
+    """ZCA, for patches of shape (count, values)."""
+    variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
+    matrix: Tensor = axes * (variances + _RIDGE).rsqrt() @ axes.T
+    return matrix

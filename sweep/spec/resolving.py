@@ -71,7 +71,14 @@ def _with_advice(error: SpecError, document: Document, parameters: Parameters) -
 
 def use_default_space(document: Document, changes: Sequence[Override], parameters: Parameters) -> None:
     """For a spec without `space`."""
-    space, place = parameters.learner.default_space, Place(f"the default space of {parameters.method}")
+    written = dict(document.data.get("params", {}))
+    written |= {c.path[1]: c.value for c in changes if c.path[0] == "params" and len(c.path) == 2}
+    given = {
+        name: parameters.convert(name, value, ("params", key))
+        for key, value in written.items()
+        if value is not None and (name := parameters.find(key))
+    }
+    space, place = parameters.learner.space_for(given), Place(f"the default space of {parameters.method}")
     if space is not None:
         document.set(("space",), read_python(space, ("space",), place), place)
     elif not any(change.path[0] == "space" and change.value for change in changes):

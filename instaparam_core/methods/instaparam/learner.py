@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from instaparam_core.errors import InputError
 from instaparam_core.methods.instaparam import routing
 from instaparam_core.methods.instaparam.params import InstAParamParams
+from instaparam_core.methods.instaparam.paths import MAX_PATHS, DiscriminantPaths
 from instaparam_core.methods.parts.elastic import ElasticPenalty
 from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner
 from instaparam_core.methods.parts.optimizer import Optimizer
@@ -22,6 +23,7 @@ from instaparam_core.models.meta_graph import Architecture, MetaGraph
 from instaparam_core.stream_info import StreamInfo
 
 _UNUSED_BELOW = 0.05  # a module is unused if a smaller share of every task's images went through it
+_LAST_IMAGES = 100  # ... and none of this many at a task's end
 
 
 class InstAParam(NetworkLearner):
@@ -39,6 +41,14 @@ class InstAParam(NetworkLearner):
         "iterations": ITERATIONS,
     }
 
+    def __new__(cls, params: InstAParamParams | None = None, *others: Any, **named: Any) -> Any:
+        """The discriminant takes the place of all of Algorithm 1, so it has a learner of its own."""
+        if params is None or params.controller == "policy":
+            return super().__new__(cls)
+        if cls is not InstAParam:
+            raise InputError(f"{cls.__name__} extends the policy controller. Set params.controller: policy.")
+        return DiscriminantPaths(params, *others, **named)
+
     def __init__(
         self, params: InstAParamParams, stream_info: StreamInfo, seed: int, device: torch.device
     ) -> None:
@@ -53,6 +63,19 @@ class InstAParam(NetworkLearner):
         # since it is summed over tasks and may leave out forced modules.
         self.images = torch.zeros(stream_info.num_tasks, dtype=torch.int64)
         self.traffic = torch.zeros(stream_info.num_tasks, *self.backbone.shape, dtype=torch.int64)
+        # The modules that routes went through as a task ended. Those are the routes that it is tested on.
+        self.reached_late = torch.zeros(self.backbone.shape, dtype=torch.bool)
+
+    @classmethod
+    def space_for(cls, params: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        if params.get("controller") != "discriminant":
+            return cls.default_space
+        return {
+            "graph_lr": LEARNING_RATES,
+            "shrinkage": {"low": 1e-6, "high": 1e-3, "log": True},
+            "path_weight": {"low": 0.5, "high": 5, "log": True},
+            "iterations": ITERATIONS,
+        }
 
     @classmethod
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
@@ -63,6 +86,11 @@ class InstAParam(NetworkLearner):
             )
         if not all(stream_info.classes_per_task):
             raise InputError("it needs each task to bring a class. Set protocol.setting: task_incremental.")
+        if params.controller == "discriminant" and stream_info.num_tasks > MAX_PATHS:
+            raise InputError(
+                f"controller: discriminant builds a path for each task, and at most {MAX_PATHS}, not "
+                f"{stream_info.num_tasks}. The discriminant alone is method: slda with backbone: patches."
+            )
 
     def build_backbone(self) -> tuple[MetaGraph, int]:
         params = self.params
@@ -92,6 +120,8 @@ class InstAParam(NetworkLearner):
             loss = self._step(self.augment(x), y, first=iteration == 0)
         if self.params.consolidate == "batch" and self.params.ewc_lambda:
             self._consolidate_on_predictions(x, y)
+        if self.params.inherit_modules and self._batches_left * len(x) < _LAST_IMAGES:
+            self.reached_late.numpy()[:] |= self._route(x, self.task)[1].any(axis=0)
         return loss
 
     def _step(self, x: Tensor, y: Tensor, *, first: bool) -> Tensor:
@@ -158,7 +188,7 @@ class InstAParam(NetworkLearner):
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
         """Stored pre-trainings are found by this key, so later parameters count only where they are set."""
-        later = params.model_dump(include={"norm"}, exclude_defaults=True)
+        later = params.model_dump(include={"norm", "controller", "filters"}, exclude_defaults=True)
         return {**super().pretrain_key(params), "modules": params.modules, **later}
 
     def load_pretrained(self, weights: Mapping[str, Any]) -> None:
@@ -178,6 +208,7 @@ class InstAParam(NetworkLearner):
             "history": self.history,
             "traffic": self.traffic,
             "images": self.images,
+            "reached_late": self.reached_late,
             "pretrained": self.pretrained,
         }
 
@@ -193,6 +224,7 @@ class InstAParam(NetworkLearner):
         self.history.copy_(state["history"])
         self.traffic.copy_(state["traffic"])
         self.images.copy_(state["images"])
+        self.reached_late[:] = state.get("reached_late", False)
         self.pretrained = state["pretrained"]
 
     def _start_controller(self) -> None:
@@ -286,7 +318,8 @@ class InstAParam(NetworkLearner):
         """Starts each module that no task has used from the previous task's favourite in its layer."""
         shares = self.traffic[: self.task] / self.images[: self.task, None, None]
         favourites = shares[-1].argmax(dim=1).tolist()
-        for layer, module in (shares.amax(dim=0) < _UNUSED_BELOW).nonzero().tolist():
+        unused = (shares.amax(dim=0) < _UNUSED_BELOW) & ~self.reached_late
+        for layer, module in unused.nonzero().tolist():
             if module != favourites[layer]:
                 branches = cast(nn.ModuleList, self.backbone.layers[layer].branches)
                 branches[module].load_state_dict(branches[favourites[layer]].state_dict())

@@ -1,6 +1,6 @@
 """InstAParam's parameters, and the defaults that each model brings."""
 
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -26,6 +26,8 @@ _PAPER_RECIPE = {
     "consolidate": "batch",
 }
 _FIXED_MODULES = {"paper": 5, "single": 4}
+_OF_THE_DISCRIMINANT = ("filters", "shrinkage", "path_weight")
+_OF_BOTH_CONTROLLERS = (*NetworkParams.model_fields, "controller", "mu", "inherit_modules")
 
 
 class InstAParamParams(NetworkParams):
@@ -36,12 +38,14 @@ class InstAParamParams(NetworkParams):
         for model, modules in _FIXED_MODULES.items()
     }
 
+    controller: Literal["policy", "discriminant"] = "policy"
+    """What routes an image: the paper's policy network, or our discriminant, which needs no task label."""
     controller_lr: float = Field(5e-5, ge=0)
     """The controller's learning rate."""
     gamma: float = Field(0.8, ge=0, le=1)
     """γ: how hard a new task is steered away from modules that earlier ones used."""
     mu: float = Field(0.5, ge=0, le=1)
-    """μ: the probability from which the greedy architecture picks a module."""
+    """μ: the probability from which the greedy architecture picks a module, or the discriminant a path."""
     ewc_lambda: float = Field(0.0, ge=0)
     """λ: the weight of the EWC penalty on the picked modules."""
     modules: int = Field(5, ge=1, le=64)
@@ -78,6 +82,29 @@ class InstAParamParams(NetworkParams):
     """Start unused modules from the previous task's most used one, for `model: compact`."""
     consolidate: Literal["task", "batch"] = "task"
     """When EWC's anchor and Fisher are updated."""
+    filters: int = Field(128, ge=4, le=1024, multiple_of=4)
+    """For `controller: discriminant`: fixed filters, each of which gives 18 features."""
+    shrinkage: float = Field(3e-5, gt=0, le=1)
+    """For `controller: discriminant`: the weight of the identity matrix in the covariance."""
+    path_weight: float = Field(2.0, ge=0)
+    """For `controller: discriminant`: the weight of the paths' answers beside the discriminant's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_controller_defaults(cls, given: Any) -> Any:
+        by_discriminant = isinstance(given, dict) and given.get("controller") == "discriminant"
+        return {"mu": 0.05} | given if by_discriminant else given
+
+    @model_validator(mode="after")
+    def _fits_the_controller(self) -> Self:
+        if self.controller == "discriminant" and self.model != "compact":
+            raise ValueError(f"controller: discriminant needs model: compact, not {self.model}")
+        for name, field in InstAParamParams.model_fields.items():
+            owner = "discriminant" if name in _OF_THE_DISCRIMINANT else "policy"
+            changed = getattr(self, name) != field.default
+            if changed and owner != self.controller and name not in _OF_BOTH_CONTROLLERS:
+                raise ValueError(f"{name} has no effect on controller: {self.controller}. It needs {owner}")
+        return self
 
     @model_validator(mode="after")
     def _fits_the_model(self) -> Self:

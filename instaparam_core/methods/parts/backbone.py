@@ -98,8 +98,9 @@ class BackboneLearner(NetworkLearner):
         return self.task if self.params.mask_future else self.stream_info.num_tasks - 1
 
     def build_backbone(self) -> Backbone:
-        network, features = chosen_backbone(self.params, self.stream_info, default=self.params.model)
-        if self.params.frozen:
+        params = self.params
+        network, features = chosen_backbone(params, self.stream_info, default=params.model, flip=params.flip)
+        if params.frozen:
             network.requires_grad_(False).eval()
         return network, features
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from instaparam_core.config import Config
 from instaparam_core.errors import InputError
-from instaparam_core.models import MODELS, standard
+from instaparam_core.models import MODELS, patches, standard
 from instaparam_core.models.blocks import Backbone, channels_last, evaluating
 from instaparam_core.models.from_timm import FromTimm
 from instaparam_core.stream_info import StreamInfo
@@ -21,17 +21,26 @@ _BUILT_IN = {name: model.backbone for name, model in MODELS.items()} | {
     "mlp": standard.mlp,
     "slim_resnet18": standard.resnet18,
     "resnet18": standard.resnet18,
+    "patches": patches.backbone,
 }
-_WIDTHS = {"compact": 32, "paper": 64, "single": 64, "mlp": 400, "slim_resnet18": 20, "resnet18": 64}
+_WIDTHS = {
+    "compact": 32,
+    "paper": 64,
+    "single": 64,
+    "mlp": 400,
+    "slim_resnet18": 20,
+    "resnet18": 64,
+    "patches": 128,
+}
 _WIDTH = _WIDTHS["compact"]
 _TIMM = "timm:"
 
 
 class BackboneChoice(Config):
     backbone: str | None = None
-    """compact, paper, single, identity, mlp, slim_resnet18, resnet18, timm:NAME or module:function."""
+    """compact, paper, single, identity, mlp, slim_resnet18, resnet18, patches, timm:NAME or a function."""
     width: int = Field(_WIDTH, ge=4, le=1024, multiple_of=4)
-    """Channels of the stem, or units in each of the MLP's two layers. Its default follows the backbone."""
+    """Channels of the stem, units in each of the MLP's layers, or filters. Its default follows the backbone."""
     pretrained: bool = True
     """Whether a model of timm starts from its published weights."""
 
@@ -84,8 +93,13 @@ def require_fitting_backbone(choice: BackboneChoice, info: StreamInfo, default: 
         )
 
 
-def chosen_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "compact") -> Backbone:
+def chosen_backbone(
+    choice: BackboneChoice, info: StreamInfo, default: str = "compact", *, flip: bool
+) -> Backbone:
+    """`flip` says that a mirror image has the same class."""
     name = choice.backbone or default
+    if name == "patches":
+        return patches.backbone(info.image_shape, choice.width, mirrored=flip)
     if name in _BUILT_IN:
         return _BUILT_IN[name](info.image_shape, choice.width)
     if name.startswith(_TIMM):

@@ -103,6 +103,11 @@ class NetworkLearner(Learner):
         """The last task whose classes are in a class-incremental loss."""
         return self.task
 
+    @property
+    def _batches_left(self) -> int:
+        """How many of this task's batches have not begun."""
+        return self.stream_info.batches_per_task[self.task] - self._batches_seen
+
     def named_parameters(self) -> dict[str, Tensor]:
         return _by_stored_name(dict(self.network.named_parameters()))
 

@@ -1,0 +1,144 @@
+"""Our extension, `controller: discriminant`: a path for each task, and a controller that does not forget."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from instaparam_core.learner import Batches
+from instaparam_core.methods.instaparam.params import InstAParamParams
+from instaparam_core.methods.parts.discriminant import Discriminant
+from instaparam_core.methods.parts.network import NetworkLearner
+from instaparam_core.models import compact, patches
+from instaparam_core.models.blocks import channels_last
+from instaparam_core.models.meta_graph import Architecture, MetaGraph
+from instaparam_core.stream_info import StreamInfo
+
+MAX_PATHS = 100
+
+
+class DiscriminantPaths(NetworkLearner):
+    """Task t's path is module t of every layer, with head t. It learns during that task alone."""
+
+    Params = InstAParamParams
+    params: InstAParamParams
+    backbone: MetaGraph
+
+    def __init__(
+        self, params: InstAParamParams, stream_info: StreamInfo, seed: int, device: torch.device
+    ) -> None:
+        super().__init__(params, stream_info, seed, device)
+        features, size = patches.backbone(stream_info.image_shape, params.filters, mirrored=params.flip)
+        self.features = features.to(device)
+        self.discriminant = Discriminant(
+            size, stream_info.num_classes, params.shrinkage, device, torch.get_default_dtype()
+        )
+
+    def build_backbone(self) -> tuple[MetaGraph, int]:
+        info = self.stream_info
+        return compact.meta_graph(info.image_shape, self.params.width, modules=info.num_tasks)
+
+    def begin_task(self, task: int) -> None:
+        super().begin_task(task)
+        if task == 0:
+            return
+        self.backbone.stem.requires_grad_(False)
+        for layer in self.backbone.layers:
+            branches = cast(nn.ModuleList, layer.branches)
+            if self.params.inherit_modules:
+                branches[task].load_state_dict(branches[task - 1].state_dict())
+            self.optimizer.forget(branches[task - 1].parameters())
+
+    def observe(self, x: Tensor, y: Tensor) -> Tensor | None:
+        self.begin_batch()
+        self.discriminant.add(self.features(x), y)
+        # Under blur, other tasks' images arrive too. Only the discriminant learns from those.
+        own = self.stream_info.task_of_class.to(y.device)[y] == self.task
+        if not own.any():
+            return None
+        for _ in range(self.params.iterations):
+            loss = self._backpropagate_path(x[own], y[own])
+            self.optimizer.step()
+        return loss
+
+    def _backpropagate_path(self, x: Tensor, y: Tensor) -> Tensor:
+        features = self.backbone(self.augment(x), self._path(self.task, len(x)))
+        loss = F.cross_entropy(self.heads(features, [self.task]), y)
+        self.optimizer.zero_grad()
+        loss.backward()
+        return loss.detach()
+
+    @torch.no_grad()
+    def predict(self, x: Tensor, task: int | None) -> Tensor:
+        logits = self.discriminant.logits(self.features(x))
+        _, runs = self._route(logits, task)
+        stem = self.backbone.stem(channels_last(x))
+        for path in runs.any(dim=0).nonzero().flatten().tolist():
+            rows = runs[:, path].nonzero()
+            features = self.backbone.from_stem(stem[rows[:, 0]], self._path(path, len(rows)))
+            answer = self.heads[path](features).log_softmax(dim=1)
+            # Measured against a blind guess, so that a path which does not run counts as one with no opinion.
+            evidence = answer + math.log(answer.shape[1])
+            logits[rows, self._classes(path)] += self.params.path_weight * evidence
+        return logits
+
+    @torch.no_grad()
+    def architectures(self, x: Tensor, task: int) -> tuple[Tensor, Tensor]:
+        told = task if self.stream_info.task_known else None
+        p, runs = self._route(self.discriminant.logits(self.features(x)), told)
+        return p[:, None].expand(-1, *self.backbone.shape), runs[:, None].expand(-1, *self.backbone.shape)
+
+    def _route(self, logits: Tensor, task: int | None) -> tuple[Tensor, Tensor]:
+        """Each path's probability, and whether it runs. Both have shape (batch, tasks)."""
+        if task is None:
+            members = F.one_hot(self.stream_info.task_of_class).to(logits)
+            p = logits.softmax(dim=1) @ members
+        else:
+            p = logits.new_zeros(len(logits), self.stream_info.num_tasks)
+            p[:, task] = 1
+        runs = (p >= self.params.mu) | (p == p.amax(dim=1, keepdim=True))
+        runs[:, self.task + 1 :] = False
+        return p, runs
+
+    def _path(self, task: int, images: int) -> Architecture:
+        architecture = np.zeros((images, *self.backbone.shape), dtype=np.bool_)
+        architecture[:, :, task] = True
+        return architecture
+
+    def _classes(self, task: int) -> Tensor:
+        return (self.stream_info.task_of_class == task).nonzero()[:, 0].to(self.device)
+
+    def pretrain(self, epoch: Callable[[int], Batches], epochs: int) -> dict[str, Any]:
+        """One pass has all the statistics. More would count the first task several times."""
+        for x, y in epoch(self.params.pretrain_batch_size):
+            self.discriminant.add(self.features(x), y)
+        return {"meta_graph": super().pretrain(epoch, epochs)} | self._controller_state()
+
+    def backpropagate_offline(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
+        return self._backpropagate_path(x, y)
+
+    def load_pretrained(self, weights: Mapping[str, Any]) -> None:
+        super().load_pretrained(weights["meta_graph"])
+        self._load_controller(weights)
+
+    def stored_bytes(self) -> dict[str, int]:
+        filters = sum(buffer.nbytes for buffer in self.features.buffers())
+        return {"statistics": self.discriminant.nbytes, "filters": filters}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | self._controller_state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._load_controller(state)
+
+    def _controller_state(self) -> dict[str, Any]:
+        return {"features": self.features.state_dict(), "discriminant": self.discriminant.state_dict()}
+
+    def _load_controller(self, state: Mapping[str, Any]) -> None:
+        self.features.load_state_dict(state["features"])
+        self.discriminant.load_state_dict(state["discriminant"])

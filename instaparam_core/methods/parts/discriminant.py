@@ -1,0 +1,76 @@
+"""A linear discriminant from running statistics, which do not depend on the order of the classes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+SHRINKAGES = {"low": 1e-6, "high": 0.5, "log": True}
+_STRIPS = 8
+
+
+class Discriminant:
+    """Class means and one shared covariance. `shrinkage` is the identity matrix's weight in the covariance.
+
+    The scatter matrix is symmetric, so each of its strips of rows is kept from the diagonal on.
+    """
+
+    def __init__(
+        self, features: int, classes: int, shrinkage: float, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self._shrinkage = shrinkage
+        self.counts = torch.zeros(classes, dtype=torch.int64, device=device)
+        self.means = torch.zeros(classes, features, dtype=dtype, device=device)
+        rows = -(-features // _STRIPS)
+        self._strips = {
+            start: self.means.new_zeros(min(rows, features - start), features - start)
+            for start in range(0, features, rows)
+        }
+        self._weights = torch.zeros_like(self.means)
+        self._solved = False
+
+    @property
+    def nbytes(self) -> int:
+        return sum(t.nbytes for t in (self.counts, self.means, self._weights, *self._strips.values()))
+
+    def add(self, features: Tensor, y: Tensor) -> None:
+        """Welford's update. Plain sums of products would lose the covariance to rounding in float32."""
+        features, members = features.to(self.means), F.one_hot(y, len(self.counts))
+        before = features - self.means[y]
+        self.counts += members.sum(dim=0)
+        self.means.addmm_(members.T.to(before) / self.counts.clamp(min=1)[:, None], before)
+        after = features - self.means[y]
+        for start, strip in self._strips.items():
+            strip.addmm_(before[:, start : start + len(strip)].T, after[:, start:])
+        self._solved = False
+
+    def logits(self, features: Tensor) -> Tensor:
+        """In float64. All classes count as equally likely, but one that has not been seen cannot win."""
+        if not self._solved:
+            self._weights.copy_(torch.linalg.solve(self._covariance(), self.means.double().T).T)
+            self._solved = True
+        weights = self._weights.double()
+        logits = F.linear(features.double(), weights, -0.5 * (weights * self.means).sum(dim=1))
+        return logits.masked_fill(self.counts == 0, torch.finfo(logits.dtype).min)
+
+    def _covariance(self) -> Tensor:
+        size = self.means.shape[1]
+        covariance = self.means.new_empty(size, size, dtype=torch.float64)
+        for start, strip in self._strips.items():
+            covariance[start:, start : start + len(strip)] = strip.T
+            covariance[start : start + len(strip), start:] = strip
+        covariance *= (1 - self._shrinkage) / max(1, int(self.counts.sum()))
+        covariance.diagonal().add_(self._shrinkage)
+        return covariance
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"counts": self.counts, "means": self.means, "scatter": self._strips}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.counts.copy_(state["counts"])
+        self.means.copy_(state["means"])
+        for start, strip in self._strips.items():
+            strip.copy_(state["scatter"][start])
+        self._solved = False
