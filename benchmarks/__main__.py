@@ -10,7 +10,18 @@ import psutil
 
 from sweep.process.provenance import versions
 
-NAMES = ["steps", "gpu", "startup", "scaling", "overhead", "driver", "quality", "search", "published"]
+NAMES = [
+    "steps",
+    "release",
+    "gpu",
+    "startup",
+    "scaling",
+    "overhead",
+    "driver",
+    "quality",
+    "search",
+    "published",
+]
 
 
 def main() -> None:

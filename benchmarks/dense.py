@@ -53,6 +53,8 @@ class DenseGraph(nn.Module):
                     x = F.avg_pool2d(x, 2, ceil_mode=True)
                     x = torch.cat([x, torch.zeros_like(x)], dim=1)
                 total = total / weights.sum(dim=0) + x
+            elif total.shape == x.shape:
+                total = total + x * (weights.sum(dim=0) == 0)
             x = total
         return self.heads[task](self.graph.pool(x))
 

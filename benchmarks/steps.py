@@ -59,9 +59,7 @@ def random_architecture(p: Tensor, *_: object) -> meta_graph.Architecture:
 
 def _against_dense(model: str, data: list[str], dataset: Dataset) -> str:
     """Sampled and greedy architectures are drawn apart for each image, the worst case for routing."""
-    spec = load_spec(
-        "cifar10_paper", [*data, f"params.model={model}", "params.iterations=1"], searching=False
-    )
+    spec = load_spec("cifar10_paper", [*data, f"params={{model: {model}, iterations: 1}}"], searching=False)
     trainer = build_trainer(spec.run(), dataset)
     learner = trainer.learner
     assert isinstance(learner, InstAParam)

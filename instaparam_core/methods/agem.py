@@ -13,7 +13,8 @@ class AGem(ReplayLearner):
 
     def _project(self) -> None:
         trained = [weights for weights in self.network.parameters() if weights.requires_grad]
-        old_loss = self.loss(*self.buffer.sample(self.params.replay_batch_size))
+        with self._autocast():
+            old_loss = self.loss(*self.buffer.sample(self.params.replay_batch_size))
         found = torch.autograd.grad(old_loss, trained, allow_unused=True)
         reference = {w: gradient for w, gradient in zip(trained, found, strict=True) if gradient is not None}
         agreement = sum((w.grad * old).sum() for w, old in reference.items() if w.grad is not None)

@@ -38,6 +38,8 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int) -> Tensor:
     """`x` has shape (batch, channels, height, width), and is best laid out channels-last."""
     batch, _, height, width = x.shape
     if x.is_cpu and batch * height * width <= 2 * stride * stride * len(kernel) // groups:
+        if torch.is_autocast_enabled("cpu"):  # which does not reach oneDNN's product
+            x, kernel = (tensor.to(torch.get_autocast_dtype("cpu")) for tensor in (x, kernel))
         output: Tensor = _PatchProduct.apply(x, kernel, stride, groups)
         return output
     if kernel.shape[1] == 1 and kernel.shape[3] < 16:

@@ -11,6 +11,7 @@ _SIDE = 4
 _CELLS = 3
 _THRESHOLD = 0.5  # whitened responses have a variance near 1
 _CONTRAST_FLOOR = 0.05  # of a normalised pixel's variance, so that a flat patch is not blown up into noise
+_BLANK = 1e-6
 _PIXELS_AT_ONCE = 1024  # their responses fit a core's cache
 
 
@@ -65,6 +66,9 @@ class PatchFeatures(nn.Module):
 
     def _fit(self, x: Tensor) -> None:
         patches = self._patches(x.cpu().double())
+        patches = patches[patches.norm(dim=1) > _BLANK]  # or a plain background would be most of the filters
+        if len(patches) < 2:
+            return
         patches = patches - patches.mean(dim=0)
         whitening = whitening_matrix(patches)
         drawn = patches[torch.randint(len(patches), (len(self.filters),))]

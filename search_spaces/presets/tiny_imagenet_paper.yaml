@@ -15,6 +15,8 @@ method: instaparam
 # Trial 0, and what `instaparam train` runs. The six searched values are the paper's Table 4.
 params:
   model: paper            # also brings the paper's recipe: SGD, flips and crops
+  norm: batch             # as in the authors' code, whose `single` model has group
+  skip_layers: true       # likewise
   graph_lr: 7e-3
   controller_lr: 3e-2
   gamma: 0.1

@@ -136,7 +136,7 @@ class InstAParam(NetworkLearner):
         greedy = routing.force(chosen, p, penalty, params)
 
         # Reward the architectures whose child networks are right.
-        with self._as_at_test_time():
+        with self._as_at_test_time(), self._autocast():
             stem = self.backbone.stem(x)
             logits = self._child_logits(stem, y, architecture)
             reward = routing.reward(logits.argmax(dim=1) == y, architecture, params)
@@ -153,7 +153,8 @@ class InstAParam(NetworkLearner):
 
         # Update the picked modules (equation 7). The others have no gradient, and do not move.
         if params.norm == "batch":
-            logits = self._child_logits(self.backbone.stem(x), y, architecture)
+            with self._autocast():
+                logits = self._child_logits(self.backbone.stem(x), y, architecture)
         loss = F.cross_entropy(logits, y)
         self.optimizer.zero_grad()
         loss.backward()
@@ -200,17 +201,21 @@ class InstAParam(NetworkLearner):
         return {"controller_copies": copies} | self.elastic.stored_bytes()
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
-            "controller": self.controller.state_dict(),
-            "controller_optimizer": self.controller_optimizer.state_dict(),
-            "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
-            "elastic": self.elastic.state_dict(),
-            "history": self.history,
-            "traffic": self.traffic,
-            "images": self.images,
-            "reached_late": self.reached_late,
-            "pretrained": self.pretrained,
-        }
+        late = {"reached_late": self.reached_late} if self.reached_late.any() else {}
+        return (
+            super().state_dict()
+            | late
+            | {
+                "controller": self.controller.state_dict(),
+                "controller_optimizer": self.controller_optimizer.state_dict(),
+                "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
+                "elastic": self.elastic.state_dict(),
+                "history": self.history,
+                "traffic": self.traffic,
+                "images": self.images,
+                "pretrained": self.pretrained,
+            }
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -255,8 +260,9 @@ class InstAParam(NetworkLearner):
             yield
 
     def _child_logits(self, stem: Tensor, y: Tensor, architecture: Architecture) -> Tensor:
-        logits = self.heads(self.backbone.from_stem(stem, architecture), self.heads_for(y))
-        return self.stream_info.mask_logits(logits, y, self.task)
+        tasks = self.heads_for(y)
+        logits: Tensor = self.heads(self.backbone.from_stem(stem, architecture), tasks)
+        return self.stream_info.mask_logits(logits, y, self.task) if len(tasks) > 1 else logits
 
     @torch.no_grad()
     def _greedy_reward(

@@ -60,14 +60,16 @@ class DiscriminantPaths(NetworkLearner):
         own = self.stream_info.task_of_class.to(y.device)[y] == self.task
         if not own.any():
             return None
+        x, y = x[own], y[own]
         for _ in range(self.params.iterations):
-            loss = self._backpropagate_path(x[own], y[own])
+            loss = self._backpropagate_path(x, y)
             self.optimizer.step()
         return loss
 
     def _backpropagate_path(self, x: Tensor, y: Tensor) -> Tensor:
-        features = self.backbone(self.augment(x), self._path(self.task, len(x)))
-        loss = F.cross_entropy(self.heads(features, [self.task]), y)
+        with self._autocast():
+            features = self.backbone(self.augment(x), self._path(self.task, len(x)))
+            loss = F.cross_entropy(self.heads(features, [self.task]), y)
         self.optimizer.zero_grad()
         loss.backward()
         return loss.detach()
@@ -95,12 +97,12 @@ class DiscriminantPaths(NetworkLearner):
     def _route(self, logits: Tensor, task: int | None) -> tuple[Tensor, Tensor]:
         """Each path's probability, and whether it runs. Both have shape (batch, tasks)."""
         if task is None:
-            members = F.one_hot(self.stream_info.task_of_class).to(logits)
-            p = logits.softmax(dim=1) @ members
+            p = logits.softmax(dim=1) @ F.one_hot(self.stream_info.task_of_class).to(logits)
+            runs = (p >= self.params.mu) | (p == p.amax(dim=1, keepdim=True))
         else:
             p = logits.new_zeros(len(logits), self.stream_info.num_tasks)
             p[:, task] = 1
-        runs = (p >= self.params.mu) | (p == p.amax(dim=1, keepdim=True))
+            runs = p.bool()
         runs[:, self.task + 1 :] = False
         return p, runs
 

@@ -5,6 +5,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from instaparam_core.methods.instaparam.params import InstAParamParams
@@ -42,13 +43,13 @@ def greedy(p: Tensor, penalty: Tensor, params: InstAParamParams) -> Architecture
 def force(architecture: Architecture, p: Tensor, penalty: Tensor, params: InstAParamParams) -> Architecture:
     """Gives each image a module in every layer in which it has none, unless it may skip that layer."""
     modules = np.arange(architecture.shape[2])
+    empty = architecture.sum(axis=2, keepdims=True) == 0
+    if params.skip_layers:
+        empty[:, 1::2] = False
     if params.forced_module == "third":
         fallback = modules == 2
     else:
         fallback = modules == (p.detach() - penalty).cpu().numpy().argmax(axis=2, keepdims=True)
-    empty = architecture.sum(axis=2, keepdims=True) == 0
-    if params.skip_layers:
-        empty[:, 1::2] = False
     forced: Architecture = architecture | (fallback & empty)
     return forced
 
@@ -65,8 +66,9 @@ def reward(correct: Tensor, architecture: Architecture, params: InstAParamParams
 def policy_loss(q: Tensor, drawn: Architecture, advantage: Tensor, beta: float) -> Tensor:
     """REINFORCE on the architectures as they were drawn, before forcing, less β times an entropy."""
     q = q.clamp(_EPSILON, 1 - _EPSILON)
-    log_likelihood = torch.where(torch.from_numpy(drawn).to(q.device), q, 1 - q).log().sum(dim=(1, 2))
-    loss = -advantage.dot(log_likelihood)
+    # The cross-entropy of a draw is minus its log-likelihood.
+    weights = advantage.to(q).view(-1, 1, 1)
+    loss = F.binary_cross_entropy(q, torch.from_numpy(drawn).to(q), weights, reduction="sum")
     if beta:
         loss = loss + beta * (q * q.log()).sum()
     return loss / len(q)

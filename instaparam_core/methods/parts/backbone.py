@@ -73,7 +73,8 @@ class BackboneLearner(NetworkLearner):
     def observe(self, x: Tensor, y: Tensor) -> Tensor:
         self.begin_batch()
         for _ in range(self.params.iterations):
-            loss = self.loss(x, y)
+            with self._autocast():
+                loss = self.loss(x, y)
             self.optimizer.zero_grad()
             loss.backward()
             self.step()

@@ -38,9 +38,9 @@ _TIMM = "timm:"
 
 class BackboneChoice(Config):
     backbone: str | None = None
-    """compact, paper, single, identity, mlp, slim_resnet18, resnet18, patches, timm:NAME or a function."""
+    """A built-in name, such as compact, mlp, resnet18 or patches; timm:NAME; or module:function."""
     width: int = Field(_WIDTH, ge=4, le=1024, multiple_of=4)
-    """Channels of the stem, units in each of the MLP's layers, or filters. Its default follows the backbone."""
+    """Channels of the stem, units in an MLP's layer, or filters. Its default follows the backbone."""
     pretrained: bool = True
     """Whether a model of timm starts from its published weights."""
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -9,7 +10,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from instaparam_core.config import Config
-from instaparam_core.errors import DivergedError
+from instaparam_core.errors import DivergedError, InputError
 from instaparam_core.learner import Batches, Learner
 from instaparam_core.methods.parts.augmentation import augment
 from instaparam_core.methods.parts.optimizer import Optimizer
@@ -58,6 +59,8 @@ class NetworkParams(Config):
     """Shift each image by up to this many pixels."""
     cutout: int = Field(0, ge=0, le=1024)
     """Blank a square of this side in each image."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of training's forward and backward passes, on a CPU. Weights and evaluation stay in float32."""
     pretrain_lr: float = Field(1e-3, ge=0)
     """The learning rate under `protocol.pretrain_epochs`."""
     pretrain_batch_size: int = Field(200, ge=1)
@@ -128,6 +131,14 @@ class NetworkLearner(Learner):
         x = augment(x, flip=self.params.flip, crop=self.params.crop, cutout=self.params.cutout)
         return channels_last(x)
 
+    def _autocast(self) -> AbstractContextManager[object]:
+        """The context of a forward pass in training."""
+        if self.params.precision == "float32":
+            return nullcontext()
+        if self.device.type != "cpu":
+            raise InputError("params.precision: bfloat16 is only for a CPU. On a GPU, leave it out.")
+        return torch.autocast("cpu", torch.bfloat16)
+
     def heads_for(self, y: Tensor) -> Collection[int]:
         """The tasks whose classes compete with some label of the batch."""
         tasks = {self._task_of_class[label] for label in y.tolist()}
@@ -135,7 +146,8 @@ class NetworkLearner(Learner):
 
     def backpropagate(self, x: Tensor, y: Tensor, *backbone_arguments: Any) -> Tensor:
         """Sets the gradients to those of the loss on a batch, and returns that loss."""
-        logits = self.heads(self.backbone(self.augment(x), *backbone_arguments), self.heads_for(y))
+        with self._autocast():
+            logits = self.heads(self.backbone(self.augment(x), *backbone_arguments), self.heads_for(y))
         loss = self.stream_info.cross_entropy(logits, y, self._last_competing)
         self.optimizer.zero_grad()
         loss.backward()
@@ -170,7 +182,9 @@ class NetworkLearner(Learner):
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
         online_only = {"graph_lr", "lr_warmup", "lr_decay", "iterations"}
-        return dict(params.model_dump(include=NetworkParams.model_fields.keys() - online_only))
+        # Stored pre-trainings are found by this key, and were made before there was a choice of precision.
+        left_out = online_only | ({"precision"} if params.precision == "float32" else set())
+        return dict(params.model_dump(include=NetworkParams.model_fields.keys() - left_out))
 
     def state_dict(self) -> dict[str, Any]:
         """Stored states have every network's weights under `meta_graph`, also those of a plain one."""

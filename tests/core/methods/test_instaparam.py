@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,17 @@ from torch import nn
 
 from instaparam_core.methods.instaparam import routing
 from instaparam_core.models.single import centre
-from tests.core.builders import assert_identical, batch, digit_stream, finish, info, learner, trainer, weights
+from tests.core.builders import (
+    assert_identical,
+    batch,
+    digit_stream,
+    finish,
+    info,
+    learner,
+    through_a_file,
+    trainer,
+    weights,
+)
 
 OPTIMISERS = [{"optimizer": "adam"}, {"optimizer": "sgd"}, {"optimizer": "sgd", "momentum": 0.9}]
 
@@ -213,6 +224,7 @@ def test_unused_modules_inherit_and_the_stem_freezes():
     method = learner()
     method.observe(*batch())
     method.traffic[0], method.images[0] = torch.tensor([0, 90, 4, 6, 0]), 100
+    method.reached_late[:] = False
     method.end_task(0)
     before = copy.deepcopy(method.backbone)
     method.begin_task(1)
@@ -232,6 +244,65 @@ def test_a_module_in_use_is_never_overwritten_whatever_the_history_counts(histor
     before = method.predict(x, 0)
     method.begin_task(1)
     assert method.predict(x, 0).equal(before)
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_module_that_a_task_reached_in_its_last_batch_is_not_overwritten(resumed):
+    long = replace(info(), batches_per_task=(30, 30, 30))
+    method = learner(stream_info=long, controller_lr=0, controller_bias=-30)
+    for number in range(30):
+        if number == 29:
+            method.controller.output.bias.data[3] = 0  # the first layer's fourth module
+        method.observe(*batch())
+    method.end_task(0)
+    assert 0 < method.traffic[0, 0, 3] / method.images[0] < 0.05
+    x, _ = batch()
+    before = method.predict(x, 0)
+    if resumed:
+        state, method = through_a_file(method.state_dict()), learner(stream_info=long)
+        method.load_state_dict(state)
+    method.begin_task(1)
+    assert method.predict(x, 0).equal(before)
+    branches = method.backbone.layers[0].branches
+    assert_identical(weights(branches[2]), weights(branches[0]))
+
+
+def test_a_live_penalty_does_not_get_a_tasks_path_overwritten():
+    """It moves the routes after every step, the last one included."""
+    long = replace(info(), batches_per_task=(30, 30, 30))
+    method = learner(stream_info=long, history="sampled", controller_lr=0, controller_bias=-30)
+    x, y = batch()
+    for number in range(30):
+        if number == 29:
+            method.history[:, 0] += 1000
+        method.observe(x, y)
+    method.end_task(0)
+    before = method.predict(x, 0)
+    method.begin_task(1)
+    assert not method.architectures(x, 0)[1][:, :, 0].any()
+    assert method.predict(x, 0).equal(before)
+
+
+@pytest.mark.parametrize("model", ["paper", "single"])
+def test_only_even_layers_are_skipped(model, monkeypatch):
+    method = learner(model=model, skip_layers=True, mu=1, iterations=1, momentum=0.5, graph_lr=0.1)
+    before = copy.deepcopy(method.backbone.layers)
+    draw_only(monkeypatch)
+    x, y = batch()
+    method.observe(x, y)
+    assert method.architectures(x, 0)[1].sum(dim=2).tolist() == [[1, 0] * 4] * len(x)
+    for old, new in zip(before[1::2], method.backbone.layers[1::2], strict=True):
+        assert_identical(weights(old), weights(new))
+
+
+def test_batch_norm_counts_each_step_once_and_only_in_picked_modules(monkeypatch):
+    """Rewards and the Fisher come from passes as at test time."""
+    method = learner(model="paper", norm="batch", iterations=3, ewc_lambda=1, mu=0)
+    draw_only(monkeypatch, 1)
+    method.observe(*batch())
+    assert method.backbone.stem[1].num_batches_tracked == 3
+    for layer in method.backbone.layers:
+        assert [int(branch[1].num_batches_tracked) for branch in layer.branches] == [0, 3, 0, 0, 0]
 
 
 @pytest.mark.parametrize(("iterations", "acts"), [(1, False), (2, True)])

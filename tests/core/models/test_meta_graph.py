@@ -51,6 +51,32 @@ def test_routing_equals_the_dense_masked_pass(model, shape, share, way, device, 
             torch.testing.assert_close(gradient, plain.grad, msg=name)
 
 
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("model", ["paper", "single"])
+def test_batch_norm_and_skipped_layers_equal_the_dense_pass(model, training):
+    """In training, a module's statistics are those of the whole batch, whichever images picked it."""
+    network = learner(stream_info=info((3, 16, 16)), model=model, norm="batch").network.double()
+    x = batch(size=6, shape=(3, 16, 16))[0].double()
+    network.backbone(x, network.backbone.all_modules(6))  # moves the running statistics
+    dense = DenseGraph(network.train(training).backbone, network.heads)
+    picked = random_architecture(network.backbone, 6, 0.4)
+    picked[:3, 1], picked[:, 5] = False, False
+
+    logits = network.heads[0](network.backbone(x, picked))
+    expected = dense(x, torch.from_numpy(picked), 0)
+    torch.testing.assert_close(logits, expected)
+    (logits.square().sum() + expected.square().sum()).backward()
+    stems = network.backbone.stem[0].kernel.grad.permute(0, 3, 1, 2), dense.graph.stem[0].weight.grad
+    torch.testing.assert_close(*stems)
+    assert not any(isinstance(module, torch.nn.GroupNorm) for module in network.modules())
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 8), (3, 7, 8), (1, 6, 9)])
+def test_a_frozen_stem_gives_what_a_trained_one_does(shape):
+    stem, (x, _) = learner(stream_info=info(shape)).backbone.stem, batch(shape=shape)
+    assert stem(x).equal(stem.requires_grad_(False)(x))
+
+
 def test_a_superkernels_gradient_is_the_sum_of_its_parts():
     superkernel = torch.randn(4, 7, 7, 2, requires_grad=True)
     views = parts(superkernel, side=8)
