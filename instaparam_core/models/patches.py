@@ -30,7 +30,7 @@ class PatchFeatures(nn.Module):
         super().__init__()
         channels, rows, columns = shape
         self._mirrored = mirrored
-        height, width = (min(_SIDE, (side + 1) // 2) for side in (rows, columns))
+        height, width = (min(_SIDE, side, max(2, (side + 1) // 2)) for side in (rows, columns))
         self.register_buffer("filters", torch.zeros(filters, channels, height, width))
         self.register_buffer("fitted", torch.tensor(False))
         pooling = torch.kron(_windows(rows - height + 1), _windows(columns - width + 1))

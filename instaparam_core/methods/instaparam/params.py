@@ -103,7 +103,10 @@ class InstAParamParams(NetworkParams):
             owner = "discriminant" if name in _OF_THE_DISCRIMINANT else "policy"
             changed = getattr(self, name) != field.default
             if changed and owner != self.controller and name not in _OF_BOTH_CONTROLLERS:
-                raise ValueError(f"{name} has no effect on controller: {self.controller}. It needs {owner}")
+                raise ValueError(
+                    f"{name} has no effect on controller: {self.controller}. Take it out of params and "
+                    "space. With space: null, the controller's default space is searched"
+                )
         return self
 
     @model_validator(mode="after")
@@ -115,7 +118,7 @@ class InstAParamParams(NetworkParams):
             raise ValueError(f"inherit_modules has no effect on the {self.model} model: its modules differ")
         for name, changed in {"norm": self.norm != "group", "skip_layers": self.skip_layers}.items():
             if fixed is None and changed:
-                raise ValueError(f"{name} has no effect on the {self.model} model")
+                raise ValueError(f"{name} has no effect on {self.model}. Set norm and skip_layers to null")
         if self.forced_module == "third" and self.modules < 3:
             raise ValueError("forced_module: third needs at least 3 modules")
         return self

@@ -1,6 +1,5 @@
 """Our extension, `controller: discriminant`: a path for each task, and a controller that does not forget."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -78,15 +77,15 @@ class DiscriminantPaths(NetworkLearner):
     def predict(self, x: Tensor, task: int | None) -> Tensor:
         logits = self.discriminant.logits(self.features(x))
         _, runs = self._route(logits, task)
-        stem = self.backbone.stem(channels_last(x))
+        stem, task_of_class = self.backbone.stem(channels_last(x)), self.stream_info.task_of_class
+        # A path that does not run counts as a blind guess among its classes.
+        sizes = torch.tensor(self.stream_info.classes_per_task)[task_of_class]
+        answers = -sizes.to(logits).log().repeat(len(x), 1)
         for path in runs.any(dim=0).nonzero().flatten().tolist():
-            rows = runs[:, path].nonzero()
+            rows, classes = runs[:, path].nonzero(), (task_of_class == path).nonzero()[:, 0].to(x.device)
             features = self.backbone.from_stem(stem[rows[:, 0]], self._path(path, len(rows)))
-            answer = self.heads[path](features).log_softmax(dim=1)
-            # Measured against a blind guess, so that a path which does not run counts as one with no opinion.
-            evidence = answer + math.log(answer.shape[1])
-            logits[rows, self._classes(path)] += self.params.path_weight * evidence
-        return logits
+            answers[rows, classes] = self.heads[path](features).log_softmax(dim=1).double()
+        return logits + self.params.path_weight * answers
 
     @torch.no_grad()
     def architectures(self, x: Tensor, task: int) -> tuple[Tensor, Tensor]:
@@ -110,9 +109,6 @@ class DiscriminantPaths(NetworkLearner):
         architecture = np.zeros((images, *self.backbone.shape), dtype=np.bool_)
         architecture[:, :, task] = True
         return architecture
-
-    def _classes(self, task: int) -> Tensor:
-        return (self.stream_info.task_of_class == task).nonzero()[:, 0].to(self.device)
 
     def pretrain(self, epoch: Callable[[int], Batches], epochs: int) -> dict[str, Any]:
         """One pass has all the statistics. More would count the first task several times."""

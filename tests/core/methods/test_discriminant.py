@@ -58,11 +58,12 @@ def test_patch_features_equal_their_plain_form():
     torch.testing.assert_close(network(x).square(), torch.stack(pooled, dim=1).flatten(1))
 
 
-@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 8, 8), (4, 33, 70), (1, 4, 4), (2, 1, 3)])
+@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 8, 8), (4, 33, 70), (1, 2, 2), (2, 1, 3)])
 def test_mirrored_features_are_the_mean_over_an_image_and_its_mirror_image(shape):
     (plain, _), (mirrored, size) = fitted(shape, mirrored=False), fitted(shape, mirrored=True)
     x = torch.randn(3, *shape)
     assert mirrored(x).shape == (3, size)
+    assert mirrored(x).any()
     torch.testing.assert_close(mirrored(x).square(), (plain(x).square() + plain(x.flip(3)).square()) / 2)
 
 

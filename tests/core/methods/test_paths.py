@@ -55,7 +55,7 @@ def test_without_its_paths_it_is_slda_on_patches(trained):
 
 
 @torch.no_grad()
-def test_the_likely_paths_add_their_evidence_and_the_others_nothing(trained):
+def test_the_likely_paths_add_their_answers_and_the_others_a_blind_guess(trained):
     x, method = held_out(trained), with_params(trained, mu=0.2, path_weight=3)
     plain = with_params(trained, path_weight=0).predict(x, None).view(-1, 5, 2)
     p = plain.flatten(1).softmax(dim=1).view_as(plain).sum(dim=2)
@@ -63,12 +63,18 @@ def test_the_likely_paths_add_their_evidence_and_the_others_nothing(trained):
     assert {1, 2} <= set(runs.sum(dim=1).tolist())
     for task in range(5):
         path = np.tile(np.arange(5) == task, (len(x), 4, 1))
-        evidence = (2 * method.heads[task](method.backbone(x, path)).softmax(dim=1)).log()
-        plain[:, task] += 3 * evidence * runs[:, task, None]
+        answer = method.heads[task](method.backbone(x, path)).softmax(dim=1)
+        plain[:, task] += 3 * answer.where(runs[:, task, None], 0.5).log()
     torch.testing.assert_close(method.predict(x, None), plain.flatten(1), atol=1e-4, rtol=0)
     probabilities, picked = method.architectures(x, 0)
     torch.testing.assert_close(probabilities[:, 3], p)
     assert picked[:, 0].equal(runs)
+
+
+def test_a_large_task_is_not_favoured():
+    stream = digit_stream(protocol=NO_LABEL, tasks=4, classes_per_task=[7, 1])
+    run = finish(trainer(stream=stream, **PARAMS, shrinkage=0.1, path_weight=5))
+    assert min(run.measurements.validation[-1]) > 0.7
 
 
 def test_images_of_one_task_take_different_paths(trained):
@@ -133,8 +139,8 @@ def test_every_stored_byte_is_counted(trained):
         (PARAMS | {"modules": 12}, "modules has no effect on controller: discriminant"),
         (PARAMS | {"model": "paper"}, "needs model: compact"),
         ({"path_weight": 1}, "path_weight has no effect on controller: policy"),
-        ({"norm": "batch"}, "norm has no effect on the compact model"),
-        ({"skip_layers": True}, "skip_layers has no effect on the compact model"),
+        ({"norm": "batch"}, "norm has no effect on compact"),
+        ({"skip_layers": True}, "skip_layers has no effect on compact"),
     ],
 )
 def test_a_parameter_without_effect_is_refused(params, message):
