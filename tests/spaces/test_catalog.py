@@ -5,9 +5,11 @@ from search_spaces import preset_description, preset_names, preset_text
 
 def test_the_presets_are_listed():
     compact = ["cifar10", "cifar100", "tiny_imagenet"]
-    assert preset_names() == sorted(
-        ["baselines", "demo", "digits", *compact, *(f"{name}_paper" for name in compact)]
-    )
+    variants = [
+        *(f"{name}_paper" for name in compact),
+        *(f"{name}_class_incremental" for name in compact[:2]),
+    ]
+    assert preset_names() == sorted(["baselines", "demo", "digits", *compact, *variants])
 
 
 @pytest.mark.parametrize("name", preset_names())

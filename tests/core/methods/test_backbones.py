@@ -55,7 +55,7 @@ def test_the_sizes_are_those_of_the_literature(backbone, count):
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"backbone": "resnet"}, "slim_resnet18, resnet18, timm:NAME or module:function"),
+        ({"backbone": "resnet"}, "slim_resnet18, resnet18, patches, timm:NAME or module:function"),
         ({"backbone": "timm:resnet19"}, "timm has no model 'resnet19'"),
         ({"backbone": "timm:resnet18", "width": 16}, "width has no effect"),
         ({"backbone": "absent_module:net"}, "No module named 'absent_module'"),

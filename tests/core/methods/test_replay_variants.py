@@ -79,7 +79,7 @@ def test_streaming_lda_ends_as_lda_on_all_the_data():
 def test_streaming_lda_counts_a_pretrained_task_once():
     stream = digit_stream(protocol={"pretrain_epochs": 3}, samples_per_task=20)
     run = finish(Trainer(stream, load_method("slda"), {"backbone": "mlp", "width": 8}, seed=0))
-    assert run.learner.totals["counts"].tolist() == [10] * 10
+    assert run.learner.discriminant.counts.tolist() == [10] * 10
 
 
 def pixels(stream_info):

@@ -30,10 +30,15 @@ def test_each_built_in_method_has_a_default_space(method, load):
 
 
 @pytest.mark.parametrize("name", SWEEP_PRESETS)
-def test_a_preset_searches_the_six_parameters(name):
+def test_a_preset_searches_the_parameters_of_its_controller(name):
     spec = load_spec(name, searching=True)
     assert spec.name == name
-    assert set(SIX) <= set(spec.space)
+    if name.endswith("_class_incremental"):
+        assert (spec.params["controller"], spec.protocol.task_known) == ("discriminant", False)
+        assert spec.space == load_spec(name, ["space=null"], searching=True).space
+    else:
+        assert set(SIX) <= set(spec.space)
+    assert (spec.params["norm"] == "batch") == spec.params["skip_layers"] == name.endswith("_paper")
     assert load_spec(name, searching=False).params == trial_params(spec, None)
 
 
