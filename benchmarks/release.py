@@ -6,7 +6,7 @@ Each version trains in a process of its own, and they take turns, a few batches 
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -37,7 +37,8 @@ learner = InstAParam(params, StreamInfo(**info), 0, torch.device("cpu"))
 for task, turns in enumerate(tasks):
     learner.begin_task(task)
     for turn in turns:
-        input()
+        if not sys.stdin.readline():
+            sys.exit()
         started = time.process_time()
         losses = [learner.observe(x, y).item() for x, y in turn]
         print(json.dumps([time.process_time() - started, losses]), flush=True)
@@ -50,11 +51,17 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
     archive = subprocess.check_output(["git", "archive", RELEASE, "instaparam_core"], cwd=ROOT)
     subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     versions = {RELEASE: (folder, {}), "float32": (ROOT, {}), "bfloat16": (ROOT, {"precision": "bfloat16"})}
+    yield from _in_turns(versions, folder / "stream.pt", turns)
+    wide = {f"width 96, {p}": (ROOT, {"width": 96, "precision": p}) for p in ("float32", "bfloat16")}
+    yield from _in_turns(wide, folder / "stream.pt", TURNS_PER_TASK)
+
+
+def _in_turns(
+    versions: Mapping[str, tuple[Path, Mapping[str, object]]], stream: Path, turns: int
+) -> Iterator[str]:
+    """Each version is its code and its parameters, and is compared with the first."""
     with ExitStack() as stack:
-        processes = [
-            stack.enter_context(_start(code, folder / "stream.pt", params))
-            for code, params in versions.values()
-        ]
+        processes = [stack.enter_context(_start(code, stream, params)) for code, params in versions.values()]
         results = [[_take_turn(process) for process in processes] for _ in range(turns)]
     seconds = np.array([[time for time, _ in turn] for turn in results]).sum(axis=0)
     losses = np.concatenate([[losses for _, losses in turn] for turn in results], axis=1)
@@ -77,7 +84,7 @@ def _save_stream(data: list[str], file: Path) -> int:
     return sum(map(len, in_turns))
 
 
-def _start(code: Path, stream: Path, params: dict[str, str]) -> subprocess.Popen[str]:
+def _start(code: Path, stream: Path, params: Mapping[str, object]) -> subprocess.Popen[str]:
     """Under -c, Python imports from the working directory first."""
     command = [sys.executable, "-c", _TRAINING, str(stream), json.dumps(params)]
     return subprocess.Popen(command, cwd=code, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)

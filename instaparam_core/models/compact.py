@@ -41,16 +41,6 @@ class CompactLayer(RoutedLayer):
         return _plus_shortcut(mean, x)
 
 
-class _MaxPool(nn.Module):
-    """Over 2×2 windows. torch's also finds where each maximum is, which a frozen stem has no use for."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad or x.shape[2] % 2 or x.shape[3] % 2:
-            return F.max_pool2d(x, 2, ceil_mode=True)
-        rows = torch.maximum(x[:, :, ::2], x[:, :, 1::2])
-        return torch.maximum(rows[..., ::2], rows[..., 1::2])
-
-
 def backbone(shape: ImageShape, width: int) -> Backbone:
     stem, pool = _stem_and_pool(shape, width)
     layers = [CompactBlock(width * a, width * b) for a, b in pairwise(_WIDTHS)]
@@ -67,7 +57,7 @@ def _stem_and_pool(shape: ImageShape, width: int) -> tuple[nn.Module, GridPool]:
     channels, rows, columns = shape
     stem = [
         WhitenedConvolution(channels, width),
-        _MaxPool(),
+        nn.MaxPool2d(2, ceil_mode=True),
         group_norm(width),
         nn.GELU(),
     ]

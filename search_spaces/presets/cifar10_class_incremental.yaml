@@ -11,9 +11,13 @@ protocol:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. The other parameters keep their defaults.
+# Trial 0, and what `instaparam train` runs. It won the search in docs/results.md.
+# The other parameters keep their defaults.
 params:
   controller: discriminant
+  graph_lr: 0.0007130874626643602
+  shrinkage: 1.4740331220734414e-05
+  path_weight: 0.6425721064654456
 
 # What is searched.
 space:

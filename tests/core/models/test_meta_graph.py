@@ -71,12 +71,6 @@ def test_batch_norm_and_skipped_layers_equal_the_dense_pass(model, training):
     assert not any(isinstance(module, torch.nn.GroupNorm) for module in network.modules())
 
 
-@pytest.mark.parametrize("shape", [(3, 8, 8), (3, 7, 8), (1, 6, 9)])
-def test_a_frozen_stem_gives_what_a_trained_one_does(shape):
-    stem, (x, _) = learner(stream_info=info(shape)).backbone.stem, batch(shape=shape)
-    assert stem(x).equal(stem.requires_grad_(False)(x))
-
-
 def test_a_superkernels_gradient_is_the_sum_of_its_parts():
     superkernel = torch.randn(4, 7, 7, 2, requires_grad=True)
     views = parts(superkernel, side=8)
