@@ -9,7 +9,7 @@ from torch import Tensor
 
 from instaparam_core.learner import Batches, Learner
 from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
-from instaparam_core.methods.parts.discriminant import SHRINKAGES, Discriminant
+from instaparam_core.methods.parts.discriminant import Discriminant
 from instaparam_core.models.blocks import channels_last
 from instaparam_core.stream_info import StreamInfo
 
@@ -21,7 +21,7 @@ class StreamingLda(Learner):
         flip: bool = True
         """For `backbone: patches`: give an image and its mirror image the same features."""
 
-    default_space: ClassVar = {"shrinkage": SHRINKAGES}
+    default_space: ClassVar = {"shrinkage": {"low": 1e-6, "high": 0.5, "log": True}}
 
     def __init__(self, params: Params, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)

@@ -115,7 +115,7 @@ class Heads(nn.ModuleList):
             for t in range(first, last)
             if sizes[t]
         ]
-        joined = torch.cat(logits, dim=1) if len(logits) > 1 else logits[0]
+        joined = torch.cat(logits, dim=1)
         # Under autocast a head gives bfloat16, which is too coarse for a loss or a stored logit.
         joined = joined.float() if joined.dtype == torch.bfloat16 else joined
         return F.pad(joined, (sum(sizes[:first]), sum(sizes[last:])), value=-torch.inf)

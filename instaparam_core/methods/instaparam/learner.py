@@ -201,21 +201,19 @@ class InstAParam(NetworkLearner):
         return {"controller_copies": copies} | self.elastic.stored_bytes()
 
     def state_dict(self) -> dict[str, Any]:
-        late = {"reached_late": self.reached_late} if self.reached_late.any() else {}
-        return (
-            super().state_dict()
-            | late
-            | {
-                "controller": self.controller.state_dict(),
-                "controller_optimizer": self.controller_optimizer.state_dict(),
-                "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
-                "elastic": self.elastic.state_dict(),
-                "history": self.history,
-                "traffic": self.traffic,
-                "images": self.images,
-                "pretrained": self.pretrained,
-            }
-        )
+        state = super().state_dict() | {
+            "controller": self.controller.state_dict(),
+            "controller_optimizer": self.controller_optimizer.state_dict(),
+            "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
+            "elastic": self.elastic.state_dict(),
+            "history": self.history,
+            "traffic": self.traffic,
+            "images": self.images,
+            "pretrained": self.pretrained,
+        }
+        if self.reached_late.any():  # format 1 lacks it, and its states are saved again as they were
+            state["reached_late"] = self.reached_late
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -260,9 +258,8 @@ class InstAParam(NetworkLearner):
             yield
 
     def _child_logits(self, stem: Tensor, y: Tensor, architecture: Architecture) -> Tensor:
-        tasks = self.heads_for(y)
-        logits: Tensor = self.heads(self.backbone.from_stem(stem, architecture), tasks)
-        return self.stream_info.mask_logits(logits, y, self.task) if len(tasks) > 1 else logits
+        logits = self.heads(self.backbone.from_stem(stem, architecture), self.heads_for(y))
+        return self.stream_info.mask_logits(logits, y, self.task)
 
     @torch.no_grad()
     def _greedy_reward(

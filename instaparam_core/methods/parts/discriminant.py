@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-SHRINKAGES = {"low": 1e-6, "high": 0.5, "log": True}
 _STRIPS = 8
 
 
