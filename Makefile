@@ -1,12 +1,16 @@
 PYTHON ?= python3
-BIN := .venv/bin
+# The newest that Ray has a wheel for.
+NEWEST_PYTHON ?= python3.14
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+BIN := $(VENV)/bin
 # Two processes, each of which takes whole files, so that a file's tests can share a server.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-system test-soak lint benchmarks install
+.PHONY: demo test test-system test-slurm test-soak test-oldest test-newest lint benchmarks install
 
 # A first sweep, on handwritten digits. Run again, it shows the result.
-demo: .venv/.installed
+demo: $(VENV)/.installed
 	$(BIN)/instaparam sweep demo
 
 test: install
@@ -17,9 +21,20 @@ test: install
 test-system: install
 	$(PYTEST) -m system --no-loadscope-reorder
 
-# Long repetitions of what the other two check. CI leaves them out.
+# CI leaves out the next four. This one needs root, and `sudo .ci/install-system munge slurm-client slurmctld slurmd`.
+test-slurm: install
+	$(BIN)/pytest -m slurm
+
+# Long repetitions of what the first two check. It prints what was killed.
 test-soak: install
-	$(PYTEST) -m soak
+	$(PYTEST) -m soak -rP
+
+# `make test` at the two ends of what pyproject.toml admits, each in an environment of its own.
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+
+test-newest:
+	$(MAKE) test VENV=.venv-newest PYTHON=$(NEWEST_PYTHON)
 
 lint: install
 	$(BIN)/ruff check
@@ -30,15 +45,17 @@ lint: install
 benchmarks: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
-install: .venv/.installed-dev
+install: $(VENV)/.installed-dev
 
-.venv/.installed: pyproject.toml constraints.txt
+$(VENV)/.installed: pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 	@echo "Installing. torch is a download of several GB on Linux."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable .
 	@touch $@
 
-.venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+# The older MLflow lies apart from the other packages. Tests make a lab's database with it.
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/older-mlflow mlflow-skinny==2.22.0 sqlalchemy==2.0.41
 	@touch $@

@@ -38,6 +38,9 @@ available_node_types:
     node_config:
       InstanceType: g6.xlarge
       InstanceMarketOptions: {MarketType: spot}
+      # Ray makes this profile, which may use S3, but gives it to the head alone. It also lets a node start
+      # machines: a profile of your own, with only your bucket, is safer.
+      IamInstanceProfile: {Name: ray-autoscaler-v1}
       <<: *every_node
 
 initialization_commands:

@@ -45,7 +45,7 @@ def glue_sweep(spec: Spec, dataset: Dataset) -> dict[str, Any]:
     with (
         tempfile.TemporaryDirectory() as scratch,
         quiet_ray(),
-        local_session(spec.resources, dataset),
+        local_session(spec.resources, 2**30),
     ):
         tracking = MLflowLoggerCallback(Store.in_folder(Path(scratch)).uri, experiment_name="glue")
         grid = tune.Tuner(

@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from instaparam_core.errors import InputError
 from sweep import verbs
-from sweep.commands.opening import read, resolve_comparison, resolve_sweep
+from sweep.commands.opening import read, resolve_comparison, resolve_either, resolve_sweep
+from sweep.commands.slurm import script_for
 from sweep.display import tables
 from sweep.display.comparison import comparison_status, comparison_summary
 from sweep.display.live import console
@@ -21,6 +22,7 @@ from sweep.display.trial import trial_status
 from sweep.messages import SweepError, counted, redact
 from sweep.process.provenance import own_version
 from sweep.process.signals import Interrupted, interruptible
+from sweep.process.streams import outlasting_their_readers
 from sweep.results import status_of
 from sweep.results.compared import Compared, comparison_of
 
@@ -39,7 +41,11 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec. Repeats.")
 ]
 Trials = Annotated[int | None, typer.Option(metavar="N", help="Trials in all, with those already run.")]
-Address = Annotated[str | None, typer.Option(help="Join a running Ray cluster: HOST:PORT, or auto.")]
+Seeds = Annotated[int | None, typer.Option(metavar="N", help="Fresh seeds for each winner of a comparison.")]
+Address = Annotated[
+    str | None,
+    typer.Option(help="Join a Ray cluster: HOST:PORT, or auto. slurm: use this Slurm job's nodes."),
+]
 Storage = Annotated[
     str | None,
     typer.Option(help="A folder that all nodes share, or s3://bucket/prefix, for checkpoints. Default: DIR."),
@@ -108,7 +114,7 @@ def compare(
     trials: Annotated[
         int | None, typer.Option(metavar="N", help="Each cell's budget, in whole runs.")
     ] = None,
-    seeds: Annotated[int | None, typer.Option(metavar="N", help="Fresh seeds for each winner.")] = None,
+    seeds: Seeds = None,
     overrides: Overrides = None,
     address: Address = None,
     storage: Storage = None,
@@ -132,21 +138,59 @@ def compare(
     _print_json(outcome) if as_json else console().print(comparison_summary(outcome._compared))  # noqa: SLF001
 
 
-@app.command()
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 def submit(
-    spec: SpecArgument,
-    address: Annotated[str, typer.Option(metavar="URL", help="The cluster's dashboard.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="The sweep directory, on the cluster's head.")],
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SPEC [SBATCH OPTION]...",
+            help="A spec file, a preset's name or a directory. With --slurm, then options such as --time=60.",
+        ),
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The directory, on the cluster.")],
+    address: Annotated[str | None, typer.Option(metavar="URL", help="A Ray cluster's dashboard.")] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit a sweep or a comparison by sbatch.")] = False,
     trials: Trials = None,
+    seeds: Seeds = None,
     overrides: Overrides = None,
     storage: Storage = None,
     tracking_uri: Annotated[
-        str | None, typer.Option(help="An MLflow server that the head can reach. Default: DIR/mlflow.db.")
+        str | None, typer.Option(help="An MLflow server that the cluster can reach. Default: DIR/mlflow.db.")
     ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="With --slurm: only print the script.")] = False,
 ) -> None:
-    """Run a sweep as a Ray job, which goes on without this machine."""
+    """Run a sweep as a Slurm job or a Ray job."""
+    spec, *sbatch = words
+    if spec == "-h":  # as an option it would also be found inside sbatch's, such as -pshort
+        app(["submit", "--help"], prog_name="instaparam")
+    if spec.startswith("-"):
+        raise InputError(f"{spec}: give SPEC first, and sbatch's options after it.")
+    if dry_run:
+        if not slurm or address is not None:
+            raise InputError("--dry-run prints the script of --slurm, which goes without --address.")
+        given = [
+            ("--out", out),
+            ("--trials", trials),
+            ("--seeds", seeds),
+            *(("--set", o) for o in overrides or ()),
+        ]
+        source = [spec, *(str(word) for flag in given if flag[1] is not None for word in flag)]
+        resolved = resolve_either(spec, out, trials, seeds, overrides or ())
+        sys.stdout.write(script_for(resolved, source, storage, tracking_uri, sbatch))
+        return
     launch: dict[str, Any] = {"address": address, "storage": storage, "tracking_uri": tracking_uri}
-    job = verbs.submit(spec, out=out, trials=trials, overrides=overrides or (), **launch)
+    counts: dict[str, Any] = {"trials": trials, "seeds": seeds}
+    job = verbs.submit(
+        spec, out=out, slurm=slurm, sbatch=sbatch, overrides=overrides or (), **counts, **launch
+    )
+    if address is None:
+        print(
+            f"Submitted job {job}. Unless you named another file, it logs to slurm-{job}.out.\n"
+            f"  Follow it:  instaparam status {shlex.quote(out)}\n"
+            f"  Stop it:    scancel {job}\n"
+            "At its time limit, or if it is preempted, it is requeued. Submitted again, it resumes."
+        )
+        return
     there, here = f"{out.rstrip('/')}/", f"{Path(out).name}/"
     advice = (
         f"Submitted job {job}. It reads data.path on the head, and checks the cluster first.\n"
@@ -281,9 +325,17 @@ def main() -> None:
     # which is slow at the exit once torch, Ray and MLflow are loaded.
     gc.freeze()
     atexit.register(gc.freeze)
+    with outlasting_their_readers():
+        _run()
+
+
+def _run() -> None:
     try:
         with interruptible():
-            app(prog_name="instaparam")
+            try:
+                app(prog_name="instaparam")
+            finally:
+                print(end="", flush=True)  # at the exit, a failure would print a traceback
     except InputError as error:
         _exit(f"Error: {error}", 2)
     except (SweepError, OSError) as error:

@@ -7,7 +7,8 @@ In a mapping, as a spec or as overrides, `method` may be a class, and `data.sour
 """
 
 import os
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +20,12 @@ from sweep.commands.opening import (
     read_all,
     require_at_least,
     resolve_comparison,
+    resolve_either,
     resolve_sweep,
     sweeps_in,
 )
 from sweep.commands.passed import with_names
+from sweep.commands.slurm import requeued_when_stopped, submit_to_slurm
 from sweep.display import notebook  # noqa: F401 - makes notebooks show outcomes as tables
 from sweep.display.live import LiveView
 from sweep.process.signals import interruptible
@@ -54,7 +57,8 @@ def sweep(
         out: The sweep directory. By default, sweeps/<name>.
         trials: How many in all, counting trial 0 (the spec's own `params`) and those already run.
         overrides: Changes to the spec: {"params.gamma": 0.5}, or ["params.gamma=0.5"].
-        address: A running Ray cluster, as HOST:PORT or "auto". By default, Ray is started here.
+        address: A running Ray cluster, as HOST:PORT or "auto", or "slurm" for the nodes of this Slurm job.
+            By default, Ray is started here.
         storage: A folder that all nodes share, or s3://bucket/prefix, for checkpoints. By default, `out`.
         tracking_uri: An MLflow server. By default MLFLOW_TRACKING_URI, or else a database in `out`.
         quiet: Print only warnings.
@@ -66,7 +70,7 @@ def sweep(
     view = LiveView(quiet=quiet)  # its clock starts now, but a refused spec gets its one message alone
     spec, overrides = with_names(spec, overrides)
     resolved, directory = resolve_sweep(spec, out, trials, overrides)
-    with interruptible(), view:
+    with requeued_when_stopped(address, directory), interruptible(), view:
         from sweep.commands.launch import Launch
         from sweep.commands.search import run_sweep
 
@@ -106,7 +110,7 @@ def compare(
     view = LiveView(quiet=quiet)
     spec, overrides = with_names(spec, overrides)
     resolved, directory = resolve_comparison(spec, out, trials, seeds, overrides)
-    with interruptible(), view:
+    with requeued_when_stopped(address, directory), interruptible(), view:
         from sweep.commands.compare import run_comparison
         from sweep.commands.launch import Launch
 
@@ -117,24 +121,40 @@ def compare(
 def submit(
     spec: StrPath | Mapping[str, Any],
     *,
-    address: str,
+    address: str | None = None,
     out: StrPath,
+    slurm: bool = False,
+    sbatch: Sequence[str] = (),
     trials: int | None = None,
+    seeds: int | None = None,
     overrides: Overrides = (),
     storage: str | None = None,
     tracking_uri: str | None = None,
 ) -> str:
-    """Has a cluster's head run `sweep`, and returns the Ray job's id.
+    """Has a Ray cluster's head run a sweep, or Slurm a sweep or a comparison. Returns the job's id.
 
     Args:
-        address: The URL of the cluster's dashboard.
-        out: The sweep directory, on the head.
+        address: The URL of a Ray cluster's dashboard.
+        out: The directory: on that cluster's head, or where Slurm's nodes see it.
+        slurm: Submit it with sbatch instead.
+        sbatch: Options for sbatch, such as ["--time=4:00:00", "--cpus-per-task=8"].
+        seeds: As for `compare`.
         spec, trials, overrides, storage, tracking_uri: As for `sweep`. Data and storage are on the cluster.
 
     Example:
         >>> submit("cifar10", address="http://127.0.0.1:8265", out="/mnt/sweeps/cifar10")  # doctest: +SKIP
+        >>> submit("cifar10", slurm=True, out="sweeps/cifar10", sbatch=["--nodes=2"])  # doctest: +SKIP
     """
+    if slurm == (address is not None):
+        raise InputError("Give either --address, with the URL of a Ray cluster's dashboard, or --slurm.")
     spec, overrides = with_names(spec, overrides)
+    if address is None:
+        options = shlex.split(sbatch) if isinstance(sbatch, str) else sbatch
+        found = resolve_either(spec, out, trials, seeds, overrides)
+        with interruptible(), LiveView() as view:
+            return submit_to_slurm(found, storage, tracking_uri, options, view)
+    if sbatch or seeds is not None:
+        raise InputError(f"{sbatch[0] if sbatch else '--seeds'}: there is no such option without --slurm.")
     resolved, _ = resolve_sweep(spec, None, trials, overrides)
     from sweep.cluster.submitting import submit_sweep
     from sweep.commands.checking import code_to_submit
@@ -255,7 +275,7 @@ def confirm(
     require_at_least(1, top=top)
     require_at_least(2, seeds=seeds)
     opened, (_, overrides) = SweepDirectory.open(directory), with_names("", overrides)
-    with interruptible(), LiveView(quiet=quiet) as view:
+    with requeued_when_stopped(address, opened), interruptible(), LiveView(quiet=quiet) as view:
         from sweep.commands.confirm import run_confirmation
         from sweep.commands.launch import Launch
 
@@ -314,12 +334,14 @@ def sync(directory: StrPath, *, tracking_uri: str | None = None) -> None:
         view.step("Bringing MLflow up to date")
         from sweep.tracking.background import mirror_now
         from sweep.tracking.following import cell_labels
+        from sweep.tracking.packages import require_packages
         from sweep.tracking.store import Store
 
         store = Store.chosen(found.directory, tracking_uri)
         sweeps = [Results.of(results.directory, live=False) for results in sweeps_in([found])]
+        require_packages(store, sweeps[0].spec.experiment or sweeps[0].spec.name)
         labels = cell_labels(found.record.name, sweeps, store) if isinstance(found, Compared) else {}
-        mirror_now(store, sweeps, view.detail, labels)
+        mirror_now(store, sweeps, view.detail, labels, view.warn)
 
 
 def presets(name: str | None = None) -> dict[str, str] | str:

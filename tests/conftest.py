@@ -15,10 +15,14 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_settings(tmp_path_factory):
-    """The user's own cache, MLflow server and Ray cluster stay out of the tests."""
+    """The user's own cache, MLflow server, Ray cluster and Slurm job stay out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+        for name in (
+            "MLFLOW_TRACKING_URI",
+            "RAY_ADDRESS",
+            *(n for n in os.environ if n.startswith("SLURM_")),
+        ):
             patch.delenv(name, raising=False)
         patch.setenv("RAY_worker_niceness", "0")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

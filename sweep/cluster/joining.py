@@ -16,13 +16,16 @@ from sweep.cluster.watch import SECONDS_FOR_A_CHECK, SECONDS_FOR_A_LOOK, NodeWat
 from sweep.messages import counted
 from sweep.process.environment import environment
 from sweep.runner.jobs import Supplies
-from sweep.runner.ray_internals import Node, init_ray, live_nodes
-from sweep.runner.session import Session, shut_down_ray
+from sweep.runner.ray_internals import Node, init_ray, live_nodes, shut_down_ray
+from sweep.runner.session import Session
 
 
 @contextmanager
 def joined_cluster(
-    address: str | None, supplies: Sequence[Supplies], say: Callable[[str], None]
+    address: str | None,
+    supplies: Sequence[Supplies],
+    say: Callable[[str], None],
+    name: str = "the Ray that is running",
 ) -> Iterator[Session]:
     """Without an address, it is the Ray that this process has started or joined, which is left running.
 
@@ -41,7 +44,7 @@ def joined_cluster(
             _connect(address, supplies)
 
         nodes = live_nodes(SECONDS_FOR_A_LOOK)
-        where = f"the cluster at {address}" if address else "the Ray that is running"
+        where = f"the cluster at {address}" if address else name
         say(f"Checking {counted(len(nodes), 'node')} of {where}")
         autoscaler = _autoscaler(next(node for node in nodes if node.is_head))
         require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, resources)

@@ -11,6 +11,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.project import Project
 from instaparam_core.training.loading import load_method
 from sweep.cluster.storage import storage_fault
+from sweep.runner.machine import cuda_fault
 from sweep.store.checkpoints import Checkpoints
 
 
@@ -41,6 +42,8 @@ def faults_of_this_node(probe: Probe, name: str, reply: str) -> list[str]:
     ]
     if probe.needs_cuda and not torch.backends.cuda.is_built():
         faults.append(f"{name} has a torch without CUDA. Install one with it, or --set resources.gpus=0.")
+    elif probe.needs_cuda and (fault := cuda_fault()):
+        faults.append(f"On {name}, {fault}")
     importlib.import_module("sweep.runner.trainable")  # what a trial imports; the driver explains a failure
     for method in probe.methods:
         try:

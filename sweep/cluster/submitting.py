@@ -12,7 +12,7 @@ from instaparam_core.errors import InputError
 from sweep.cluster.head import token_refusal
 from sweep.cluster.shipping import shipment
 from sweep.cluster.storage import check_storage_option
-from sweep.messages import SweepError, redact
+from sweep.messages import SweepError, holds_a_secret, redact
 from sweep.process.environment import environment
 from sweep.runner.ray_internals import job_client
 from sweep.spec import Spec, dump_spec
@@ -60,7 +60,7 @@ def entrypoint(out: str, storage: str | None, tracking_uri: str | None) -> str:
             _require_lasting("--storage", storage)
         words += ["--storage", storage]
     if tracking_uri is not None:
-        if "@" in tracking_uri or redact(tracking_uri) != tracking_uri:
+        if holds_a_secret(tracking_uri):
             raise InputError(
                 "--tracking-uri: a password or a token in it would end up in Ray's logs. Put it in "
                 "~/.mlflow/credentials on the head, or set MLFLOW_TRACKING_TOKEN where `ray start` runs."

@@ -27,21 +27,28 @@ from sweep.tracking.following import cell_labels
 _TRACEBACK = "\nTraceback"
 
 
+def store_comparison(
+    comparison: ComparisonSpec, directory: ComparisonDirectory, launch: Launch, locks: ExitStack
+) -> tuple[ComparisonRecord, list[CellSweep], list[Results]]:
+    """Checks everything, and leaves the directories locked, with all that it takes to run the comparison."""
+    if resuming := directory.holds_a_comparison:
+        locks.enter_context(directory.locked())
+    record, sweeps = planned(comparison, directory, launch)
+    if not resuming:
+        locks.enter_context(directory.locked())
+        if directory.holds_a_comparison:  # another driver came and went while the data was read
+            record, sweeps = planned(comparison, directory, launch)
+    for sweep in sweeps:
+        locks.enter_context(sweep.directory.locked())
+    begun = [_opened(sweep) for sweep in sweeps]
+    directory.write_code(dict(file for sweep in sweeps for file in sweep.method.code.files.items()))
+    directory.write(record)
+    return record, sweeps, begun
+
+
 def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, launch: Launch) -> Compared:
     with ExitStack() as stack:
-        if resuming := directory.holds_a_comparison:
-            stack.enter_context(directory.locked())
-        record, sweeps = planned(comparison, directory, launch)
-        if not resuming:
-            stack.enter_context(directory.locked())
-            if directory.holds_a_comparison:  # another driver came and went while the data was read
-                record, sweeps = planned(comparison, directory, launch)
-        for sweep in sweeps:
-            stack.enter_context(sweep.directory.locked())
-        begun = [_opened(sweep) for sweep in sweeps]
-        directory.write_code(dict(file for sweep in sweeps for file in sweep.method.code.files.items()))
-        directory.write(record)
-
+        record, sweeps, begun = store_comparison(comparison, directory, launch, stack)
         launch.view.say(f"Comparison {outline(record)}, in {directory.as_given}")
         for note in comparison.notes:
             launch.view.say(note)
@@ -50,7 +57,7 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
         mirror.show(*begun)
         board, lanes, supplies = _Board(directory, record, launch.view, mirror), [], []
         for sweep, results in zip(sweeps, begun, strict=True):
-            checkpoints = launch.checkpoints(sweep.directory, results.manifest.id)
+            checkpoints = launch.checkpoints(sweep.directory, results.manifest.shared_id)
             cell = _RunningCell(sweep, checkpoints, board)
             lanes.append(Lane(stack.enter_context(closing(cell.stages(results))), cell.fail))
             supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))

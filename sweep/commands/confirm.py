@@ -30,6 +30,7 @@ def run_confirmation(
     spec, view = _overridden(directory, overrides), launch.view
     launch.check(spec, directory)
     with directory.locked():
+        directory.go_on_here()
         results = replace(Results.of(directory, live=False), live=True)
         if not any(spec.objective.metric in trial.means for trial in results.complete.values()):
             lacking = f" with a value of {spec.objective.metric}" if results.complete else ""
@@ -44,7 +45,7 @@ def run_confirmation(
 
         numbers = dict.fromkeys([*results.standings.order[:top], 0])
         fresh = FreshSeeds(results, spec, dataset, numbers, seeds, fresh_class_orders=fresh_class_orders)
-        checkpoints = launch.checkpoints(directory, results.manifest.id)
+        checkpoints = launch.checkpoints(directory, results.manifest.shared_id)
         with launch.mirrored(directory, [directory]) as mirror:
 
             def on_change(results: Results, run: SeedRecord) -> None:

@@ -24,7 +24,7 @@ from sweep.display.tables import table
 from sweep.messages import MISSING, SweepError, counted, duration, listed, value
 from sweep.results import Results
 from sweep.runner.jobs import Supplies
-from sweep.runner.session import check_this_machine
+from sweep.runner.machine import check_this_machine
 from sweep.runner.training import build_trainer
 from sweep.search.rounds import Course
 from sweep.search.sampling import Sampler

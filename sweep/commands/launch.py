@@ -13,18 +13,22 @@ from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import InputError
 from sweep.cluster.head import joinable_address
 from sweep.cluster.joining import joined_cluster
+from sweep.cluster.slurm import ADDRESS as SLURM
+from sweep.cluster.slurm.allocation import across_the_job, node_count
 from sweep.cluster.storage import check_storage_option, storage_fault
 from sweep.display.live import LiveView
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.results import Results
 from sweep.runner.jobs import Runner, Schedule, Supplies
-from sweep.runner.session import check_this_machine, local_session, quiet_ray
+from sweep.runner.machine import check_this_machine, memory_warning
+from sweep.runner.session import local_session, quiet_ray, store_bytes_for
 from sweep.runner.tuner import TuneRunner
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import Folder
 from sweep.tracking.background import BackgroundMirror
+from sweep.tracking.packages import require_packages
 from sweep.tracking.store import Store
 
 _MIRROR_SECONDS_WHEN_INTERRUPTED = 20.0
@@ -38,25 +42,30 @@ class Launch:
     storage: str | None = None
     tracking_uri: str | None = None
     view: LiveView = field(default_factory=LiveView)
+    submitting: bool = False
+    """Whether the trials are left to a later job, so that what this machine has does not matter."""
 
     @property
     def is_local(self) -> bool:
-        """Whether it starts a Ray of its own."""
-        return self.address is None and not ray.is_initialized()
+        """Whether it starts a Ray of its own, on this machine alone."""
+        alone = self.address is None or (self.address == SLURM and node_count() == 1)
+        return alone and not ray.is_initialized()
 
     def check(self, spec: Spec, directory: Folder) -> None:
         """All that can be refused before anything is started or written."""
-        self.store(directory)
+        require_packages(self.store(directory), spec.experiment or spec.name)
         if self.storage is not None:
             check_storage_option(self.storage)
-        if self.is_local:
+        if self.address is not None and ray.is_initialized():
+            raise InputError(
+                "address: Ray is already running in this process. Leave the address out to use it."
+            )
+        if self.address not in (None, SLURM):
+            joinable_address(self.address or "")
+        elif self.is_local and not self.submitting:
             check_this_machine(spec.resources)
-        elif self.address is not None:
-            if ray.is_initialized():
-                raise InputError(
-                    "address: Ray is already running in this process. Leave the address out to use it."
-                )
-            joinable_address(self.address)
+            if warning := memory_warning(spec.resources):
+                self.view.warn(warning)
         if self.storage is not None:
             checkpoints = self.checkpoints(directory, "")
             try:
@@ -104,9 +113,9 @@ class Launch:
     def runner(self, supplies: Sequence[Supplies]) -> Iterator[Runner]:
         """Starts Ray on this machine, or joins the cluster."""
         if self.is_local:
-            files = {id(content): len(content) for own in supplies for content in own.code.files.values()}
-            datasets = (own.dataset for own in supplies)
-            opening = local_session(supplies[0].spec.resources, *datasets, more_bytes=sum(files.values()))
+            opening = local_session(supplies[0].spec.resources, store_bytes_for(supplies))
+        elif self.address == SLURM:
+            opening = across_the_job(supplies, self.view.say)
         else:
             opening = joined_cluster(self.address, supplies, self.view.say)
         with quiet_ray(), opening as session:

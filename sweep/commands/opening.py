@@ -26,7 +26,9 @@ from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST
 
 StrPath = str | os.PathLike[str]
 Source = StrPath | Mapping[str, Any]
+Resolved = tuple[Spec, SweepDirectory] | tuple[ComparisonSpec, ComparisonDirectory]
 _OF_A_STORED_COMPARISON = (
+    "experiment",
     "data.source",
     "data.path",
     "resources",
@@ -67,6 +69,20 @@ def resolve_comparison(
     cells = [replace(cell, spec=_with_trials(cell.spec, trials)) for cell in resolved.cells]
     directory = ComparisonDirectory(Path("sweeps", resolved.name) if out is None else out)
     return replace(resolved, cells=cells, seeds=seeds or resolved.seeds), directory
+
+
+def resolve_either(
+    spec: Source, out: StrPath, trials: int | None, seeds: int | None, overrides: Overrides
+) -> Resolved:
+    if not isinstance(spec, Mapping) and (_holds(spec, SWEEP_MANIFEST) or _holds(spec, COMPARISON_MANIFEST)):
+        is_a_comparison = _holds(spec, COMPARISON_MANIFEST)
+    else:
+        is_a_comparison = "methods" in open_document(spec)[0].data
+    if is_a_comparison:
+        return resolve_comparison(spec, out, trials, seeds, overrides)
+    if seeds is not None:
+        raise InputError("--seeds is for a comparison. A sweep's winner gets fresh seeds from `confirm`.")
+    return resolve_sweep(spec, out, trials, overrides)
 
 
 def read(directory: StrPath, confirmation: int | None = None) -> Results | Compared:

@@ -21,6 +21,7 @@ from search_spaces import Choice
 from sweep.commands.set_values import unlike_the_loaded, warn_of_values
 from sweep.commands.train import on_this_machine
 from sweep.process.side_effects import OutOfTime, silence, time_limit, writes_undone
+from sweep.runner.machine import can_use_cuda
 from sweep.search.rounds import Course
 from sweep.search.sampling import Sampler
 from sweep.spec import Spec, trial_params
@@ -31,8 +32,8 @@ _MOST_WORDS = 16
 
 def rehearsed(spec: Spec, stream: TaskStream, warn: Callable[[str], None]) -> tuple[list[Fault], list[Read]]:
     """What is wrong with it, and the files that it has read but not written."""
-    # A cluster's head may lack the GPU, without which a sound method may fail.
-    lacks_gpu = bool(spec.resources.gpus) and not torch.cuda.is_available()
+    # A cluster's head or a login node may lack the GPU, without which a sound method may fail.
+    lacks_gpu = bool(spec.resources.gpus) and not can_use_cuda()
     run = spec.run(resources=spec.resources.changed(gpus=0.0)) if lacks_gpu else spec.run()
     project, began = spec.project, time.time()
     with on_this_machine(run), silence(), writes_undone(), project.entered() as read:

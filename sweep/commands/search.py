@@ -48,24 +48,33 @@ def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> tuple[Spec
     return spec, stream, checked_method(spec, stream, launch.view.warn)
 
 
+def store_sweep(
+    spec: Spec, directory: SweepDirectory, launch: Launch, locks: ExitStack
+) -> tuple[Spec, TaskStream, Code]:
+    """Checks everything, and leaves the directory locked, with all that it takes to run the sweep."""
+    if resuming := directory.holds_a_sweep:
+        locks.enter_context(directory.locked())
+    spec, stream, method = checked(spec, directory, launch)
+    method.enforce(launch.view.warn, lambda fault: fault.fatal and not has_run(directory, method.code))
+    if resuming and method.code.folder and directory.read_manifest().format == 1:
+        launch.view.warn(
+            "the trials so far were evaluated in training mode. If the method has BatchNorm or dropout, "
+            "and its predict does not call eval(), their scores are too low: start a new sweep."
+        )
+    if resuming:
+        directory.resume_with(method.code.stored_with(spec))
+    else:
+        locks.enter_context(directory.locked())
+        directory.require_room()  # another driver may have come and gone while the data was read
+        create_sweep(directory, method.code.stored_with(spec), stream.dataset)
+    _copy_method(method.code, directory, launch.view)
+    return spec, stream, method.code
+
+
 def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
-    with ExitStack() as stack:
-        if resuming := directory.holds_a_sweep:
-            stack.enter_context(directory.locked())
-        spec, stream, method = checked(spec, directory, launch)
-        method.enforce(launch.view.warn, lambda fault: fault.fatal and not has_run(directory, method.code))
-        if resuming and method.code.folder and directory.read_manifest().format == 1:
-            launch.view.warn(
-                "the trials so far were evaluated in training mode. If the method has BatchNorm or dropout, "
-                "and its predict does not call eval(), their scores are too low: start a new sweep."
-            )
-        if resuming:
-            directory.resume_with(method.code.stored_with(spec))
-        else:
-            stack.enter_context(directory.locked())
-            directory.require_room()  # another driver may have come and gone while the data was read
-            create_sweep(directory, method.code.stored_with(spec), stream.dataset)
-        _search(spec, method.code, directory, stream, launch)
+    with ExitStack() as locks:
+        spec, stream, code = store_sweep(spec, directory, launch, locks)
+        _search(spec, code, directory, stream, launch)
         results = Results.of(directory, live=False)
     if failure := failure_of(results):
         raise SweepError(failure)
@@ -93,9 +102,8 @@ def create_sweep(directory: SweepDirectory, spec: Spec, dataset: Dataset) -> Non
 
 def _search(spec: Spec, code: Code, directory: SweepDirectory, stream: TaskStream, launch: Launch) -> None:
     results, view = replace(Results.of(directory, live=False), spec=spec, live=True), launch.view
-    checkpoints = launch.checkpoints(directory, results.manifest.id)
+    checkpoints = launch.checkpoints(directory, results.manifest.shared_id)
     with launch.mirrored(directory, [directory]) as mirror:
-        _copy_method(code, directory, view)
 
         def show(results: Results) -> None:
             mirror.show(results)

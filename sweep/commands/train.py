@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from instaparam_core.data.sources import load_dataset
-from instaparam_core.errors import DivergedError, InputError
+from instaparam_core.errors import DivergedError
 from instaparam_core.global_state import torch_settings_restored
 from instaparam_core.project import callers_copies
 from instaparam_core.training.trainer import Trainer
@@ -18,6 +18,7 @@ from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
 from sweep.runner.jobs import trial_job
+from sweep.runner.machine import require_cuda
 from sweep.runner.training import build_trainer, settled_by
 from sweep.spec import RunSpec
 from sweep.store.checkpoints import Checkpoints
@@ -27,8 +28,8 @@ from sweep.store.resuming import require_same_data
 @contextmanager
 def on_this_machine(run: RunSpec) -> Iterator[None]:
     """Runs torch on the run's number of threads, on which the last bits of a result depend."""
-    if run.resources.gpus and not torch.cuda.is_available():
-        raise InputError("resources.gpus: torch sees no CUDA device here. Add --set resources.gpus=0.")
+    if run.resources.gpus:
+        require_cuda()
     with torch_settings_restored():
         torch.set_num_threads(run.resources.cpus)
         yield

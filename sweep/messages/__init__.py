@@ -13,4 +13,4 @@ from sweep.messages.numbers import (
     size,
     value,
 )
-from sweep.messages.secrets import redact
+from sweep.messages.secrets import holds_a_secret, redact

@@ -15,3 +15,7 @@ def redact(text: str) -> str:
     for value in sorted(values, key=len, reverse=True):  # one may be a part of another
         text = text.replace(value, "***")
     return _IN_QUERY.sub(r"\1***", _IN_ADDRESS.sub("***@", text))
+
+
+def holds_a_secret(address: str) -> bool:
+    return "@" in address or redact(address) != address

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM both end a command in the same orderly way."""
+"""Ctrl-C, SIGTERM and a terminal that hangs up all end a command in the same orderly way."""
 
 import signal
 import threading
@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _received: list[int] = []
 
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
         self.exit_code = 128 + signal_number
 
 
@@ -28,7 +28,9 @@ def interruptible() -> Iterator[None]:
     if nested or threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = [signal.signal(number, _handle) for number in _SIGNALS]
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)]
+    before = {number: signal.signal(number, _handle) for number in numbers}
     try:
         yield
     except BaseException:
@@ -36,8 +38,18 @@ def interruptible() -> Iterator[None]:
         raise
     finally:
         _received.clear()
-        for number, handler in zip(_SIGNALS, before, strict=True):
+        for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def children_spared_a_hangup() -> Iterator[None]:
+    """A hangup goes to all of a terminal's job. Processes started meanwhile are left for us to end."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _handle(number: int, frame: FrameType | None) -> None:

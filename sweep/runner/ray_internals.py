@@ -1,5 +1,6 @@
 """Every use of Ray's private parts. pyproject.toml bounds Ray for them: raise it only with CI passing."""
 
+import gc
 import os
 import secrets
 from collections.abc import Generator, Iterator
@@ -10,9 +11,12 @@ from unittest import mock
 
 import psutil
 import ray
+from ray._common.network_utils import build_address
 from ray._common.usage.usage_lib import get_cluster_metadata
+from ray._common.utils import get_system_memory
 from ray._private import node, ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.parameter import RayParams
 from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[attr-defined]
 from ray.air.execution._internal import RayActorManager
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
@@ -38,12 +42,61 @@ def init_ray(**options: Any) -> Any:
         return ray.init(configure_logging=False, log_to_driver=False, **options)
 
 
+def start_node(address: str, **options: Any) -> None:
+    """As `ray start --address`, whose ports are fixed, and whose processes outlive the one that ran it."""
+    ensure_token_if_auth_enabled(create_token_if_missing=False)
+    here = services.get_node_ip_address(address)
+    options["object_store_memory"] = min(options["object_store_memory"], largest_store())
+    node.Node(RayParams(gcs_address=address, node_ip_address=here, **options), shutdown_at_exit=False)
+
+
+def address_towards(host: str) -> str:
+    """This machine's address on the way to that one. Nothing is sent."""
+    return str(services.get_node_ip_address(build_address(host, 1)))
+
+
+def ended_daemons() -> list[str]:
+    """The names of those that `init_ray` started here, and that are gone."""
+    own = worker._global_node
+    return [name for name, _ in own.dead_processes()] if own else []
+
+
+def shut_down_ray() -> None:
+    # If another thread collects one of Ray's handles while Ray shuts down, Ray ends the whole process.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @contextmanager
-def local_daemons_only() -> Iterator[None]:
+def loopback_only() -> Iterator[None]:
+    """Otherwise Ray listens on every interface, and finds its address by way of a public DNS server."""
     with (
+        environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),  # despite its name, it also holds on Linux
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
+    ):
+        yield
+
+
+@contextmanager
+def needed_daemons_only() -> Iterator[None]:
+    start_process = services.start_ray_process
+
+    def with_a_quiet_agent(command: list[str], *arguments: Any, **options: Any) -> Any:
+        # Under this switch, the agent waits for the server in silence. A node cannot start without it.
+        agent = "--dashboard_agent_command="
+        command = [word.replace(agent, f"{agent}env RAY_ENABLE_GCS_LEADER_ELECTION=1 ") for word in command]
+        return start_process(command, *arguments, **options)
+
+    with (
         # Even with the dashboard and usage statistics off, this server probes cloud metadata addresses.
         mock.patch.object(node.Node, "start_api_server"),
+        # Without that server, its agent logs a traceback every second.
+        mock.patch.object(services, "start_ray_process", with_a_quiet_agent),
         # An autoscaler and forwarded logs have no use here, and would take time from the trials.
         mock.patch.object(node.Node, "start_monitor"),
         mock.patch.object(node.Node, "start_log_monitor"),
@@ -89,7 +142,7 @@ def own_token() -> Iterator[None]:
     """Keeps the machine's other users out. Left to itself, Ray would write a token to the home folder."""
     tokens = AuthenticationTokenLoader.instance()
     try:
-        with environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+        with environment({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
             tokens.reset_cache()
             yield
     finally:
@@ -97,8 +150,13 @@ def own_token() -> Iterator[None]:
 
 
 def cpu_count() -> int:
-    """What Ray will offer on this machine."""
+    """It knows a container's quota, but neither the affinity nor a cpuset of cgroup v2."""
     return int(utils.get_num_cpus())
+
+
+def largest_store() -> int:
+    """Ray refuses an object store that leaves it too little of the memory."""
+    return int(get_system_memory() - utils.get_used_memory()) * 9 // 10
 
 
 def on_kuberay() -> bool:

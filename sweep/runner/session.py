@@ -1,32 +1,19 @@
-"""Starts Ray on this machine, closed to the network."""
+"""Starts a Ray of our own on this machine. Unless other nodes are to join, it is closed to the network."""
 
-import gc
 import logging
-import shutil
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-import psutil
-import ray
-import torch
-
-from instaparam_core.data.dataset import Dataset
-from instaparam_core.errors import InputError
-from sweep.process.environment import environment
+from sweep.messages import HOW_TO_RESUME, SweepError
+from sweep.process.signals import children_spared_a_hangup
 from sweep.runner import ray_internals
+from sweep.runner.daemons import own_daemons
+from sweep.runner.jobs import Supplies
+from sweep.runner.machine import check_this_machine, our_share
 from sweep.spec import Resources
 
-_LOCAL_SETTINGS = {
-    # Despite its name, this also holds on Linux. Without it Ray listens on every interface, and
-    # finds its own address by connecting to a public DNS server.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
-    "RAY_enable_metrics_collection": "0",
-    "RAY_worker_niceness": "0",  # at Ray's 15, trials all but stop on a machine that is in use
-}
 _SMALLEST_OBJECT_STORE = 200 * 2**20
 
 
@@ -44,62 +31,47 @@ class Session:
     """Whether the caller started Ray, and goes on using it."""
 
 
-def check_this_machine(resources: Resources) -> int:
-    """How many trials fit on this machine at a time. Tune would wait for ever for one that does not."""
-    cpus, gpus = ray_internals.cpu_count(), torch.cuda.device_count() if resources.gpus else 0
-    slots = resources.trials_that_fit({"CPU": cpus, "GPU": gpus})
-    if resources.cpus > cpus:
-        raise InputError(f"resources.cpus: a trial asks for {resources.cpus}, and this machine has {cpus}.")
-    if not slots:
-        raise InputError("resources.gpus: torch sees no CUDA device here. Add --set resources.gpus=0.")
-    return slots
-
-
-def shut_down_ray() -> None:
-    # If another thread collects one of Ray's handles while Ray shuts down, Ray ends the whole process.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        ray.shutdown()
-    finally:
-        if was_enabled:
-            gc.enable()
+def store_bytes_for(supplies: Sequence[Supplies]) -> int:
+    """An object store that holds their data and code. Ray's default is a third of the machine's memory."""
+    arrays = (array for own in supplies for array in (own.dataset.x_train, own.dataset.x_test))
+    sizes = {id(array): array.nbytes for array in arrays}
+    sizes |= {id(content): len(content) for own in supplies for content in own.code.files.values()}
+    return _SMALLEST_OBJECT_STORE + 2 * sum(sizes.values())
 
 
 @contextmanager
-def local_session(resources: Resources, *datasets: Dataset, more_bytes: int = 0) -> Iterator[Session]:
-    slots = check_this_machine(resources)
-    arrays = sum({id(each): each.x_train.nbytes + each.x_test.nbytes for each in datasets}.values())
-    others = set(psutil.Process().children())
-    with environment(_LOCAL_SETTINGS), ray_internals.own_token(), ray_internals.local_daemons_only():
-        try:
+def local_session(resources: Resources, store_bytes: int = _SMALLEST_OBJECT_STORE) -> Iterator[Session]:
+    count = check_this_machine(resources)
+
+    def slots() -> int:
+        if ended := ray_internals.ended_daemons():  # Tune would wait for ever
+            raise SweepError(f"Ray's {ended[0]} has died, as when memory runs out.\n{HOW_TO_RESUME}")
+        return count
+
+    with own_ray(resources, store_bytes):
+        yield Session(slots, keeps_workers=True)
+
+
+@contextmanager
+def own_ray(resources: Resources, store_bytes: int, open_at: str | None = None) -> Iterator[str]:
+    """Gives the head's address. Other nodes can reach it if `open_at` is an address of this machine."""
+    share = our_share(resources).within_memory(resources)
+    with (
+        nullcontext() if open_at else ray_internals.loopback_only(),
+        ray_internals.own_token(),
+        own_daemons() as folder,
+    ):
+        with children_spared_a_hangup():
             context = ray_internals.init_ray(
                 address="local",
                 include_dashboard=False,
-                num_gpus=None if resources.gpus else 0,
-                object_store_memory=_SMALLEST_OBJECT_STORE + 2 * (arrays + more_bytes),
+                num_cpus=share.cpus,
+                num_gpus=share.gpus,
+                object_store_memory=min(store_bytes, ray_internals.largest_store()),
+                _temp_dir=str(folder),
+                _node_ip_address=open_at,
             )
-            logs = context.address_info["session_dir"]
-            yield Session(lambda: slots, keeps_workers=True)
-        finally:
-            _end_processes([child for child in psutil.Process().children() if child not in others])
-    # An exception skips this, so Ray's logs are kept when they may explain one.
-    shutil.rmtree(logs, ignore_errors=True)
-
-
-def _end_processes(daemons: list[psutil.Process]) -> None:
-    """ray.shutdown leaves workers and agents running for seconds, and all of a start that was cut short."""
-    started = list(daemons)
-    for daemon in daemons:
-        with suppress(psutil.Error):
-            started += daemon.children(recursive=True)
-    try:
-        shut_down_ray()
-    finally:
-        for process in started:
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(started, timeout=1)
+        yield context.address_info["gcs_address"]
 
 
 @contextmanager

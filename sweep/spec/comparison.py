@@ -25,7 +25,7 @@ from sweep.spec.validation import explaining, refuse_unknown_keys, validate_spec
 DEFAULT_SEEDS = 5
 MAX_CELLS, MAX_SEEDS = 500, 1000
 _SEEDS: TypeAdapter[int] = TypeAdapter(Annotated[int, Field(ge=2, le=MAX_SEEDS)])
-_OWN_KEYS = ("name", "methods", "settings", "seeds")
+_OWN_KEYS = ("name", "experiment", "methods", "settings", "seeds")
 _SHARED_KEYS = (*SECTIONS, "seed")
 _OF_A_METHOD = ("method", "params", "space", "files")
 _OF_A_SETTING = ("params", "space", "data", "protocol", "objective", "search", "seed")
@@ -276,7 +276,9 @@ def _document_of(comparison: Document, label: str) -> Document:
     entry = {"method": label} | {
         key: value for key, value in _mapping(comparison, at).items() if value is not None
     }
-    data = {key: comparison.data[key] for key in ("name", *_SHARED_KEYS) if key in comparison.data}
+    data = {
+        key: comparison.data[key] for key in ("name", "experiment", *_SHARED_KEYS) if key in comparison.data
+    }
     places = comparison.places | {("method",): comparison.place(at)}
     places |= {path[2:]: place for path, place in comparison.places.items() if path[:2] == at and path[2:]}
     _mapping(comparison, (*at, "space"))

@@ -167,7 +167,9 @@ class Spec(Config):
     """A sweep or a single run."""
 
     name: str
-    """Names the sweep's folder and its MLflow experiment. By default, the file's name."""
+    """Names the sweep and its folder. By default, the file's name."""
+    experiment: str | None = Field(None, exclude_if=lambda given: given is None)
+    """The MLflow experiment that its runs go to. null: the one with the sweep's name."""
     data: DataConfig
     protocol: Protocol = Protocol()
     method: str = DEFAULT_METHOD
@@ -232,6 +234,13 @@ class Spec(Config):
             raise ValueError(f"{show(name)} cannot name a folder. Use a word or two, without slashes.")
         if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
             raise ValueError(f"is too long to name a folder. The limit is {MAX_NAME_BYTES} bytes.")
+        return name
+
+    @field_validator("experiment")
+    @classmethod
+    def _fit_for_an_experiment(cls, name: str | None) -> str | None:
+        if name is not None and not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_BYTES):
+            raise ValueError(f"must be one line of up to {MAX_NAME_BYTES} characters, or null.")
         return name
 
     @field_validator("data", mode="before")

@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from instaparam_core.errors import InputError
 from sweep.store.files import Model, read_model
+from sweep.store.locks import HeldError, acquired
 from sweep.store.records import FORMAT
 
 SWEEP_MANIFEST, COMPARISON_MANIFEST = "sweep.json", "comparison.json"
@@ -28,15 +27,12 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Admits one writer. The system frees the lock when its holder dies, so none is ever stale."""
-        lock = FileLock(self._lock_file)
+        """Admits one writer."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0.5)  # long enough for another process's `in_use` to let go
-        except Timeout:
-            raise InputError(
-                f"{self.as_given} is in use by another instaparam process. Wait for it, or stop it first."
-            ) from None
+            lock = acquired(self._lock_file, 0.5)  # long enough for another process's `in_use` to let go
+        except HeldError as error:
+            raise InputError(str(error)) from None
         except (PermissionError, NotADirectoryError) as error:
             raise InputError(f"{self.as_given} cannot be written to: {error.strerror}.") from error
         try:
@@ -49,12 +45,12 @@ class Folder:
         if not self._lock_file.exists():
             return False
         try:
-            with FileLock(self._lock_file, timeout=0.2):  # outwaits another reader, or a driver's exit
-                return False
-        except Timeout:
+            acquired(self._lock_file, 0.2).release()  # outwaits another reader, or a driver's exit
+        except HeldError:
             return True
         except OSError:  # a read-only copy
             return False
+        return False
 
     def command(self, verb: str, *options: str) -> str:
         """A command on this directory, to be pasted into a shell."""

@@ -20,8 +20,16 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class Home(_Stored):
+    """Digests that tell a directory which was moved, or is seen from another node, from a copy."""
+
+    inode: str
+    path: str
+    """With the machine's name. It serves where inodes do not last, or after a backup was restored."""
+
+
 class Manifest(_Stored):
-    """What never changes about a sweep."""
+    """What identifies a sweep."""
 
     format: int = FORMAT
     id: str
@@ -31,6 +39,15 @@ class Manifest(_Stored):
     """The names of the classes of each task that the sweep sees."""
     validation_images: list[int]
     """For each of those tasks."""
+    home: Home | None = None
+    """Where it was last launched."""
+    copy_id: str | None = None
+    """Given to a copy of the directory when it first goes on."""
+
+    @property
+    def shared_id(self) -> str:
+        """Its id in what it may share with its copies: an MLflow store, and the storage of checkpoints."""
+        return self.copy_id or self.id
 
 
 class RunRecord(_Stored):

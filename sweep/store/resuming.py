@@ -11,7 +11,7 @@ from sweep.store.directory import SweepDirectory
 
 # The data may move or change its format: the fingerprint says whether it is the same.
 WHERE_THE_DATA_IS = ("data.source", "data.path", "data.image_size", "data.high_byte")
-_FREE_TO_CHANGE = ("name", "objective", "resources", "search", "files", *WHERE_THE_DATA_IS)
+_FREE_TO_CHANGE = ("name", "experiment", "objective", "resources", "search", "files", *WHERE_THE_DATA_IS)
 
 
 def read_as_before(directory: SweepDirectory, spec: Spec) -> Spec:
@@ -24,14 +24,14 @@ def read_as_before(directory: SweepDirectory, spec: Spec) -> Spec:
 
 
 def resumed(directory: SweepDirectory, spec: Spec) -> Spec:
-    """The spec that a stored sweep goes on with. It keeps its name and, unless told otherwise, its pruner."""
+    """The spec that a stored sweep goes on with. It keeps its name and, by default, pruner and experiment."""
     stored = directory.read_spec()
     _require_same_sweep(directory, stored, spec)
     search = spec.search.with_defaults(pruner=stored.search.pruner)
     if search.sampler == "grid":  # by default it covers the grid as it is now
         off_the_grid = sum(spec.search_space.locate(t.params) is None for t in directory.read_trials())
         search = search.with_defaults(trials=search.trials + off_the_grid)
-    return spec.changed(name=stored.name, search=search)
+    return spec.changed(name=stored.name, experiment=spec.experiment or stored.experiment, search=search)
 
 
 def is_same_search(stored: Spec, spec: Spec) -> bool:

@@ -24,6 +24,7 @@ _NO_ASSISTANT = b"<style>button[data-assistant-ui] { display: none }</style>"
 
 def main(folder: Path, socket: int) -> None:
     store = Store.in_folder(folder)
+    os.environ["MLFLOW_TRACKING_URI"] = store.uri  # the default is ./mlflow.db, which may be someone else's
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
     app = server_app(store.uri, store.artifacts)

@@ -2,18 +2,21 @@
 
 import shlex
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sweep.messages import SweepError, redact
 from sweep.results import Results
+from sweep.store.locks import HeldError
 from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
 
 _PAUSE_SECONDS = 1.0  # changes that come within it are logged together
 _TRIALS_A_PAUSE = 200
 _RETRY_SECONDS = 5.0
+_STALL_SECONDS = 120.0  # a database's driver may wait for ever on a connection that has gone silent
 
 
 def mirror_now(
@@ -21,11 +24,14 @@ def mirror_now(
     sweeps: Sequence[Results],
     on_progress: Callable[[str], None] = lambda _: None,
     labels: Mapping[str, str] | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> None:
     """For commands that have nothing else to do, and so wait."""
     with explained(store), store.writing():
         for results in sweeps:
             mirror = Mirror(store, results, (labels or {}).get(results.manifest.id), on_progress)
+            if mirror.note:
+                warn(mirror.note)
             mirror.update(results, among=sweeps)
             mirror.draw(results)
 
@@ -41,6 +47,8 @@ def explained(store: Store) -> Iterator[None]:
 
 def _cause(error: BaseException) -> str:
     """The gist of one of MLflow's long messages. That of a failed connection lies at the end of its chain."""
+    if isinstance(error, SweepError | HeldError):
+        return redact(str(error))
     link: BaseException | None = error
     while link is not None:
         if isinstance(link, OSError) and link.strerror:
@@ -84,10 +92,21 @@ class BackgroundMirror:
         on_progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         """Makes one last attempt, and says how to catch up if that fails."""
-        self._on_progress = on_progress
+        began = advanced = time.monotonic()
+
+        def advance(done: str) -> None:
+            nonlocal advanced
+            advanced = time.monotonic()
+            on_progress(done)
+
+        self._on_progress = advance
         self.show(*sweeps)
         self._closing.set()
-        self._thread.join(timeout)
+        while self._thread.is_alive():
+            deadline = advanced + _STALL_SECONDS if timeout is None else began + timeout
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            self._thread.join(left)
         if not self._caught_up:
             elsewhere = "" if self._store.file else f" --tracking-uri {shlex.quote(repr(self._store))}"
             folder = shlex.quote(str(self._folder))
@@ -126,6 +145,8 @@ class BackgroundMirror:
                     self._store, results, self._labels.get(sweep_id), lambda done: self._on_progress(done)
                 )
                 self._mirrors[sweep_id] = mirror
+                if mirror.note:
+                    self._warn(mirror.note)
                 if mirror.restored:
                     self._warn_once("runs of this sweep had been deleted in MLflow, and were restored.")
             mirror.update(results, among=list(among.values()))

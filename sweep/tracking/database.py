@@ -38,6 +38,15 @@ def make_usable(file: Path) -> None:
     write_file(file, content or _empty())
 
 
+def is_anothers(file: Path) -> bool:
+    """Whether someone has put a store of their own, or a link to one, in the place of ours."""
+    if file.is_symlink() or not file.exists():
+        return file.is_symlink()
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(file, timeout=_BUSY_SECONDS)) as database:
+        return mlflow_internals.holds_only_others_work(database)
+    return False
+
+
 def point_at(file: Path, artifacts: Path) -> None:
     """MLflow stores absolute paths, so a directory that was moved or copied would show no artifacts."""
     with closing(sqlite3.connect(file, timeout=_BUSY_SECONDS)) as database, database:
@@ -49,7 +58,8 @@ def _revision_if_sound(file: Path) -> str | None:
         with closing(sqlite3.connect(file, timeout=_BUSY_SECONDS)) as database:
             if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 return None
-            return mlflow_internals.revision_of(database)
+            row = database.execute("SELECT version_num FROM alembic_version").fetchone()
+            return row[0] if row else None
     except sqlite3.DatabaseError as error:
         if not error.sqlite_errorname.startswith(_SIGNS_OF_DAMAGE):
             raise  # busy, read-only or out of space: the file itself may be sound
@@ -67,5 +77,8 @@ def _migrated(file: Path | None) -> bytes:
         if file is not None:
             with closing(sqlite3.connect(file, timeout=_BUSY_SECONDS)) as old:
                 old.backup(memory)
-        mlflow_internals.migrate(memory)
+        engine = sqlalchemy.create_engine(
+            "sqlite://", creator=lambda: memory, poolclass=sqlalchemy.StaticPool
+        )
+        mlflow_internals.migrate(engine)
         return memory.serialize()

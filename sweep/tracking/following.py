@@ -8,8 +8,10 @@ from mlflow import MlflowClient
 
 from sweep.results import Results
 from sweep.store.directory import SweepDirectory
+from sweep.store.locks import HeldError
 from sweep.tracking.background import explained
-from sweep.tracking.mirror import Mirror, find_experiment
+from sweep.tracking.experiments import find_experiments
+from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
 
 
@@ -25,7 +27,7 @@ class Follower:
         with explained(self._store), ExitStack() as stack:
             try:
                 stack.enter_context(self._store.writing(wait=False))
-            except TimeoutError:  # the sweep's driver keeps this store fresh itself
+            except HeldError:  # the sweep's driver keeps this store fresh itself
                 return False
             marks = [_mark(results.directory) for results in self.sweeps]
             changed = [index for index, mark in enumerate(marks) if mark != self._mirrored[index]]
@@ -47,8 +49,8 @@ class Follower:
             return None
         with explained(self._store):
             client = MlflowClient(self._store.uri)
-            found = [find_experiment(client, results) for results in self.sweeps]
-        return None if None in found else [experiment.experiment_id for experiment in found if experiment]
+            found = [find_experiments(client, self._store, results) for results in self.sweeps]
+        return list(dict.fromkeys(own[0].experiment_id for own in found)) if all(found) else None
 
 
 def _mark(directory: SweepDirectory) -> object:

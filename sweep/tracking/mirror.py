@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from mlflow import MlflowClient
-from mlflow.entities import Experiment, LifecycleStage, Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import LifecycleStage, Metric, Param, Run, RunTag, ViewType
 
+from sweep.messages import SweepError
 from sweep.results import Results
+from sweep.tracking.experiments import KIND, claim_experiment
 from sweep.tracking.mlflow_internals import log_artifacts
 from sweep.tracking.names import digest
+from sweep.tracking.packages import artifact_fault
 from sweep.tracking.runs import RACE_RUN, Content, PlannedRun, planned_runs
 from sweep.tracking.store import Store
 from sweep.tracking.views import view_tags
@@ -25,8 +27,6 @@ _DRAWN = "mlflow.instaparam.artifacts"
 # Beyond these, MLflow's client splits a batch, and sends the tags before the rest.
 _PARAMS_OF_A_BATCH, _METRICS_OF_A_BATCH = 100, 800
 _MOST_ROWS_COMPARED = 500  # their digests have to fit into a tag
-# Without it, MLflow guesses what an experiment is for, and may open the pages for language models.
-_KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
 @dataclass
@@ -44,7 +44,7 @@ class _StoredRun:
 class Mirror:
     """It looks at the store once. After an error, or to notice changes made by others, make a new one.
 
-    Among other sweeps, `label` names the experiment and begins the name of each run.
+    Among other sweeps, `label` names the experiment, unless the spec does, and begins the name of each run.
     """
 
     def __init__(
@@ -56,23 +56,24 @@ class Mirror:
     ) -> None:
         self._store = store
         self._client = store.connect()
-        self._sweep_id = results.manifest.id
+        self._sweep_id = store.id_of(results)
         self._prefix = f"{label}: " if label else ""
         self._known: dict[str, _StoredRun] = {}
         self._on_progress = on_progress
 
-        experiment = claim_experiment(self._client, store, results, label or results.spec.name)
+        name = results.spec.experiment or label or results.spec.name
+        experiment, self.note = claim_experiment(self._client, store, results, name)
+        if fault := artifact_fault(experiment.artifact_location):
+            raise SweepError(fault)
         self.experiment_id: str = experiment.experiment_id
         self._experiment_tags: dict[str, str] = dict(experiment.tags)
         self.restored: bool = experiment.lifecycle_stage == LifecycleStage.DELETED
         """Whether the experiment or a run had been deleted. MLflow refuses to log to those."""
-        if self.restored:
-            self._client.restore_experiment(self.experiment_id)
         self._find_runs()
 
     def update(self, results: Results, among: Sequence[Results] = ()) -> None:
         """Everything but the artifacts. The views get the columns of all the sweeps in `among`."""
-        for key, value in (view_tags(among or [results]) | experiment_tags(results)).items():
+        for key, value in (view_tags(among or [results]) | KIND).items():
             if self._experiment_tags.get(key) != value:
                 self._client.set_experiment_tag(self.experiment_id, key, value)
                 self._experiment_tags[key] = value
@@ -196,26 +197,3 @@ def _history(content: Content) -> list[str]:
     """A digest of what a run began with, and one of each row."""
     rows = ([(m.key, m.value, m.timestamp) for m in row] for row in content.rows[:_MOST_ROWS_COMPARED])
     return [digest([content.start, content.params, *["retracted"] * content.retracted]), *map(digest, rows)]
-
-
-def find_experiment(client: MlflowClient, results: Results) -> Experiment | None:
-    """By a tag, so that it is found under whatever name it was given in the UI."""
-    found = client.search_experiments(ViewType.ALL, filter_string=f"tags.`{_mark(results)}` = 'true'")
-    return found[0] if found else None
-
-
-def claim_experiment(client: MlflowClient, store: Store, results: Results, name: str) -> Experiment:
-    """It may be a deleted one, since MLflow never lets that name be used again."""
-    experiment = find_experiment(client, results) or client.get_experiment_by_name(name)
-    if experiment is None:
-        location = store.artifacts.as_uri() if store.artifacts else None
-        experiment = client.get_experiment(client.create_experiment(name, location, _KIND))
-    return experiment
-
-
-def experiment_tags(results: Results) -> dict[str, str]:
-    return _KIND | {_mark(results): "true"}
-
-
-def _mark(results: Results) -> str:
-    return f"mlflow.instaparam.sweep.{results.manifest.id}"

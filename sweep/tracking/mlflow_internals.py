@@ -7,25 +7,65 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy
+from alembic.script import ScriptDirectory
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.store.db.utils import _get_latest_schema_revision, _initialize_tables
+from mlflow.store.db import utils
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+from sweep.process.environment import environment
+
+SWEEP_MARK = "mlflow.instaparam.sweep."
+"""Followed by a sweep's id, it is a tag of the experiment that has its runs."""
+
+# By default, one attempt on a database that is down takes 101 s. The mirror retries by itself.
+utils.MAX_RETRY_COUNT = 1
 
 
 @cache
+def _revisions() -> list[str]:
+    """The latest comes first."""
+    scripts = ScriptDirectory.from_config(utils._get_alembic_config(db_url=""))
+    return [script.revision for script in scripts.walk_revisions()]
+
+
 def latest_revision() -> str:
-    return str(_get_latest_schema_revision())
+    return _revisions()[0]
 
 
-def revision_of(database: sqlite3.Connection) -> str | None:
-    row = database.execute("SELECT version_num FROM alembic_version").fetchone()
-    return row[0] if row else None
+def migrations_since(revision: str | None) -> int | None:
+    """None for a revision that this MLflow does not know."""
+    return _revisions().index(revision) if revision in _revisions() else None
 
 
-def migrate(database: sqlite3.Connection) -> None:
+def revision_of(engine: sqlalchemy.Engine) -> str | None:
+    revision: str | None = utils._get_schema_version(engine)
+    return revision
+
+
+def has_tables(engine: sqlalchemy.Engine) -> bool:
+    return sqlalchemy.inspect(engine).has_table("experiments") or revision_of(engine) is not None
+
+
+def holds_only_others_work(database: sqlite3.Connection) -> bool:
+    """Whether it has runs or experiments, and no sweep was ever mirrored to it."""
+    (found,) = database.execute(
+        "SELECT (EXISTS (SELECT * FROM runs) OR EXISTS (SELECT * FROM experiments WHERE experiment_id)) "
+        "AND NOT EXISTS (SELECT * FROM experiment_tags WHERE key LIKE ?)",
+        [f"{SWEEP_MARK}%"],
+    ).fetchone()
+    return bool(found)
+
+
+def engine_of_one_connection(uri: str) -> sqlalchemy.Engine:
+    with environment({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "StaticPool"}):
+        engine: sqlalchemy.Engine = utils.create_sqlalchemy_engine(uri)
+    engine.pool._pre_ping = False  # PostgreSQL's ping switches to autocommit, which a transaction refuses
+    return engine
+
+
+def migrate(engine: sqlalchemy.Engine) -> None:
     """Creates MLflow's tables, or brings them up to this release."""
-    engine = sqlalchemy.create_engine("sqlite://", creator=lambda: database, poolclass=sqlalchemy.StaticPool)
-    _initialize_tables(engine)
+    utils._initialize_tables(engine)
 
 
 def close_connections(uri: str) -> None:

@@ -187,7 +187,7 @@ def _colours(results: Results, among: Sequence[Results]) -> dict[int, str]:
     palette = [
         colormaps["tab20"](2 * hue + shade) for shade in (0, 1) for hue in range(10) if hue != _GREY_HUE
     ]
-    place = [other.manifest.id for other in among].index(results.manifest.id)
+    place = [other.directory.path for other in among].index(results.directory.path)
     leaders = dict.fromkeys(n for n in (results.winner, *results.standings.order) if n is not None)
     return dict(zip(leaders, map(to_hex, palette[place :: len(among)]), strict=False))
 

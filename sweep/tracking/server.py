@@ -16,6 +16,7 @@ from sweep.display.live import console
 from sweep.messages import SweepError, counted, redact
 from sweep.results import Results
 from sweep.store.folder import Folder
+from sweep.tracking import database
 from sweep.tracking.following import Follower
 from sweep.tracking.store import Store
 from sweep.tracking.views import opening_route
@@ -63,7 +64,7 @@ def serve(sweeps: Sequence[Results], port: int | None, home: Folder | None) -> N
     sweeps = _without_copies(sweeps)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(port))
-        if home is not None and _is_writable(home):
+        if home is not None and _is_writable(home) and not database.is_anothers(home.mlflow_file):
             folder = home.path
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="instaparam-ui-")))
@@ -107,10 +108,10 @@ def _follow(follower: Follower, server: _Server) -> NoReturn:
 
 
 def _without_copies(sweeps: Sequence[Results]) -> list[Results]:
-    """A copy has its original's id, so in one store they would be the same runs."""
+    """Until a copy goes on, it has its original's id, so in one store they would be the same runs."""
     by_id: dict[str, Results] = {}
     for results in sweeps:
-        if (first := by_id.setdefault(results.manifest.id, results)) is not results:
+        if (first := by_id.setdefault(results.manifest.shared_id, results)) is not results:
             _say(f"{results.directory.as_given} is left out: it is a copy of {first.directory.as_given}.")
     return list(by_id.values())
 

@@ -9,15 +9,17 @@ from typing import Self
 from urllib.parse import urlsplit
 
 import sqlalchemy
-from filelock import FileLock
 from mlflow import MlflowClient
 
 from instaparam_core.errors import InputError
 from sweep.messages import redact
+from sweep.results import Results
 from sweep.store.folder import Folder
-from sweep.tracking import database
+from sweep.store.locks import acquired
+from sweep.tracking import database, shared_database
 
 _SERVERS = ("http", "https")
+_LOCK_SECONDS = 100  # `ui` holds the lock while it draws
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 
 
@@ -36,9 +38,7 @@ class Store:
 
     @classmethod
     def chosen(cls, directory: Folder, tracking_uri: str | None) -> Self:
-        uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
-        if not uri:
-            return cls.in_folder(directory.path)
+        uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or database.uri_of(directory.mlflow_file)
         if fault := _fault(uri):
             source = "--tracking-uri" if tracking_uri else "MLFLOW_TRACKING_URI"
             raise InputError(f"{source}: {_shown(uri)} {fault}")
@@ -47,26 +47,42 @@ class Store:
         if _scheme(uri) != "sqlite":
             return cls(uri, directory.artifacts)
         # Other sweeps may share this file, so their artifacts lie beside it and outlive any one of them.
-        file = Path(sqlalchemy.make_url(uri).database or "").resolve()
-        if file == directory.mlflow_file:
+        url = sqlalchemy.make_url(uri)
+        file = Path(url.database or "").resolve()
+        if file == directory.mlflow_file and not database.is_anothers(file):
             return cls.in_folder(directory.path)
-        return cls(uri, file.with_name("mlartifacts"))
+        return cls(url.set(database=str(file)).render_as_string(), file.with_name("mlartifacts"))
+
+    @property
+    def is_a_server(self) -> bool:
+        return self.artifacts is None
+
+    def id_of(self, results: Results) -> str:
+        """A copy of a sweep has a copy of its own store too, so there it goes on with the same runs."""
+        copied_along = self.file is not None and results.directory.path.is_relative_to(self.file.parent)
+        return results.manifest.id if copied_along else results.manifest.shared_id
 
     def __repr__(self) -> str:
         return str(self.file) if self.file else _shown(self.uri)
 
     @contextmanager
     def writing(self, *, wait: bool = True) -> Iterator[None]:
-        """Admits one mirror to our own file, since two would each create every run. Raises TimeoutError."""
+        """Admits one mirror to our own file, since two would each create every run. Raises HeldError."""
         if self.file is None:
             yield
             return
-        with FileLock(self.file.with_name(".mlflow.lock"), timeout=-1 if wait else 0):
+        lock = acquired(self.file.with_name(".mlflow.lock"), _LOCK_SECONDS if wait else 0)
+        try:
             yield
+        finally:
+            lock.release()
 
     def connect(self) -> MlflowClient:
         """A client to write with."""
-        if self.file is None or self.artifacts is None:
+        if self.artifacts is None:
+            return MlflowClient(self.uri)
+        if self.file is None:
+            shared_database.prepare(self.uri, repr(self))
             return MlflowClient(self.uri)
         database.make_usable(self.file)
         client = MlflowClient(self.uri)

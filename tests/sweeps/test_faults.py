@@ -1,85 +1,18 @@
 """Real processes are stopped or starved, and the sweep must end as an unbroken one does."""
 
 import os
-import random
 import shutil
 import signal
 import subprocess
-import time
 from contextlib import suppress
-from unittest import mock
 
 import psutil
 import pytest
 
 import sweep
 from sweep.results import Results
-from tests.commands import instaparam, start, wait_until
-from tests.sweeps.in_process import without_ray
-from tests.sweeps.toy import assert_whole, logged, mlflow_runs, sweep_in_process, toy_spec
-
-
-class Sweep:
-    """A toy sweep whose trials, but for trial 0, wait before their third task until the gate is opened."""
-
-    def __init__(self, folder, out=None, **spec):
-        self.folder, self.out = folder, out or folder / "out"
-        self.spec = toy_spec(
-            folder, **{"search": {"trials": 3, "pruner": "none", "max_concurrent": 1}} | spec
-        )
-        self.env = {"TOY_LOG": str(folder / "log"), "TOY_GATE": str(folder / "gate")}
-        self.processes = []
-        (folder / "gate").touch()
-
-    def start(self):
-        self.processes.append(
-            start("sweep", self.spec, "--out", self.out, log=self.folder / "output", env=self.env)
-        )
-        return self.processes[-1]
-
-    def finish_in_process(self):
-        """What a resumed sweep does with the files that it finds is up to the driver, and not to Ray."""
-        with without_ray(), mock.patch.dict(os.environ, self.env):
-            instaparam("sweep", self.spec, "--out", self.out)
-
-    def wait_at_gate(self):
-        """The log line of a trial that is held up, once trial 0 has finished."""
-        wait_until(lambda: self.finished())
-        return wait_until(lambda: [e for e in self.log() if e["task"] == 2 and e["params"]["lr"] != 0.01])[0]
-
-    def open_gate(self):
-        (self.folder / "gate").unlink()
-
-    def log(self):
-        return logged(self.folder / "log")
-
-    def tasks_begun(self, params):
-        return [line["task"] for line in self.log() if line["params"] == params]
-
-    def finished(self):
-        trials = sweep.status(self.out).trials if (self.out / "sweep.json").exists() else []
-        return [trial for trial in trials if trial.state == "complete"]
-
-    def output(self):
-        return (self.folder / "output").read_text()
-
-    def survivors(self):
-        """Every process that a launch started has the launch's environment, whoever its parent is now."""
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.pid != os.getpid() and process.environ().get("TOY_LOG") == self.env["TOY_LOG"]:
-                    found.append(process)
-        return found
-
-
-@pytest.fixture
-def make_sweep(tmp_path):
-    made = []
-    yield lambda **settings: made.append(Sweep(tmp_path, **settings)) or made[-1]
-    for process in [process for running in made for process in running.survivors()]:
-        with suppress(psutil.Error):
-            process.kill()
+from tests.commands import instaparam, wait_until
+from tests.sweeps.toy import assert_whole, mlflow_runs, sweep_in_process
 
 
 @pytest.mark.system
@@ -135,36 +68,6 @@ def test_torn_files_cost_no_finished_trial(make_sweep):
     assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
     assert running.tasks_begun(held["params"]) == [0, 1, 2, 0, 1, 2, 3, 4]
     assert_whole(running.out, 3)
-
-
-@pytest.mark.soak
-def test_the_driver_is_killed_twenty_times(make_sweep):
-    trials, moments = 60, random.Random(0)
-    running = make_sweep(params={"seconds_a_task": 0.2}, search={"trials": trials, "pruner": "none"})
-    running.open_gate()
-    begun_when_finished = {}
-    for kill in range(20):
-        lines = len(running.log())
-        driver = running.start()
-        # Most kills fall while trials run. The others fall as the directory, Ray and MLflow are being set up.
-        if kill % 4:
-            wait_until(lambda lines=lines: len(running.log()) > lines)
-        else:
-            wait_until(
-                lambda driver=driver: psutil.Process(driver.pid).children() or driver.poll() is not None
-            )
-        time.sleep(moments.uniform(0, 2))
-        assert driver.poll() is None, running.output()
-        driver.kill()
-        driver.wait()
-        for trial in running.finished():
-            begun_when_finished.setdefault(trial.number, running.tasks_begun(trial.params))
-
-    assert running.start().wait() == 0
-    finished = running.finished()
-    assert begun_when_finished
-    assert {n: running.tasks_begun(finished[n].params) for n in begun_when_finished} == begun_when_finished
-    assert_whole(running.out, trials)
 
 
 @pytest.fixture

@@ -44,10 +44,11 @@ def mlflow_runs(directory, tracking_uri=None):
     from mlflow.entities import ViewType
 
     results = Results.read(directory)
-    client = MlflowClient(Store.chosen(results.directory, tracking_uri).uri)
+    store = Store.chosen(results.directory, tracking_uri)
+    client = MlflowClient(store.uri)
     experiment = client.get_experiment_by_name(results.spec.name)
     found = client.search_runs(
-        [experiment.experiment_id], f"tags.sweep_id = '{results.manifest.id}'", ViewType.ALL
+        [experiment.experiment_id], f"tags.sweep_id = '{store.id_of(results)}'", ViewType.ALL
     )
     return client, list(found)
 

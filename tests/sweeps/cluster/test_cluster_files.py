@@ -54,6 +54,14 @@ def test_the_cloud_opens_no_port_to_the_world():
     assert "0.0.0.0" not in json.dumps(CLOUD)
 
 
+def test_the_clouds_workers_get_the_profile_that_ray_makes_for_the_head():
+    head, worker = (kind["node_config"] for kind in CLOUD["available_node_types"].values())
+    assert "IamInstanceProfile" not in head  # or Ray would not make it
+    source = (files("ray.autoscaler") / "_private/aws/config.py").read_text()  # it imports boto3
+    assert 'RAY = "ray-autoscaler"\nDEFAULT_RAY_INSTANCE_PROFILE = RAY + "-v1"' in source
+    assert worker["IamInstanceProfile"] == {"Name": "ray-autoscaler-v1"}
+
+
 def test_the_cloud_grows_from_nothing_to_four_spot_gpus():
     worker = CLOUD["available_node_types"]["gpu_worker"]
     assert worker["min_workers"] == 0

@@ -18,7 +18,6 @@ from sweep.runner import tuner
 from sweep.runner.session import local_session, quiet_ray
 from sweep.spec import Resources
 from tests.commands import wait_until
-from tests.core.builders import digits
 from tests.sweeps.in_process import with_runner, without_mlflow
 from tests.sweeps.toy import logged, toy_spec
 
@@ -28,7 +27,7 @@ def shared_ray(tmp_path_factory):
     log = tmp_path_factory.mktemp("ray") / "log"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TOY_LOG", str(log))  # workers inherit the environment that Ray was started in
-        with quiet_ray(), local_session(Resources(), digits()) as session:
+        with quiet_ray(), local_session(Resources()) as session:
             yield SimpleNamespace(session=replace(session, outlasts_the_launch=True), log=log)
 
 

@@ -29,19 +29,20 @@ def get(address, **query):
 class MlflowServer:
     """It keeps its port and its runs when it is stopped and started again."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, options=None, env=None):
+        self._options, self._env = options or {}, env or {}
         self._folder, self.port = folder, free_port()
         self.uri = f"http://127.0.0.1:{self.port}"
         make_usable(folder / "server.db")
 
     def start(self):
         options = {"backend-store-uri": uri_of(self._folder / "server.db"), "host": "127.0.0.1"}
-        options |= {"port": self.port, "workers": 1}
+        options |= {"port": self.port, "workers": 1} | self._options
         with (self._folder / "server.log").open("a") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "mlflow", "server", *(f"--{k}={v}" for k, v in options.items())],
                 cwd=self._folder,
-                env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+                env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | self._env,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

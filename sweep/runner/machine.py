@@ -1,0 +1,109 @@
+"""The part of this machine that we may use. Ray would take a whole node for a small Slurm job on it."""
+
+import os
+import warnings
+from importlib.metadata import version
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from instaparam_core.errors import InputError
+from sweep.messages import size
+from sweep.spec import Resources
+
+# Measured on Linux with the smallest models: the driver with Ray's daemons, and a worker.
+_LEAST_BYTES_OF_A_DRIVER, _LEAST_BYTES_OF_A_TRIAL = 2**30, 400 * 2**20
+_OLDER_CUDA = "https://download.pytorch.org/whl/cu126"
+
+
+class Share(NamedTuple):
+    cpus: int
+    gpus: int
+    memory: int | None
+    """In bytes, where Slurm has set it."""
+
+    def within_memory(self, resources: Resources) -> "Share":
+        """With no more cores than there is memory for trials on. Slurm would end the job for that."""
+        if self.memory is None:
+            return self
+        trials = max(1, (self.memory - _LEAST_BYTES_OF_A_DRIVER) // _LEAST_BYTES_OF_A_TRIAL)
+        return self._replace(cpus=min(self.cpus, trials * resources.cpus))
+
+
+def in_a_slurm_job() -> bool:
+    return "SLURM_JOB_ID" in os.environ
+
+
+def our_share(resources: Resources) -> Share:
+    """A site need not confine its jobs, so Slurm's variables count besides the affinity."""
+    from sweep.runner import ray_internals  # here, so that `train` runs without importing Ray
+
+    limits = [ray_internals.cpu_count(), _slurm_number("CPUS_ON_NODE")]
+    if hasattr(os, "sched_getaffinity"):  # macOS has none
+        limits.append(len(os.sched_getaffinity(0)))
+    cpus = min(limit for limit in limits if limit)
+    megabytes = _slurm_number("MEM_PER_NODE") or _slurm_number("MEM_PER_CPU") * _slurm_number("CPUS_ON_NODE")
+    gpus = torch.cuda.device_count() if resources.gpus and not _job_lacks_gpus() else 0
+    return Share(cpus, gpus, min(megabytes * 2**20, psutil.virtual_memory().total) or None)
+
+
+def check_this_machine(resources: Resources) -> int:
+    """How many trials fit on this machine at a time. Tune would wait for ever for one that does not."""
+    share = our_share(resources).within_memory(resources)
+    if resources.cpus > share.cpus:
+        whose = "this job" if in_a_slurm_job() else "this machine"
+        raise InputError(f"resources.cpus: a trial asks for {resources.cpus}, and {whose} has {share.cpus}.")
+    if resources.gpus:
+        require_cuda()
+    return resources.trials_that_fit({"CPU": share.cpus, "GPU": share.gpus})
+
+
+def memory_warning(resources: Resources) -> str | None:
+    share = our_share(resources)
+    if share.memory is None or (usable := share.within_memory(resources).cpus) == share.cpus:
+        return None
+    return f"{size(share.memory)} of memory is enough for trials on {usable} of the job's {share.cpus} cores."
+
+
+def can_use_cuda() -> bool:
+    return bool(torch.cuda.device_count()) and not _job_lacks_gpus() and not cuda_fault()
+
+
+def require_cuda() -> None:
+    if _job_lacks_gpus():
+        raise InputError("resources.gpus: this job has no GPU. Ask Slurm for one, as with --gres=gpu:1.")
+    if not torch.cuda.device_count():
+        raise InputError("resources.gpus: torch sees no CUDA device here. Add --set resources.gpus=0.")
+    if fault := cuda_fault():
+        raise InputError(f"resources.gpus: {fault}")
+
+
+def cuda_fault() -> str | None:
+    """Why the GPUs that torch counts would fail at the first kernel. PyPI's build leaves out older ones."""
+    if torch.version.cuda is None or not (devices := range(torch.cuda.device_count())):
+        return None
+    with warnings.catch_warnings(action="ignore"):  # torch's own are a page long
+        if not torch.cuda.is_available():  # unlike the count, this starts the driver
+            problem = "it cannot start this machine's NVIDIA driver, which may be too old for that"
+        else:
+            built = [int(name.partition("_")[2].rstrip("af")) for name in torch.cuda.get_arch_list()]
+            oldest = divmod(min(built, default=0), 10)
+            too_old = [device for device in devices if torch.cuda.get_device_capability(device) < oldest]
+            if not too_old:
+                return None
+            problem = f"it has no kernels for the {torch.cuda.get_device_name(too_old[0])}"
+    pins = " ".join(f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "torchvision"))
+    return (
+        f"this torch is built for CUDA {torch.version.cuda}, and {problem}. The build for CUDA 12.6 serves "
+        f"older GPUs and drivers: pip install --force-reinstall {pins} --index-url {_OLDER_CUDA}"
+    )
+
+
+def _job_lacks_gpus() -> bool:
+    """Slurm names a job's GPUs in a variable. Without one, torch would see those of the node's other jobs."""
+    return in_a_slurm_job() and not {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"} & os.environ.keys()
+
+
+def _slurm_number(name: str) -> int:
+    return int(os.environ.get(f"SLURM_{name}") or 0)
