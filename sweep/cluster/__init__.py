@@ -1,1 +1,1 @@
-"""Sweeps on a Ray cluster that someone else started. docs/clusters.md describes them."""
+"""Sweeps on a Ray cluster, or on the nodes of a Slurm job. docs/clusters.md describes them."""

@@ -239,8 +239,10 @@ class Spec(Config):
     @field_validator("experiment")
     @classmethod
     def _fit_for_an_experiment(cls, name: str | None) -> str | None:
-        if name is not None and not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_BYTES):
-            raise ValueError(f"must be one line of up to {MAX_NAME_BYTES} characters, or null.")
+        if name is not None and not (
+            name.strip() and name.isprintable() and len(name.encode()) <= MAX_NAME_BYTES
+        ):
+            raise ValueError(f"must be one line of up to {MAX_NAME_BYTES} bytes, or null.")
         return name
 
     @field_validator("data", mode="before")

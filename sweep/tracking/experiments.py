@@ -48,6 +48,16 @@ def claim_experiment(client: MlflowClient, store: Store, results: Results, name:
     raise SweepError(f"you may neither write to the experiment {name} nor create one. Ask its administrator.")
 
 
+def tag_experiment(client: MlflowClient, experiment_id: str, key: str, value: str) -> None:
+    """MLflow looks for a tag and then inserts it, so of two sweeps that do so together, one fails."""
+    try:
+        client.set_experiment_tag(experiment_id, key, value)
+    except MlflowException as error:
+        if error.error_code != "BAD_REQUEST":
+            raise
+        client.set_experiment_tag(experiment_id, key, value)
+
+
 def _names(name: str, sweep_id: str) -> Iterator[str]:
     yield name
     yield f"{name} ({os.environ.get('MLFLOW_TRACKING_USERNAME') or getpass.getuser()})"
@@ -78,7 +88,7 @@ def _taken_up(client: MlflowClient, store: Store, experiment: Experiment, mark: 
         if experiment.lifecycle_stage == LifecycleStage.DELETED:
             client.restore_experiment(experiment.experiment_id)
         if store.is_a_server or mark not in experiment.tags:
-            client.set_experiment_tag(experiment.experiment_id, mark, "true")
+            tag_experiment(client, experiment.experiment_id, mark, "true")
         return experiment
     raise PermissionError
 

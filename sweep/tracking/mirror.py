@@ -10,7 +10,7 @@ from mlflow.entities import LifecycleStage, Metric, Param, Run, RunTag, ViewType
 
 from sweep.messages import SweepError
 from sweep.results import Results
-from sweep.tracking.experiments import KIND, claim_experiment
+from sweep.tracking.experiments import KIND, claim_experiment, tag_experiment
 from sweep.tracking.mlflow_internals import log_artifacts
 from sweep.tracking.names import digest
 from sweep.tracking.packages import artifact_fault
@@ -75,7 +75,7 @@ class Mirror:
         """Everything but the artifacts. The views get the columns of all the sweeps in `among`."""
         for key, value in (view_tags(among or [results]) | KIND).items():
             if self._experiment_tags.get(key) != value:
-                self._client.set_experiment_tag(self.experiment_id, key, value)
+                tag_experiment(self._client, self.experiment_id, key, value)
                 self._experiment_tags[key] = value
 
         planned = list(planned_runs(results, among))
