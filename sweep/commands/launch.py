@@ -18,6 +18,7 @@ from sweep.cluster.slurm.allocation import across_the_job, node_count
 from sweep.cluster.storage import check_storage_option, storage_fault
 from sweep.display.live import LiveView
 from sweep.messages import HOW_TO_RESUME, SweepError
+from sweep.process.signals import interruptible
 from sweep.results import Results
 from sweep.runner.jobs import Runner, Schedule, Supplies
 from sweep.runner.machine import check_this_machine, memory_warning
@@ -97,7 +98,8 @@ class Launch:
         mirror = BackgroundMirror(self.store(folder), folder.as_given, self.view.warn, labels)
         timeout = None
         try:
-            yield mirror
+            with interruptible():
+                yield mirror
         except KeyboardInterrupt:
             timeout = _MIRROR_SECONDS_WHEN_INTERRUPTED
             raise

@@ -23,11 +23,14 @@ def raise_if_interrupted() -> None:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """The first signal raises Interrupted. Later ones are ignored, so that cleaning up can finish."""
-    nested = signal.getsignal(signal.SIGTERM) is _handle
-    if nested or threading.current_thread() is not threading.main_thread():
+    """The first signal raises Interrupted. Later ones are ignored, so that cleaning up can finish.
+
+    It may be nested. What leaves it after a signal is Interrupted, whatever that had been turned into.
+    """
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
+    outermost = signal.getsignal(signal.SIGTERM) is not _handle
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)]
     before = {number: signal.signal(number, _handle) for number in numbers}
@@ -37,7 +40,8 @@ def interruptible() -> Iterator[None]:
         raise_if_interrupted()  # Ray's compiled code and Typer both turn Interrupted into other exceptions
         raise
     finally:
-        _received.clear()
+        if outermost:
+            _received.clear()
         for number, handler in before.items():
             signal.signal(number, handler)
 

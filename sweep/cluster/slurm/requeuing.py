@@ -7,6 +7,7 @@ from sweep.cluster.slurm.programs import output_of
 from sweep.messages import SweepError
 
 _FIELDS = ("State", "Reason", "BatchFlag", "Requeue", "PreemptTime")
+_ALREADY_REQUEUED = "Job is pending execution"  # as under PreemptMode=REQUEUE
 
 
 def requeue(say: Callable[[str], None], *, advanced: bool) -> None:
@@ -30,4 +31,5 @@ def requeue(say: Callable[[str], None], *, advanced: bool) -> None:
             say(f"Job {job} {'was preempted' if preempted else 'is near its time limit'}, and is requeued.")
             output_of("scontrol", "requeue", job)
     except (SweepError, ValueError) as error:
-        say(f"Job {job} could not be requeued ({error}). Unless `squeue` shows it, submit it again.")
+        if _ALREADY_REQUEUED not in str(error):
+            say(f"Job {job} could not be requeued ({error}). Unless `squeue` shows it, submit it again.")

@@ -41,7 +41,7 @@ def states(slurm, out):
 def finish(slurm, job):
     (slurm.shared / "gate").unlink(missing_ok=True)
     assert slurm.end_of(job) == "COMPLETED", slurm.log(job)
-    assert "Traceback" not in slurm.log(job)
+    assert not re.search("Traceback|could not be requeued", slurm.log(job))
 
 
 def test_a_job_on_two_nodes_is_requeued_at_its_time_limit_and_loses_nothing(slurm):
