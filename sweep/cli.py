@@ -138,13 +138,31 @@ def compare(
     _print_json(outcome) if as_json else console().print(comparison_summary(outcome._compared))  # noqa: SLF001
 
 
-@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+def _first_word(context: typer.Context, word: str) -> str:
+    if word == "-h":  # as an option it would also be found inside sbatch's, such as -pshort
+        typer.echo(context.get_help())
+        raise typer.Exit
+    if word.startswith("-"):
+        raise InputError(f"{word}: give SPEC first, and sbatch's options after it.")
+    return word
+
+
+@app.command(
+    context_settings={
+        "ignore_unknown_options": True,
+        "allow_extra_args": True,
+        "help_option_names": ["--help"],
+    }
+)
 def submit(
-    words: Annotated[
-        list[str],
+    context: typer.Context,
+    spec: Annotated[
+        str,
         typer.Argument(
             metavar="SPEC [SBATCH OPTION]...",
             help="A spec file, a preset's name or a directory. With --slurm, then options such as --time=60.",
+            callback=_first_word,
+            is_eager=True,
         ),
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The directory, on the cluster.")],
@@ -160,11 +178,7 @@ def submit(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --slurm: only print the script.")] = False,
 ) -> None:
     """Run a sweep as a Slurm job or a Ray job."""
-    spec, *sbatch = words
-    if spec == "-h":  # as an option it would also be found inside sbatch's, such as -pshort
-        app(["submit", "--help"], prog_name="instaparam")
-    if spec.startswith("-"):
-        raise InputError(f"{spec}: give SPEC first, and sbatch's options after it.")
+    sbatch = context.args
     if dry_run:
         if not slurm or address is not None:
             raise InputError("--dry-run prints the script of --slurm, which goes without --address.")
@@ -186,7 +200,8 @@ def submit(
     if address is None:
         print(
             f"Submitted job {job}. Unless you named another file, it logs to slurm-{job}.out.\n"
-            f"  Follow it:  instaparam status {shlex.quote(out)}\n"
+            f"  Its place:  squeue --jobs={job}\n"
+            f"  Its trials: instaparam status {shlex.quote(out)}\n"
             f"  Stop it:    scancel {job}\n"
             "At its time limit, or if it is preempted, it is requeued. Submitted again, it resumes."
         )

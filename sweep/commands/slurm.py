@@ -10,12 +10,13 @@ from instaparam_core.config import IN_MEMORY
 from instaparam_core.errors import InputError
 from sweep.cluster.slurm import ADDRESS
 from sweep.cluster.slurm.requeuing import requeue
-from sweep.cluster.slurm.script import batch_script, require_accepted, submit_script
+from sweep.cluster.slurm.script import batch_script, require_accepted, shortfall, submit_script
 from sweep.commands.opening import Resolved, read, sweeps_in
 from sweep.display.live import LiveView
 from sweep.messages import holds_a_secret
 from sweep.process.signals import Interrupted
 from sweep.spec import Spec
+from sweep.spec.comparison import ComparisonSpec
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import Folder
@@ -31,8 +32,7 @@ def script_for(
 ) -> str:
     """`source` says what the job runs: a stored directory, or a spec with its flags."""
     spec, _ = resolved
-    specs = [spec] if isinstance(spec, Spec) else [cell.spec for cell in spec.cells]
-    if any(each.data.source == IN_MEMORY for each in specs):
+    if any(each.data.source == IN_MEMORY for each in _specs(spec)):
         raise InputError("data: a job cannot read what is passed from Python. Save it as an npz file.")
     arguments = ["sweep" if isinstance(spec, Spec) else "compare", *source]
     if storage is not None:
@@ -56,7 +56,9 @@ def submit_to_slurm(
     """The job runs the stored directory, so no edit of the spec or the method reaches it while it waits."""
     spec, directory = resolved
     script = script_for(resolved, [str(directory.path)], storage, tracking_uri, options)
-    require_accepted(script)
+    require_accepted(script, options)
+    if warning := shortfall(_specs(spec)[0].resources, options):
+        view.warn(warning)
 
     from sweep.commands.compare import store_comparison
     from sweep.commands.launch import Launch
@@ -70,7 +72,11 @@ def submit_to_slurm(
         else:
             assert isinstance(directory, ComparisonDirectory)
             store_comparison(spec, directory, launch, locks)
-    return submit_script(script)
+    return submit_script(script, options)
+
+
+def _specs(spec: Spec | ComparisonSpec) -> list[Spec]:
+    return [spec] if isinstance(spec, Spec) else [cell.spec for cell in spec.cells]
 
 
 @contextmanager
@@ -81,6 +87,8 @@ def requeued_when_stopped(address: str | None, directory: Folder) -> Iterator[No
         return
     if "SLURM_JOB_ID" not in os.environ:
         raise InputError("--address slurm: this is not a Slurm job. `instaparam submit --slurm` starts one.")
+    if "SLURMD_NODENAME" not in os.environ:  # as in the shell that salloc opens on the login node
+        raise InputError("--address slurm: this is not one of the job's nodes. Use sbatch, or srun --pty.")
     before = _last_advance(directory.path)
     try:
         yield

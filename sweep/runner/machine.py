@@ -72,7 +72,10 @@ def can_use_cuda() -> bool:
 
 def require_cuda() -> None:
     if _job_lacks_gpus():
-        raise InputError("resources.gpus: this job has no GPU. Ask Slurm for one, as with --gres=gpu:1.")
+        raise InputError(
+            "resources.gpus: this job has no GPU. Ask Slurm for one, as with --gres=gpu:1. "
+            "Where Slurm does not hand them out, name yours in CUDA_VISIBLE_DEVICES."
+        )
     if not torch.cuda.device_count():
         raise InputError("resources.gpus: torch sees no CUDA device here. Add --set resources.gpus=0.")
     if fault := cuda_fault():

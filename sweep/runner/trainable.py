@@ -16,6 +16,8 @@ class JobTrainable(tune.Trainable):
     """Jobs and progress travel as bytes, which Tune neither flattens nor rewrites."""
 
     def setup(self, config: dict[str, Any], supplies: list[Supplies], scratch: Path) -> None:  # type: ignore[override]
+        if not scratch.is_dir():  # the driver's, which only its own node may have
+            scratch = Path(ray.get_runtime_context().get_temp_dir())
         # The data set's arrays are read-only views of the node's object store, which all its trials share.
         self._worker = Worker(supplies, scratch)
         self.reset_config(config)

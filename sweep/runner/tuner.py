@@ -55,7 +55,7 @@ class TuneRunner:
         if self.session.ships_method:
             shared = [own._replace(code=replace(own.code, installed={}, search_path=())) for own in shared]
         with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
-            trainable = tune.with_parameters(JobTrainable, supplies=shared, scratch=Path(scratch, "code"))
+            trainable = tune.with_parameters(JobTrainable, supplies=shared, scratch=Path(scratch))
             tuner = tune.Tuner(
                 tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": resources.gpus}),
                 tune_config=tune.TuneConfig(

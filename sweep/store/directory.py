@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import socket
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from instaparam_core.errors import InputError
 from sweep.spec import Spec, dump_spec, read_stored_spec
 from sweep.store.files import read_model, write_file
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST, Folder
-from sweep.store.records import FORMAT, ConfirmationRecord, Home, Manifest, SeedRecord, TrialRecord
+from sweep.store.records import FORMAT, ConfirmationRecord, Manifest, SeedRecord, TrialRecord
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -73,7 +72,7 @@ class SweepDirectory(Folder):
         """The manifest goes last, so a directory that has one has the rest."""
         self.write_spec(spec)
         write_arrays(self.samples_file, samples)
-        self._write_manifest(manifest, home=self._home())
+        self._write_manifest(manifest, inode=self.path.stat().st_ino)
 
     def resume_with(self, spec: Spec) -> None:
         """What this release adds to a sweep is in its own format, so an older release must refuse it."""
@@ -84,18 +83,10 @@ class SweepDirectory(Folder):
 
     def go_on_here(self) -> None:
         """Before runs are added. A copy gets an id of its own, so that it leaves its original's alone."""
-        manifest, here = self.read_manifest(), self._home()
-        if (before := manifest.home) != here:
-            copied = before is not None and before.inode != here.inode and before.path != here.path
-            self._write_manifest(
-                manifest, home=here, copy_id=str(uuid.uuid4()) if copied else manifest.copy_id
-            )
-
-    def _home(self) -> Home:
-        facts = {"inode": self.path.stat().st_ino, "path": (socket.gethostname(), str(self.path))}
-        return Home(
-            **{key: hashlib.sha256(repr(fact).encode()).hexdigest()[:12] for key, fact in facts.items()}
-        )
+        manifest, inode = self.read_manifest(), self.path.stat().st_ino
+        if manifest.inode != inode:
+            copy_id = None if manifest.inode is None else str(uuid.uuid4())
+            self._write_manifest(manifest, inode=inode, copy_id=copy_id)
 
     def _write_manifest(self, manifest: Manifest, **changes: Any) -> None:
         write_file(self.manifest_file, manifest.model_copy(update=changes).model_dump_json(indent=2))

@@ -20,14 +20,6 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Home(_Stored):
-    """Digests that tell a directory which was moved, or is seen from another node, from a copy."""
-
-    inode: str
-    path: str
-    """With the machine's name. It serves where inodes do not last, or after a backup was restored."""
-
-
 class Manifest(_Stored):
     """What identifies a sweep."""
 
@@ -39,8 +31,8 @@ class Manifest(_Stored):
     """The names of the classes of each task that the sweep sees."""
     validation_images: list[int]
     """For each of those tasks."""
-    home: Home | None = None
-    """Where it was last launched."""
+    inode: int | None = None
+    """Of the directory at its last launch. It is the same after a move and on every node, but not in a copy."""
     copy_id: str | None = None
     """Given to a copy of the directory when it first goes on."""
 

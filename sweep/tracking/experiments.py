@@ -84,13 +84,15 @@ def _named(client: MlflowClient, store: Store, name: str) -> Experiment:
 
 def _taken_up(client: MlflowClient, store: Store, experiment: Experiment, mark: str) -> Experiment:
     """Only a write shows whether a server allows one."""
-    if store.is_a_server or store.file or _is_writable(experiment.artifact_location):
-        if experiment.lifecycle_stage == LifecycleStage.DELETED:
-            client.restore_experiment(experiment.experiment_id)
-        if store.is_a_server or mark not in experiment.tags:
-            tag_experiment(client, experiment.experiment_id, mark, "true")
-        return experiment
-    raise PermissionError
+    if not (store.is_a_server or store.file or _is_writable(experiment.artifact_location)):
+        raise PermissionError
+    if experiment.lifecycle_stage == LifecycleStage.DELETED:
+        if not (store.file or any(key.startswith(SWEEP_MARK) for key in experiment.tags)):
+            raise PermissionError  # no sweep has used it, so its runs are not ours to bring back
+        client.restore_experiment(experiment.experiment_id)
+    if store.is_a_server or mark not in experiment.tags:
+        tag_experiment(client, experiment.experiment_id, mark, "true")
+    return experiment
 
 
 def _is_writable(location: str) -> bool:

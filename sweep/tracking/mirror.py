@@ -73,7 +73,8 @@ class Mirror:
 
     def update(self, results: Results, among: Sequence[Results] = ()) -> None:
         """Everything but the artifacts. The views get the columns of all the sweeps in `among`."""
-        for key, value in (view_tags(among or [results]) | KIND).items():
+        kind = KIND if self._store.file or not KIND.keys() & self._experiment_tags else {}  # others' stays
+        for key, value in (view_tags(among or [results]) | kind).items():
             if self._experiment_tags.get(key) != value:
                 tag_experiment(self._client, self.experiment_id, key, value)
                 self._experiment_tags[key] = value

@@ -1,5 +1,6 @@
 """Opens an MLflow store: the SQLite file in a sweep directory, or whatever a tracking URI names."""
 
+import getpass
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,7 +52,10 @@ class Store:
         file = Path(url.database or "").resolve()
         if file == directory.mlflow_file and not database.is_anothers(file):
             return cls.in_folder(directory.path)
-        return cls(url.set(database=str(file)).render_as_string(), file.with_name("mlartifacts"))
+        artifacts = file.with_name("mlartifacts")
+        if artifacts.exists() and not os.access(artifacts, os.W_OK):  # another user has made it
+            artifacts = file.with_name(f"mlartifacts-{getpass.getuser()}")
+        return cls(url.set(database=str(file)).render_as_string(), artifacts)
 
     @property
     def is_a_server(self) -> bool:

@@ -4,6 +4,7 @@ A later release may add facts, but must keep these. What a caller must supply is
 required argument changes it.
 """
 
+import ast
 import inspect
 import json
 from pathlib import Path
@@ -101,6 +102,15 @@ def json_keys(copy):
     yield from keys("JSON: export", json.loads(sweep.export(copy, format="json")))
     columns = sweep.export(copy, format="csv").splitlines()[0].split(",")
     yield from (f"CSV: a trial has {column}" for column in columns)
+
+
+def is_kept(fact, now):
+    """What had to be supplied may become optional."""
+    subject, requires, names = fact.partition(" requires ")
+    if requires:
+        asked = [line.removeprefix(subject + requires) for line in now if line.startswith(subject + requires)]
+        return any({*ast.literal_eval(own)} <= {*ast.literal_eval(names)} for own in asked)
+    return fact in now or any(line.startswith(f"{fact}, by default ") for line in now)
 
 
 def surface(copy):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import sweep
-from tests.releases.surface import METHODS, STORED, surface
+from tests.releases.surface import METHODS, STORED, is_kept, surface
 from tests.sweeps.in_process import without_mlflow
 from tests.sweeps.toy import sweep_in_process
 
@@ -42,7 +42,8 @@ def test_the_public_surface_is_kept(tmp_path):
     with without_mlflow():
         now = surface(shutil.copytree(STORED / "sweep", tmp_path / "sweep"))
     assert len(released) > 500
-    assert [fact for fact in released if fact not in now] == []
+    assert [fact for fact in released if not is_kept(fact, now)] == []
+    assert not is_kept("sweep.submit requires ['spec']", now)
 
 
 def test_the_manuals_example_method_is_swept_exported_and_trained(tmp_path):

@@ -41,17 +41,12 @@ def node_count() -> int:
 @contextmanager
 def across_the_job(supplies: Sequence[Supplies], say: Callable[[str], None]) -> Iterator[Session]:
     """Every port is chosen by the system, so jobs that share a node do not collide."""
-    here, resources, store_bytes = _this_node(), supplies[0].spec.resources, store_bytes_for(supplies)
+    here = os.environ["SLURMD_NODENAME"]
+    resources, store_bytes = supplies[0].spec.resources, store_bytes_for(supplies)
     with own_ray(resources, store_bytes, _own_address(here)) as address:
         order = Order(head_node=here, address=address, resources=resources, store_bytes=store_bytes)
         with _other_nodes(order), joined_cluster(None, supplies, say, "the job") as session:
             yield replace(session, keeps_workers=True, outlasts_the_launch=False)
-
-
-def _this_node() -> str:
-    if not (name := os.environ.get("SLURMD_NODENAME")):
-        raise SweepError("--address slurm: this is not one of the job's nodes. Use sbatch, or srun --pty.")
-    return name
 
 
 def _own_address(here: str) -> str:

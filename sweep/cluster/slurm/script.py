@@ -1,5 +1,6 @@
 """The batch script of a sweep or a comparison, and handing it to sbatch."""
 
+import os
 import re
 import shlex
 import sys
@@ -10,6 +11,7 @@ from instaparam_core.errors import InputError
 from sweep.cluster.slurm import ADDRESS
 from sweep.cluster.slurm.programs import output_of
 from sweep.messages import SweepError
+from sweep.spec import Resources
 
 # A later line overrules an earlier one, so the user's options come after these.
 _DEFAULTS = (
@@ -18,12 +20,13 @@ _DEFAULTS = (
     "--signal=B:TERM@60",  # stopping takes seconds, and MLflow is given 20
 )
 _REFUSED = {
-    (
-        "--array",
-        "-a",
-    ): "its jobs would all write to one directory. Submit each sweep with an --out of its own.",
-    ("--wrap",): "the job's command is the sweep.",
+    "--array -a": "its jobs would all write to one directory. Submit each sweep with an --out of its own.",
+    "--wrap": "the job's command is the sweep.",
+    "--wait -W": "`submit` returns once Slurm has the job. Give sbatch the script of --dry-run instead.",
+    "--test-only": "Slurm is always asked that first. --dry-run prints the script.",
 }
+# Signs, in an option or a variable, that a job has asked for GPUs or for several cores on a node.
+_FOR_GPUS, _FOR_CORES = "gpu|gres|^-G", "cpu|core|task|exclusive|^-[cn]"
 
 
 def batch_script(name: str, arguments: Sequence[str], options: Sequence[str]) -> str:
@@ -41,17 +44,32 @@ def batch_script(name: str, arguments: Sequence[str], options: Sequence[str]) ->
     return "\n".join(lines) + "\n"
 
 
-def require_accepted(script: str) -> None:
+def require_accepted(script: str, options: Sequence[str]) -> None:
     """Asks Slurm whether it would take the job."""
     try:
-        output_of("sbatch", "--test-only", given=script)
+        _sbatch("--test-only", script, options)
     except SweepError as error:
         raise InputError(f"--slurm: {error}") from None
 
 
-def submit_script(script: str) -> str:
+def submit_script(script: str, options: Sequence[str]) -> str:
     """The job's id."""
-    return output_of("sbatch", "--parsable", given=script).rpartition("\n")[2].partition(";")[0]
+    return _sbatch("--parsable", script, options).rpartition("\n")[2].partition(";")[0]
+
+
+def shortfall(resources: Resources, options: Sequence[str]) -> str | None:
+    """Why the job may be refused after its wait in the queue. A site's defaults can still give it enough."""
+    asked = [*options, *(name.lower() for name in os.environ if name.startswith("SBATCH_"))]
+    if resources.gpus and not any(re.search(_FOR_GPUS, word) for word in asked):
+        return "trials need a GPU, and no option asks Slurm for one, as --gres=gpu:1 would."
+    if resources.cpus > 1 and not any(re.search(_FOR_CORES, word) for word in asked):
+        return f"trials need {resources.cpus} cores, and no option asks Slurm for them, as -c would."
+    return None
+
+
+def _sbatch(mode: str, script: str, options: Sequence[str]) -> str:
+    """The options go here as well, since variables such as SBATCH_ACCOUNT overrule those in a script."""
+    return output_of("sbatch", mode, *_DEFAULTS, *options, given=script)
 
 
 def _directives(words: Sequence[str]) -> list[str]:
@@ -73,9 +91,10 @@ def _directives(words: Sequence[str]) -> list[str]:
 
 
 def _require_allowed(word: str) -> None:
+    """sbatch takes abbreviations."""
     option = word.partition("=")[0] if word.startswith("--") else word[:2]
     for spellings, reason in _REFUSED.items():
-        if option in spellings:
+        if any(spelling.startswith(option) for spelling in spellings.split()):
             raise InputError(f"{option} cannot go with --slurm: {reason}")
 
 

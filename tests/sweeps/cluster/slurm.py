@@ -9,6 +9,7 @@ from tests.sweeps.toy import logged
 
 NODES = ("head", "worker")
 LONG_TMPDIR = "/tmp/slurm/jobs/of/a/user/with/a/long/name/and/the/id/of/the/job"
+_TORCHS = {"torchinductor_root"}
 _CONFIG = """
 ClusterName=test
 SlurmctldHost=laptop
@@ -43,6 +44,7 @@ class Slurm:
         (self.shared / "slurm.conf").write_text(_CONFIG)
         self.env = {
             "SLURM_CONF": str(SHARED / "slurm.conf"),
+            "SBATCH_TIMELIMIT": "600",  # which an option overrules
             "TMPDIR": LONG_TMPDIR,
             "TOY_LOG": "/run/toy.log",
         }
@@ -99,7 +101,11 @@ class Slurm:
     def left_behind(self):
         """Ray's processes and folders on the nodes."""
         processes = [p for node in self.nodes for word in ("ray", "sweep") for p in node.processes(word)]
-        return processes + [f for node in self.nodes for f in node.path("/run/tmp").rglob("ray*")]
+        folders = [node.path("/run" + LONG_TMPDIR) for node in self.nodes]
+        links = [link for node in self.nodes for link in node.path("/run/tmp").glob("*/ray")]
+        return (
+            processes + links + [f for folder in folders for f in folder.iterdir() if f.name not in _TORCHS]
+        )
 
 
 def _pause():

@@ -6,6 +6,8 @@ import sys
 import pytest
 
 import sweep
+from sweep.cluster.slurm.script import shortfall
+from sweep.spec import Resources
 from tests.commands import instaparam
 
 
@@ -43,6 +45,8 @@ def test_a_spec_with_methods_is_compared():
     ("arguments", "said"),
     [
         (["digits", "--array=1-3"], "--array cannot go with --slurm"),
+        (["digits", "--arr=1-3"], "--arr cannot go with --slurm"),
+        (["digits", "--wait"], "--wait cannot go with --slurm"),
         (["digits", "-a1-3"], "-a cannot go with --slurm"),
         (["digits", "--comment=a\nrm x"], "line break"),
         (["digits", "cifar10"], "give one SPEC"),
@@ -57,6 +61,23 @@ def test_what_is_refused(arguments, said):
     refusal = script(*arguments, expect=2).stderr
     assert said in refusal
     assert "hunter2" not in refusal
+
+
+def test_h_is_for_help():
+    assert "SBATCH OPTION" in instaparam("submit", "-h").stdout
+
+
+def test_a_job_that_asks_for_less_than_a_trial_needs_is_warned_of(monkeypatch):
+    assert "--gres" in shortfall(Resources(gpus=1), ["--time=5"])
+    assert "4 cores" in shortfall(Resources(cpus=4, gpus=1), ["-G1"])
+    monkeypatch.setenv("SBATCH_GRES", "gpu:1")
+    assert shortfall(Resources(cpus=4, gpus=1), ["-c4"]) is None
+
+
+def test_a_login_node_is_not_trained_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    with pytest.raises(sweep.InputError, match="not one of the job's nodes"):
+        sweep.sweep("digits", address="slurm", out=tmp_path / "out")
 
 
 def test_without_slurm(tmp_path, monkeypatch):

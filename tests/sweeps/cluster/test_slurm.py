@@ -2,13 +2,14 @@
 
 import json
 import re
+import shlex
 import sys
 
 import pytest
 import yaml
 
 import sweep
-from tests.commands import wait_until
+from tests.commands import COMMAND, wait_until
 from tests.sweeps.cluster.hosts import Network
 from tests.sweeps.cluster.slurm import Slurm
 from tests.sweeps.toy import assert_whole, mlflow_runs, toy_spec
@@ -47,6 +48,7 @@ def finish(slurm, job):
 def test_a_job_on_two_nodes_is_requeued_at_its_time_limit_and_loses_nothing(slurm):
     job = slurm.submit("project/toy.yaml", "limit", "--nodes=2", "-c", "1", "--time=30")
     (slurm.shared / "project/toy_method.py").write_text("edited while the job waits")
+    assert slurm.field(job, "TimeLimit") == "30:00"
     slurm.wait_at_gate(job, 2)
     assert all(slurm.tasks_begun().values())
     assert "room for 2 trials at a time" in slurm.log(job)  # the nodes have four cores
@@ -118,6 +120,13 @@ def test_a_comparison_is_submitted_and_a_printed_script_runs_as_it_is(slurm):
     finish(slurm, compared)
     assert_whole(slurm.shared / "it's $mine", 2)
     assert [cell.state for cell in sweep.status(slurm.shared / "table").cells] == ["complete"] * 2
+
+
+def test_the_manuals_line_confirms_a_sweep(slurm):
+    finish(slurm, slurm.submit("project/toy.yaml", "confirmed", "--trials", "1"))
+    command = f"exec {shlex.join(COMMAND)} confirm confirmed --seeds 2 --address slurm"
+    finish(slurm, slurm.run("sbatch", "--parsable", "-c2", "--signal=B:TERM@60", "--wrap", command).strip())
+    assert sweep.status(slurm.shared / "confirmed").confirmed == 0
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_a_sweep_of_format_1_is_in_format_2_once_it_is_resumed(tmp_path):
     before = Results.read(directory).manifest
     after = sweep_in_process(directory, directory)
     assert (before.format, after.spec.search.pruner) == (1, "median")
-    assert after.manifest == before.model_copy(update={"format": 2})
+    assert after.manifest == before.model_copy(update={"format": 2, "inode": directory.stat().st_ino})
 
 
 def test_a_stored_comparison_is_read_and_its_cells_are_found_again(tmp_path):

@@ -1,8 +1,6 @@
 """A sweep directory is copied or moved, and goes on with the same MLflow store and storage."""
 
 import shutil
-from contextlib import nullcontext
-from unittest import mock
 
 import pytest
 
@@ -51,25 +49,20 @@ def test_two_copies_that_go_on_leave_each_others_runs_and_checkpoints_alone(lab,
     assert len(client.search_runs([e.experiment_id for e in client.search_experiments()])) == 3 + 4
 
 
-@pytest.mark.parametrize("how", ["renamed", "seen from another node", "restored from a backup"])
-def test_the_same_directory_keeps_its_runs_and_its_storage(lab, tmp_path, how):
-    directory = begun(tmp_path, **lab)
-    before = Results.read(directory).manifest.shared_id
-    if how == "renamed":
-        directory = directory.rename(tmp_path / "moved")
-    if how == "restored from a backup":
-        shutil.copytree(directory.rename(tmp_path / "backup"), directory)
-    with mock.patch("socket.gethostname", return_value="node7") if "node" in how else nullcontext():
-        go_on(directory, 2, **lab)
-    assert [folder.name for folder in (tmp_path / "storage").iterdir()] == [before]
+def test_a_directory_that_is_moved_keeps_its_runs_and_its_storage(lab, tmp_path):
+    directory = begun(tmp_path, **lab).rename(tmp_path / "moved")
+    go_on(directory, 2, **lab)
+    assert [folder.name for folder in (tmp_path / "storage").iterdir()] == [
+        Results.read(directory).manifest.id
+    ]
     assert_whole(directory, 2, lab["tracking_uri"])
 
 
-def test_a_copy_at_the_same_path_on_another_machine_is_one(tmp_path):
+def test_a_copy_in_the_originals_place_is_one(tmp_path):
     directory = begun(tmp_path)
     before, runs = Results.read(directory).manifest, {run.info.run_id for run in mlflow_runs(directory)[1]}
-    shutil.copytree(directory.rename(tmp_path / "at home"), directory)
-    with mock.patch("socket.gethostname", return_value="node7"), without_ray():
+    shutil.copytree(directory.rename(tmp_path / "original"), directory)
+    with without_ray():
         sweep.confirm(directory, seeds=2, quiet=True)
     after = Results.read(directory).manifest
     assert (after.id, after.shared_id == before.shared_id) == (before.id, False)

@@ -6,7 +6,9 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from contextlib import chdir, closing
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -19,6 +21,7 @@ from sweep.results import Results
 from sweep.tracking import background, shared_database
 from sweep.tracking.store import Store
 from tests.commands import instaparam
+from tests.sweeps.cluster.hosts import require
 from tests.sweeps.in_process import without_ray
 from tests.sweeps.toy import assert_whole, toy_spec
 from tests.sweeps.tracking.fabricated import contents, empty_sweep
@@ -189,6 +192,40 @@ def test_the_spec_names_the_experiment_and_a_resumed_sweep_keeps_it(original, tm
     assert runs_by_experiment(uri) == before | {"lab/my 'paper'": 3}
     toy_sweep(tmp_path, uri, "--trials", "2", "--set", "experiment=another")
     assert runs_by_experiment(uri) == before | {"lab/my 'paper'": 3, "another": 3}
+
+
+def test_a_colleagues_experiment_keeps_its_kind_and_stays_deleted(original, tmp_path):
+    uri = f"sqlite:///{shutil.copy(original.mlflow_file, tmp_path / 'team.db')}"
+    client, kind = MlflowClient(uri), {"mlflow.experimentKind": "finetuning"}
+    kept, gone = (client.create_experiment(name, str(tmp_path / name), kind) for name in ("kept", "gone"))
+    client.delete_experiment(gone)
+    toy_sweep(tmp_path, uri, "--set", "experiment=kept")
+    assert "the runs go to gone (" in toy_sweep(tmp_path, uri, "--set", "experiment=gone").stderr
+    assert kind.items() <= client.get_experiment(kept).tags.items()
+    assert client.get_experiment(gone).lifecycle_stage == "deleted"
+
+
+_AND_THEN_AS_NOBODY = """
+import os, sys, sweep.tracking.artifacts, sweep.tracking.background
+sweep.tracking.artifacts._report = lambda results: ""
+sweep.sync(sys.argv[1], tracking_uri=sys.argv[3])
+os.chmod(sys.argv[3].removeprefix("sqlite:///"), 0o666)
+os.setuid(65534)
+os.environ["LOGNAME"] = "second"
+sweep.sync(sys.argv[2], tracking_uri=sys.argv[3])
+"""
+
+
+@pytest.mark.system
+def test_a_second_user_of_a_database_file_gets_their_runs_and_a_folder_for_artifacts():
+    require("chown")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # pytest's own is closed to other users
+        (lab := Path(folder)).chmod(0o777)
+        sweeps, uri = [empty_sweep(lab / name).path for name in "ab"], f"sqlite:///{lab}/team.db"
+        subprocess.run(["chown", "-R", "65534", lab / "b"], check=True)
+        subprocess.run([sys.executable, "-c", _AND_THEN_AS_NOBODY, *sweeps, uri], check=True)
+        assert runs_by_experiment(uri) == {"toy": 1, "toy (second)": 1}
+        assert list(lab.glob("mlartifacts-second/*/artifacts/spec.yaml"))
 
 
 def test_a_comparisons_sweeps_share_the_experiment_that_it_names(tmp_path):
