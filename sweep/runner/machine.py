@@ -12,8 +12,8 @@ from instaparam_core.errors import InputError
 from sweep.messages import size
 from sweep.spec import Resources
 
-# Measured on Linux with the smallest models: the driver with Ray's daemons, and a worker.
-_LEAST_BYTES_OF_A_DRIVER, _LEAST_BYTES_OF_A_TRIAL = 2**30, 400 * 2**20
+# Measured on Linux with a small model: the driver with Ray's daemons, and a worker.
+_LEAST_BYTES_OF_A_DRIVER, _LEAST_BYTES_OF_A_TRIAL = 2**30, 500 * 2**20
 _OLDER_CUDA = "https://download.pytorch.org/whl/cu126"
 
 

@@ -32,7 +32,7 @@ class Manifest(_Stored):
     validation_images: list[int]
     """For each of those tasks."""
     inode: int | None = None
-    """Of the directory at its last launch. It is the same after a move and on every node, but not in a copy."""
+    """Of the directory at its last launch. A move keeps it, and a copy has another."""
     copy_id: str | None = None
     """Given to a copy of the directory when it first goes on."""
 

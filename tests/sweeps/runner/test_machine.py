@@ -39,7 +39,7 @@ def test_a_job_has_its_own_cores_and_none_of_other_jobs_gpus(large_node):
         check_this_machine(Resources(gpus=1))
 
 
-@pytest.mark.parametrize("memory", [{"MEM_PER_NODE": 2000}, {"MEM_PER_CPU": 500}])
+@pytest.mark.parametrize("memory", [{"MEM_PER_NODE": 2400}, {"MEM_PER_CPU": 600}])
 def test_a_job_with_little_memory_runs_fewer_trials(large_node, memory):
     large_node(**memory)
     assert check_this_machine(Resources()) == 2
