@@ -21,7 +21,7 @@ from tests.sweeps.toy import SPACE
 pytestmark = pytest.mark.soak
 
 # By a word of its command line.
-DAEMONS = {"gcs_server": "gcs/gcs_server", "raylet": "raylet/raylet", "agent": "agent"}
+DAEMONS = {"gcs_server": "gcs/gcs_server", "raylet": "raylet/raylet", "agent": "Agent"}
 
 
 class Killer:
@@ -55,7 +55,7 @@ class Killer:
         for victim in victims[self.kills.total() - goal :]:
             time.sleep(self._random.uniform(0, 1.5))
             assert driver.poll() is None, f"it ended before the kills did\n{self._running.output()}"
-            wait_until(lambda victim=victim: self._killed(victim, family))
+            wait_until(lambda victim=victim: self._killed(victim, family), 60)
             self.kills[victim] += 1
         self.endings[f"{victim}: exit {driver.wait(180)}"] += 1
 
