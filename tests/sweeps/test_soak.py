@@ -92,31 +92,35 @@ def outcome(directory):
 
 
 def mirrored(folder):
-    """Each run's name, state and metrics, of which a step that was logged twice would show."""
+    """Each run's name, state, final metrics and curves, in which a step that was logged twice would show."""
     client = MlflowClient(Store.in_folder(folder).uri)
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+
+    def curves(run):
+        """Step 0 has the final metrics, which change as a race adds seeds."""
+        points = (m for key in run.data.metrics for m in client.get_metric_history(run.info.run_id, key))
+        return sorted((m.key, m.step, m.value) for m in points if m.step)
+
     return sorted(
         (
             run.info.run_name,
             run.info.status,
             run.info.lifecycle_stage,
-            sorted(
-                (m.key, m.step, m.value)
-                for key in run.data.metrics
-                for m in client.get_metric_history(run.info.run_id, key)
-            ),
+            sorted(run.data.metrics.items()),
+            curves(run),
         )
         for run in client.search_runs(experiments, run_view_type=ViewType.ALL)
     )
 
 
 def assert_as_unbroken(killer, out, unbroken):
+    print(f"{killer.kills.total()} kills", killer.kills, killer.endings, sep="\n")
     assert outcome(out) == outcome(unbroken)
     left = mirrored(out)
-    (out / "mlflow.db").unlink()
+    (out / "mlflow.db").rename(out.with_name("left.db"))
     instaparam("sync", out)
     assert left == mirrored(out)
-    print(f"{killer.kills.total()} kills", killer.kills, killer.endings, f"{len(left)} runs", sep="\n")
+    print(f"{len(left)} runs in MLflow")
 
 
 def test_a_race_and_its_confirmation(make_sweep, tmp_path):
