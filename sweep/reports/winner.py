@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +59,7 @@ def _groups(results: Results, trial: TrialRecord) -> dict[int, list[tuple[Group,
     """For each task that is shown, its groups with their architecture and some of their images."""
     try:
         samples = images.viewable(read_arrays(results.directory.samples_file))
-    except (OSError, EOFError, ValueError, BadZipFile):  # the rest of the report is worth having without them
+    except Exception:  # however the file is damaged, the rest of the report is worth having
         return {}
     shown = shown_tasks(len(samples), _TASKS_OF_A_LONG_STREAM)
     return {

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import children_spared_a_hangup
@@ -61,7 +62,7 @@ def own_ray(resources: Resources, store_bytes: int, open_at: str | None = None) 
         ray_internals.own_token(),
         own_daemons() as folder,
     ):
-        with children_spared_a_hangup():
+        with children_spared_a_hangup(), _explaining_a_failed_start(folder):
             context = ray_internals.init_ray(
                 address="local",
                 include_dashboard=False,
@@ -72,6 +73,16 @@ def own_ray(resources: Resources, store_bytes: int, open_at: str | None = None) 
                 _node_ip_address=open_at,
             )
         yield context.address_info["gcs_address"]
+
+
+@contextmanager
+def _explaining_a_failed_start(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray raises just that if a busy machine takes over 30 s
+        raise SweepError(
+            f"Ray did not start: {error}\nIts logs are in {folder.resolve()}.\n{HOW_TO_RESUME}"
+        ) from error
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A connection drops, a pipe closes, or a file system has no flock."""
+"""A connection drops, a pipe closes, Ray does not start, or a file system has no flock."""
 
 import os
 import pty
@@ -32,6 +32,18 @@ def test_a_terminal_that_hangs_up_stops_the_sweep_cleanly(make_sweep):
     assert not running.survivors()
     assert [trial.state for trial in sweep.status(running.out).trials] == ["complete", "waiting"]
     assert {run.info.status for run in mlflow_runs(running.out)[1]} == {"FINISHED", "KILLED"}
+
+
+@pytest.mark.system
+def test_a_ray_that_does_not_start_is_explained(make_sweep, tmp_path):
+    running = make_sweep()
+    running.env |= {"RAY_OVERRIDE_RESOURCES": "{", "RAY_TMPDIR": str(tmp_path / "ray")}
+    assert running.start().wait() == 1
+    (kept,) = (tmp_path / "ray").iterdir()
+    assert "Ray did not start: " in running.output()
+    assert f"Its logs are in {kept}." in running.output()
+    assert "Traceback" not in running.output()
+    assert not running.survivors()
 
 
 def _drained(terminal):

@@ -1,11 +1,9 @@
 """A NumPy archive of `x_train`, `y_train`, `x_test`, `y_test` and, optionally, classes and tasks."""
 
 import math
-import zlib
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
@@ -17,8 +15,6 @@ from instaparam_core.data.sources.checks import require_memory
 from instaparam_core.errors import InputError
 
 _HOW_TO_SAVE = "numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…)"
-# zipfile raises RuntimeError for encryption and unknown compression; NumPy tokenizes a garbled header.
-_UNREADABLE = (BadZipFile, EOFError, OSError, RuntimeError, TokenError, ValueError, zlib.error)
 
 
 def load_npz(path: Path, *, tasks: bool = True) -> Dataset:
@@ -35,7 +31,7 @@ def _read_arrays(path: Path, tasks: bool) -> dict[str, NDArray[Any]]:
             needed_bytes = sum(_bytes_to_load(archive, member) for member in members.values())
             require_memory(needed_bytes, "its arrays", "Save fewer or smaller images, as uint8.")
             return {key: _read_array(archive, member) for key, member in members.items()}
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except FileNotFoundError:
         raise InputError("no such file. Set data.path to an .npz file.") from None
@@ -43,7 +39,7 @@ def _read_arrays(path: Path, tasks: bool) -> dict[str, NDArray[Any]]:
         raise InputError("this is a folder. Name an .npz file, or set data.source to folder.") from None
     except PermissionError:
         raise InputError("permission denied. Make the file readable.") from None
-    except _UNREADABLE as error:
+    except Exception as error:  # each decompressor has an error of its own, and Python gains more of them
         raise InputError(f"not a readable .npz file ({error}). Save it with {_HOW_TO_SAVE}.") from error
 
 

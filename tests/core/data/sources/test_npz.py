@@ -1,6 +1,6 @@
 import os
 import pickle
-from zipfile import ZipFile
+from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZipFile
 
 import numpy as np
 import pytest
@@ -167,9 +167,15 @@ def test_a_pickle_is_never_loaded(load_arrays, tmp_path):
     assert not payload.path.exists()
 
 
-def test_a_damaged_file_is_refused_or_read_correctly(tmp_path):
+@pytest.mark.parametrize("compression", [ZIP_DEFLATED, ZIP_BZIP2, ZIP_LZMA])
+def test_a_damaged_file_is_refused_or_read_correctly(tmp_path, compression):
     path = tmp_path / "own.npz"
-    np.savez_compressed(path, x_train=IMAGES, y_train=LABELS, x_test=IMAGES[::-1], y_test=LABELS[::-1])
+    arrays = {"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES[::-1], "y_test": LABELS[::-1]}
+    with ZipFile(path, "w", compression) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array)
+    assert_clean(load("npz", path))
     sound = path.read_bytes()
     for at in range(0, len(sound), 5):
         for damaged in (sound[:at], sound[:at] + bytes([sound[at] ^ 0x55]) + sound[at + 1 :]):
