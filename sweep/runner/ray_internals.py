@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, chdir, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -14,9 +15,8 @@ import ray
 from ray._common.network_utils import build_address
 from ray._common.usage.usage_lib import get_cluster_metadata
 from ray._common.utils import get_system_memory
-from ray._private import node, ray_constants, services, utils, worker
+from ray._private import node, parameter, ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray._private.parameter import RayParams
 from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[attr-defined]
 from ray.air.execution._internal import RayActorManager
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
@@ -26,12 +26,16 @@ from ray.tune.utils.object_cache import _ObjectCache
 from sweep.messages import redact
 from sweep.process.environment import environment
 
+# Ray finds free ports for all but this one, which would be fought over by any two Rays on a machine.
+_on_free_ports = partial(parameter.RayParams, dashboard_agent_listen_port=0)
+
 
 def init_ray(**options: Any) -> Any:
     # Ray would take over SIGTERM, and exit with 1. Its crash handler would abort the process 3 s after one.
     with (
         mock.patch.object(utils, "set_sigterm_handler"),
         mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        mock.patch.object(parameter, "RayParams", _on_free_ports),
         # Under `uv run`, Ray would start each worker with uv, on a project that it has not been sent.
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         # Ray keeps the driver's command line, in which --tracking-uri may have a password.
@@ -47,7 +51,7 @@ def start_node(address: str, **options: Any) -> None:
     ensure_token_if_auth_enabled(create_token_if_missing=False)
     here = services.get_node_ip_address(address)
     options["object_store_memory"] = min(options["object_store_memory"], largest_store())
-    node.Node(RayParams(gcs_address=address, node_ip_address=here, **options), shutdown_at_exit=False)
+    node.Node(_on_free_ports(gcs_address=address, node_ip_address=here, **options), shutdown_at_exit=False)
 
 
 def address_towards(host: str) -> str:

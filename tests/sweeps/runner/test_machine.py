@@ -67,12 +67,13 @@ def test_a_gpu_that_this_torch_cannot_use_is_refused(large_node, monkeypatch, st
 
 
 _IN_A_CONTAINER = """
-import json, os, pathlib, time, numpy, ray
+import json, os, pathlib, socket, time, numpy, ray
 from ray._private import ray_constants
 from sweep.runner.session import local_session
 from sweep.spec import Resources
 
 ray_constants.REQUIRE_SHM_SIZE_THRESHOLD = 2**27  # from 10 GB, so that no machine is too small for the test
+another_ray = socket.create_server(("127.0.0.1", ray_constants.DEFAULT_DASHBOARD_AGENT_LISTEN_PORT))
 with local_session(Resources(), 2**29) as session:
     total = ray.get(ray.remote(lambda data: int(data.sum())).remote(ray.put(numpy.ones(2**27, "uint8"))))
     time.sleep(2)
@@ -82,13 +83,15 @@ with local_session(Resources(), 2**29) as session:
 
 
 @pytest.mark.system
-def test_ray_starts_under_taskset_with_a_small_shm_and_a_long_tmpdir(tmp_path):
-    require("unshare", "taskset")
+def test_ray_starts_under_taskset_with_a_small_shm_a_long_tmpdir_and_its_usual_port_taken(tmp_path):
+    require("unshare", "taskset", "ip")
     (long := tmp_path / ("long" * 30)).mkdir()
-    script = 'mount -t tmpfs -o size=64m shm /dev/shm && exec taskset -c "$1" "$2" -c "$3"'
+    prepare = "ip link set lo up && mount -t tmpfs -o size=64m shm /dev/shm"
+    script = f'{prepare} && exec taskset -c "$1" "$2" -c "$3"'
     arguments = [str(min(os.sched_getaffinity(0))), sys.executable, _IN_A_CONTAINER]
     env = {name: value for name, value in os.environ.items() if name != "RAY_TMPDIR"} | {"TMPDIR": str(long)}
-    printed = subprocess.check_output(["unshare", "--mount", "sh", "-c", script, "sh", *arguments], env=env)
+    container = ["unshare", "--mount", "--net", "sh", "-c", script, "sh"]
+    printed = subprocess.check_output([*container, *arguments], env=env)
     slots, cpus, total, agents_log = json.loads(printed)
     assert (slots, cpus, total) == (1, 1, 2**27)
     assert "EventAgent" in agents_log
