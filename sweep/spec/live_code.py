@@ -50,16 +50,22 @@ def importable_name(thing: Any) -> str:
     text, values = module.contents(name)
     # The name stands for the code, so that no stored sweep or export takes a later version for its own.
     stem = f"notebook_{hashlib.sha256(text.encode() + values).hexdigest()[:8]}"
-    if not (file := generated_folder() / f"{stem}.py").exists():
+    folder = _folder()
+    if not (file := folder / f"{stem}.py").exists():
         if values:
             file.with_suffix(".values").write_bytes(values)
         file.write_text(text, encoding="utf-8")
-    if str(generated_folder()) not in sys.path:
-        sys.path.append(str(generated_folder()))
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
     return f"{stem}:{name}"
 
 
-def generated_folder() -> Path:
+def generated_folders() -> list[Path]:
+    """Where modules have been written. Asking makes no folder, since a killed process would leave it."""
+    return [_folder()] if _scratch.cache_info().currsize else []
+
+
+def _folder() -> Path:
     return Path(_scratch().name).resolve()
 
 

@@ -17,7 +17,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.project import Read, is_users, read_on_import, root_of, top_of, users_modules
 from sweep.messages import size
 from sweep.spec import Spec
-from sweep.spec.live_code import generated_folder
+from sweep.spec.live_code import generated_folders
 from sweep.spec.model import project_of
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST
@@ -54,7 +54,7 @@ def code_of(spec: Spec, read: Collection[Read] = (), warn: Callable[[str], None]
     if (folder := spec.method_folder) is None:
         return Code()
     script = getattr(sys.modules["__main__"], "__file__", None)
-    homes = [folder, generated_folder(), *([Path(script).resolve().parent] if script else [])]
+    homes = [folder, *generated_folders(), *([Path(script).resolve().parent] if script else [])]
     modules = _modules(spec, homes, warn)
     texts = list(_named_files(spec, modules.values()))
     named = [Read(Path(text), start / text) for text in texts for start in (Path.cwd(), folder)]

@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+import tempfile
+from functools import cache
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import torch
 import sweep
 from instaparam_core.project import running
 from sweep.runner import forked
+from sweep.spec import live_code
 from sweep.store import code
 from tests.sweeps.in_process import WorkerRunner, with_runner
 from tests.sweeps.own.methods import accuracies, write_method
@@ -197,3 +200,10 @@ def test_a_file_that_cannot_be_copied_is_named_and_still_found_here(project, mon
     spec = write_method(project, SIGNED.format(f"sign = int(open({name!r}).read())"))
     assert accuracies(sweep.sweep(spec, trials=1, quiet=True))[0] > 0.8
     assert said in capsys.readouterr().err
+
+
+def test_a_method_in_a_file_needs_no_temporary_folder_that_a_killed_driver_would_leave(project, monkeypatch):
+    monkeypatch.setattr(live_code, "_scratch", cache(live_code._scratch.__wrapped__))  # as in a new process
+    monkeypatch.setattr(tempfile, "tempdir", str(project.parent))
+    assert accuracies(sweep.sweep(write_method(project), trials=1, quiet=True))[0] > 0.8
+    assert not list(project.parent.glob("instaparam-*"))
