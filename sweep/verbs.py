@@ -18,6 +18,7 @@ from sweep.commands.opening import (
     StrPath,
     read,
     read_all,
+    read_spec,
     require_at_least,
     resolve_comparison,
     resolve_either,
@@ -31,7 +32,7 @@ from sweep.display.live import LiveView
 from sweep.process.signals import interruptible
 from sweep.results import Confirmation, Results, Run, Status, status_of
 from sweep.results.compared import Compared, Comparison, comparison_of
-from sweep.spec import Overrides, did_you_mean, load_spec
+from sweep.spec import Overrides, did_you_mean
 from sweep.spec.live_code import name_in_this_process
 from sweep.store.directory import SweepDirectory
 
@@ -185,7 +186,7 @@ def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet
         >>> train("digits", overrides={"data.tasks": 2}, quiet=True).test.average_accuracy > 0.9
         True
     """
-    resolved = load_spec(*with_names(spec, overrides, name_in_this_process), searching=False)
+    resolved = read_spec(*with_names(spec, overrides, name_in_this_process), searching=False)
     from sweep.commands.train import train_once
 
     return train_once(resolved.run().on_whole_stream(), quiet=quiet)
@@ -202,7 +203,7 @@ def check(method: type | StrPath | Mapping[str, Any], *, overrides: Overrides = 
         >>> check("digits", overrides={"method": "replay"})
     """
     spec = {"data": {"source": "digits"}, "method": method} if isinstance(method, type) else method
-    resolved = load_spec(*with_names(spec, overrides), searching=False)
+    resolved = read_spec(*with_names(spec, overrides), searching=False)
     from sweep.commands.checking import check_alone
 
     check_alone(resolved, LiveView().warn)

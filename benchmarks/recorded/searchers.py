@@ -14,13 +14,16 @@ from ray.tune.schedulers import ASHAScheduler
 from benchmarks.recorded.problems import LENGTHS
 from benchmarks.recorded.table import Replay
 from instaparam_core.metrics import score
-from sweep.commands.search import schedule_for
+from sweep.commands.search import searcher_for
 from sweep.results import Results
 from sweep.results.objective import Point, standings
-from sweep.search.rounds import Course
+from sweep.schedule.lane import Lane
+from sweep.schedule.ledger import Ledger
+from sweep.schedule.schedule import Schedule
+from sweep.search.rungs import StreamLengths
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
-from sweep.store.records import Manifest, TrialRecord
+from sweep.store.records import Manifest, RunRecord, TrialRecord
 
 _VALIDATION_IMAGES = 200
 
@@ -31,8 +34,13 @@ class Outcome(NamedTuple):
 
 
 class _Unwritten(SweepDirectory):
+    """Nothing is resumed here, and the disk would take most of the time."""
+
     def write_trial(self, trial: TrialRecord) -> None:
-        """Nothing is resumed here, and the disk would take most of the time."""
+        pass
+
+    def write_run(self, run: RunRecord) -> None:
+        pass
 
 
 def through_the_schedule(replay: Replay, results: Results | None, **search: Any) -> Results:
@@ -46,12 +54,15 @@ def through_the_schedule(replay: Replay, results: Results | None, **search: Any)
         )
         trials = results.trials if results else {}
         start = Results(directory=_Unwritten(folder), manifest=manifest, spec=spec, trials=trials, live=True)
-        schedule = schedule_for(start, Course(LENGTHS[-1], LENGTHS[0]), Checkpoints(folder), lambda *_: None)
+        lane = Lane(
+            Ledger(start), searcher_for(start, StreamLengths(LENGTHS[-1], LENGTHS[0])), Checkpoints(folder)
+        )
+        schedule = Schedule([lane])
         while job := schedule.next_job():
             for progress in replay.run(job.run.params, job.run.seed, job.run.data.samples_per_task):
                 if not schedule.record(job, progress):
                     break
-    return schedule.results
+    return lane.results
 
 
 def _named(replay: Replay, results: Results) -> Outcome:
@@ -65,7 +76,7 @@ def race(replay: Replay, budgets: Sequence[int]) -> Iterator[Outcome]:
 
 
 def median(replay: Replay, budgets: Sequence[int]) -> Iterator[Outcome]:
-    """The search of release 4c7d2a5. A sweep that is extended tries what an unbroken one does."""
+    """A sweep that is extended tries what an unbroken one does."""
     results = None
     for trials in budgets:
         results = through_the_schedule(replay, results, pruner="median", trials=trials)

@@ -1,9 +1,9 @@
 """Finds the sweep behind each cell of a comparison, among those stored or as a new one. It writes nothing."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
@@ -15,11 +15,11 @@ from sweep.results import Results
 from sweep.runner.training import stream_of
 from sweep.spec import Spec
 from sweep.spec.comparison import CellSpec, ComparisonSpec
+from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
 from sweep.store.directory import SweepDirectory
 from sweep.store.edits import REVISED, SAME_CODE
-from sweep.store.records import TrialRecord
 from sweep.store.resuming import is_same_search
 
 
@@ -28,6 +28,7 @@ class CellSweep:
     spec: Spec
     directory: SweepDirectory
     dataset: Dataset
+    test_fingerprint: str
     stream: TaskStream
     """What its trials see, which is without the test images."""
     method: Checked
@@ -42,13 +43,15 @@ def planned(
     launch.check(comparison.cells[0].spec, directory)
     directory.require_room()
     data = _Data(launch)
-    cells = [replace(c, spec=settled_for_a_sweep(c.spec, data.of(c.spec)[0])) for c in comparison.cells]
+    cells = [replace(c, spec=settled_for_a_sweep(c.spec, data.of(c.spec).dataset)) for c in comparison.cells]
     specs: list[Spec] = []
     for cell in cells:
         if not any(_twins(spec, cell.spec) for spec in specs):
             specs.append(cell.spec.changed(name=_name(cell, cells)))
-    datasets, fingerprints = zip(*map(data.of, specs), strict=True)
-    streams = [stream_of(spec.run(), d.without_test()) for spec, d in zip(specs, datasets, strict=True)]
+    read = [data.of(spec) for spec in specs]
+    streams = [
+        stream_of(spec.run(), own.dataset.without_test()) for spec, own in zip(specs, read, strict=True)
+    ]
     launch.view.step("Checking the methods")
     methods: list[Checked] = []
     for spec, stream in zip(specs, streams, strict=True):
@@ -58,18 +61,13 @@ def planned(
             replace(method, code=next((m.code for m in methods if m.code == method.code), method.code))
         )
 
-    def record(index: int, place: SweepDirectory, trials: Collection[TrialRecord]) -> CodeRecord:
-        return launch_record(place, trials, specs[index], methods[index].code, streams[index], launch)
-
-    found = _stored_sweeps(specs, fingerprints, record, directory, launch.view.warn)
-
+    found = _stored_sweeps(specs, read, [method.code for method in methods], directory, launch)
     sweeps: list[CellSweep] = []
-    for index, spec in enumerate(specs):
-        place = found.get(index) or directory.new_sweep(
-            spec.name, [s.directory.as_given.name for s in sweeps]
-        )
-        own = (datasets[index], streams[index], methods[index], record(index, place, place.read_trials()))
-        sweeps.append(CellSweep(spec, place, *own))
+    for index, (spec, own, stream, method) in enumerate(zip(specs, read, streams, methods, strict=True)):
+        taken, stored = [sweep.directory.as_given.name for sweep in sweeps], found.get(index)
+        place = stored.directory if stored else directory.new_sweep(spec.name, taken)
+        record = launch_record(place, stored, method.code, launch)
+        sweeps.append(CellSweep(spec, place, own.dataset, own.test_fingerprint, stream, method, record))
     records = [
         CellRecord(
             method=cell.method, setting=cell.setting, sweep=sweep.directory.as_given.name, fixed=cell.fixed
@@ -92,15 +90,20 @@ def _name(cell: CellSpec, cells: Sequence[CellSpec]) -> str:
     return replace(cell, setting=None).name if all(_twins(c.spec, cell.spec) for c in row) else cell.name
 
 
+class _Read(NamedTuple):
+    dataset: Dataset
+    fingerprint: str
+    test_fingerprint: str
+
+
 class _Data:
     """Each data set is read once."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._read: dict[Any, tuple[Dataset, str]] = {}
+        self._read: dict[Any, _Read] = {}
 
-    def of(self, spec: Spec) -> tuple[Dataset, str]:
-        """With its fingerprint."""
+    def of(self, spec: Spec) -> _Read:
         data = spec.data
         key = (
             data.source,
@@ -112,42 +115,44 @@ class _Data:
         )
         if key not in self._read:
             dataset = self._launch.dataset(spec)
-            self._read[key] = dataset, dataset.fingerprint()
+            self._read[key] = _Read(dataset, dataset.fingerprint(), dataset.fingerprint("test"))
         return self._read[key]
 
 
 def _stored_sweeps(
     specs: Sequence[Spec],
-    fingerprints: Sequence[str],
-    record: Callable[[int, SweepDirectory, Collection[TrialRecord]], CodeRecord],
+    read: Sequence[_Read],
+    codes: Sequence[Code],
     directory: ComparisonDirectory,
-    warn: Callable[[str], None],
-) -> dict[int, SweepDirectory]:
+    launch: Launch,
+) -> dict[int, Results]:
     """By the spec's index. It goes by what a sweep searches, so a cell keeps its runs under a new label."""
-    stored = [Results.of(sweep, live=False) for sweep in directory.stored_sweeps()]
+    datasets = {own.fingerprint: own.dataset for own in read}
+    stored = [
+        Results.of(sweep, dataset=datasets.get(sweep.read_manifest().data_fingerprint))
+        for sweep in directory.stored_sweeps()
+    ]
+    stored.sort(key=lambda results: -results.manifest.created_at)
     pairs = []
-    for index, (spec, fingerprint) in enumerate(zip(specs, fingerprints, strict=True)):
-        alike = [
-            r for r in stored if r.manifest.data_fingerprint == fingerprint and is_same_search(r.spec, spec)
-        ]
-        alike.sort(key=lambda results: -results.manifest.created_at)
-        codes = [record(index, r.directory, r.trials.values()) for r in alike]
-        same = [r for r, code in zip(alike, codes, strict=True) if not code.outdated(spec, r.trials.values())]
+    for index, (spec, own, code) in enumerate(zip(specs, read, codes, strict=True)):
+        on_this_data = (r for r in stored if r.manifest.data_fingerprint == own.fingerprint)
+        alike = [results for results in on_this_data if is_same_search(results.spec, spec)]
+        same = [r for r in alike if not r.with_code(launch_record(r.directory, r, code, launch)).outdated]
         if alike and not same:
-            if any(codes[0].predates(spec, trial) for trial in alike[0].trials.values()):
-                warn(f"{spec.name} is tuned afresh, since {REVISED}.")
+            if any(trial.superseded for trial in alike[0].trials.values()):
+                launch.view.warn(f"{spec.name} is tuned afresh, since {REVISED}.")
             else:
-                warn(f"the code of {spec.name} has changed, so it is tuned afresh. {SAME_CODE}")
+                launch.view.warn(f"the code of {spec.name} has changed, so it is tuned afresh. {SAME_CODE}")
         pairs += [(index, results) for results in same]
 
-    found: dict[int, SweepDirectory] = {}
+    found: dict[int, Results] = {}
     # Settings may differ in their budget alone, so sweeps that have just that budget are handed out first.
     for index, results in sorted(
         pairs, key=lambda pair: pair[1].spec.search.budget != specs[pair[0]].search.budget
     ):
-        if index not in found and results.directory not in found.values():
+        if index not in found and all(results is not other for other in found.values()):
             _require_budget(results, specs[index])
-            found[index] = results.directory
+            found[index] = results
     return found
 
 

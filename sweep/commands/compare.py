@@ -1,26 +1,29 @@
 """Starts, resumes or extends a comparison: each cell is searched, and its winner then run on fresh seeds."""
 
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 
 from sweep.commands.cells import CellSweep, planned
-from sweep.commands.fresh_seeds import FreshSeeds
+from sweep.commands.fresh_seeds import FreshRuns
 from sweep.commands.launch import Launch
-from sweep.commands.search import create_sweep, failure_of, searching
+from sweep.commands.search import failure_of, searcher_for, searching, write_sweep
 from sweep.display import tables
 from sweep.display.comparison import CellProgress, outline, progress_table
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, counted
 from sweep.results import Results, verdict_of
 from sweep.results.compared import Compared
-from sweep.runner.jobs import Schedule, Supplies
-from sweep.search.fresh_seeds import SeedSchedule
-from sweep.search.sharing import Lane, SharedSchedule
+from sweep.results.trials import TrialResult
+from sweep.runner.jobs import Supplies
+from sweep.schedule.lane import Lane, Listener
+from sweep.schedule.ledger import Ledger
+from sweep.schedule.schedule import Schedule
+from sweep.search.fresh_seeds import SearchThenTest, fresh_requests
+from sweep.search.rungs import StreamLengths
 from sweep.spec.comparison import ComparisonSpec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.comparison import ComparisonDirectory, ComparisonRecord
-from sweep.store.records import RunRecord, SeedRecord, TrialRecord
+from sweep.store.records import RunRecord
 from sweep.tracking.background import BackgroundMirror
 from sweep.tracking.following import cell_labels
 
@@ -40,7 +43,7 @@ def store_comparison(
             record, sweeps = planned(comparison, directory, launch)
     for sweep in sweeps:
         locks.enter_context(sweep.directory.locked())
-    begun = [_opened(sweep) for sweep in sweeps]
+    begun = [write_sweep(s.directory, s.spec, s.stream, s.method.code, s.record) for s in sweeps]
     directory.write_code(dict(file for sweep in sweeps for file in sweep.method.code.files.items()))
     directory.write(record)
     return record, sweeps, begun
@@ -56,28 +59,21 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
         mirror = stack.enter_context(launch.mirrored(directory, [s.directory for s in sweeps], labels))
         mirror.show(*begun)
         board, lanes, supplies = _Board(directory, record, launch.view, mirror), [], []
+        stored = directory.stored_sweeps()
         for sweep, results in zip(sweeps, begun, strict=True):
+            siblings = [other for other in stored if other.path != sweep.directory.path]
+            ledger = Ledger(results, test_fingerprint=sweep.test_fingerprint, siblings=siblings)
             checkpoints = launch.checkpoints(sweep.directory, results.manifest.shared_id)
-            cell = _RunningCell(sweep, checkpoints, board)
-            lanes.append(Lane(stack.enter_context(closing(cell.stages(results))), cell.fail))
-            supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
-        launch.run(SharedSchedule(lanes), supplies)
+            cell = _RunningCell(sweep, ledger, checkpoints, board)
+            if cell.passes_the_check():
+                stack.enter_context(searching(cell.lane, checkpoints))
+                lanes.append(cell.lane)
+                supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
+        launch.run(Schedule(lanes), supplies)
     compared = Compared.read(directory.as_given)
     if all(cell.state == "failed" for cell in compared.cells):
         raise SweepError(f"Every cell failed. {compared.sweeps[0].spec.name}: {record.cells[0].error}")
     return compared
-
-
-def _opened(sweep: CellSweep) -> Results:
-    directory, code = sweep.directory, sweep.method.code
-    if directory.holds_a_sweep:
-        directory.resume_with(code.stored_with(sweep.spec))
-    else:
-        directory.require_room()
-        create_sweep(directory, code.stored_with(sweep.spec), sweep.stream.dataset)
-    directory.write_code(sweep.record)
-    directory.write_method_files(code.files)
-    return replace(Results.of(directory, live=False), spec=sweep.spec, live=True)
 
 
 class _Board:
@@ -110,46 +106,68 @@ class _Board:
         self._directory.write(self.record)
 
 
-class _RunningCell:
-    def __init__(self, sweep: CellSweep, checkpoints: Checkpoints, board: _Board) -> None:
-        self._sweep, self._checkpoints, self._board = sweep, checkpoints, board
-        self._name, self._folder = sweep.spec.name, sweep.directory.as_given.name
+class _RunningCell(Listener):
+    def __init__(self, sweep: CellSweep, ledger: Ledger, checkpoints: Checkpoints, board: _Board) -> None:
+        self._sweep, self._ledger, self._board = sweep, ledger, board
+        self._name, self._folder, self._seeds = (
+            sweep.spec.name,
+            sweep.directory.as_given.name,
+            board.record.seeds,
+        )
+        ledger.start_over_after_a_change()
+        self._search = searcher_for(ledger.results, StreamLengths.of(sweep.stream))
+        self.lane = Lane(ledger, SearchThenTest(self._search, self._seeds), checkpoints)
+        self.lane.listener = self
+        self._fresh: FreshRuns | None = None
+        # The search's share of the work. A race takes about half a run for each trial.
+        self._searched = min(self._search.total / (self._search.total + 2 * self._seeds), 0.9)
+        self._show("waiting", self._searched * self._search.standing(ledger.results).share_done)
 
-    def stages(self, results: Results) -> Generator[Schedule, None, None]:
-        sweep, seeds, view = self._sweep, self._board.record.seeds, self._board.view
+    def passes_the_check(self) -> bool:
+        """A sweep that has results is not refused, whatever the check has found."""
+        has_run = bool(self._ledger.results.complete)
+        try:
+            self._sweep.method.enforce(self._board.view.warn, lambda fault: fault.fatal and not has_run)
+        except SweepError as error:
+            self.failed(error)
+            return False
+        return True
 
-        def on_trial(results: Results, trial: TrialRecord, run: RunRecord) -> None:
-            self._show(search.headline, searched * search.share_done, results)
-            if run.finished:
-                view.event(f"{self._name}: {tables.run_line(results, trial, run, search.best)}")
-
-        def on_seed(results: Results, run: SeedRecord) -> None:
-            share = searched + (0.99 - searched) * fresh.share_done(results)
-            self._show(f"trial {run.trial} won; {fresh.finished(results)} of {seeds} seeds", share, results)
+    def changed(self, results: Results, trial: TrialResult, run: RunRecord | None) -> None:
+        view, searched = self._board.view, self._searched
+        if run is None:
+            if trial.record.error:
+                view.event(f"{self._name}: {tables.event_line(results, trial, run)}")
+        elif run.is_fresh:
+            fresh = self._fresh_runs(trial.number)
+            share = searched + (0.99 - searched) * fresh.share_done
+            self._show(f"trial {trial.number} won; {fresh.finished} of {self._seeds} seeds", share, results)
             if run.finished:
                 view.event(f"{self._name}: fresh seed {run.seed}: {run.error or run.state}")
+        else:
+            headline, share = self._search.standing(results)
+            self._show(headline, searched * share, results)
+            if run.finished:
+                view.event(f"{self._name}: {tables.event_line(results, trial, run, self.lane.best)}")
 
-        sweep.method.enforce(view.warn, lambda fault: fault.fatal and not results.complete)
-        with searching(results, sweep.stream, self._checkpoints, on_trial) as search:
-            # The search's share of the cell's work. A race takes about half a run for each trial.
-            searched = min(search.total / (search.total + 2 * seeds), 0.9)
-            self._show("waiting", searched * search.share_done)
-            yield search
-        results = search.results
+    def ended(self, results: Results) -> None:
         if (best := results.standings.best) is None:
             raise SweepError(failure_of(results) or verdict_of(results).reasons)
-
-        fresh = FreshSeeds(results, sweep.spec, sweep.dataset, [best], seeds)
-        if (outcome := fresh.compared_before(results)) is None:
-            yield (schedule := SeedSchedule(results, fresh.queue, self._checkpoints, on_seed))
-            outcome = fresh.conclude(results := schedule.results, compared=True)
+        fresh = self._fresh_runs(best)
+        outcome = fresh.compared_before() or fresh.conclude(compared=True)
         if error := outcome.contenders[0].error:
             raise SweepError(f"Its winner, trial {best}, failed on {error}")
         self._board.close(self._folder, outcome.number, None)
         ended = replace(results, confirmations={**results.confirmations, outcome.number: outcome}, live=False)
         self._show("done", 1.0, replace(ended, confirmation=outcome))
 
-    def fail(self, error: SweepError) -> None:
+    def _fresh_runs(self, winner: int) -> FreshRuns:
+        if self._fresh is None:
+            requests = fresh_requests(self._sweep.spec, [winner], self._seeds, class_orders=False)
+            self._fresh = FreshRuns(self._ledger, requests, self._sweep.dataset)
+        return self._fresh
+
+    def failed(self, error: SweepError) -> None:
         self._board.close(self._folder, None, str(error))
         self._board.view.warn(
             f"{self._name} failed, and the others go on. {str(error).partition(_TRACEBACK)[0]}"

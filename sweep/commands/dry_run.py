@@ -26,7 +26,7 @@ from sweep.results import Results
 from sweep.runner.jobs import Supplies
 from sweep.runner.machine import check_this_machine
 from sweep.runner.training import build_trainer
-from sweep.search.rounds import Course
+from sweep.search.rungs import StreamLengths
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.comparison import ComparisonSpec
@@ -39,7 +39,7 @@ _SECONDS_A_SAMPLE = 3.0
 
 
 def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> RenderableType:
-    spec, stream, method = checked(spec, directory, launch)
+    spec, stream, method, _ = checked(spec, directory, launch)
     method.enforce(launch.view.warn, lambda _: True)
     slots = _slots(
         [Supplies(spec, stream.dataset, launch.checkpoints(directory, "dry-run"), method.code)], launch
@@ -109,11 +109,9 @@ def _seeds_done(directory: SweepDirectory, seeds: int) -> int:
     if not directory.holds_a_sweep:
         return 0
     results = Results.of(directory, live=False)
-    done = {
-        run.seed
-        for run in results.seed_runs.values()
-        if run.final_scores and run.trial == results.standings.best
-    }
+    if (best := results.standings.best) is None:
+        return 0
+    done = {run.seed for run in results.trials[best].fresh_runs if run.state == "complete"}
     return min(len(done), seeds)
 
 
@@ -160,10 +158,10 @@ class _Forecast:
             self.samples.append((spec.params if searched is None else searched, seconds))
         self.seconds = [seconds for _, seconds in self.samples if seconds is not None]
 
-        stored = directory.read_trials()
+        stored = Results.of(directory).trials.values() if directory.holds_a_sweep else ()
         self.trials = self.runs = max(0, total - sum(trial.finished for trial in stored))
         if search.pruner == "race":
-            usual = Course.of(stream).for_trials(total, search.trials).usual_cost(total, search.trials)
+            usual = StreamLengths.of(stream).for_trials(total, search.trials).usual_cost(total, search.trials)
             self.runs = math.ceil(usual * self.trials / total)
         if search.cpu_budget_seconds and self.seconds:
             left = search.cpu_budget_seconds - sum(trial.cpu_seconds for trial in stored)

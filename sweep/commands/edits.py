@@ -1,59 +1,49 @@
 """What a launch does about code that was edited since the last one."""
 
-from collections.abc import Collection
-
 from instaparam_core.errors import InputError
-from instaparam_core.scenarios.stream import TaskStream
 from sweep.commands.launch import Launch
-from sweep.commands.revisions import with_revisions
 from sweep.messages import counted
+from sweep.results import Results
 from sweep.spec import Spec
 from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
 from sweep.store.directory import SweepDirectory
 from sweep.store.edits import REVISED, SAME_CODE, edited_files, have_changed, record_after
-from sweep.store.records import TrialRecord
+
+
+def edits_since(stored: Results, code: Code) -> list[str]:
+    """The files that have changed since the sweep's last launch."""
+    return edited_files(stored.directory, stored.code, stored.runs, code)
 
 
 def launch_record(
-    directory: SweepDirectory,
-    trials: Collection[TrialRecord],
-    spec: Spec,
-    code: Code,
-    stream: TaskStream,
-    launch: Launch,
+    directory: SweepDirectory, stored: Results | None, code: Code, launch: Launch
 ) -> CodeRecord:
-    """The record to store for a launch of `code`. `trials` are the sweep's."""
-    record = record_after(directory, trials, code, same_code=launch.same_code)
-    return with_revisions(record, directory, spec, stream.dataset)
+    """The record to store for a launch of `code`. `stored` is None for a new sweep."""
+    before, runs = (stored.code, stored.runs) if stored else (CodeRecord(), [])
+    return record_after(directory, before, runs, code, same_code=launch.same_code)
 
 
-def going_on(
-    directory: SweepDirectory, spec: Spec, code: Code, stream: TaskStream, launch: Launch
-) -> tuple[Spec, CodeRecord]:
-    """The spec and the record for a sweep's launch, which is refused if no trial would compete.
-
-    A sweep of an earlier release that has nothing left to run keeps its ranking.
-    """
-    trials = directory.read_trials()
-    before, edited = directory.read_code(trials), edited_files(directory, trials, code)
-    record = launch_record(directory, trials, spec, code, stream, launch)
-    all_run = len(trials) >= spec.search.trials and all(trial.finished for trial in trials)
-    if all_run and before.digests is None and not (edited or launch.same_code):
-        return spec, before.model_copy(update={"all_revised": record.all_revised})
-    outdated = record.outdated(spec, trials)
+def going_on(stored: Results, spec: Spec, code: Code, launch: Launch) -> tuple[Spec, CodeRecord]:
+    """The spec and the record for resuming a sweep, which is refused if no trial would compete."""
+    directory, trials, edited = stored.directory, len(stored.trials), edits_since(stored, code)
+    nothing_to_run = trials >= spec.search.trials and not stored.unfinished
+    if nothing_to_run and stored.code.superseded_runs_count and not (edited or launch.same_code):
+        return spec, stored.code
+    record = launch_record(directory, stored, code, launch)
+    outdated = stored.with_code(record).outdated
     if spec.search.sampler == "grid":  # by default it is run again, whole
         spec = spec.changed(search=spec.search.with_defaults(trials=spec.search.trials + len(outdated)))
-    if not outdated or (outdated == before.outdated(spec, trials) and not edited):
+    if not outdated or (outdated == stored.outdated and not edited):
         return spec, record
 
     by_the_user = edited and not launch.same_code
     cause = f"{have_changed(edited)} since the last launch" if by_the_user else REVISED
     advice = f" {SAME_CODE}" if by_the_user else ""
-    if len(outdated) == len(trials) >= spec.search.trials:
+    if len(outdated) == trials >= spec.search.trials:
         raise InputError(
             f"{cause}, so none of the trials in {directory.as_given} ran the code as it is now. Give --out a "
-            f"new folder, or add trials beside them with --trials {2 * len(trials)}.{advice}"
+            f"new folder, or add trials beside them with --trials {2 * trials}.{advice}"
         )
     launch.view.warn(f"{cause}, so {counted(len(outdated), 'earlier trial')} will not compete.{advice}")
     return spec, record

@@ -144,10 +144,10 @@ def _warnings(results: Results) -> list[str]:
     warnings = [results.confirmation_note(), results.confirmation_warning(), results.revision_warning()]
     winner = results.winner
     if winner is not None and (
-        edited := edited_files(results.directory, results.trials.values(), code_of(results.spec))
+        edited := edited_files(results.directory, results.code, results.runs, code_of(results.spec))
     ):
         warnings.append(f"{have_changed(edited)} since trial {winner} ran, so it may not repeat.")
-    runs = [] if winner is None else [results.trials[winner], *results.trials[winner].runs]
+    runs = () if winner is None else results.trials[winner].runs
     stored = tuple(f"/{name}" for name in results.spec.files)
     if files := sorted({file for run in runs for file in run.uncopied if not file.endswith(stored)}):
         warnings.append(

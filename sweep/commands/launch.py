@@ -20,7 +20,7 @@ from sweep.display.live import LiveView
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import interruptible
 from sweep.results import Results
-from sweep.runner.jobs import Runner, Schedule, Supplies
+from sweep.runner.jobs import JobSource, Runner, Supplies
 from sweep.runner.machine import check_this_machine, memory_warning
 from sweep.runner.session import local_session, quiet_ray, store_bytes_for
 from sweep.runner.tuner import TuneRunner
@@ -125,7 +125,7 @@ class Launch:
         with quiet_ray(), opening as session:
             yield TuneRunner(session, supplies, self.view.warn)
 
-    def run(self, schedule: Schedule, supplies: Sequence[Supplies]) -> None:
+    def run(self, schedule: JobSource, supplies: Sequence[Supplies]) -> None:
         if not schedule.exhausted:
             with self.runner(supplies) as runner:
                 runner.run(schedule)

@@ -23,7 +23,7 @@ from sweep.spec.overrides import Override, parse_overrides
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST
-from sweep.store.resuming import mirrored_as_before
+from sweep.store.migrate import open_spec, with_old_flip
 
 StrPath = str | os.PathLike[str]
 Source = StrPath | Mapping[str, Any]
@@ -40,13 +40,18 @@ _OF_A_STORED_COMPARISON = (
 )
 
 
+def read_spec(source: Source, overrides: Overrides = (), *, searching: bool) -> Spec:
+    """As `load_spec`, also for what an earlier release stored or exported."""
+    return load_spec(open_spec(source), overrides, searching=searching)
+
+
 def resolve_sweep(
     spec: Source, out: StrPath | None, trials: int | None, overrides: Overrides
 ) -> tuple[Spec, SweepDirectory]:
     require_at_least(1, trials=trials)
     if not isinstance(spec, Mapping) and (_holds(spec, SWEEP_MANIFEST) or _holds(spec, COMPARISON_MANIFEST)):
         spec, out = SweepDirectory.open(spec).spec_file, out or spec
-    resolved = _with_trials(load_spec(spec, overrides, searching=True), trials)
+    resolved = _with_trials(read_spec(spec, overrides, searching=True), trials)
     if resolved.search.start_from:
         from sweep.commands.starting_points import with_starting_points
 
@@ -70,7 +75,7 @@ def resolve_comparison(
     cells = [replace(cell, spec=_with_trials(cell.spec, trials)) for cell in resolved.cells]
     directory = ComparisonDirectory(Path("sweeps", resolved.name) if out is None else out)
     resolved = replace(resolved, cells=cells, seeds=seeds or resolved.seeds)
-    return mirrored_as_before(directory, resolved), directory
+    return with_old_flip(directory, resolved), directory
 
 
 def resolve_either(
@@ -130,7 +135,7 @@ def _stored_comparison(directory: ComparisonDirectory, overrides: Overrides) -> 
     for flag in flags:
         require_outside_settings(flag, record.settings)
     for name in dict.fromkeys(cell.sweep for cell in record.cells):
-        document, _ = open_document(SweepDirectory.open(directory.sweep(name).as_given).spec_file)
+        document, _ = open_spec(SweepDirectory.open(directory.sweep(name).as_given).spec_file)
         specs[name] = resolve_document(document, flags, directory.code, searching=True)
     cells = [CellSpec(cell.method, cell.setting, specs[cell.sweep], cell.fixed) for cell in record.cells]
     return ComparisonSpec(record.name, record.seeds, record.settings, cells)

@@ -20,7 +20,7 @@ from sweep.commands.set_values import imported_again
 from sweep.commands.train import on_this_machine
 from sweep.process.side_effects import OutOfTime, silence, time_limit, writes_undone
 from sweep.runner.machine import can_use_cuda
-from sweep.search.rounds import Course
+from sweep.search.rungs import StreamLengths
 from sweep.search.sampling import Sampler
 from sweep.spec import Spec, trial_params
 
@@ -47,7 +47,7 @@ def rehearsed(spec: Spec, stream: TaskStream) -> tuple[list[Fault], list[Read]]:
 def _faults(spec: Spec, stream: TaskStream, device: str) -> list[Fault]:
     build = partial(Trainer, method=load_method(spec.method, spec.project), seed=spec.seed, device=device)
     builds = [partial(build, params=params) for params in _configurations(spec)]
-    short = Course.of(stream).short if spec.search.pruner == "race" else None
+    short = StreamLengths.of(stream).short if spec.search.pruner == "race" else None
     try:
         with time_limit(spec.search.trial_timeout_seconds):
             faults = contract_faults(builds, stream, spec.data, short)

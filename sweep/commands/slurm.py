@@ -20,7 +20,6 @@ from sweep.spec.comparison import ComparisonSpec
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import Folder
-from sweep.store.records import RunRecord
 
 
 def script_for(
@@ -112,7 +111,5 @@ def _last_advance(path: Path) -> float:
         sweeps = sweeps_in([read(path)])
     except InputError:  # it has yet to be created
         return 0.0
-    trials = [trial for results in sweeps for trial in results.trials.values()]
-    runs: list[RunRecord] = [*trials, *(run for trial in trials for run in trial.runs)]
-    runs += [run for results in sweeps for run in results.seed_runs.values()]
+    runs = [run for results in sweeps for run in (*results.runs, *results.fresh_runs.values())]
     return max((time for run in runs for time in (*run.row_times, run.ended_at or 0.0)), default=0.0)

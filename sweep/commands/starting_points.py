@@ -10,6 +10,7 @@ from sweep.exports.specs import leaders
 from sweep.messages import SweepError
 from sweep.results import Results
 from sweep.spec import Spec, enqueued, written_params
+from sweep.store.migrate import open_spec
 
 _LEADERS_OF_A_SWEEP = 3
 
@@ -36,7 +37,9 @@ def _leaders(path: Path) -> list[dict[str, Any]]:
         return [results.trials[number].params for number in leaders(results, _LEADERS_OF_A_SWEEP)]
     if path.suffix.lower() in (".pt", ".csv", ".md", ".tex"):
         raise InputError("is not a spec. Give the sweep's directory, or an export in YAML or JSON.")
-    return [written_params(path)]
+    if not os.path.exists(path):  # noqa: PTH110 - never raises
+        raise InputError("cannot be read, since there is no such file or folder.")
+    return [written_params(open_spec(path)[0])]
 
 
 def _point(spec: Spec, params: dict[str, Any]) -> dict[str, Any]:

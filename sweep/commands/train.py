@@ -17,18 +17,16 @@ from instaparam_core.likeness import alike
 from instaparam_core.training.evaluation import probe
 from instaparam_core.training.trained import TrainedModel
 from instaparam_core.training.trainer import Trainer
-from sweep.commands.revisions import with_revisions
 from sweep.commands.set_values import running_here
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
-from sweep.runner.jobs import trial_job
 from sweep.runner.machine import require_cuda
 from sweep.runner.training import build_trainer, settled_by
 from sweep.spec import RunSpec
-from sweep.store.checkpoints import Checkpoints
 from sweep.store.code import code_of
 from sweep.store.edits import edited_files, have_changed
+from sweep.store.migrate import stored_state
 from sweep.store.resuming import require_same_data
 
 
@@ -64,14 +62,13 @@ def _train_to_the_end(trainer: Trainer, view: LiveView) -> None:
 
 def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]:
     """The trainer's state after `run`: from the trial's checkpoint if that holds it, and else by training."""
-    trial = results.trials[number]
-    if number in results.outdated:  # `confirm` has chosen its parameters, on runs of the present code
-        trial = trial.changed(method_code=results.code.label(results.spec, trial.params))
-    job = trial_job(trial, run.changed(resources=trial.resources))
-    checkpoint = Checkpoints(str(results.directory.checkpoints)).load(job.name, job.identity)
-    if checkpoint is not None and checkpoint["trainer"]["tasks_done"] == run.data.tasks:
-        return _if_whole(run, checkpoint["trainer"], checkpoint.get("probe"))
-    if edited := edited_files(results.directory, results.trials.values(), code_of(results.spec)):
+    # An outdated trial may have been chosen by `confirm`, on runs of the present code.
+    main_run = None if number in results.outdated else results.trials[number].main_run
+    if main_run and main_run.config.describes(run):
+        checkpoint = stored_state(results.directory, main_run)
+        if checkpoint is not None and checkpoint["trainer"]["tasks_done"] == run.data.tasks:
+            return _if_whole(run, checkpoint["trainer"], checkpoint.get("probe"))
+    if edited := edited_files(results.directory, results.code, results.runs, code_of(results.spec)):
         raise InputError(
             f"No checkpoint holds trial {number}, and {have_changed(edited)} since it ran, so training it "
             "again would give the weights of other code. Undo the edit, or sweep again."
@@ -79,8 +76,7 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
     with on_this_machine(run):
         dataset = load_dataset(run.data, run.method_folder).without_test()
         require_same_data(results.directory, run.data, dataset.fingerprint())
-        code = with_revisions(results.code, results.directory, results.spec, dataset)
-        if number not in results.outdated and code.predates(results.spec, trial):
+        if main_run and Results.of(results.directory, dataset=dataset).trials[number].superseded:
             raise InputError(
                 f"No checkpoint holds trial {number}, and this release trains it otherwise than the one that "
                 "scored it (see CHANGELOG.md). Sweep again, or export with that release."

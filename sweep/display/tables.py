@@ -14,7 +14,8 @@ from instaparam_core.metrics import Matrix, Scores
 from sweep.messages import MISSING, counted, duration, shown_tasks, size, value
 from sweep.results import Confirmation, Estimate, Results, Run, in_brief, interval
 from sweep.results.quantities import METRICS, Quantity, defined_in, with_goal
-from sweep.store.records import RaceRun, RunRecord, TrialRecord
+from sweep.results.trials import TrialResult
+from sweep.store.records import RunRecord
 
 _SHORT_NAMES = {"gamma": "γ", "mu": "μ", "ewc_lambda": "λ", "controller_lr": "ctrl_lr", "iterations": "iters"}
 _LEADERS = 5
@@ -58,15 +59,23 @@ def leaders(results: Results) -> RenderableType:
     return Group("", scores_caption(results), trials_table(results, shown)) if shown else Text()
 
 
-def run_line(results: Results, trial: TrialRecord, run: RunRecord, best: int | None = None) -> str:
-    """For a run that has ended. Outside a race, the trial is its own run."""
+def event_line(
+    results: Results, trial: TrialResult, run: RunRecord | None, best: int | None = None
+) -> str | None:
+    """For a run that has ended, or a trial whose parameters the method has refused."""
+    if run is None or not run.finished:
+        return _failure(trial) if trial.record.error else None
     if run.state == "failed":
-        return f"trial {trial.number} failed: {trial.error}"
+        return _failure(trial)
     if run.state == "pruned":
         return f"trial {trial.number} pruned after task {len(run.measurements.validation)}"
-    which = f", {run.label}" if isinstance(run, RaceRun) else ""
+    which = f", {run.label}" if results.spec.search.pruner == "race" else ""
     lead = "" if best is None else f"; trial {best} leads"
     return f"trial {trial.number}{which}: validation {_scores(results, run.values)}{lead}"
+
+
+def _failure(trial: TrialResult) -> str:
+    return f"trial {trial.number} failed: {trial.error}"
 
 
 def _scores(results: Results, values: dict[str, float]) -> str:
@@ -82,7 +91,7 @@ def tally(results: Results) -> str:
 def status(results: Results) -> RenderableType:
     parts: list[RenderableType] = [tally(results), "", scores_caption(results)]
     parts += [trials_table(results, results.trials), ""]
-    parts += [run_line(results, trial, trial) for trial in results.trials.values() if trial.state == "failed"]
+    parts += [_failure(trial) for trial in results.trials.values() if trial.state == "failed"]
     parts += in_brief(results)
     for warning in filter(
         None, (results.confirmation_note(), results.confirmation_warning(), results.revision_warning())
@@ -103,7 +112,7 @@ def summary(results: Results) -> RenderableType:
             shown["start: trial 0"] = results.trials[0]
         rows = with_goal(METRICS, results.spec.objective)
         made = _metrics_table({name: trial.means for name, trial in shown.items()}, rows, "on validation")
-        made.add_row("seeds", *(str(len(trial.seed_runs)) for trial in shown.values()))
+        made.add_row("seeds", *(str(len(trial.full_runs)) for trial in shown.values()))
         made.add_section()
         for name in results.spec.space:
             made.add_row(name, *(value(trial.params.get(name)) for trial in shown.values()))
@@ -184,7 +193,7 @@ def _metrics_table(columns: dict[str, Any], rows: Sequence[Quantity], corner: st
     return made
 
 
-def _state(results: Results, trial: TrialRecord) -> str:
+def _state(results: Results, trial: TrialResult) -> str:
     if trial.number in results.outdated:
         return "earlier code"
     if trial.number == results.standings.best:
@@ -193,7 +202,7 @@ def _state(results: Results, trial: TrialRecord) -> str:
         return "tie"
     if trial.number in results.standings.eligible:
         return "eligible"
-    if run := next((run for run in trial.runs if run.state == "running"), None):
+    if trial.raced and (run := next((run for run in trial.runs if run.state == "running"), None)):
         return f"{run.label}: {len(run.measurements.validation)}/{results.task_count}"
     if trial.state == "pruned" and not trial.measurements.validation:
         return f"pruned at {trial.runs[-1].label}"

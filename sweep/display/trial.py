@@ -6,10 +6,10 @@ from rich.console import Group, RenderableType
 
 from sweep.display.tables import matrix, scores_caption, table, trials_table
 from sweep.results import Results
-from sweep.store.records import TrialRecord
+from sweep.results.trials import TrialResult
 
 
-def trial_status(results: Results, trial: TrialRecord) -> RenderableType:
+def trial_status(results: Results, trial: TrialResult) -> RenderableType:
     params = table("parameter", "value", "", left=3)
     for name, value in trial.params.items():
         params.add_row(name, json.dumps(value, ensure_ascii=False), "searched" * (name in results.spec.space))

@@ -11,7 +11,7 @@ from instaparam_core.config import IN_MEMORY
 from sweep.messages import SweepError
 from sweep.results import Estimates, Results, confirmation_of, confirmed_quantities, verdict_of
 from sweep.spec import Overrides, RunSpec, dump_spec, load_spec, require_only
-from sweep.spec.migrate import EXPORT_HEADING
+from sweep.store.records import FORMAT
 
 
 def leaders(results: Results, top: int) -> list[int]:
@@ -43,7 +43,7 @@ def origin(results: Results, number: int) -> dict[str, Any]:
     if number in results.complete:
         means = {quantity.name: quantity.of(trial.means) for quantity in results.shown}
         found["validation"] = means | {"tasks": results.task_count, "seeds": results.seeds(number)}
-        if results.code.predates(results.spec, trial):
+        if trial.superseded:
             found["validation"]["of_earlier_code"] = True
     found["eligible"] = number in results.standings.eligible
     if number == results.standings.best:
@@ -59,14 +59,18 @@ def origin(results: Results, number: int) -> dict[str, Any]:
                     "seeds": confirmation.seeds,
                     "test": test,
                 }
-    return found | {"data_fingerprint": results.manifest.data_fingerprint, "versions": trial.versions}
+    return found | {
+        "data_fingerprint": results.manifest.data_fingerprint,
+        "versions": trial.versions,
+        "format": FORMAT,
+    }
 
 
 def spec_text(results: Results, number: int, folder: Path | None = None, overrides: Overrides = ()) -> str:
     """YAML, for a file in `folder` if that is known."""
     style: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "default_flow_style": None}
     note = yaml.safe_dump(origin(results, number), width=sys.maxsize, **style)
-    lines = [EXPORT_HEADING, *note.splitlines()]
+    lines = ["To train it: instaparam train FILE", *note.splitlines()]
     body = dump_spec(_document(results, number, folder, overrides))
     return "".join(f"# {line}\n" for line in lines) + body
 

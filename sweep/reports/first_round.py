@@ -1,6 +1,6 @@
 """A race as its first round saw it: the one stream on which all its trials can be compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sweep.results import Results
 
@@ -25,14 +25,13 @@ def first_round(results: Results) -> FirstRound | None:
         return None
     trials = {number: trial for number, trial in results.trials.items() if trial.state == "failed"}
     for number, run in runs.items():
-        trials[number] = results.trials[number].changed(
-            state="complete", measurements=run.measurements, runs=[]
-        )
+        as_if_full = run.changed(config=run.config.changed(short=False))
+        trials[number] = replace(results.trials[number], runs=(as_if_full,))
     return FirstRound(
         directory=results.directory,
         manifest=results.manifest,
         spec=results.spec,
         trials=dict(sorted(trials.items())),
-        samples_per_task=next(iter(runs.values())).samples_per_task,
+        samples_per_task=next(iter(runs.values())).short_length,
         final_winner=results.winner,
     )

@@ -21,8 +21,8 @@ from sweep.results.estimates import has_no_width
 from sweep.results.paper import paper_tables, warnings_of
 from sweep.results.quantities import HEADLINE, METRICS, defined_in, with_goal
 from sweep.results.table import Bold
+from sweep.results.trials import TrialResult
 from sweep.results.wording import cpu_time, data_name, extent, setting, stream_settings
-from sweep.store.records import TrialRecord
 
 _LISTED_TRIALS = 15
 _TEMPLATES = Environment(
@@ -100,7 +100,7 @@ class _Section:
         ]
 
 
-def _listed(results: Results) -> list[TrialRecord]:
+def _listed(results: Results) -> list[TrialResult]:
     """The first in rank, and the winner and trial 0 wherever they stand."""
     ranked = dict.fromkeys([*results.ranking, *results.trials])
     return [

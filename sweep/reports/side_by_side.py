@@ -9,7 +9,6 @@ from sweep.messages import counted, listed, percent
 from sweep.results import Results, Verdict, confirmation_of
 from sweep.results.estimates import gain, interval, is_nil, keeps_accuracy, too_few_seeds
 from sweep.results.gaps import Gap, gap_between, gaps
-from sweep.results.image_noise import with_test_images
 from sweep.results.quantities import ACCURACY, FORGETTING, HEADLINE, RETENTION
 from sweep.results.wording import setting, stream_settings
 
@@ -153,11 +152,7 @@ def _findings(
     sweeps: Mapping[str, Results], rows: Sequence[Row], differences: Sequence[Difference]
 ) -> list[Finding]:
     tests = {row.label: row.test for row in rows if row.test}
-    winners = {
-        label: with_test_images(record, sweeps[label].directory).contenders[0]
-        for label in tests
-        if (record := sweeps[label].confirmation)
-    }
+    winners = {label: record.contenders[0] for label in tests if (record := sweeps[label].confirmation)}
 
     def finding(gap: Gap) -> Finding:
         quantity, pair = gap.quantity, (gap.leader, gap.other)

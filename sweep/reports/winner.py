@@ -12,8 +12,9 @@ from sweep.messages import shown_tasks
 from sweep.reports import images, pictures
 from sweep.reports.images import Picture
 from sweep.results import Results
+from sweep.results.trials import TrialResult
 from sweep.store.directory import read_arrays
-from sweep.store.records import SeedResult, TrialRecord
+from sweep.store.records import SeedResult
 
 _SHOWN = 10  # images of each group
 _MOST_GROUPS = 3
@@ -41,8 +42,9 @@ class Winner:
         self.matrix = images.of_figure(pictures.accuracy_matrix(trial.measurements.validation, "Validation"))
         self.test_matrix = images.of_figure(pictures.accuracy_matrix(test, "Test")) if test else None
         # The curve is the trial's own, unless only `confirm` was run with `evaluate_every`.
-        fresh = [results.seed_runs[s.name] for s in seeds if s.validation and s.name in results.seed_runs]
-        self.curve_run = next((run for run in (trial, *fresh) if run.measurements.curve), trial)
+        fresh = [results.fresh_runs[s.name] for s in seeds if s.validation and s.name in results.fresh_runs]
+        runs = [*filter(None, [trial.main_run]), *fresh]
+        self.curve_run = next((run for run in runs if run.measurements.curve), runs[0])
         self.curve = images.of_figure(pictures.accuracy_during_training(self.curve_run.measurements))
         self.architectures = images.of_figure(pictures.architectures(routes)) if routes else None
         self.groups = _groups(results, trial) if routes else {}
@@ -55,7 +57,7 @@ def _mean_test_matrix(seeds: list[SeedResult]) -> Matrix:
     return [[fmean(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)]
 
 
-def _groups(results: Results, trial: TrialRecord) -> dict[int, list[tuple[Group, Picture, list[Picture]]]]:
+def _groups(results: Results, trial: TrialResult) -> dict[int, list[tuple[Group, Picture, list[Picture]]]]:
     """For each task that is shown, its groups with their architecture and some of their images."""
     try:
         samples = images.viewable(read_arrays(results.directory.samples_file))

@@ -12,12 +12,12 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from instaparam_core.metrics import COSTS
 from sweep.results.estimates import confirmed_trials
 from sweep.results.gaps import unbeaten
-from sweep.results.image_noise import with_test_images
 from sweep.results.outcomes import ConfirmedTrial, Estimates, Outcome
 from sweep.results.quantities import CPU_TIME, METRICS, Quantity
 from sweep.results.snapshot import Results
+from sweep.results.trials import TrialResult
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
-from sweep.store.records import ConfirmationRecord, Contender, TrialRecord
+from sweep.store.records import ConfirmationRecord, Contender
 
 CellState = Literal["waiting", "running", "complete", "failed"]
 
@@ -30,9 +30,7 @@ class Cell:
     @cached_property
     def _tested(self) -> ConfirmationRecord | None:
         record = self.results.confirmations.get(self.record.confirmation or 0)
-        if record and record.compared and record.test_fingerprint:
-            return with_test_images(record, self.results.directory)
-        return None
+        return record if record and record.compared and record.test_fingerprint else None
 
     @property
     def contender(self) -> Contender | None:
@@ -48,15 +46,15 @@ class Cell:
         return self.confirmed.test if self.confirmed else None
 
     @property
-    def winner(self) -> TrialRecord | None:
+    def winner(self) -> TrialResult | None:
         return self.results.trials[self.contender.trial] if self.contender else None
 
     @property
     def state(self) -> CellState:
         if self.record.error or self.test:
             return "failed" if self.record.error else "complete"
-        runs = (*self.results.trials.values(), *self.results.seed_runs.values())
-        return "running" if self.results.live and runs else "waiting"
+        begun = any(run.state != "waiting" for run in self.results.runs)
+        return "running" if self.results.live and begun else "waiting"
 
     @property
     def is_upper_bound(self) -> bool:

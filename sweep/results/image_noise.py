@@ -7,13 +7,11 @@ come from held-out images.
 import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
-from zipfile import is_zipfile
 
 from instaparam_core.metrics import Scores
 from sweep.results.objective import student
 from sweep.results.quantities import ACCURACY, RETENTION, Quantity
-from sweep.store.directory import SweepDirectory
-from sweep.store.records import ConfirmationRecord, Contender
+from sweep.store.records import Contender
 
 
 def margin_on_test(quantity: Quantity, ours: Contender, theirs: Contender, comparisons: int = 1) -> float:
@@ -71,25 +69,3 @@ def _binomial_variance(quantity: Quantity, scores: Scores, images: Sequence[int]
     if quantity.unit == "%":
         return of_mean([quantity.of(scores)] * len(matrix))
     return 2 * of_mean([0.5] * len(matrix))  # the most that a difference of two accuracies can vary
-
-
-def with_test_images(record: ConfirmationRecord, directory: SweepDirectory) -> ConfirmationRecord:
-    """A confirmation that was stored without its counts of test images has them in its predictions."""
-
-    def counted(contender: Contender) -> Contender:
-        run = contender.runs[0]
-        if (
-            contender.test_images
-            or not run.test
-            or not is_zipfile(file := directory.predictions_file(run.name))
-        ):
-            return contender
-        import numpy as np  # here, so that `status` starts without it
-
-        # The matrix's cells are stored row by row, and each has a label for each of its task's images.
-        tasks = len(run.test.accuracy_matrix)
-        with np.load(file) as cells:
-            images = [len(cells[f"arr_{tasks * (tasks - 1) // 2 + task}"]) for task in range(tasks)]
-        return contender.model_copy(update={"test_images": images})
-
-    return record.model_copy(update={"contenders": [*map(counted, record.contenders)]})

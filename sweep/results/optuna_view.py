@@ -7,10 +7,11 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from search_spaces import Space
+from sweep.results.history import EARLIER_CODE
 from sweep.results.quantities import ACCURACY, Quantity, with_goal
-from sweep.results.snapshot import EARLIER_CODE, Results
+from sweep.results.snapshot import Results
+from sweep.results.trials import TrialResult
 from sweep.spec import Spec
-from sweep.store.records import TrialRecord
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -33,7 +34,7 @@ def study_objectives(spec: Spec) -> list[Quantity]:
     return with_goal([ACCURACY], spec.objective)
 
 
-def study_trial(results: Results, trial: TrialRecord) -> FrozenTrial:
+def study_trial(results: Results, trial: TrialResult) -> FrozenTrial:
     spec, state = results.spec, results.state(trial.number)
     values = [quantity.of(trial.means) for quantity in study_objectives(spec)]
     outcome: dict[str, Any] = {"state": _STATES.get(state, TrialState.RUNNING)}

@@ -10,7 +10,8 @@ from instaparam_core.measurements import CurvePoint
 from instaparam_core.metrics import METRIC_NAMES, Matrix, Scores
 from sweep.results.quantities import Quantity
 from sweep.results.snapshot import Results
-from sweep.store.records import State, TrialRecord
+from sweep.results.trials import TrialResult
+from sweep.store.records import State
 
 if TYPE_CHECKING:
     import optuna
@@ -48,7 +49,7 @@ class Run(Outcome):
 
 
 class TrialRun(Outcome):
-    """One run in a race."""
+    """One of a trial's runs in the search."""
 
     seed: int
     samples_per_task: int | None
@@ -68,7 +69,6 @@ class Trial(Outcome):
     """What the trial is ranked by: its metrics, costs and logged values, as means over `seeds` whole runs."""
     seeds: int
     runs: list[TrialRun]
-    """Empty outside a race."""
     partial_matrix: Matrix | None
     """The rows that a trial which is not complete has reached: in a race, perhaps on the short stream."""
     error: str | None
@@ -165,16 +165,19 @@ def status_of(results: Results) -> Status:
     trials = [
         Trial(
             number=number,
-            validation=trial.final_scores,
+            validation=trial.scores if trial.state == "complete" else None,
             partial_matrix=_partial_matrix(trial),
             eligible=number in results.standings.eligible,
             outdated=number in results.outdated,
             means=trial.means,
-            seeds=len(trial.seed_runs),
+            seeds=len(trial.full_runs),
             runs=_runs(trial),
             output=trial.printed,
             cpu_seconds=trial.cpu_seconds,
-            **trial.model_dump(include={"state", "params", "error", "traceback"}),
+            state=trial.state,
+            params=trial.params,
+            error=trial.error,
+            traceback=trial.traceback,
             **trial.measurements.model_dump(include={"parameter_count", "stored_bytes"}),
         )
         for number, trial in results.trials.items()
@@ -191,18 +194,20 @@ def status_of(results: Results) -> Status:
     return status
 
 
-def _partial_matrix(trial: TrialRecord) -> Matrix | None:
-    if trial.final_scores:
+def _partial_matrix(trial: TrialResult) -> Matrix | None:
+    if trial.state == "complete":
         return None
     return trial.measurements.validation or (trial.short_run or trial).measurements.validation
 
 
-def _runs(trial: TrialRecord) -> list[TrialRun]:
+def _runs(trial: TrialResult) -> list[TrialRun]:
     return [
         TrialRun(
             validation=run.final_scores,
             cpu_seconds=run.measurements.cpu_seconds,
-            **run.model_dump(include={"seed", "samples_per_task", "state"}),
+            seed=run.seed,
+            samples_per_task=run.short_length,
+            state=run.state,
         )
         for run in trial.runs
     ]
@@ -227,7 +232,7 @@ def trial_rows(results: Results) -> list[dict[str, Any]]:
         standing = (number, trial.state, number in ranks.eligible, number == ranks.best)
         sizes = (measured.parameter_count, sum(measured.stored_bytes.values()))
         costs = (len(measured.validation), trial.cpu_seconds, *sizes, trial.error)
-        basis = (number in tied, len(trial.seed_runs), number in results.outdated)
+        basis = (number in tied, len(trial.full_runs), number in results.outdated)
         row: dict[str, Any] = dict(zip(_STANDING + _COSTS + _BASIS, standing + costs + basis, strict=True))
         row |= {_mean_column(name): mean for name, mean in trial.means.items()}
         rows.append(row | {f"params.{name}": value for name, value in trial.params.items()})

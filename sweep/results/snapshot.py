@@ -6,39 +6,37 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from instaparam_core.errors import InputError
 from sweep.messages import listed, percent
+from sweep.results.history import History
 from sweep.results.image_noise import unpaired_margin
-from sweep.results.objective import Noise, Point, Standings, standings_in
+from sweep.results.objective import Noise
 from sweep.results.quantities import ACCURACY, RETENTION, Quantity, goal_of, shown_for
+from sweep.results.trials import TrialResult
 from sweep.results.wording import conditions
-from sweep.spec import RunSpec, Spec
+from sweep.spec import RunSpec
 from sweep.store.code_record import CodeRecord
 from sweep.store.directory import SweepDirectory
-from sweep.store.records import ConfirmationRecord, Manifest, Record, SeedRecord, TrialRecord
+from sweep.store.migrate import contents_of
+from sweep.store.records import ConfirmationRecord, Manifest, RunRecord
 
-EARLIER_CODE = "with earlier code"
-"""Stands for the state of an outdated trial."""
+if TYPE_CHECKING:
+    from instaparam_core.data.dataset import Dataset
 
 
 @dataclass(frozen=True, kw_only=True)
-class Results:
+class Results(History):
     directory: SweepDirectory
     manifest: Manifest
-    spec: Spec
-    trials: Mapping[int, TrialRecord]
-    seed_runs: Mapping[str, SeedRecord] = field(default_factory=dict)
     confirmation: ConfirmationRecord | None = None
     """The one in use."""
     confirmations: Mapping[int, ConfirmationRecord] = field(default_factory=dict)
     """All of them, by number."""
     live: bool = False
     """Whether a driver is at work. If not, a run that was left running reads as waiting."""
-    code: CodeRecord = field(default_factory=lambda: CodeRecord(labels=[""]))
-    outdated: frozenset[int] = frozenset()
-    """The trials that ran other code than a new one would. They are shown, and compete for nothing."""
+    code: CodeRecord = field(default_factory=CodeRecord)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
@@ -46,40 +44,46 @@ class Results:
         return cls.of(directory, live=directory.in_use)
 
     @classmethod
-    def of(cls, directory: SweepDirectory, *, live: bool) -> Self:
-        def settled(run: Record) -> Record:
-            return run.changed(state="waiting") if run.state == "running" and not live else run
-
-        trials = {t.number: settled(t).changed(runs=[*map(settled, t.runs)]) for t in directory.read_trials()}
-        stored = directory.read_confirmations()
+    def of(cls, directory: SweepDirectory, *, live: bool = False, dataset: "Dataset | None" = None) -> Self:
+        """`dataset` is as for `contents_of`."""
+        stored = contents_of(directory, dataset)
+        runs = {
+            name: run.changed(state="waiting") if run.state == "running" and not live else run
+            for name, run in stored.runs.items()
+        }
+        trials = {record.number: TrialResult.of(record, stored.spec.seed, runs) for record in stored.trials}
         # A trial whose record was deleted may have come back with other parameters.
         confirmations = {
             record.number: record
-            for record in stored
+            for record in stored.confirmations
             if all(c.trial in trials and trials[c.trial].params == c.params for c in record.contenders)
         }
-        spec, code = directory.read_spec(), directory.read_code(trials.values())
         results = cls(
             directory=directory,
-            manifest=directory.read_manifest(),
-            spec=spec,
+            manifest=stored.manifest,
+            spec=stored.spec,
             trials=trials,
-            seed_runs={name: settled(run) for name, run in directory.read_seed_runs().items()},
             confirmations=dict(sorted(confirmations.items())),
             live=live,
-            code=code,
-            outdated=code.outdated(spec, trials.values()),
-        )
-        latest = confirmations.get(stored[-1].number) if stored else None
-        return (
-            replace(results, confirmation=latest)
-            if latest and results.ran_the_present_code(latest)
-            else results
-        )
+        ).with_code(stored.code)
+        latest = max(stored.confirmations, key=lambda record: record.turn, default=None)
+        if latest and latest.number in confirmations and results.ran_the_present_code(latest):
+            return replace(results, confirmation=latest)
+        return results
+
+    def with_code(self, code: CodeRecord) -> Self:
+        """Complete and pruned trials that ran other code become outdated. A launch starts the others over."""
+        kept = (trial for trial in self.trials.values() if trial.state in ("complete", "pruned"))
+        outdated = frozenset(trial.number for trial in kept if not all(map(code.counts, trial.runs)))
+        return replace(self, code=code, outdated=outdated)
+
+    @cached_property
+    def fresh_runs(self) -> dict[str, RunRecord]:
+        return {run.name: run for trial in self.trials.values() for run in trial.fresh_runs}
 
     def ran_the_present_code(self, confirmation: ConfirmationRecord) -> bool:
         names = (run.name for contender in confirmation.contenders for run in contender.runs)
-        return all(self.code.is_the_users(self.seed_runs[name]) for name in names if name in self.seed_runs)
+        return all(self.code.is_the_users(self.fresh_runs[name]) for name in names if name in self.fresh_runs)
 
     def with_confirmation(self, number: int | None) -> Self:
         """With another of its confirmations in use. None changes nothing."""
@@ -89,20 +93,6 @@ class Results:
             have = f"has {self._listed(self.confirmations.values())}" if self.confirmations else "has none"
             raise InputError(f"--confirmation {number}: {self.directory.as_given} {have}.")
         return replace(self, confirmation=self.confirmations[number])
-
-    @cached_property
-    def complete(self) -> dict[int, TrialRecord]:
-        """Without the outdated ones."""
-        return {number: trial for number, trial in self.trials.items() if self.state(number) == "complete"}
-
-    def state(self, number: int) -> str:
-        return EARLIER_CODE if number in self.outdated else self.trials[number].state
-
-    @cached_property
-    def standings(self) -> Standings:
-        objective = self.spec.objective
-        runs = {n: [Point.of(run.values, objective) for run in t.seed_runs] for n, t in self.complete.items()}
-        return standings_in(self.spec, runs)
 
     @property
     def goal(self) -> Quantity:
@@ -117,15 +107,11 @@ class Results:
     def raced(self) -> bool:
         return any(trial.raced for trial in self.trials.values())
 
-    def seeds(self, number: int) -> int:
-        """How many runs a trial's means are over."""
-        return len(self.trials[number].seed_runs)
-
     def noise(self, quantity: Quantity) -> Noise | None:
         """None unless some trial has run on several seeds."""
         if quantity.name not in self._noises:
             having = [trial for trial in self.complete.values() if quantity.name in trial.means]
-            values = [[run.values[quantity.name] for run in trial.seed_runs] for trial in having]
+            values = [[run.values[quantity.name] for run in trial.full_runs] for trial in having]
             self._noises[quantity.name] = Noise.among(values)
         return self._noises[quantity.name]
 
@@ -139,7 +125,7 @@ class Results:
         It covers the sampling of the validation images and, if their noise has been measured, the seeds.
         """
         images, noise = self.manifest.validation_images, self.noise(quantity)
-        sides = [([run.scores for run in self.trials[n].seed_runs], images) for n in (first, second)]
+        sides = [([run.scores for run in self.trials[n].full_runs], images) for n in (first, second)]
         of_seeds = noise.margin(self.seeds(first), self.seeds(second)) if noise else 0
         return math.hypot(of_seeds, unpaired_margin(quantity, sides))
 
@@ -178,31 +164,13 @@ class Results:
         return len(self.manifest.task_classes)
 
     @property
-    def ranking(self) -> list[int]:
-        """The finished trials from best to worst: complete, then pruned, then failed."""
-        pruned = [trial for number, trial in self.trials.items() if self.state(number) == "pruned"]
-        pruned.sort(key=_how_far, reverse=True)
-        failed = [number for number, trial in self.trials.items() if trial.state == "failed"]
-        return [*self.standings.order, *(trial.number for trial in pruned), *failed]
-
-    @property
     def states(self) -> Counter[str]:
         return Counter(map(self.state, self.trials))
 
-    @property
-    def finished(self) -> int:
-        return sum(trial.finished for trial in self.trials.values())
-
-    @property
-    def unfinished(self) -> int:
-        return len(self.trials) - self.finished
-
-    @property
-    def search_cpu_seconds(self) -> float:
-        return sum(trial.cpu_seconds for trial in self.trials.values())
-
-    def run_spec(self, trial: TrialRecord) -> RunSpec:
-        return self.spec.run(params=trial.params, resources=trial.resources)
+    def run_spec(self, trial: TrialResult) -> RunSpec:
+        """Of its main run."""
+        resources = trial.main_run.resources if trial.main_run else self.spec.resources
+        return self.spec.run(params=trial.params, resources=resources)
 
     def confirmation_note(self) -> str | None:
         """Says which confirmation is in use, if there are several."""
@@ -228,7 +196,7 @@ class Results:
 
     def revision_warning(self) -> str | None:
         """Says so when an earlier release scored the winner, and this one would train it otherwise."""
-        if self.winner not in self.complete or not self.code.predates(self.spec, self.trials[self.winner]):
+        if self.winner not in self.complete or not self.trials[self.winner].superseded:
             return None
         return (
             f"an earlier release scored trial {self.winner} in the sweep. This one trains it otherwise (see "
@@ -251,9 +219,3 @@ class Results:
             f"validation accuracy ({percent(error)} points), so chance decides which trials are eligible. "
             "Raise it, or hold out more images."
         )
-
-
-def _how_far(pruned: TrialRecord) -> tuple[int, float]:
-    """The tasks of the whole stream that it got through, and its accuracy there or on the short one."""
-    run = pruned if pruned.measurements.validation else pruned.short_run or pruned
-    return len(pruned.row_times), run.values[ACCURACY.name]

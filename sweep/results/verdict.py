@@ -13,7 +13,6 @@ from sweep.results.estimates import (
     keeps_accuracy,
     too_few_seeds,
 )
-from sweep.results.image_noise import with_test_images
 from sweep.results.outcomes import Confirmation, ConfirmedTrial, Estimate
 from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION, Quantity, shown_for
 from sweep.results.snapshot import Results
@@ -34,8 +33,7 @@ class Verdict:
 
 def verdict_of(results: Results) -> Verdict:
     if results.confirmation:
-        record = with_test_images(results.confirmation, results.directory)
-        return _on_fresh_seeds(record, results.directory.command("confirm"))
+        return _on_fresh_seeds(results.confirmation, results.directory.command("confirm"))
     if (best := results.standings.best) is None:
         if results.live and results.unfinished:
             return Verdict("unsure", "There is no winner yet", _why_none_leads(results))
@@ -67,7 +65,6 @@ def confirmed_quantities(record: ConfirmationRecord) -> list[Quantity]:
 def confirmation_of(results: Results) -> Confirmation | None:
     if (record := results.confirmation) is None:
         return None
-    record = with_test_images(record, results.directory)
     seeds, trials = [run.seed for run in record.contenders[0].runs], confirmed_trials(record)
     found = Confirmation(
         winner=record.winner, seeds=seeds, trials=trials, verdict=verdict_of(results).reasons

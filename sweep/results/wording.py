@@ -7,8 +7,7 @@ from instaparam_core.config import IN_MEMORY, DataConfig
 from search_spaces import Choice, Entry
 from sweep.messages import counted, duration, value
 from sweep.spec import Spec
-from sweep.store.records import ConfirmationRecord
-from sweep.store.resuming import WHERE_THE_DATA_IS
+from sweep.store.records import WHERE_THE_DATA_IS, ConfirmationRecord
 
 _MOST_CHOICES = 12
 # The fingerprint stands for where the data is, and extra evaluations do not change what is learned.

@@ -80,7 +80,9 @@ class ForkedRun:
                         error=f"its worker died {self._deaths} times, the last {cause}.", traceback=trace
                     )
             elif time.monotonic() > self._began + self._limit:
-                return Progress(error=timeout_error(self._limit), traceback=child.stack())
+                return Progress(
+                    error=timeout_error(self._limit), exceeded_seconds=self._limit, traceback=child.stack()
+                )
             elif self._output and time.monotonic() > asked + _SECONDS_BETWEEN_OUTPUTS:
                 return Progress()
 

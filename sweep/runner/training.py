@@ -21,7 +21,6 @@ from sweep.messages import listed
 from sweep.runner.jobs import Job, Progress
 from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
-from sweep.store.predictions import cells_of_rows
 
 AnySpec = TypeVar("AnySpec", Spec, RunSpec)
 
@@ -90,7 +89,7 @@ class JobRun:
                 **_packed(trainer.test_predictions),
             }
             with _storage():
-                self._checkpoints.save(self._job.name, self._job.identity, state)
+                self._checkpoints.save(self._job.name, self._job.checkpoint_owner, state)
         return Progress(
             measurements=trainer.measurements.model_copy(deep=True),  # the trainer goes on adding to its own
             finished=trainer.finished,
@@ -106,7 +105,7 @@ class JobRun:
             build_trainer, job.run, self._dataset, pretraining_cache=cache, predict_test=job.predict_test
         )
         with _storage():
-            state = self._checkpoints.load(job.name, job.identity)
+            state = self._checkpoints.load(job.name, job.checkpoint_owner)
         if state is None:
             return build()
         if job.resumes:
@@ -127,7 +126,7 @@ def _lost(restored: Trainer, state: dict[str, Any]) -> list[str]:
     """The learner's attributes that are not what they were when the checkpoint was saved."""
     if restored.finished:
         return []
-    before, now = state.get("attributes", {}), restored.attribute_digests()
+    before, now = state["attributes"], restored.attribute_digests()
     return [f"self.{name}" for name in before | now if before.get(name) != now.get(name)]
 
 
@@ -140,11 +139,8 @@ def _packed(predictions: list[Prediction]) -> dict[str, Any]:
 
 
 def _unpacked(state: dict[str, Any]) -> list[Prediction]:
-    # Format 1 keeps only the matrix's cells, under another key.
-    made = state["predictions"] if "predictions" in state else cells_of_rows(state["guesses"])
-    labels = [last for _, _, last in made]
-    if "labels" in state:
-        labels = state["labels"].split(labels)
+    made = state["predictions"]
+    labels = state["labels"].split([length for _, _, length in made]) if made else []
     return [Prediction(kind, task, own.numpy()) for (kind, task, _), own in zip(made, labels, strict=True)]
 
 

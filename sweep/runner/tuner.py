@@ -22,7 +22,7 @@ from ray.tune.search import Searcher
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.environment import environment
 from sweep.process.signals import raise_if_interrupted
-from sweep.runner.jobs import RESTARTS, Job, Progress, Schedule, Supplies
+from sweep.runner.jobs import RESTARTS, Job, JobSource, Progress, Supplies
 from sweep.runner.ray_internals import ending_workers, keeping_idle_workers
 from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
@@ -49,7 +49,7 @@ class TuneRunner:
     def slots(self) -> int:
         return min(self.session.slots(), self.supplies[0].spec.search.max_concurrent or sys.maxsize)
 
-    def run(self, schedule: Schedule) -> None:
+    def run(self, schedule: JobSource) -> None:
         dispatch, resources = _Dispatch(schedule, self), self.supplies[0].spec.resources
         shared = list(self.supplies)  # each data set is stored once
         if self.session.ships_method:
@@ -101,7 +101,7 @@ class _Abort(BaseException):
 class _Dispatch:
     """The state that Tune's searcher, scheduler and callback share."""
 
-    def __init__(self, schedule: Schedule, runner: TuneRunner) -> None:
+    def __init__(self, schedule: JobSource, runner: TuneRunner) -> None:
         self.error: Exception | None = None
         self._schedule = schedule
         self._runner = runner

@@ -1,1 +1,1 @@
-"""The schedules, which decide what runs next: a sweep's trials, and its leaders on fresh seeds."""
+"""The Searchers, which decide what runs next. They know no file and no Ray."""

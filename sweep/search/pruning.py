@@ -9,25 +9,25 @@ from optuna.trial import create_trial
 
 from instaparam_core.metrics import ACCURACY, METRICS
 from sweep.spec import Objective
-from sweep.store.records import TrialRecord
+from sweep.store.records import RunRecord
 
 _COMPLETE_BEFORE_PRUNING = 3
 _LATEST_COMPARED = 100  # keeps the cost of a report from growing with the sweep
 
 
-def should_prune(trial: TrialRecord, complete: Iterable[TrialRecord], objective: Objective) -> bool:
-    """Whether a trial that has tasks to go is worse than the median of the complete ones at the same task.
+def should_prune(run: RunRecord, complete: Iterable[RunRecord], objective: Objective) -> bool:
+    """Whether a run that has tasks to go is worse than the median of the complete ones at the same task.
 
     All that the pruner knows is in the records, so it is the same after a resume.
     """
-    tasks = len(trial.measurements.validation)
-    # Trial 0 is the reference for the gain. Until forgetting exists, a trial that will forget looks best.
-    if trial.number == 0 or tasks <= trial.first_scored_task:
+    tasks = len(run.measurements.validation)
+    # Until forgetting exists, a trial that will forget looks best.
+    if tasks <= run.first_scored_task:
         return False
     # Under a threshold the objective counts only among accurate trials, so accuracy goes first.
     name = ACCURACY.name if objective.has_threshold else objective.metric
     direction: Any = "maximize" if objective.has_threshold or objective.maximize else "minimize"
-    if (own := _so_far(trial, name, tasks)) is None:
+    if (own := _so_far(run, name, tasks)) is None:
         return False
 
     # Optuna's pruners judge a trial by its best value so far, which would spare one that starts well and
@@ -41,7 +41,7 @@ def should_prune(trial: TrialRecord, complete: Iterable[TrialRecord], objective:
     return candidate.should_prune()
 
 
-def _so_far(run: TrialRecord, name: str, tasks: int) -> float | None:
+def _so_far(run: RunRecord, name: str, tasks: int) -> float | None:
     """A value as it was after so many tasks. None for a cost, which is kept only as of the latest."""
     for metric in METRICS:
         if metric.name == name:

@@ -11,16 +11,16 @@ from optuna.trial import FrozenTrial, TrialState
 from scipy.stats import qmc
 
 from search_spaces import SpaceError
-from sweep.results import Results
+from sweep.results.history import History
 from sweep.results.optuna_view import optuna_trial
-from sweep.search.rounds import heat_start, ranking_before
+from sweep.search.rungs import bracket_start, ranking_before
 from sweep.spec import Spec
 
 # TPE draws its first trials at random. Optuna's 10 of those would be a third of a usual sweep.
 _AT_RANDOM = 6
 _TPE: dict[str, Any] = {"n_startup_trials": _AT_RANDOM, "multivariate": True, "constant_liar": True}
 _REDRAWS = 20
-# What TPE is shown of a large race, so that the cost of a trial does not grow with the sweep.
+# What TPE is shown of a large sweep, so that the cost of a trial does not grow with the sweep.
 _BEST_SHOWN, _LATEST_SHOWN, _RUNNING_SHOWN = 25, 75, 25
 
 _Point = dict[str, Any]
@@ -33,7 +33,8 @@ class Sampler:
         self._spec = spec
         self._space = spec.search_space
         self._racing = spec.search.pruner == "race"
-        self._earlier_heats: tuple[int, list[int]] = (0, [])
+        self._earlier_brackets: tuple[int, list[int]] = (0, [])
+        self._proposed: dict[int, _Point] = {}
         self._noted: set[int] = set()
         self._tried = {self._key(spec.params)}
         self._enqueued = {self._key(point): point for point in spec.search.enqueue}
@@ -47,39 +48,41 @@ class Sampler:
         except SpaceError:
             return None
 
-    def total(self, results: Results | None) -> int:
-        """The trials that were asked for, or all that there are. Without `results`, of a new sweep."""
-        begun = max(1, len(results.trials) if results else 0)
-        asked, untried = self._spec.search.trials, self.untried(results)
+    def total(self, history: History | None) -> int:
+        """The trials that were asked for, or all that there are. Without `history`, of a new sweep."""
+        begun = 1 + max(history.trials if history else (), default=0)
+        asked, untried = self._spec.search.trials, self.untried(history)
         return max(asked if untried is None else min(asked, begun + untried), begun)
 
-    def untried(self, results: Results | None) -> int | None:
+    def untried(self, history: History | None) -> int | None:
         """How many configurations are left. None if they are too many to list."""
-        self._take_note(results)
+        self._take_note(history)
         return None if self._grid is None else len((self._grid.keys() | self._enqueued.keys()) - self._tried)
 
-    def enqueued(self, results: Results | None) -> list[_Point]:
+    def enqueued(self, history: History | None) -> list[_Point]:
         """Those that have not been tried."""
-        self._take_note(results)
+        self._take_note(history)
         return [point for key, point in self._enqueued.items() if key not in self._tried]
 
-    def propose(self, number: int, results: Results | None) -> _Point:
-        """Values for a trial after trial 0. Without `results`, those that come before any has ended."""
-        point = next(iter(self.enqueued(results)), None) or self._drawn(number, results)
-        self._tried.add(self._key(point))
-        return point
+    def propose(self, number: int, history: History | None) -> _Point:
+        """Values for a trial after trial 0. Without `history`, those that come before any has ended."""
+        if number not in self._proposed:
+            enqueued = self.enqueued(history)
+            self._proposed[number] = enqueued[0] if enqueued else self._drawn(number, history)
+            self._tried.add(self._key(self._proposed[number]))
+        return self._proposed[number]
 
-    def _drawn(self, number: int, results: Results | None) -> _Point:
+    def _drawn(self, number: int, history: History | None) -> _Point:
         sampler, point = self._spec.search.sampler, {}
         for draw in range(0 if sampler == "grid" else _REDRAWS):
             seed = self._seed(number, draw)
             if sampler == "random" or draw:
                 point = self._ask(RandomSampler(seed), [])
-            elif self._racing and (not results or heat_start(number, results) < _AT_RANDOM):
+            elif self._racing and (not history or bracket_start(number, history) < _AT_RANDOM):
                 point = self._spread(number)
             else:
                 point = self._ask(
-                    TPESampler(seed=seed, **_TPE), self._view(number, results) if results else []
+                    TPESampler(seed=seed, **_TPE), self._view(number, history) if history else []
                 )
             if self._key(point) not in self._tried:
                 return point
@@ -87,14 +90,14 @@ class Sampler:
         return next((p for key, p in points.items() if key not in self._tried), next(iter(points.values())))
 
     def _spread(self, number: int) -> _Point:
-        """A race's first heat covers the space evenly. On short streams alone, TPE would be led astray."""
+        """A race's first bracket covers the space evenly. On short streams alone, TPE would be led astray."""
         sequence = qmc.Halton(len(self._space), rng=self._seed(0, 0)).fast_forward(number - 1)
         shares = dict(zip(self._space, sequence.random()[0].tolist(), strict=True))
         return self._space.point(lambda name: self._space[name].at(shares[name]))
 
-    def _take_note(self, results: Results | None) -> None:
+    def _take_note(self, history: History | None) -> None:
         """What ran with other code counts as untried. The spec's own parameters are then tried first."""
-        trials, outdated = (results.trials, results.outdated) if results else ({}, frozenset())
+        trials, outdated = (history.trials, history.outdated) if history else ({}, frozenset())
         if 0 in outdated - self._noted:
             self._tried.clear()
             start = self._space.point(self._spec.params.get)
@@ -114,37 +117,36 @@ class Sampler:
         study.add_trials(known)
         return self._space.suggest(study.ask())
 
-    def _view(self, number: int, results: Results) -> list[FrozenTrial]:
+    def _view(self, number: int, history: History) -> list[FrozenTrial]:
         """The trials under one objective, their rank. TPE looks only at the order of values.
 
         The accuracy threshold moves as trials come in, and Optuna's own constraints can be written only once.
         """
-        ranks: dict[int, int | None]
-        if self._racing:
-            ranks = self._ranks_in_a_race(number, results)
-        else:
-            # In order of rank, as these searches have always shown them. See `_ranks_in_a_race`.
-            ranks = {n: rank for rank, n in enumerate(results.ranking)}
-            ranks |= {n: None for n, trial in results.trials.items() if n not in ranks and not trial.finished}
         view = []
-        for n, rank in ranks.items():
+        # In order of age, since from 29 trials on, TPE gives less weight to those that it was shown first.
+        for n, rank in sorted(self._ranks(number, history).items()):
             # One that a narrowed range has left outside counts at its edge. Trial 0 may never have been in.
-            params = results.trials[n].params
+            params = history.trials[n].params
             if (point := self._space.nearest(params) if n else self._space.locate(params)) is not None:
                 state = TrialState.RUNNING if rank is None else TrialState.COMPLETE
                 view.append(optuna_trial(self._space, point, state=state, value=rank))
         return view
 
-    def _ranks_in_a_race(self, number: int, results: Results) -> dict[int, int | None]:
-        """The present heat counts as running, so a race does not depend on the order in which its runs end.
+    def _ranks(self, number: int, history: History) -> dict[int, int | None]:
+        """None stands for a trial that is running.
 
-        They are in order of age. From 29 trials on, TPE gives less weight to those that it was shown first.
+        In a race, so does all of the present bracket, so that the order in which runs end does not matter.
         """
-        if (start := heat_start(number, results)) != self._earlier_heats[0]:
-            self._earlier_heats = (start, ranking_before(start, results))
-        ranking = self._earlier_heats[1]
-        ranks: dict[int, int | None] = {
+        if self._racing:
+            if (start := bracket_start(number, history)) != self._earlier_brackets[0]:
+                self._earlier_brackets = (start, ranking_before(start, history))
+            ranking, running = (
+                self._earlier_brackets[1],
+                [n for n in range(start, number) if n in history.trials],
+            )
+        else:
+            start, ranking, running = number, history.ranking, [t.number for t in history.unfinished_trials]
+        shown = {
             n: rank for rank, n in enumerate(ranking) if rank < _BEST_SHOWN or n >= start - _LATEST_SHOWN
         }
-        ranks |= {n: None for n in range(max(start, number - _RUNNING_SHOWN), number) if n in results.trials}
-        return dict(sorted(ranks.items()))
+        return dict.fromkeys(running[-_RUNNING_SHOWN:]) | shown

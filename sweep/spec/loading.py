@@ -12,7 +12,6 @@ from instaparam_core.metrics import BUILT_IN_VALUES, needs_two_tasks
 from instaparam_core.project import has_module, top_of
 from search_spaces import Space, preset_names, preset_text
 from sweep.spec.document import Document, Place, SpecError
-from sweep.spec.migrate import migrate
 from sweep.spec.model import SECTIONS, Spec, modules_named, project_of
 from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
 from sweep.spec.parameters import Parameters, spellings
@@ -21,9 +20,12 @@ from sweep.spec.resolving import fit_search, resolve, use_default_space, whole_p
 from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.validation import explaining, validate_spec
 
+Opened = tuple[Document, Path]
+"""A spec as written, and the folder that its relative paths start at."""
+
 
 def load_spec(
-    source: str | os.PathLike[str] | Mapping[str, Any],
+    source: str | os.PathLike[str] | Mapping[str, Any] | Opened,
     overrides: Overrides = (),
     *,
     searching: bool,
@@ -31,12 +33,12 @@ def load_spec(
     """Reads a spec, checks it and fills in its defaults. Any fault is an InputError.
 
     Args:
-        source: A file, a preset's name, or a mapping.
+        source: A file, a preset's name, a mapping, or what `open_document` has made of one.
         overrides: Strings such as "params.gamma=0.5", or a mapping such as {"params.gamma": 0.5}.
         searching: Whether the spec is for a sweep. For a single run, the space comes out empty.
     """
     changes = [c for c in parse_overrides(overrides) if searching or c.path[0] != "space"]
-    document, folder = open_document(source)
+    document, folder = source if isinstance(source, tuple) else open_document(source)
     return resolve_document(document, changes, folder, searching=searching)
 
 
@@ -68,9 +70,9 @@ def fresh_parameters(spec: Spec, changes: Sequence[Override] = ()) -> Parameters
     return Parameters(spec)
 
 
-def read_stored_spec(path: str | os.PathLike[str]) -> Spec:
+def read_stored_spec(source: str | os.PathLike[str] | Document) -> Spec:
     """Reads what `dump_spec` wrote, without importing the method."""
-    document = migrate(read_file(Path(path)), Path(path))
+    document = source if isinstance(source, Document) else read_file(Path(source))
     with document.pointing():
         spec = validate_spec(document.data)
         for key in ("method", "params", "resources"):
@@ -81,9 +83,8 @@ def read_stored_spec(path: str | os.PathLike[str]) -> Spec:
     return spec
 
 
-def written_params(path: Path) -> dict[str, Any]:
-    """The `params` of a spec file, whose method and data need not be here."""
-    document = read_file(path)
+def written_params(document: Document) -> dict[str, Any]:
+    """The `params` of a spec, whose method and data need not be here."""
     with document.pointing():
         return validate_spec({"name": "spec", **document.data}).params
 
@@ -94,14 +95,13 @@ def enqueued(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
         return whole_point(spec, point, (), Parameters(spec).for_space(spec.space))
 
 
-def open_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Document, Path]:
-    """The spec as written, and the folder that its relative paths start at."""
+def open_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> Opened:
     if isinstance(source, Mapping):
-        document, name, folder = migrate(Document(read_python(source, (), Place("")))), "sweep", Path.cwd()
+        document, name, folder = Document(read_python(source, (), Place(""))), "sweep", Path.cwd()
     # Unlike Path's methods, these answer False for a name that is too long or out of reach.
     elif os.path.exists(source) and not os.path.isdir(source):  # noqa: PTH110, PTH112
         path = Path(source)
-        document, name, folder = migrate(read_file(path), path), path.stem, path.parent.resolve()
+        document, name, folder = read_file(path), path.stem, path.parent.resolve()
     else:
         name, folder = respell(os.fspath(source), preset_names()), Path.cwd()
         if name not in preset_names():

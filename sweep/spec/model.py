@@ -162,6 +162,16 @@ class RunSpec(Config):
     def on_whole_stream(self) -> Self:
         return self.changed(protocol=self.protocol.changed(tune_tasks=None))
 
+    def shortened(self, images_a_task: int | None) -> Self:
+        """As a race's short run, which has no evaluations within tasks. None leaves it a full run."""
+        if images_a_task is None:
+            return self
+        data = self.data.changed(samples_per_task=images_a_task)
+        return self.changed(data=data, protocol=self.protocol.changed(evaluate_every=None))
+
+    def with_class_order(self, seed: int | None) -> Self:
+        return self.changed(data=self.data.changed(class_order=None, class_order_seed=seed))
+
 
 class Spec(Config):
     """A sweep or a single run."""

@@ -1,10 +1,12 @@
-"""Reads and writes a sweep directory."""
+"""Reads and writes a sweep directory in the present format. migrate.py reads the others."""
 
 import hashlib
 import io
 import os
+import shutil
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,12 +15,25 @@ from sweep.spec import Spec, dump_spec, read_stored_spec
 from sweep.store.code_record import CodeRecord
 from sweep.store.files import read_model, write_file
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST, Folder
-from sweep.store.records import FORMAT, ConfirmationRecord, Manifest, SeedRecord, TrialRecord
+from sweep.store.records import ConfirmationRecord, Manifest, RunRecord, TrialRecord
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _RUN_AGAIN = "Delete it, and the run is made again when you resume."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """All the records of a sweep."""
+
+    manifest: Manifest
+    spec: Spec
+    trials: list[TrialRecord]
+    runs: dict[str, RunRecord]
+    """By name, those that its trials name."""
+    confirmations: list[ConfirmationRecord]
+    code: CodeRecord
 
 
 class SweepDirectory(Folder):
@@ -27,10 +42,9 @@ class SweepDirectory(Folder):
         self.spec_file = self.path / "spec.yaml"
         self.study_file = self.path / "study.journal"
         self.samples_file = self.path / "samples.npz"
-        self.confirmation_file = self.path / "confirmation.json"
         self.confirmations = self.path / "confirmations"
         self.trials = self.path / "trials"
-        self.seed_runs = self.path / "confirm"
+        self.runs = self.path / "runs"
         self._code_file = self.path / "method_code.json"
         self._method_index = self.path / "method_files.txt"
 
@@ -57,12 +71,9 @@ class SweepDirectory(Folder):
         self._require_room("sweep", remains=[self.spec_file, self.samples_file])
 
     def _stores(self, file: Path) -> bool:
-        own = (self.spec_file, self.study_file, self.samples_file, self.confirmation_file, self._code_file)
-        return (
-            super()._stores(file)
-            or file in own
-            or file.parent in (self.trials, self.seed_runs, self.confirmations)
-        )
+        own = (self.spec_file, self.study_file, self.samples_file, self._code_file)
+        is_a_record = file.parent in (self.trials, self.runs, self.confirmations)
+        return super()._stores(file) or file in own or (is_a_record and file.suffix in (".json", ".npz"))
 
     @classmethod
     def reserves(cls, path: Path) -> bool:
@@ -74,24 +85,33 @@ class SweepDirectory(Folder):
         """The manifest goes last, so a directory that has one has the rest."""
         self.write_spec(spec)
         write_arrays(self.samples_file, samples)
-        self._write_manifest(manifest, inode=self.path.stat().st_ino)
-
-    def resume_with(self, spec: Spec) -> None:
-        """What this release adds to a sweep is in its own format, so an older release must refuse it."""
-        if (manifest := self.read_manifest()).format < FORMAT:
-            self._write_manifest(manifest, format=FORMAT)
-        self.go_on_here()
-        self.write_spec(spec)
+        self.write_manifest(manifest.changed(inode=self.path.stat().st_ino))
 
     def go_on_here(self) -> None:
         """Before runs are added. A copy gets an id of its own, so that it leaves its original's alone."""
         manifest, inode = self.read_manifest(), self.path.stat().st_ino
         if manifest.inode != inode:
             copy_id = None if manifest.inode is None else str(uuid.uuid4())
-            self._write_manifest(manifest, inode=inode, copy_id=copy_id)
+            self.write_manifest(manifest.changed(inode=inode, copy_id=copy_id))
 
-    def _write_manifest(self, manifest: Manifest, **changes: Any) -> None:
-        write_file(self.manifest_file, manifest.model_copy(update=changes).model_dump_json(indent=2))
+    def read(self) -> Contents:
+        """A run is written before any record that names it, so this order suits a sweep that is running."""
+        confirmations = self._read_confirmations()
+        trials = [read_model(file, TrialRecord, _RUN_AGAIN) for file in self.trials.glob("trial-*.json")]
+        trials = sorted({trial.number: trial for trial in trials}.values(), key=lambda trial: trial.number)
+        names = dict.fromkeys(name for trial in trials for name in (*trial.runs, *trial.fresh_runs))
+        runs = {name: run for name in names if (run := self.read_run(name))}
+        return Contents(
+            manifest=self.read_manifest(),
+            spec=self.read_spec(),
+            trials=trials,
+            runs=runs,
+            confirmations=confirmations,
+            code=self._read_code() or CodeRecord.inferred(run for run in runs.values() if not run.is_fresh),
+        )
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_file(self.manifest_file, manifest.model_dump_json(indent=2))
 
     def read_manifest(self) -> Manifest:
         return self._read_manifest(Manifest)
@@ -111,10 +131,9 @@ class SweepDirectory(Folder):
         inside = (path for path in paths if path.resolve().is_relative_to(self.path) and path.is_file())
         return {path.relative_to(self.path): path.read_bytes() for path in inside}
 
-    def read_code(self, trials: Iterable[TrialRecord]) -> CodeRecord:
-        """`trials` are the sweep's."""
+    def _read_code(self) -> CodeRecord | None:
         if not self._code_file.exists():
-            return CodeRecord.inferred(trials)
+            return None
         return read_model(self._code_file, CodeRecord, "Delete it, and it is written again when you resume.")
 
     def write_code(self, record: CodeRecord) -> None:
@@ -129,39 +148,42 @@ class SweepDirectory(Folder):
         if files:
             write_file(self._method_index, "".join(f"{path.as_posix()}\n" for path in files))
 
-    def read_trials(self) -> list[TrialRecord]:
-        trials = [read_model(file, TrialRecord, _RUN_AGAIN) for file in self.trials.glob("[0-9]*.json")]
-        return sorted({trial.number: trial for trial in trials}.values(), key=lambda trial: trial.number)
-
     def write_trial(self, trial: TrialRecord) -> None:
-        write_file(self.trials / f"{trial.number:04}.json", trial.model_dump_json())
+        write_file(self.trials / f"trial-{trial.number:04}.json", trial.model_dump_json())
 
-    def read_seed_runs(self) -> dict[str, SeedRecord]:
-        files = sorted(self.seed_runs.glob("trial-*.json"))
-        return {file.stem: read_model(file, SeedRecord, _RUN_AGAIN) for file in files}
+    def read_run(self, name: str) -> RunRecord | None:
+        file = self.runs / f"{name}.json"
+        return read_model(file, RunRecord, _RUN_AGAIN) if file.exists() else None
 
-    def write_seed_run(self, name: str, run: SeedRecord) -> None:
-        write_file(self.seed_runs / f"{name}.json", run.model_dump_json())
+    def write_run(self, run: RunRecord) -> None:
+        write_file(self.runs / f"{run.name}.json", run.model_dump_json())
 
     def predictions_file(self, name: str) -> Path:
-        return self.seed_runs / f"{name}.npz"
+        return self.runs / f"{name}.npz"
 
-    def read_confirmations(self) -> list[ConfirmationRecord]:
-        """The one in use comes last."""
-        earlier = sorted(self.confirmations.glob("[0-9]*.json"))
-        files = [*earlier, *[self.confirmation_file] * self.confirmation_file.exists()]
-        records = [read_model(file, ConfirmationRecord, "Delete it, and confirm again.") for file in files]
-        return [record for record in records if record is records[-1] or record.number != records[-1].number]
+    def copy_files_of_run(self, name: str, source: Self) -> None:
+        """The predictions and the checkpoint, where `source` has them. A torn copy reads as absent."""
+        for file in (source.predictions_file(name), *source.checkpoints.glob(f"{name}.*")):
+            if file.exists():
+                copy = self.path / file.relative_to(source.path)
+                copy.parent.mkdir(exist_ok=True)
+                shutil.copyfile(file, copy)
 
-    def write_confirmation(self, record: ConfirmationRecord) -> ConfirmationRecord:
+    def _read_confirmations(self) -> list[ConfirmationRecord]:
+        files = sorted(self.confirmations.glob("confirmation-*.json"))
+        return [read_model(file, ConfirmationRecord, "Delete it, and confirm again.") for file in files]
+
+    def write_confirmation(self, record: ConfirmationRecord) -> None:
+        write_file(self.confirmations / f"confirmation-{record.number:04}.json", record.model_dump_json())
+
+    def add_confirmation(self, record: ConfirmationRecord) -> ConfirmationRecord:
         """Numbers it, and makes it the one in use. It replaces only an outcome of the same runs."""
-        stored = self.read_confirmations()
+        stored = self._read_confirmations()
         next_number = max((other.number for other in stored), default=0) + 1
         number = next((other.number for other in stored if other.repeats(record)), next_number)
-        if stored and stored[-1].number != number:
-            write_file(self.confirmations / f"{stored[-1].number:04}.json", stored[-1].model_dump_json())
-        record = record.model_copy(update={"number": number})
-        write_file(self.confirmation_file, record.model_dump_json())
+        turn = max((other.turn for other in stored if other.number != number), default=0) + 1
+        record = record.changed(number=number, turn=turn)
+        self.write_confirmation(record)
         return record
 
 

@@ -1,17 +1,410 @@
-"""Which runs this release trains otherwise than those that stored sweeps of formats 1 and 2 before it."""
+"""The only code that knows formats 1 and 2. It presents what they stored or exported as format 3.
 
+A reader gets that in memory, and writes nothing. A writer first calls `upgrade`. Format 3's records have
+other file names than the old ones, so they are written beside those, and the manifest then switches over in
+one rename. A directory whose upgrade was killed is therefore whole, in one format or the other.
+
+Both formats kept a trial and its run in one record, with a race's runs nested in it, and the runs on fresh
+seeds apart. Format 1 also split every data set by class, kept only the high byte of 16-bit images, and
+evaluated a user's method in training mode.
+"""
+
+import hashlib
+import json
+import os
+import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from zipfile import is_zipfile
 
-from sweep.spec import Spec
+from pydantic import BaseModel
 
-_PRETRAINED_AS_BEFORE = ("instaparam", "slda", "finetune", "joint")
+from instaparam_core.measurements import Measurements
+from instaparam_core.methods import BUILT_IN
+from sweep.spec import Resources, RunSpec, read_stored_spec
+from sweep.spec.comparison import ComparisonSpec
+from sweep.spec.loading import Opened, open_document
+from sweep.store.code_record import CodeRecord
+from sweep.store.comparison import ComparisonDirectory
+from sweep.store.directory import Contents, SweepDirectory
+from sweep.store.files import read_model, write_file
+from sweep.store.records import (
+    FORMAT,
+    ConfirmationRecord,
+    Contender,
+    RunConfig,
+    RunRecord,
+    State,
+    TrialRecord,
+    checkpoint_owner,
+)
+
+if TYPE_CHECKING:
+    from instaparam_core.data.dataset import Dataset
+
+_EXPORT_HEADING = "# Run it with: instaparam train FILE"
+_DATA_OF_FORMAT_1 = {
+    "image_size": None,
+    "tasks": 5,
+    "class_order_seed": None,
+    "validation": 0.1,
+    "samples_per_task": None,
+    "blur": 0.0,
+}
+_DATA_SINCE_FORMAT_2 = {
+    "scenario": "split",
+    "classes_per_task": None,
+    "class_order": None,
+    "degrees_per_task": None,
+}
+_PROTOCOL = {
+    "batch_size": 10,
+    "task_known": True,
+    "pretrain_epochs": 0,
+    "tune_tasks": None,
+    "evaluate_every": None,
+    "forward_transfer": False,
+}
+"""These three are the keys that the digest of a checkpoint covered, with their defaults at the time."""
+_PRETRAINED_AS_NOW = ("instaparam", "slda", "finetune", "joint")
+_TIMEOUT = re.compile(r"it ran past search\.trial_timeout_seconds, which is (\S+)")
+_OLD_FILES = (
+    "trials/[0-9]*.json",
+    "confirm/trial-*-seed-*",
+    "confirmation.json",
+    "confirmations/[0-9]*.json",
+    "checkpoints/trial-*.checkpoint",
+    "checkpoints/pretraining-????????????.checkpoint",
+)
 
 
-def trains_otherwise(spec: Spec, params: Mapping[str, Any]) -> bool:
-    """Whether a run that an earlier release stored would now end otherwise. CHANGELOG.md says how."""
-    return bool(
-        (spec.protocol.pretrain_epochs and spec.method not in _PRETRAINED_AS_BEFORE)
-        or (spec.data.samples_per_task and params.get("ewc_lambda"))
-        or str(params.get("backbone")).startswith("timm:")
+def contents_of(directory: SweepDirectory, dataset: "Dataset | None" = None) -> Contents:
+    """A sweep's records, in any format. Only with its `dataset` are all its superseded runs known."""
+    if _is_old(directory):
+        with suppress(FileNotFoundError):
+            contents = _OldSweep(directory, dataset).contents
+            if _is_old(directory):  # or a launch has upgraded it meanwhile, and has deleted old files
+                return contents
+    return directory.read()
+
+
+def stored_state(directory: SweepDirectory, run: RunRecord) -> dict[str, Any] | None:
+    """The checkpoint of a trial's main run, if the directory has it."""
+    from sweep.store.checkpoints import Checkpoints  # here, so that `status` starts without torch
+
+    if _is_old(directory):
+        return _OldSweep(directory, None).checkpoint(run.name)
+    return Checkpoints(str(directory.checkpoints)).load(run.name, checkpoint_owner(run.name, run.resources))
+
+
+def upgrade(directory: SweepDirectory, dataset: "Dataset") -> None:
+    """Rewrites an old directory in format 3. Its lock must be held. Its unfinished runs will start over."""
+    if _is_old(directory):
+        _OldSweep(directory, dataset).write()
+    for pattern in _OLD_FILES:  # also those that a kill has left, just after the switch
+        for file in directory.path.glob(pattern):
+            file.unlink()
+    with suppress(OSError):
+        (directory.path / "confirm").rmdir()
+
+
+def open_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Opened:
+    """As `open_document`. An old export or sweep's spec is brought up to date, and a user's own is not."""
+    document, folder = open_document(source)
+    origin, beside = document.data.get("origin"), SweepDirectory(folder)
+    exported_as_json = isinstance(origin, dict) and "sweep_id" in origin and "format" not in origin
+    stored = not isinstance(source, Mapping) and Path(source).resolve() == beside.spec_file
+    if document.heading == _EXPORT_HEADING or exported_as_json or (stored and _is_old(beside)):
+        document.data = _spec(document.data)
+    return document, folder
+
+
+def with_old_flip(directory: ComparisonDirectory, comparison: ComparisonSpec) -> ComparisonSpec:
+    """A comparison that was begun while `flip` was true for all data keeps it, and so keeps its runs.
+
+    New cells get it too, or one table would hold methods with and without it.
+    """
+    unmirrored = [cell for cell in comparison.cells if cell.flips_by_default is False]
+    if not (unmirrored and directory.holds_a_comparison):
+        return comparison
+    methods = {*BUILT_IN, *(cell.spec.method for cell in unmirrored)}
+    sweeps = (directory.sweep(cell.sweep) for cell in directory.read().cells if "flip" not in cell.fixed)
+    stored = [contents_of(sweep).spec for sweep in sweeps if sweep.holds_a_sweep]
+    unasked = (spec for spec in stored if spec.params.get("flip") and "flip" not in spec.space)
+    if not any(spec.method in methods and not spec.data.allows_mirroring for spec in unasked):
+        return comparison
+    methods -= {spec.method for spec in stored if not spec.params.get("flip")}  # these began without it
+    cells = [
+        replace(cell, spec=cell.spec.changed(params=cell.spec.params | {"flip": True}))
+        if cell.flips_by_default is False and cell.spec.method in methods
+        else cell
+        for cell in comparison.cells
+    ]
+    note = (
+        f"{directory.as_given} keeps the flip: true that it began with. With flip: false, it is tuned afresh."
     )
+    return replace(comparison, cells=cells, notes=[*comparison.notes, note])
+
+
+def _is_old(directory: SweepDirectory) -> bool:
+    return directory.holds_a_sweep and directory.read_manifest().format < FORMAT
+
+
+def _spec(old: Mapping[str, Any]) -> dict[str, Any]:
+    """Exports and confirmations did not say their format, but they spelt out all the keys that it had."""
+    spec, data = dict(old), old["data"] if isinstance(old.get("data"), dict) else {}
+    if data.keys() >= _DATA_OF_FORMAT_1.keys() and data.keys().isdisjoint({"high_byte", "degrees_per_task"}):
+        spec["data"] = {"scenario": "split", "high_byte": data.get("source") == "folder"} | data
+    return spec
+
+
+def _params(method: str, params: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's parameters, under today's names."""
+    return dict(params)
+
+
+def _state(method: str, params: Mapping[str, Any], state: dict[str, Any]) -> dict[str, Any]:
+    """The state of a trainer that has finished, under today's names. `params` have their old ones."""
+    return state
+
+
+def _is_trained_otherwise(run: RunSpec) -> bool:
+    """Whether this release would learn otherwise, beyond seed noise. CHANGELOG.md says how."""
+    return bool(
+        (run.protocol.pretrain_epochs and run.method not in _PRETRAINED_AS_NOW)
+        or (run.data.samples_per_task and run.params.get("ewc_lambda"))
+        or str(run.params.get("backbone")).startswith("timm:")
+    )
+
+
+class _OldRun(BaseModel):
+    state: State = "waiting"
+    params: dict[str, Any]
+    resources: Resources
+    first_scored_task: int
+    measurements: Measurements = Measurements()
+    error: str | None = None
+    traceback: str | None = None
+    output: str = ""
+    uncopied: list[str] = []
+    node: str | None = None
+    versions: dict[str, str] = {}
+    method_code: str = ""
+    created_at: float
+    row_times: list[float] = []
+    ended_at: float | None = None
+
+
+class _RaceRun(_OldRun):
+    seed: int
+    samples_per_task: int | None
+
+
+class _SeedRun(_OldRun):
+    trial: int
+    seed: int
+    class_order_seed: int | None
+
+
+class _OldTrial(_OldRun):
+    number: int
+    space: str = ""
+    runs: list[_RaceRun] = []
+
+    def all_runs(self, seed: int) -> list[_RaceRun]:
+        """Its own fields are a summary of its runs in a race, and else they are its one run."""
+        if any((run.samples_per_task, run.seed) == (None, seed) for run in self.runs):
+            return self.runs
+        failed_alone = self.state == "failed" and not any(run.error for run in self.runs)
+        if self.measurements.validation or (failed_alone if self.runs else self.versions):
+            own = {name: getattr(self, name) for name in _OldRun.model_fields}
+            return [*self.runs, _RaceRun(seed=seed, samples_per_task=None, **own)]
+        return self.runs
+
+
+class _OldSweep:
+    """An old directory, read once."""
+
+    def __init__(self, directory: SweepDirectory, dataset: "Dataset | None") -> None:
+        self._directory, self._dataset = directory, dataset
+        self._manifest = directory.read_manifest()
+        document, _ = open_spec(directory.spec_file)
+        self._spec = read_stored_spec(document).changed(method_folder=directory.path)
+        self._runs: dict[str, RunRecord] = {}
+        self._main_runs: dict[str, tuple[int, _OldRun]] = {}
+        """By its new name: the trial's number, and the old record."""
+        self._fresh_names: dict[str, str] = {}
+        """The new name of each run on a fresh seed, by its old one."""
+
+        advice = "Delete it, and the run is made again when you resume."
+        old_trials = (read_model(file, _OldTrial, advice) for file in directory.trials.glob("[0-9]*.json"))
+        by_number = {trial.number: trial for trial in old_trials}
+        trials = {number: self._trial(by_number[number]) for number in sorted(by_number)}
+        code = CodeRecord.inferred(run for run in self._runs.values() if run.versions)
+        confirmations = self._old_confirmations()
+        for file in sorted(directory.path.glob("confirm/trial-*.json")):
+            if (old := read_model(file, _SeedRun, advice)).trial in trials:
+                trials[old.trial].fresh_runs.append(self._fresh_run(file.stem, old, confirmations))
+        for name, run in self._runs.items():
+            if not run.versions:  # it got its label only once it began
+                self._runs[name] = run.changed(config=run.config.changed(code=code.labels[0]))
+        self.contents = Contents(
+            manifest=self._manifest.changed(format=FORMAT),
+            spec=self._spec,
+            trials=list(trials.values()),
+            runs=self._runs,
+            confirmations=[
+                record.changed(turn=turn, contenders=[*map(self._contender, record.contenders)])
+                for turn, record in enumerate(confirmations, start=1)
+            ],
+            code=code.model_copy(update={"superseded_runs_count": True}),
+        )
+
+    def write(self) -> None:
+        from sweep.store.checkpoints import Checkpoints
+
+        directory, contents = self._directory, self.contents
+        checkpoints = Checkpoints(str(directory.checkpoints))
+        for run in contents.runs.values():
+            directory.write_run(run)
+            if run.state == "complete" and (state := self.checkpoint(run.name)):
+                checkpoints.save(run.name, checkpoint_owner(run.name, run.resources), state)
+        for old_name, name in self._fresh_names.items():
+            if (file := self._predictions_file(old_name)).exists():
+                write_file(directory.predictions_file(name), file.read_bytes())
+        for trial in contents.trials:
+            directory.write_trial(trial)
+        for record in contents.confirmations:
+            directory.write_confirmation(record)
+        directory.write_code(contents.code)
+        directory.write_spec(contents.spec)  # `_spec` leaves it as it is, should this be done again
+        directory.write_manifest(contents.manifest)
+
+    def checkpoint(self, name: str) -> dict[str, Any] | None:
+        from sweep.store.checkpoints import Checkpoints
+
+        if name not in self._main_runs:
+            return None
+        (number, old), spec = self._main_runs[name], self._spec
+        data, protocol = (
+            {key: value for key, default in defaults.items() if (value := getattr(section, key)) != default}
+            for section, defaults in (
+                (spec.data, _DATA_OF_FORMAT_1 | _DATA_SINCE_FORMAT_2),
+                (spec.protocol, _PROTOCOL),
+            )
+        )
+        parts = [
+            data,
+            protocol,
+            spec.method,
+            spec.seed,
+            spec.protocol.tune_tasks,
+            old.method_code,
+            old.params,
+        ]
+        parts += [old.resources.cpus, bool(old.resources.gpus)]
+        owner = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+        state = Checkpoints(str(self._directory.checkpoints)).load(f"trial-{number}", owner)
+        if state is None or state["trainer"]["tasks_done"] < len(self._manifest.task_classes):
+            return None
+        return {"trainer": _state(spec.method, old.params, state["trainer"]), "predictions": []}
+
+    def _trial(self, old: _OldTrial) -> TrialRecord:
+        spec, names, runs = self._spec, [], old.all_runs(self._spec.seed)
+        for run in runs:
+            full = spec.run(params=_params(spec.method, run.params), seed=run.seed)
+            config = self._config(full.shortened(run.samples_per_task), run, short=bool(run.samples_per_task))
+            names.append(self._add(config.changed(superseded=self._is_superseded(full)), run))
+            if (run.samples_per_task, run.seed) == (None, spec.seed):
+                self._main_runs[names[-1]] = (old.number, run)
+        return TrialRecord(
+            number=old.number,
+            params=_params(spec.method, old.params),
+            space=old.space,
+            runs=names,
+            error=None if runs else old.error,
+            created_at=old.created_at,
+            pruned_at=old.ended_at if old.state == "pruned" else None,
+        )
+
+    def _fresh_run(self, old_name: str, old: _SeedRun, confirmations: list[ConfirmationRecord]) -> str:
+        """Its record lacks its stream, which the confirmation that names it has."""
+        naming = (r for r in confirmations for c in r.contenders for run in c.runs if run.name == old_name)
+        record = max(naming, key=lambda record: record.test_fingerprint is not None, default=None)
+        spec = record.settings if record else self._spec
+        run = spec.run(params=_params(spec.method, old.params), seed=old.seed).on_whole_stream()
+        if old.class_order_seed != spec.data.class_order_seed:
+            run = run.with_class_order(old.class_order_seed)
+        # Without a confirmation, its stream is not known for sure. It stays on view, and matches no request.
+        test_fingerprint = (record and record.test_fingerprint) or old_name
+        config = self._config(
+            run, old, test_fingerprint=test_fingerprint, superseded=self._is_superseded(run)
+        )
+        self._fresh_names[old_name] = self._add(config, old, tracked_as=old_name)
+        return self._fresh_names[old_name]
+
+    def _config(self, run: RunSpec, old: _OldRun, **others: Any) -> RunConfig:
+        return RunConfig.of(
+            run, code=old.method_code, data_fingerprint=self._manifest.data_fingerprint, **others
+        )
+
+    def _add(self, config: RunConfig, old: _OldRun, tracked_as: str | None = None) -> str:
+        name = config.digest()
+        if name in self._runs:  # the old formats could train a run twice, and each result is kept
+            name += f"-{len(self._runs)}"
+        timeout = _TIMEOUT.match(old.error or "")
+        self._runs[name] = RunRecord(
+            name=name,
+            config=config,
+            exceeded_seconds=timeout and timeout[1],
+            tracked_as=tracked_as,
+            **{key: getattr(old, key) for key in _OldRun.model_fields.keys() - {"params", "method_code"}},
+        )
+        return name
+
+    def _is_superseded(self, run: RunSpec) -> bool:
+        return self._all_are_superseded or _is_trained_otherwise(run)
+
+    @cached_property
+    def _all_are_superseded(self) -> bool:
+        """Both formats could put copies of one image on either side of the validation split."""
+        if self._manifest.format == 1 and self._directory.read_method_files():
+            return True
+        if self._dataset is None or self._dataset.fingerprint() != self._manifest.data_fingerprint:
+            return False
+        from instaparam_core.scenarios.splits import copies_moved
+
+        return copies_moved(self._dataset, self._spec.data)
+
+    def _old_confirmations(self) -> list[ConfirmationRecord]:
+        """The one in use comes last."""
+        path = self._directory.path
+        files = [*sorted(path.glob("confirmations/[0-9]*.json")), *path.glob("confirmation.json")]
+        records = [read_model(file, ConfirmationRecord, "Delete it, and confirm again.") for file in files]
+        current = [
+            record for record in records if record is records[-1] or record.number != records[-1].number
+        ]
+        return [record.changed(spec=_spec(record.spec)) for record in current]
+
+    def _contender(self, old: Contender) -> Contender:
+        runs = [run.changed(name=self._fresh_names.get(run.name, run.name)) for run in old.runs]
+        params = _params(self._spec.method, old.params)
+        return old.changed(params=params, runs=runs, test_images=self._test_images(old))
+
+    def _test_images(self, contender: Contender) -> list[int]:
+        """They were not counted, but the matrix's last row has a prediction for each."""
+        run = contender.runs[0]
+        if run.test is None or not is_zipfile(file := self._predictions_file(run.name)):
+            return []
+        import numpy as np  # here, so that `status` starts without it
+
+        tasks = len(run.test.accuracy_matrix)
+        with np.load(file) as cells:
+            return [len(cells[f"arr_{tasks * (tasks - 1) // 2 + task}"]) for task in range(tasks)]
+
+    def _predictions_file(self, old_name: str) -> Path:
+        return self._directory.path / "confirm" / f"{old_name}.npz"

@@ -25,12 +25,12 @@ def write_predictions(path: Path, predictions: Sequence[Prediction]) -> None:
 def read_predictions(path: Path) -> list[Prediction]:
     with np.load(path) as arrays:
         others = [(name.split("-"), arrays[name]) for name in arrays if "-" in name]
-        cells = cells_of_rows(arrays[f"arr_{index}"] for index in range(len(arrays) - len(others)))
+        cells = _cells_of_rows(arrays[f"arr_{index}"] for index in range(len(arrays) - len(others)))
     looks = [Prediction(cast(Kind, kind), int(task), labels) for (_, kind, task), labels in others]
     return [*(Prediction(*cell) for cell in cells), *looks]
 
 
-def cells_of_rows(labels: Iterable[Any]) -> list[tuple[Kind, int, Any]]:
+def _cells_of_rows(labels: Iterable[Any]) -> list[tuple[Kind, int, Any]]:
     """Gives its kind and task to each cell of a matrix that is stored row by row."""
     tasks = (task for row in count(1) for task in range(row))
     return [("row", task, cell) for task, cell in zip(tasks, labels, strict=False)]

@@ -1,24 +1,30 @@
 """What is stored about a sweep and its runs. Later releases must read these: add only optional fields."""
 
+import hashlib
+import json
 import math
 from functools import cached_property
-from statistics import fmean
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import METRIC_NAMES, Scores
-from sweep.spec import Resources, Spec
-from sweep.spec.migrate import migrated
+from sweep.spec import Resources, RunSpec, Spec
 
-FORMAT = 2
+FORMAT = 3
+WHERE_THE_DATA_IS = ("data.source", "data.path", "data.image_size", "data.high_byte")
+"""These keys may change when the data moves or changes its format. Its checksum says if it is the same."""
 
 State = Literal["waiting", "running", "complete", "pruned", "failed"]
 
 
 class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+    def changed(self, **changes: Any) -> Self:
+        # Not model_copy, which would carry cached properties along.
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
 
 
 class Manifest(_Stored):
@@ -43,16 +49,57 @@ class Manifest(_Stored):
         return self.copy_id or self.id
 
 
-class RunRecord(_Stored):
-    """One training run. Times are seconds since 1970."""
+class RunConfig(_Stored):
+    """What to train: all that a run's result depends on, apart from the hardware."""
 
-    state: State = "waiting"
+    method: str
     params: dict[str, Any]
+    data: dict[str, Any]
+    protocol: dict[str, Any]
+    seed: int
+    data_fingerprint: str
+    code: str = ""
+    """The label of the user's code, as in `CodeRecord`. It is empty if there is none."""
+    short: bool = False
+    """Whether a race has cut its stream to `data.samples_per_task`."""
+    test_fingerprint: str | None = None
+    """Of the test images that it predicts. Only a run on a fresh seed has one."""
+    superseded: bool = False
+    """Whether the release that trained it learned otherwise than this one would."""
+
+    @classmethod
+    def of(cls, run: RunSpec, **others: Any) -> Self:
+        left_out = {"data": {key.removeprefix("data.") for key in WHERE_THE_DATA_IS}}
+        stream = run.model_dump(
+            mode="json", include={"data", "protocol"}, exclude=left_out, exclude_none=True
+        )
+        return cls(method=run.method, params=run.params, seed=run.seed, **stream, **others)
+
+    def describes(self, run: RunSpec) -> bool:
+        return self == self.changed(**self.of(run, data_fingerprint="").model_dump(include=_OF_A_RUN_SPEC))
+
+    def digest(self) -> str:
+        written = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        return hashlib.sha256(written.encode()).hexdigest()[:16]
+
+
+_OF_A_RUN_SPEC = {"method", "params", "data", "protocol", "seed"}
+
+
+class RunRecord(_Stored):
+    """One training run, whether a search, `confirm` or a comparison asked for it. Times are Unix times."""
+
+    name: str
+    """The digest of its config, so that the same run is found again. It names its files and checkpoint."""
+    config: RunConfig
     resources: Resources
     first_scored_task: int
+    state: State = "waiting"
     measurements: Measurements = Measurements()
     error: str | None = None
     traceback: str | None = None
+    exceeded_seconds: float | None = None
+    """The time limit that it ran past, if that is why it failed."""
     output: str = ""
     """What it printed: of much, the beginning and the end."""
     uncopied: list[str] = []
@@ -60,12 +107,44 @@ class RunRecord(_Stored):
     node: str | None = None
     """The Ray node that last reported on it."""
     versions: dict[str, str] = {}
-    method_code: str = ""
-    """A digest of the files of a user's method, as they were when it ran."""
     created_at: float
     row_times: list[float] = []
     """When each row of the matrix came in."""
     ended_at: float | None = None
+    tracked_as: str | None = None
+    """Its key in MLflow, where that is not made from its name."""
+
+    @property
+    def seed(self) -> int:
+        return self.config.seed
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.config.params
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it is on a fresh seed, which no search has seen."""
+        return self.config.test_fingerprint is not None
+
+    @property
+    def short_length(self) -> int | None:
+        """The images a task of a short run. None for a full run."""
+        return self.config.data["samples_per_task"] if self.config.short else None
+
+    @property
+    def class_order_seed(self) -> int | None:
+        return self.config.data.get("class_order_seed")
+
+    @property
+    def label(self) -> str:
+        """What tells it from its trial's other runs."""
+        return f"{self.short_length:,} images a task" if self.short_length else f"seed {self.seed}"
+
+    @cached_property
+    def share_done(self) -> float:
+        tasks: int = self.config.protocol.get("tune_tasks") or self.config.data["tasks"]
+        return 1.0 if self.finished else len(self.measurements.validation) / tasks
 
     @property
     def finished(self) -> bool:
@@ -93,90 +172,28 @@ class RunRecord(_Stored):
         """Its costs and logged values, which belong to neither validation nor test data."""
         return {name: value for name, value in self.values.items() if name not in METRIC_NAMES}
 
-    def changed(self, **changes: Any) -> Self:
-        # Not model_copy, which would carry the cached scores along.
-        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
 
-
-class RaceRun(RunRecord):
-    """One of a trial's runs in a race."""
-
-    seed: int
-    samples_per_task: int | None
-    """The length that its stream was cut to. None for the whole stream."""
-
-    @property
-    def label(self) -> str:
-        """What tells it from the trial's other runs."""
-        return f"{self.samples_per_task:,} images a task" if self.samples_per_task else f"seed {self.seed}"
-
-
-class TrialRecord(RunRecord):
-    """A configuration. Its measurements are those of its run on the whole stream, at the spec's seed."""
+class TrialRecord(_Stored):
+    """A configuration, and the names of its runs. It holds no measurements."""
 
     number: int
+    params: dict[str, Any]
     space: str = ""
     """A digest of the space that it was drawn from."""
-    runs: list[RaceRun] = []
-    """In a race: all its runs, that one included. The fields above are then a summary of them."""
-
-    @property
-    def finished(self) -> bool:
-        return super().finished and all(run.finished for run in self.runs)
-
-    @property
-    def seed_runs(self) -> list[RunRecord]:
-        """The runs of a complete trial that have reached the end of the whole stream."""
-        whole = [run for run in self.runs if run.samples_per_task is None and run.state == "complete"]
-        return [*whole] or [self] if self.state == "complete" else []
-
-    @property
-    def printed(self) -> str:
-        """By all its runs."""
-        if not self.raced:
-            return self.output or "".join(run.output for run in self.runs)
-        return "\n".join(f"[{run.label}]\n{run.output.rstrip()}" for run in self.runs if run.output)
-
-    @property
-    def raced(self) -> bool:
-        """Whether it has another run than that on the whole stream at the spec's seed."""
-        return len(self.runs) > 1 or any(run.samples_per_task for run in self.runs)
-
-    @property
-    def has_run_whole(self) -> bool:
-        """Whether a race took it through the whole stream, even if it has failed on another seed since."""
-        return any(run.samples_per_task is None and run.state == "complete" for run in self.runs)
-
-    @property
-    def short_run(self) -> RaceRun | None:
-        """Its run on a race's short stream, once that is complete."""
-        return next((run for run in self.runs if run.samples_per_task and run.state == "complete"), None)
-
-    @cached_property
-    def means(self) -> dict[str, float]:
-        """Over `seed_runs`, of the values that they all have. Empty unless the trial is complete."""
-        values = [run.values for run in self.seed_runs]
-        shared = [name for name in values[0] if all(name in own for own in values)] if values else []
-        return {name: fmean(own[name] for own in values) for name in shared}
-
-    @property
-    def cpu_seconds(self) -> float:
-        """Of all its runs."""
-        others = [run for run in self.runs if run.measurements != self.measurements]
-        return sum(run.measurements.cpu_seconds for run in (self, *others))
-
-
-class SeedRecord(RunRecord):
-    """A run of a trial's parameters on a fresh seed."""
-
-    trial: int
-    seed: int
-    class_order_seed: int | None
+    runs: list[str] = []
+    """Those of the search."""
+    fresh_runs: list[str] = []
+    """Those on fresh seeds, for `confirm` or a comparison."""
+    error: str | None = None
+    """Why the method refused its parameters. It then has no runs."""
+    created_at: float
+    pruned_at: float | None = None
+    """When a race decided that it would get no full run."""
 
 
 class SeedResult(_Stored):
     name: str
-    """The name of its SeedRecord."""
+    """The name of its run."""
     seed: int
     class_order_seed: int | None
     validation: Scores | None
@@ -215,12 +232,14 @@ class ConfirmationRecord(_Stored):
     test_fingerprint: str | None = None
     """None until the test scores are in."""
     number: int = 1
+    turn: int = 1
+    """Of a sweep's confirmations, the one with the highest turn was made last, and is in use."""
     compared: bool = False
     """Whether `compare` made it. It then has the search's best alone, and chose nothing."""
 
     @property
     def settings(self) -> Spec:
-        return Spec.model_validate(migrated(self.spec))
+        return Spec.model_validate(self.spec)
 
     @property
     def fresh_class_orders(self) -> bool:
@@ -236,4 +255,6 @@ class ConfirmationRecord(_Stored):
         )
 
 
-Record = TypeVar("Record", bound=RunRecord)
+def checkpoint_owner(name: str, resources: Resources) -> str:
+    """A run goes on only from a checkpoint of the same hardware, on which its last bits depend."""
+    return f"{name} {resources.cpus} {bool(resources.gpus)}"

@@ -1,8 +1,7 @@
 """Decides whether a spec goes on with a stored sweep, or describes another one."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from instaparam_core.config import DataConfig
@@ -10,58 +9,30 @@ from instaparam_core.errors import InputError
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.params import nested
 from sweep.spec import Spec, is_stored_as, trial_params
-from sweep.spec.comparison import ComparisonSpec
-from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
+from sweep.store.records import WHERE_THE_DATA_IS
 
-# The data may move or change its format: the fingerprint says whether it is the same.
-WHERE_THE_DATA_IS = ("data.source", "data.path", "data.image_size", "data.high_byte")
 _FREE_TO_CHANGE = ("name", "experiment", "objective", "resources", "search", "files", *WHERE_THE_DATA_IS)
 
 
-def read_as_before(directory: SweepDirectory, spec: Spec) -> Spec:
+def with_stored_data_keys(stored: Spec, spec: Spec) -> Spec:
     """Where a spec leaves open how the data is read, a stored sweep goes on with what it was trained on."""
-    stored, open_keys = directory.read_spec().data, {"high_byte", "scenario"} - spec.data.model_fields_set
-    kept = {key: getattr(stored, key) for key in open_keys}
+    open_keys = {"high_byte", "scenario"} - spec.data.model_fields_set
+    kept = {key: getattr(stored.data, key) for key in open_keys}
     if kept.get("scenario") not in ("split", "given"):  # any other is written in the spec
         kept.pop("scenario", None)
     return spec.changed(data=spec.data.changed(**kept))
 
 
-def mirrored_as_before(directory: ComparisonDirectory, comparison: ComparisonSpec) -> ComparisonSpec:
-    """A comparison that was begun while `flip` was true for all data keeps it, and so keeps its runs.
+def resumed(directory: SweepDirectory, stored: Spec, tried: Iterable[Mapping[str, Any]], spec: Spec) -> Spec:
+    """The spec that a stored sweep goes on with. It keeps its name and, by default, pruner and experiment.
 
-    New cells get it too, or one table would hold methods with and without it.
+    `tried` are the parameters of its trials.
     """
-    unmirrored = [cell for cell in comparison.cells if cell.flips_by_default is False]
-    if not (unmirrored and directory.holds_a_comparison):
-        return comparison
-    methods = {*BUILT_IN, *(cell.spec.method for cell in unmirrored)}
-    sweeps = (directory.sweep(cell.sweep) for cell in directory.read().cells if "flip" not in cell.fixed)
-    stored = [sweep.read_spec() for sweep in sweeps if sweep.holds_a_sweep]
-    unasked = (spec for spec in stored if spec.params.get("flip") and "flip" not in spec.space)
-    if not any(spec.method in methods and not spec.data.allows_mirroring for spec in unasked):
-        return comparison
-    methods -= {spec.method for spec in stored if not spec.params.get("flip")}  # these began without it
-    cells = [
-        replace(cell, spec=cell.spec.changed(params=cell.spec.params | {"flip": True}))
-        if cell.flips_by_default is False and cell.spec.method in methods
-        else cell
-        for cell in comparison.cells
-    ]
-    note = (
-        f"{directory.as_given} keeps the flip: true that it began with. With flip: false, it is tuned afresh."
-    )
-    return replace(comparison, cells=cells, notes=[*comparison.notes, note])
-
-
-def resumed(directory: SweepDirectory, spec: Spec) -> Spec:
-    """The spec that a stored sweep goes on with. It keeps its name and, by default, pruner and experiment."""
-    stored = directory.read_spec()
     _require_same_sweep(directory, stored, spec)
     search = spec.search.with_defaults(pruner=stored.search.pruner)
     if search.sampler == "grid":  # by default it covers the grid as it is now
-        off_the_grid = sum(spec.search_space.locate(t.params) is None for t in directory.read_trials())
+        off_the_grid = sum(spec.search_space.locate(params) is None for params in tried)
         search = search.with_defaults(trials=search.trials + off_the_grid)
     return spec.changed(name=stored.name, experiment=spec.experiment or stored.experiment, search=search)
 

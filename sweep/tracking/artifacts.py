@@ -15,8 +15,9 @@ from sweep.exports.specs import spec_text
 from sweep.messages import redact
 from sweep.reports import pictures
 from sweep.results import Results, verdict_of
+from sweep.results.trials import TrialResult
 from sweep.spec import dump_spec
-from sweep.store.records import RunRecord, SeedRecord, TrialRecord
+from sweep.store.records import RunRecord
 
 
 def of_sweep(results: Results, folder: Path) -> None:
@@ -27,13 +28,13 @@ def of_sweep(results: Results, folder: Path) -> None:
     (folder / "report.html").write_text(_report(results), encoding="utf-8")
 
 
-def of_trial(results: Results, trial: TrialRecord, folder: Path, *, drawn: bool) -> None:
+def of_trial(results: Results, trial: TrialResult, folder: Path, *, drawn: bool) -> None:
     (folder / "config.yaml").write_text(dump_spec(results.run_spec(trial)), encoding="utf-8")
-    _of_run(trial, results.spec.seed, folder, drawn=drawn)
+    _of_run(trial, trial.printed, folder, drawn=drawn)
 
 
-def of_seed_run(run: SeedRecord, test: Scores | None, folder: Path) -> None:
-    _of_run(run, run.seed, folder)
+def of_seed_run(run: RunRecord, test: Scores | None, folder: Path) -> None:
+    _of_run(run, run.output, folder)
     if test is not None:
         _matrix(test.accuracy_matrix, f"Seed {run.seed}: test", folder / "test_accuracy_matrix")
 
@@ -48,14 +49,17 @@ def _report(results: Results) -> str:
         return f"<p>{problem}</p><p><code>instaparam report</code> tries again.</p>"
 
 
-def _of_run(run: RunRecord, seed: int, folder: Path, *, drawn: bool = True) -> None:
+def _of_run(run: RunRecord | TrialResult, output: str, folder: Path, *, drawn: bool = True) -> None:
     if run.measurements.validation:
         _matrix(
-            run.measurements.validation, f"Seed {seed}: validation", folder / "accuracy_matrix", drawn=drawn
+            run.measurements.validation,
+            f"Seed {run.seed}: validation",
+            folder / "accuracy_matrix",
+            drawn=drawn,
         )
     if run.measurements.routes and drawn:
         _picture(lambda: pictures.architectures(run.measurements.routes), folder / "architectures")
-    if output := run.printed if isinstance(run, TrialRecord) else run.output:
+    if output:
         (folder / "output.txt").write_text(output, encoding="utf-8")
     if run.error:
         (folder / "error.txt").write_text(redact(run.traceback or run.error), encoding="utf-8")

@@ -55,7 +55,7 @@ class Follower:
 
 def _mark(directory: SweepDirectory) -> object:
     """Changes with the sweep. Records are renamed into place, which touches their folder."""
-    paths = (directory.spec_file, directory.trials, directory.seed_runs, directory.confirmation_file)
+    paths = (directory.spec_file, directory.trials, directory.runs, directory.confirmations)
     return [directory.in_use, *(path.stat().st_mtime_ns for path in paths if path.exists())]
 
 

@@ -14,7 +14,7 @@ from sweep.tracking.experiments import KIND, claim_experiment, tag_experiment
 from sweep.tracking.mlflow_internals import log_artifacts
 from sweep.tracking.names import digest
 from sweep.tracking.packages import artifact_fault
-from sweep.tracking.runs import RACE_RUN, Content, PlannedRun, planned_runs
+from sweep.tracking.runs import Content, PlannedRun, planned_runs
 from sweep.tracking.store import Store
 from sweep.tracking.views import view_tags
 
@@ -81,8 +81,7 @@ class Mirror:
 
         planned = list(planned_runs(results, among))
         for key in self._known.keys() - {run.key for run in planned}:
-            if key.startswith(RACE_RUN):  # its trial has started over
-                self._retire(self._known.pop(key))
+            self._retire(self._known.pop(key))  # its trial has started over, or its record was deleted
         for run in self._counted("runs", planned):
             standing = run.standing | {_NAME: self._prefix + run.name}
             if run.parent is not None:

@@ -3,8 +3,8 @@
 from sweep.display.tables import tally
 from sweep.messages import listed, value
 from sweep.results import Results, confirmation_of, confirmed_quantities, interval, verdict_of
+from sweep.results.trials import TrialResult
 from sweep.results.wording import over_seeds
-from sweep.store.records import TrialRecord
 
 
 def sweep_name(results: Results) -> str:
@@ -13,7 +13,7 @@ def sweep_name(results: Results) -> str:
     return f"sweep: trial {results.winner} {verdict_of(results).gist if results.confirmation else 'leads'}"
 
 
-def trial_name(results: Results, trial: TrialRecord) -> str:
+def trial_name(results: Results, trial: TrialResult) -> str:
     """It says what the trial's figures are, since the UI shows the name beside each of them.
 
     A verdict from test data is left to the parent, or it would stand beside validation scores.

@@ -19,14 +19,12 @@ from instaparam_core.metrics import Scores
 from sweep.results import Results
 from sweep.results.estimates import confirmed_trials, has_no_width
 from sweep.results.quantities import HEADLINE, METRICS, RETENTION, Quantity, with_goal
-from sweep.store.records import ConfirmationRecord, RaceRun, RunRecord, SeedRecord, TrialRecord
-from sweep.store.resuming import WHERE_THE_DATA_IS
+from sweep.results.trials import TrialResult
+from sweep.store.records import WHERE_THE_DATA_IS, ConfirmationRecord, RunRecord
 from sweep.tracking import artifacts, notes
 from sweep.tracking.names import digest, final_key, metric_key, texts
 
 PARENT = "sweep"
-RACE_RUN = "race-"
-"""What the key of a run in a race begins with."""
 # Pictures take most of a trial's cost here. Later trials get them if they lead when a launch ends.
 _FIRST_DRAWN, _LEADERS_DRAWN = 30, 10
 _GREY, _GREY_HUE = "#d0d4d9", 7  # for trials that do not lead, and the hue of the palette that is like it
@@ -90,8 +88,8 @@ def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[Pl
                 "tied": str(number in tied).lower(),
                 "mlflow.runColor": colours.get(number, _GREY),
             },
-            revision=_revision(results, trial)
-            + f" {sum(run.finished for run in trial.runs)} runs" * bool(trial.runs)
+            revision=_revision(results, trial, trial.record.created_at)
+            + f" {sum(run.finished for run in trial.runs)} runs"
             + " undrawn" * (not drawn),
             content=partial(_trial, results, trial),
             write_artifacts=partial(artifacts.of_trial, results, trial, drawn=drawn)
@@ -102,21 +100,21 @@ def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[Pl
         # A trial whose one run is on the whole stream would only be repeated by it.
         for race_run in trial.runs if trial.raced else []:
             yield PlannedRun(
-                key=f"{RACE_RUN}{number}-{race_run.samples_per_task}-{race_run.seed}",
+                key=f"race-{number}-{race_run.short_length}-{race_run.seed}",
                 parent=f"trial-{number}",
                 name=f"trial {number}, {race_run.label}: validation",
-                revision=_revision(results, race_run),
+                revision=_revision(results, race_run, race_run.created_at),
                 content=partial(_race_run, results, number, race_run),
             )
     contenders = [contender for record in results.confirmations.values() for contender in record.contenders]
     tests = {run.name: run.test for contender in contenders for run in contender.runs if run.test}
-    for name, run in results.seed_runs.items():
-        test = tests.get(name)
+    for number, run in ((n, run) for n, trial in results.trials.items() for run in trial.fresh_runs):
+        test = tests.get(run.name)
         yield PlannedRun(
-            key=name,
-            name=f"confirm trial {run.trial}, seed {run.seed}: curves on validation",
-            revision=f"{_revision(results, run)} {test is not None}",
-            content=partial(_seed_run, results, run, test),
+            key=run.tracked_as or f"fresh-{number}-{run.name}",
+            name=f"confirm trial {number}, seed {run.seed}: curves on validation",
+            revision=f"{_revision(results, run, run.created_at)} {test is not None}",
+            content=partial(_seed_run, results, number, run, test),
             write_artifacts=partial(artifacts.of_seed_run, run, test) if run.finished else None,
         )
     compared = compared_records(results)
@@ -135,7 +133,7 @@ def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[Pl
 def _test_means(results: Results, record: ConfirmationRecord) -> Content:
     """A cell of a comparison's table. Its metrics have names of their own, apart from the trials'."""
     winner, test = record.contenders[0], confirmed_trials(record)[0].test
-    runs = [results.seed_runs[run.name] for run in winner.runs if run.name in results.seed_runs]
+    runs = [results.fresh_runs[run.name] for run in winner.runs if run.name in results.fresh_runs]
     # As in the table, a method that saw all tasks at once has no forgetting.
     undefined = RETENTION if any(run.measurements.joint for run in runs) else ()
     final: dict[str, float] = {"test/seeds": len(winner.runs)}
@@ -164,14 +162,14 @@ def compared_records(results: Results) -> list[ConfirmationRecord]:
 
 def _sweep_revision(results: Results) -> str:
     confirmation = results.confirmation and results.confirmation.model_dump(mode="json")
-    states = Counter(run.state for run in _records(results))
+    states = results.states + Counter(run.state for run in _runs(results))
     return digest(
         [results.live, results.spec.model_dump(mode="json"), states, _last_end(results), confirmation], 16
     )
 
 
-def _revision(results: Results, run: RunRecord) -> str:
-    return f"{_status(results, run)} {run.state} {len(run.measurements.validation)} {run.created_at}"
+def _revision(results: Results, run: RunRecord | TrialResult, created_at: float) -> str:
+    return f"{_status(results, run)} {run.state} {len(run.measurements.validation)} {created_at}"
 
 
 def _sweep(results: Results) -> Content:
@@ -203,27 +201,29 @@ def _sweep(results: Results) -> Content:
     )
 
 
-def _trial(results: Results, trial: TrialRecord) -> Content:
+def _trial(results: Results, trial: TrialResult) -> Content:
     """Its curves are those of the run at the spec's seed, and its final metrics the means over seeds."""
     final = {final_key(name): mean for name, mean in trial.means.items()}
     if trial.state == "complete":
         costs = {name: cost for name, cost in trial.measurements.costs().items() if cost is not None}
         final |= costs | {
             "cpu_seconds": trial.cpu_seconds,
-            "seeds": len(trial.seed_runs),
+            "seeds": len(trial.full_runs),
         }
     tags = {"trial_number": trial.number, "trial_state": trial.state}
-    content = _child(results, trial, tags, final)
+    main = trial.main_run
+    content = _child(results, trial, main, trial.record.created_at, tags, final)
     # A further seed may fail, or lack a value that the first one had.
-    return replace(content, retracted=trial.has_run_whole and trial.values.keys() != trial.means.keys())
+    retracted = main is not None and main.state == "complete" and main.values.keys() != trial.means.keys()
+    return replace(content, retracted=retracted)
 
 
-def _race_run(results: Results, number: int, run: RaceRun) -> Content:
+def _race_run(results: Results, number: int, run: RunRecord) -> Content:
     """Its metrics have names of their own, so that it is never sorted among the trials."""
-    prefix = "short/" if run.samples_per_task else "seed/"
+    prefix = "short/" if run.short_length else "seed/"
     final = _prefixed(prefix, run.values) if run.state == "complete" else {}
-    tags = {"run_of_trial": number, "seed": run.seed, "samples_per_task": run.samples_per_task}
-    return _child(results, run, tags, final)
+    tags = {"run_of_trial": number, "seed": run.seed, "samples_per_task": run.short_length}
+    return _child(results, run, run, run.created_at, tags, final)
 
 
 def _colours(results: Results, among: Sequence[Results]) -> dict[int, str]:
@@ -236,34 +236,39 @@ def _colours(results: Results, among: Sequence[Results]) -> dict[int, str]:
     return dict(zip(leaders, map(to_hex, palette[place :: len(among)]), strict=False))
 
 
-def _seed_run(results: Results, run: SeedRecord, test: Scores | None) -> Content:
+def _seed_run(results: Results, number: int, run: RunRecord, test: Scores | None) -> Content:
     """Its metrics have names of their own, so that it is never sorted among the trials."""
     final = {}
     if run.state == "complete":
         final = _values(run.scores, "confirm/validation/") | _values(test, "confirm/test/")
         final |= _prefixed("confirm/", run.other_values | {"cpu_seconds": run.measurements.cpu_seconds})
-    tags = {"confirms_trial": run.trial, "seed": run.seed, "class_order_seed": run.class_order_seed}
-    return _child(results, run, tags, final)
+    tags = {"confirms_trial": number, "seed": run.seed, "class_order_seed": run.class_order_seed}
+    return _child(results, run, run, run.created_at, tags, final)
 
 
-def _child(results: Results, run: RunRecord, tags: dict[str, Any], final: dict[str, float]) -> Content:
+def _child(
+    results: Results,
+    run: RunRecord | TrialResult,
+    curves_of: RunRecord | None,
+    created_at: float,
+    tags: dict[str, Any],
+    final: dict[str, float],
+) -> Content:
     """The runs table sorts by a metric's last value, so only a complete run is given `final` ones."""
-    rows = [
-        _row(run, step) for step in range(1, min(len(run.row_times), len(run.measurements.validation)) + 1)
-    ]
-    last_heard = _milliseconds(max([run.created_at, *run.row_times]))
-    end = last_heard if run.ended_at is None else _milliseconds(run.ended_at)
+    times = curves_of.row_times[: len(run.measurements.validation)] if curves_of else []
+    rows = [_row(curves_of, step) for step in range(1, len(times) + 1) if curves_of]
+    end = _milliseconds(max([created_at, *times]) if run.ended_at is None else run.ended_at)
     versions = dict(run.versions)
     optional = {
         "mlflow.source.git.commit": versions.pop("git_commit", None),
         "error": run.error,
-        "node": run.node,
+        "node": curves_of and curves_of.node,
     }
     optional |= {f"version.{package}": version for package, version in versions.items()}
     status = _status(results, run)
     return Content(
         status=status,
-        start=_milliseconds(run.created_at),
+        start=_milliseconds(created_at),
         end=None if status in ("RUNNING", "SCHEDULED") else end,
         params=texts(run.params),
         tags=texts(tags | _origin(results) | {name: text for name, text in optional.items() if text}),
@@ -286,7 +291,7 @@ def _row(run: RunRecord, step: int) -> list[entities.Metric]:
     ]
 
 
-def _status(results: Results, run: RunRecord) -> str:
+def _status(results: Results, run: RunRecord | TrialResult) -> str:
     if run.state == "waiting":
         return "SCHEDULED" if results.live else "KILLED"
     return _STATUS[run.state]
@@ -296,14 +301,12 @@ def _origin(results: Results) -> dict[str, str]:
     return {"method": results.spec.method, "data_fingerprint": results.manifest.data_fingerprint}
 
 
-def _records(results: Results) -> Iterator[RunRecord]:
-    for trial in results.trials.values():
-        yield from (trial, *trial.runs)
-    yield from results.seed_runs.values()
+def _runs(results: Results) -> list[RunRecord]:
+    return [*results.runs, *results.fresh_runs.values()]
 
 
 def _last_end(results: Results) -> float:
-    return max([results.manifest.created_at, *(run.ended_at or 0 for run in _records(results))])
+    return max([results.manifest.created_at, *(run.ended_at or 0 for run in _runs(results))])
 
 
 def _values(

@@ -50,7 +50,7 @@ def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
         rows = _rows("", "attributes.start_time", ascending=False)
         table = _table([_column("metrics", name) for name in (*map(final_key, shown), *names)])
         views["race"] = ("Trials, with their runs below", table | rows)
-    if any(results.seed_runs for results in sweeps):
+    if any(results.fresh_runs for results in sweeps):
         metrics = [name for name in shown if name in METRIC_NAMES]
         names = [f"confirm/{split}/{name}" for split in ("validation", "test") for name in metrics]
         names += [metric_key("confirm/", name) for name in shown if name not in metrics]

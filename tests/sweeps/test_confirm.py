@@ -17,10 +17,14 @@ from sweep.results import Results
 from sweep.results.estimates import estimate
 from sweep.results.quantities import Quantity
 from sweep.results.verdict import confirmation_of
-from sweep.search.fresh_seeds import SeedSchedule, seed_jobs
-from sweep.spec import Spec
+from sweep.schedule.lane import Lane
+from sweep.schedule.ledger import Ledger
+from sweep.schedule.schedule import Schedule
+from sweep.search.fresh_seeds import FreshSeeds, fresh_requests
+from sweep.store.code_record import CodeRecord
 from tests.commands import instaparam, wait_until
 from tests.sweeps.in_process import without_mlflow, without_ray
+from tests.sweeps.records import trial_of, write_trial
 from tests.sweeps.reports import fabricated
 from tests.sweeps.toy import logged, mlflow_runs, sweep_in_process, toy_spec
 
@@ -120,7 +124,7 @@ def test_export_gives_the_confirmed_winner_as_it_was_confirmed(confirmed, tmp_pa
 
 def test_the_choice_is_stored_before_a_test_label_is_read(confirmed, tmp_path, monkeypatch):
     directory = shutil.copytree(confirmed[0], tmp_path / "copy")
-    (directory / "confirmation.json").unlink()
+    shutil.rmtree(directory / "confirmations")
 
     def no_test_labels(*arguments):
         raise LookupError
@@ -130,7 +134,7 @@ def test_the_choice_is_stored_before_a_test_label_is_read(confirmed, tmp_path, m
         sweep.confirm(directory, top=2, seeds=3, fresh_class_orders=True, overrides=FLAGS[-1:], quiet=True)
     results = Results.read(directory)
     assert results.confirmation.winner == confirmed[1]["winner"]
-    assert not any(run.measurements.test for run in results.seed_runs.values())
+    assert not any(run.measurements.test for run in results.fresh_runs.values())
     assert not any(run.test for contender in results.confirmation.contenders for run in contender.runs)
 
 
@@ -139,32 +143,30 @@ def test_a_confirmation_that_the_sweep_has_outgrown_is_flagged_or_dropped(confir
     results = Results.read(directory)
     assert results.confirmation_warning() is None
     perfect = results.trials[1].measurements.model_copy(update={"validation": [[0.5], [1.0, 1.0]]})
-    results.directory.write_trial(results.trials[1].changed(number=6, measurements=perfect))
+    better = results.trials[1].main_run.changed(name="better", measurements=perfect)
+    write_trial(results.directory, trial_of(better, number=6))
     assert "has changed since `confirm` ran" in instaparam("export", directory).stderr
 
     winner = results.trials[results.winner]
-    results.directory.write_trial(winner.changed(params=winner.params | {"lr": 0.123}))
+    results.directory.write_trial(winner.record.changed(params=winner.params | {"lr": 0.123}))
     assert sweep.status(directory).confirmed is None
 
 
 def test_runs_are_reused_only_for_the_same_code_and_test_images_and_if_whole(confirmed, tmp_path):
     results = Results.read(shutil.copytree(confirmed[0], tmp_path / "copy"))
-    run = Spec.model_validate(results.confirmation.spec).run(params=results.trials[0].params)
-    inputs = f"{results.code.labels[0]} {results.confirmation.test_fingerprint}"
+    spec, test_images = results.confirmation.settings, results.confirmation.test_fingerprint
 
-    def to_run(inputs):
-        jobs = [(0, job) for job in seed_jobs(0, run, 3, True, inputs)]
-        schedule = SeedSchedule(Results.read(tmp_path / "copy"), jobs, None, lambda *_: None)
-        return [job.run.seed for job in iter(schedule.next_job, None)]
+    def to_run(test_images=test_images, code=results.code):
+        ledger = Ledger(Results.read(tmp_path / "copy").with_code(code), spec, test_images)
+        lane = Lane(ledger, FreshSeeds(fresh_requests(spec, [0], 3, class_orders=True)), None)
+        return [job.run.seed for job in iter(Schedule([lane]).next_job, None)]
 
-    assert to_run(inputs) == []
-    torn, failed, _ = (job.name for job in seed_jobs(0, run, 3, True, inputs))
-    results.directory.predictions_file(torn).write_bytes(b"PK")
-    results.directory.write_seed_run(
-        failed, results.seed_runs[failed].changed(state="failed", error="no memory")
-    )
-    assert to_run(inputs) == [1, 2]
-    assert to_run("other code") == [1, 2, 3]
+    assert to_run() == []
+    torn, failed, _ = results.trials[0].fresh_runs
+    results.directory.predictions_file(torn.name).write_bytes(b"PK")
+    results.directory.write_run(failed.changed(state="failed", error="no memory"))
+    assert to_run() == [1, 2]
+    assert to_run("other images") == to_run(code=CodeRecord(labels=["other code"])) == [1, 2, 3]
 
 
 def test_what_a_terminal_is_told(confirmed):

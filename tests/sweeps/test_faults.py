@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 import psutil
@@ -104,13 +105,16 @@ def test_a_full_disk_stops_the_sweep_and_it_resumes_once_there_is_room(make_swee
 
 @pytest.mark.system
 def test_a_race_whose_driver_is_killed_ends_as_an_unbroken_one(make_sweep, tmp_path):
-    running = make_sweep(search={"trials": 8})
+    running = make_sweep(search={"trials": 8, "max_concurrent": 1})
     running.open_gate()
     driver = running.start()
     wait_until(lambda: len({str(line["params"]) for line in running.log()}) >= 5)
     driver.kill()
     driver.wait()
+    killed_at = time.time()
+    before = {line["worker"] for line in running.log()}
     assert running.start().wait() == 0
+    workers = {line["worker"] for line in running.log()} - before
     resumed, unbroken = Results.read(running.out), sweep_in_process(running.spec, tmp_path / "unbroken")
     assert resumed.winner == unbroken.winner
     for trials in zip(resumed.trials.values(), unbroken.trials.values(), strict=True):
@@ -119,6 +123,7 @@ def test_a_race_whose_driver_is_killed_ends_as_an_unbroken_one(make_sweep, tmp_p
     runs = mlflow_runs(running.out)[1]
     assert len(runs) == 1 + sum(1 + len(trial.runs) for trial in resumed.trials.values())
     assert "RUNNING" not in {run.info.status for run in runs}
-    assert (
-        len({line["worker"] for line in running.log()} - {os.getppid()}) <= 2 * os.cpu_count()
-    )  # none per round
+    # The second launch went through all three rungs, and kept its one worker between them.
+    later = [run for run in resumed.runs if run.ended_at > killed_at]
+    assert {(run.short_length, run.seed) for run in later} == {(40, 0), (None, 0), (None, 10_000)}
+    assert len(workers) == 1

@@ -8,14 +8,13 @@ from statistics import fmean
 import pytest
 
 import sweep
-from instaparam_core.measurements import Measurements
 from sweep.cluster.submitting import submitted_spec
-from sweep.results import in_brief, verdict_of
+from sweep.results import Results, in_brief, verdict_of
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
-from sweep.store.records import RaceRun, RunRecord
 from tests.commands import instaparam
 from tests.sweeps.in_process import in_process
+from tests.sweeps.records import run_record, trial_of
 from tests.sweeps.reports.fabricated import matrix, results, trial, words
 from tests.sweeps.toy import mlflow_runs, sweep_in_process, toy_spec
 from tests.sweeps.tracking.fabricated import runs_of
@@ -23,15 +22,7 @@ from tests.sweeps.tracking.fabricated import runs_of
 
 def on_seeds(*metrics):
     """A complete trial, from its accuracy and forgetting on each seed."""
-    first = trial(*metrics[0])
-    fields = {name: getattr(first, name) for name in RunRecord.model_fields}
-    runs = [
-        RaceRun(
-            seed=seed, samples_per_task=None, **fields | {"measurements": Measurements(validation=matrix(*m))}
-        )
-        for seed, m in enumerate(metrics)
-    ]
-    return first.changed(runs=runs)
+    return trial_of(*(run_record(matrix(*m), seed=seed) for seed, m in enumerate(metrics)))
 
 
 def around(accuracy, forgetting):
@@ -152,7 +143,8 @@ def test_every_output_agrees_on_the_best_its_means_and_its_ties(raced):
 def test_the_winners_weights_are_kept_and_no_other_runs(raced, tmp_path, capsys):
     out, status, _ = raced
     names = Checkpoints(str(out / "checkpoints")).names()
-    assert f"trial-{status.best}" in names <= {f"trial-{t.number}" for t in status.trials if t.seeds}
+    complete = Results.read(out).complete
+    assert complete[status.best].main_run.name in names <= {t.main_run.name for t in complete.values()}
     sweep.export(out, tmp_path / "best.pt")
     assert "trained again" not in capsys.readouterr().err
 
@@ -234,4 +226,4 @@ def test_a_confirmed_winner_that_fails_later_leaves_every_output_in_order(tmp_pa
     retried = sweep_in_process(spec, out, ["search.trials=20", "search.pruner=none"])
     sweep.sync(out)
     below = [run for run in mlflow_runs(out)[1] if "run_of_trial" in run.data.tags]
-    assert len(below) == sum(len(trial.runs) for trial in retried.trials.values())
+    assert len(below) == sum(len(trial.runs) for trial in retried.trials.values() if trial.raced)

@@ -84,7 +84,9 @@ def outcome(directory):
                 n: (t.params, t.state, sorted((r.label, r.state, str(r.scores)) for r in t.runs))
                 for n, t in results.trials.items()
             },
-            sorted((run.trial, run.seed, run.state, str(run.scores)) for run in results.seed_runs.values()),
+            sorted(
+                (n, r.seed, r.state, str(r.scores)) for n, t in results.trials.items() for r in t.fresh_runs
+            ),
             [(c.trial, [run.test for run in c.runs]) for c in results.confirmation.contenders],
         )
         for results in sweeps_in([read(directory)])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from sweep.store.directory import SweepDirectory
+from sweep.results import Results
 from tests.commands import COMMAND, wait_until
 from tests.sweeps.cluster.hosts import ADDRESSES, HOME, SHARED
 from tests.sweeps.toy import logged, toy_spec
@@ -82,8 +82,8 @@ class GatedSweep:
 
         def at_the_gate():
             assert self._process.poll() is None, self.output
-            trials = SweepDirectory(self.directory).read_trials()
-            held = [trial for trial in trials if trial.number and len(trial.row_times) == 2]
+            trials = Results.read(self.directory).trials if (self.directory / "sweep.json").exists() else {}
+            held = [trial for n, trial in trials.items() if n and len(trial.measurements.validation) == 2]
             return held if len(held) == count and trials[0].finished else None
 
         return wait_until(at_the_gate, 400)

@@ -1,5 +1,6 @@
 """A lab's whole path: `ray up` with the lab file, `instaparam submit`, and fetching the results."""
 
+import json
 import re
 import shlex
 import shutil
@@ -10,7 +11,6 @@ import pytest
 import yaml
 
 from sweep.results import Results
-from sweep.store.directory import SweepDirectory
 from tests.commands import wait_until
 from tests.sweeps.cluster.clusters import SPEC, files_holding, run_instaparam, write_spec
 from tests.sweeps.cluster.hosts import HOME, PROJECT, SETTINGS, SHARED, Network, require
@@ -82,7 +82,10 @@ def test_a_submitted_sweep_finishes_on_both_hosts_without_the_laptop(lab):
     def at_work():
         logs = "".join(log.read_text() for log in lab.head.disk.glob("tmp/ray/*/logs/job-driver-*.log"))
         assert "Error" not in logs
-        return len({trial.node for trial in SweepDirectory(directory).read_trials() if trial.node}) == 2
+        return (
+            len({json.loads(file.read_bytes())["node"] for file in directory.glob("runs/*.json")} - {None})
+            == 2
+        )
 
     wait_until(at_work, 600)
     gate.unlink()

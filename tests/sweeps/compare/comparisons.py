@@ -46,5 +46,5 @@ def table_of(comparison):
 
 def runs_in(directory):
     """Changes when a run is made, or made again."""
-    files = [*directory.glob("cells/*/trials/*.json"), *directory.glob("cells/*/confirm/*.json")]
+    files = directory.glob("cells/*/runs/*.json")
     return {file.relative_to(directory / "cells"): file.read_bytes() for file in files}

@@ -41,7 +41,7 @@ def test_each_cell_is_its_sweeps_best_on_the_same_fresh_seeds(finished):
 
 def test_a_method_that_no_setting_changes_is_run_once(finished):
     assert folders(runs_in(finished / "out")) == {"joint", "toy", "idle", "replay-m-2", "replay-m-100"}
-    assert len(list(finished.glob("out/cells/*/confirm/*.json"))) == 5 * 3
+    assert len(list(finished.glob("out/cells/*/runs/*.npz"))) == 5 * 3
 
 
 @pytest.mark.parametrize("source", ["table.yaml", "out"])
@@ -64,7 +64,7 @@ def test_only_what_is_new_is_trained(copy):
 
     assert compare_in_process(spec, copy / "out", seeds=4).seeds == 4
     added = runs_in(copy / "out").items() - after.items()
-    assert [path.name.split("-")[3] for path, _ in added] == ["4"] * 6
+    assert [json.loads(run)["config"]["seed"] for _, run in added] == [4] * 6
 
 
 def test_a_budget_can_grow_but_not_shrink(copy):
@@ -87,6 +87,23 @@ def test_a_new_budget_column_takes_no_other_columns_sweep(tmp_path):
 
     first = compared(2)
     assert first.items() < compared(1, 3, 2).items()
+
+
+def test_a_run_that_several_cells_want_is_trained_once(tmp_path, monkeypatch):
+    trained, begin = [], JobRun.__init__
+    monkeypatch.setattr(
+        JobRun, "__init__", lambda run, job, *rest: trained.append(job.name) or begin(run, job, *rest)
+    )
+    settings = {f"{trials} runs": {"search.trials": trials} for trials in (1, 2, 3)}
+    spec = toy_comparison(tmp_path, methods=["joint"], settings=settings, seeds=2)
+    cells = compare_in_process(spec, tmp_path / "out").cells
+    stored = [path.stem for path in runs_in(tmp_path / "out")]
+    assert sorted(trained) == sorted(set(stored))
+    assert len(stored) > len(trained) + 3
+    for cell in cells:
+        assert sweep.status(cell.directory).trials[0].state == cell.state == "complete"
+    monkeypatch.setattr("sweep.commands.train.build_trainer", pytest.fail)
+    sweep.export(cells[1].directory, tmp_path / "winner.pt")
 
 
 def test_unequal_budgets_are_named_in_the_table(copy):
@@ -213,7 +230,10 @@ def test_a_sweep_and_a_comparison_are_not_taken_for_each_other(finished):
 def test_killed_on_ray_and_resumed_it_gives_the_table_of_an_unbroken_one(finished, tmp_path):
     arguments = ["compare", toy_comparison(tmp_path), "--out", tmp_path / "out"]
     env, cells = {"TOY_LOG": str(tmp_path / "log")}, tmp_path / "out/cells"
-    for reached in (lambda: len(logged(tmp_path / "log")) > 3, lambda: list(cells.glob("replay*/confirm/*"))):
+    for reached in (
+        lambda: len(logged(tmp_path / "log")) > 3,
+        lambda: list(cells.glob("replay*/runs/*.npz")),
+    ):
         process = start(*arguments, log=tmp_path / "output", env=env)
         wait_until(reached)
         os.killpg(process.pid, signal.SIGKILL)

@@ -79,7 +79,7 @@ def test_names_from_users_stay_text(results):
     spec = results.spec.model_copy(update={"name": name})
     directory.write_spec(spec)
     directory.write_trial(
-        results.trials[0].changed(params=results.trials[0].params | {"fault": name, "lr": -1.0})
+        results.trials[0].record.changed(params=results.trials[0].params | {"fault": name, "lr": -1.0})
     )
 
     row = next(csv.DictReader(io.StringIO(sweep.export(directory.path, format="csv"))))

@@ -9,12 +9,12 @@ from html import unescape
 
 from PIL import Image
 
-from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import score
 from sweep.results import Results
-from sweep.spec import Resources, Spec
+from sweep.spec import Spec
 from sweep.store.directory import SweepDirectory
-from sweep.store.records import ConfirmationRecord, Contender, Manifest, SeedResult, TrialRecord
+from sweep.store.records import ConfirmationRecord, Contender, Manifest, SeedResult
+from tests.sweeps.records import run_record, trial_of
 
 UNIT = {"low": 0.1, "high": 0.9}
 
@@ -26,16 +26,7 @@ def matrix(accuracy, forgetting):
 
 def trial(accuracy=0.8, forgetting=0.0, *, state="complete", error=None, measured=None, **params):
     rows = {"complete": matrix(accuracy, forgetting), "pruned": [[accuracy]]}.get(state, [])
-    return TrialRecord(
-        number=0,
-        state=state,
-        params=params,
-        resources=Resources(),
-        first_scored_task=1,
-        measurements=Measurements(**{"validation": rows} | (measured or {})),
-        error=error,
-        created_at=0,
-    )
+    return trial_of(run_record(rows, params, state=state, error=error, measured=measured))
 
 
 def results(
@@ -54,7 +45,10 @@ def results(
         spec=Spec.model_validate(
             {"name": "made", "data": {"source": "digits", "tasks": 2}, "method": "mine:Mine"} | spec
         ),
-        trials={number: made.changed(number=number) for number, made in enumerate(trials)},
+        trials={
+            number: replace(made, record=made.record.changed(number=number))
+            for number, made in enumerate(trials)
+        },
     )
 
 

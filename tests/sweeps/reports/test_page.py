@@ -8,8 +8,8 @@ from instaparam_core.measurements import CurvePoint
 from sweep.messages.numbers import percent
 from sweep.reports.page import report_html
 from sweep.results import Results
-from sweep.store.records import SeedRecord
 from tests.browser import browser_page
+from tests.sweeps.records import run_record
 from tests.sweeps.reports.fabricated import confirmed, random_search, results, trial, words
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
@@ -61,8 +61,9 @@ def test_after_confirm_the_page_is_about_its_winner_and_takes_its_finer_curve():
     sweep = confirmed(
         sweep, {2: [(0.84, 0), (0.86, 0)], 1: [(0.8, 0), None], 0: [(0.74, 0), (0.76, 0)]}, images=5000
     )
-    run = trial(measured={"curve": [CurvePoint(batch=5, accuracies=[0.5])]}).model_dump()
-    sweep = replace(sweep, seed_runs={"seed-1": SeedRecord(**run, trial=2, seed=1, class_order_seed=None)})
+    curve = {"curve": [CurvePoint(batch=5, accuracies=[0.5])]}
+    fresh = run_record([[0.8], [0.8, 0.8]], seed=1, fresh=True, measured=curve, name="seed-1")
+    sweep = replace(sweep, trials=sweep.trials | {2: replace(sweep.trials[2], fresh_runs=(fresh,))})
     page = words(report_html([sweep]))
     # The seeds agree on the gain, so its margin is the images': 1.96 √((0.85 × 0.15 + 0.75 × 0.25) / 10,000).
     assert "2 85.00 [72.29, 97.71] 0.00 on every seed +10.00 [+8.90, +11.10]" in page

@@ -5,7 +5,7 @@ from sweep.reports.importance import importance
 from sweep.reports.page import report_html
 from sweep.reports.searched import searched_parameters
 from sweep.results.quantities import ACCURACY, FORGETTING
-from sweep.store.records import RaceRun, RunRecord
+from tests.sweeps.records import run_record, trial_of
 from tests.sweeps.reports.fabricated import UNIT, random_search, results, trial, words
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -93,10 +93,9 @@ def test_short_runs_give_no_advice_and_no_importance():
     """On the short stream z does nothing, and y is best at its edge. On the whole one, z is the gain."""
     searched, trials = random_search(60, lambda x, y, z: (0.5 + x / 50, y / 1000)), []
     for number, made in searched.trials.items():
-        run = {name: getattr(made, name) for name in RunRecord.model_fields}
-        runs = [RaceRun(seed=0, samples_per_task=20, **run)]
-        whole = trial(0.7 + made.params["z"] / 4, **made.params) if number < 3 else trial(state="pruned")
-        trials.append(whole.changed(params=made.params, runs=runs))
+        short = run_record(made.measurements.validation, made.params, short_length=20)
+        full = trial(0.7 + made.params["z"] / 4, **made.params).runs if number < 3 else ()
+        trials.append(trial_of(short, *full, pruned_at=1))
     assert [warning[:21] for warning in warned(searched)] == [
         "y: the chosen 0.101 i",
         "z seems to do nothing",

@@ -1,12 +1,12 @@
 import pytest
 
-from sweep.runner.jobs import Job
 from sweep.spec import load_spec
+from tests.sweeps.records import job_of
 
 
 def pretraining(**changes):
     spec = load_spec("digits", {"protocol.pretrain_epochs": 1} | changes, searching=False)
-    return Job(name="trial-0", run=spec.run()).pretraining
+    return job_of(spec).pretraining
 
 
 def test_jobs_that_differ_only_in_the_six_searched_parameters_share_their_pretraining():

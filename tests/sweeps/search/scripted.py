@@ -5,14 +5,18 @@ from dataclasses import replace
 from unittest import mock
 
 from instaparam_core.measurements import Measurements
-from sweep.commands.search import schedule_for
+from sweep.commands.search import searcher_for
 from sweep.runner.jobs import Progress
-from sweep.search.rounds import Course
+from sweep.schedule.lane import Lane
+from sweep.schedule.ledger import Ledger
+from sweep.schedule.schedule import Schedule
+from sweep.search.rungs import StreamLengths
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
+from sweep.store.directory import SweepDirectory
 from tests.sweeps.reports.fabricated import matrix, results
 
-COURSE = Course(whole=900, short=100)
+LENGTHS = StreamLengths(full=900, short=100)
 SPEC = {
     "data": {"source": "digits", "tasks": 2},
     "method": "finetune",
@@ -27,25 +31,38 @@ def peak(x, seed, short):
     return 0.8 - 0.3 * abs(x - (0.9 if short else 0.7)) - 0.2 * short + noise, 0.02
 
 
+class _Unwritten(SweepDirectory):
+    write_trial = write_run = read_run = staticmethod(lambda _: None)
+
+
 def unstarted(*overrides):
     blank = results()
-    directory = mock.Mock(wraps=blank.directory, write_trial=mock.Mock())
+    directory = _Unwritten("made-up")
     return replace(blank, directory=directory, spec=load_spec(SPEC, overrides, searching=True))
 
 
-def race(*arguments, **options):
-    """The results of `scheduled`."""
-    return scheduled(*arguments, **options).results
+def lane_of(sweep, lengths=LENGTHS):
+    """As a launch begins it, for which the runs that were left running are waiting."""
+
+    def stopped(trial):
+        runs = (run.changed(state="waiting") if run.state == "running" else run for run in trial.runs)
+        return replace(trial, runs=tuple(runs))
+
+    sweep = replace(sweep, trials={number: stopped(trial) for number, trial in sweep.trials.items()})
+    searcher, seconds = searcher_for(sweep, lengths), sweep.spec.search.time_budget_seconds
+    return Lane(Ledger(sweep), searcher, mock.Mock(Checkpoints), seconds)
 
 
-def scheduled(sweep, outcome=peak, *, slots=1, stop_after=None, course=COURSE, **search):
+def race(sweep, outcome=peak, *, slots=1, stop_after=None, lengths=LENGTHS, **search):
     """Goes on with `sweep`. With several slots, reports come in a random order. None is a diverged run."""
-    sweep = replace(sweep, spec=sweep.spec.changed(search=sweep.spec.search.changed(**search)))
-    schedule = schedule_for(sweep, course, mock.Mock(Checkpoints), lambda *_: None)
+    lane = lane_of(
+        replace(sweep, spec=sweep.spec.changed(search=sweep.spec.search.changed(**search))), lengths
+    )
+    schedule = Schedule([lane])
     running, order, reports = [], random.Random(slots), 0
     while reports != stop_after:
         while len(running) < slots and (job := schedule.next_job()):
-            running.append((job, _reports(job.run, outcome)))
+            running.append((job, reports_of(job.run, outcome)))
         if not running:
             assert schedule.exhausted
             break
@@ -53,10 +70,10 @@ def scheduled(sweep, outcome=peak, *, slots=1, stop_after=None, course=COURSE, *
         reports += 1
         if not schedule.record(job, left.pop(0)):
             running.remove(entry)
-    return schedule
+    return lane.results
 
 
-def _reports(run, outcome):
+def reports_of(run, outcome):
     metrics = outcome(run.params["lr_decay"], run.seed, run.data.samples_per_task is not None)
     if metrics is None:
         return [Progress(error="the loss became nan")]
@@ -67,10 +84,10 @@ def _reports(run, outcome):
 def story(sweep):
     """All that a race decided and measured."""
     return [
-        (t.params, t.state, t.means, {(r.samples_per_task, r.seed, r.state) for r in t.runs})
+        (t.params, t.state, t.means, {(r.short_length, r.seed, r.state) for r in t.runs})
         for t in sweep.trials.values()
     ]
 
 
-def cost(sweep, course=COURSE):
-    return sum(course.cost(run.samples_per_task) for trial in sweep.trials.values() for run in trial.runs)
+def cost(sweep, lengths=LENGTHS):
+    return sum(lengths.cost(run.short_length) for trial in sweep.trials.values() for run in trial.runs)

@@ -79,7 +79,7 @@ def test_a_grid_prunes_only_when_asked(tmp_path):
     space = {"lr": [0.01, 0.02, 0.03, 0.04, 0.05, 1e-8, 1e-9]}
     spec = toy_spec(tmp_path, space=space, search={"sampler": "grid"})
     whole = sweep_in_process(spec, tmp_path / "whole")
-    assert [(trial.state, trial.runs) for trial in whole.trials.values()] == [("complete", [])] * 7
+    assert [(trial.state, trial.raced) for trial in whole.trials.values()] == [("complete", False)] * 7
     assert sweep_in_process(spec, tmp_path / "raced", ["search.pruner=race"]).trials[6].state == "pruned"
 
 

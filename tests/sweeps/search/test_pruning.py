@@ -1,8 +1,9 @@
 import sweep
-from instaparam_core.measurements import Measurements
 from sweep.search import pruning
-from sweep.spec import Objective, Resources
-from sweep.store.records import TrialRecord
+from sweep.search.full_runs import FullRuns
+from sweep.spec import Objective
+from tests.sweeps.records import run_record, trial_of
+from tests.sweeps.reports.fabricated import results
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
 
@@ -10,21 +11,13 @@ def should_prune(trial, complete, **objective):
     return pruning.should_prune(trial, complete, Objective(**objective))
 
 
-def record(*running_accuracies, number=9, state="running", first_scored_task=1):
+def record(*running_accuracies, state="running", first_scored_task=1):
     matrix = [[accuracy] * (task + 1) for task, accuracy in enumerate(running_accuracies)]
-    return TrialRecord(
-        number=number,
-        state=state,
-        params={},
-        resources=Resources(),
-        first_scored_task=first_scored_task,
-        measurements=Measurements(validation=matrix),
-        created_at=0,
-    )
+    return run_record(matrix, state=state, first_scored_task=first_scored_task)
 
 
 def complete(**settings):
-    return [record(*[a] * 5, number=n, state="complete", **settings) for n, a in enumerate([0.7, 0.8, 0.9])]
+    return [record(*[a] * 5, state="complete", **settings) for a in (0.7, 0.8, 0.9)]
 
 
 def test_a_trial_below_the_median_is_cut():
@@ -43,7 +36,8 @@ def test_nothing_is_cut_before_forgetting_exists():
 
 
 def test_neither_trial_0_nor_an_early_trial_is_cut():
-    assert not should_prune(record(0.1, 0.1, number=0), complete())
+    sweep = results(*(trial_of(run) for run in complete()), search={"pruner": "median"})
+    assert [FullRuns(sweep).stops(sweep, number, record(0.1, 0.1)) for number in (0, 9)] == [False, True]
     assert not should_prune(record(0.1, 0.1), complete()[:2])
 
 

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweep.search.rounds import Course
+from sweep.search.race import Race
+from sweep.search.rungs import StreamLengths
 from sweep.search.sampling import Sampler
 from tests.core.builders import digit_stream
-from tests.sweeps.search.scripted import COURSE, cost, peak, race, scheduled, story, unstarted
+from tests.sweeps.search.scripted import LENGTHS, cost, peak, race, story, unstarted
 
 
 def x_of(sweep, number):
@@ -21,9 +22,9 @@ def unbroken():
     return race(unstarted())
 
 
-def test_all_run_short_a_fifth_whole_and_three_with_trial_0_on_three_seeds(unbroken):
-    runs = Counter((run.samples_per_task, run.seed) for t in unbroken.trials.values() for run in t.runs)
-    assert 7 <= runs.pop((None, 0)) <= 11  # with trial 0, and those of the first heat that were overtaken
+def test_all_run_short_a_fifth_in_full_and_three_with_trial_0_on_three_seeds(unbroken):
+    runs = Counter((run.short_length, run.seed) for t in unbroken.trials.values() for run in t.runs)
+    assert 7 <= runs.pop((None, 0)) <= 11  # with trial 0, and those of the first bracket that were overtaken
     assert runs == {(100, 0): 30, (None, 10_000): 4, (None, 20_000): 4}
     assert unbroken.states.keys() == {"complete", "pruned"}
     assert (unbroken.trials[0].state, unbroken.seeds(unbroken.winner), unbroken.unfinished) == (
@@ -34,11 +35,12 @@ def test_all_run_short_a_fifth_whole_and_three_with_trial_0_on_three_seeds(unbro
     assert cost(unbroken) < 23
 
 
-def test_progress_counts_the_whole_runs_that_a_later_heat_adds(unbroken):
-    assert cost(unbroken) > COURSE.usual_cost(30, 30)
+def test_progress_counts_the_full_runs_that_a_later_bracket_adds(unbroken):
+    assert cost(unbroken) > LENGTHS.usual_cost(30, 30)
     reports = 2 * sum(len(trial.runs) for trial in unbroken.trials.values())  # one for each task
-    before_the_last_run = scheduled(unstarted(), stop_after=reports - 2)
-    assert before_the_last_run.share_done == pytest.approx(1 - 1 / cost(unbroken))
+    before_the_last_run = race(unstarted(), stop_after=reports - 2)
+    standing = Race(before_the_last_run, LENGTHS).standing(before_the_last_run)
+    assert standing.share_done == pytest.approx(1 - 1 / cost(unbroken))
 
 
 @pytest.mark.parametrize("slots", [2, 7, 100])
@@ -70,15 +72,15 @@ def test_a_race_that_is_extended_tries_and_runs_what_an_unbroken_one_does(unbrok
     assert sweep.seeds(sweep.winner) == 3
 
 
-@pytest.mark.parametrize("course", [COURSE, Course(30, 10), Course(12, None)])
+@pytest.mark.parametrize("lengths", [LENGTHS, StreamLengths(30, 10), StreamLengths(12, None)])
 @pytest.mark.parametrize("trials", [1, 2, 3, 4, 5, 6, 8, 13, 21, 30])
-def test_a_race_costs_no_more_than_a_whole_run_for_each_trial(trials, course):
+def test_a_race_costs_no_more_than_a_full_run_for_each_trial(trials, lengths):
     def ever_better(x, seed, short):
         return 0.5 + 0.4 * x, 0.0
 
-    sweep = race(unstarted(), ever_better, trials=trials, course=course)
+    sweep = race(unstarted(), ever_better, trials=trials, lengths=lengths)
     assert len(sweep.trials) == trials
-    assert cost(sweep, course) <= trials + 1e-9
+    assert cost(sweep, lengths) <= trials + 1e-9
     assert x_of(sweep, sweep.winner) == max(x_of(sweep, number) for number in sweep.trials)
 
 
@@ -91,7 +93,7 @@ def test_a_trial_that_is_lucky_on_one_seed_does_not_win():
     assert x_of(single, single.winner) == 0.5
     for sweep in (race(unstarted(space), outcome), race(single, outcome, pruner="race")):
         assert x_of(sweep, sweep.winner) == 0
-        assert {run.samples_per_task for trial in sweep.trials.values() for run in trial.runs} == {None}
+        assert {run.short_length for trial in sweep.trials.values() for run in trial.runs} == {None}
 
 
 def test_pruning_follows_forgetting_and_spares_no_trial_that_learns_nothing():
@@ -103,7 +105,7 @@ def test_pruning_follows_forgetting_and_spares_no_trial_that_learns_nothing():
     assert all(x_of(sweep, number) >= 0.2 for number in sweep.complete if number)
 
 
-def test_later_heats_follow_the_whole_stream_where_the_short_one_misleads():
+def test_later_brackets_follow_the_whole_stream_where_the_short_one_misleads():
     sweeps = [race(unstarted(), trials=60, seed=seed) for seed in range(4)]
     assert 0.6 < median(x_of(sweep, number) for sweep in sweeps for number in range(30, 60)) < 0.87
     assert fmean(x_of(sweep, sweep.winner) for sweep in sweeps) < 0.82
@@ -120,7 +122,7 @@ def test_tpe_is_shown_a_race_in_order_of_age_and_no_more_than_a_few_of_its_trial
 
 
 @pytest.mark.parametrize("slots", [1, 9])
-def test_a_finalist_that_fails_on_a_seed_gives_its_place_to_the_next(unbroken, slots):
+def test_a_leader_that_fails_on_a_seed_gives_its_place_to_the_next(unbroken, slots):
     def outcome(x, seed, short):
         return None if (x, seed) == (x_of(unbroken, unbroken.winner), 10_000) else peak(x, seed, short)
 
@@ -145,20 +147,23 @@ def test_a_trial_whose_record_was_deleted_runs_again(unbroken):
         assert sweep.trials[lost].short_run
 
 
-def test_half_of_a_time_budget_is_kept_for_the_later_rounds(monkeypatch):
+def test_half_of_a_time_budget_is_kept_for_the_higher_rungs(monkeypatch):
     clock = [0.0]
 
     def outcome(x, seed, short):
         clock[0] += 1 if short else 9
         return peak(x, seed, short)
 
-    monkeypatch.setattr("sweep.search.trials.time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("sweep.schedule.lane.time.monotonic", lambda: clock[0])
     sweep = race(unstarted(), outcome, trials=1000, time_budget_seconds=200)
-    assert 30 <= len(sweep.trials) <= 67
-    assert (sweep.seeds(sweep.winner), sweep.unfinished) == (3, 0) or clock[0] > 200
-    assert clock[0] <= 209
+    # The second bracket ends after 100 s, so no third begins, and the rest pays for all the further seeds.
+    assert (len(sweep.trials), sweep.seeds(sweep.winner), sweep.unfinished) == (30, 3, 0)
+    assert 100 + 72 < clock[0] <= 200  # four trials on two further seeds take 72 s
 
+    clock[0] = 0.0
     cut = race(unstarted(), outcome, time_budget_seconds=30)
+    # Trial 0 takes 10 s, and six more begin within 15 s. Of the full runs of 9 s, two begin within 30 s.
+    assert (len(cut.trials), clock[0]) == (7, 16 + 2 * 9)
     assert cut.unfinished
     assert race(cut, time_budget_seconds=None).unfinished == 0
 
@@ -174,7 +179,7 @@ def test_half_of_a_time_budget_is_kept_for_the_later_rounds(monkeypatch):
     ],
 )
 def test_the_length_of_the_short_stream(stream, short):
-    assert Course.of(digit_stream(**stream)).short == short
+    assert StreamLengths.of(digit_stream(**stream)).short == short
 
 
 @pytest.mark.parametrize("objective", [[], ["objective.min_accuracy=0.45"]])
@@ -197,17 +202,17 @@ def test_a_fixed_threshold_is_lowered_for_the_short_stream_by_what_trial_0_loses
 
 
 @pytest.mark.parametrize("trials", [8, 12, 20])
-def test_a_far_better_trial_that_comes_after_a_final_wins(trials):
+def test_a_far_better_trial_that_comes_after_the_further_seeds_wins(trials):
     def outcome(x, seed, short):
         return (0.95, 0.0) if x == 0.123 else peak(x, seed, short)
 
-    course = Course(60, 20)
-    sweep = race(unstarted(), outcome, trials=trials, course=course)
+    lengths = StreamLengths(60, 20)
+    sweep = race(unstarted(), outcome, trials=trials, lengths=lengths)
     later = race(
-        sweep, outcome, trials=trials + 1, course=course, enqueue=[{"lr_decay": 0.123, "lr_warmup": 0.5}]
+        sweep, outcome, trials=trials + 1, lengths=lengths, enqueue=[{"lr_decay": 0.123, "lr_warmup": 0.5}]
     )
     assert (later.winner, later.seeds(trials)) == (trials, sweep.seeds(sweep.winner))
-    assert race(later, outcome, course=course).trials == later.trials
+    assert race(later, outcome, lengths=lengths).trials == later.trials
 
 
 def test_leaders_that_fail_on_the_whole_stream_are_replaced_only_within_the_budget():

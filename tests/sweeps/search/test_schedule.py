@@ -6,10 +6,11 @@ import pytest
 import sweep
 from sweep.results import Results
 from sweep.runner.jobs import Progress, with_progress
-from sweep.search.schedule import SingleRunSchedule
-from sweep.spec import Search
+from sweep.runner.training import JobRun
+from sweep.schedule.schedule import Schedule
 from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
+from tests.sweeps.search.scripted import lane_of, race, unstarted
 from tests.sweeps.toy import logged, sweep_in_process, toy_spec
 
 GRID = {"sampler": "grid", "pruner": "none"}
@@ -48,7 +49,7 @@ def test_only_the_pareto_front_keeps_its_checkpoints(tmp_path):
     front = results.standings.pareto_front
     assert results.standings.best in front < results.trials.keys()
     assert Checkpoints(str(tmp_path / "out" / "checkpoints")).names() == {
-        f"trial-{number}" for number in front
+        results.trials[number].main_run.name for number in front
     }
 
 
@@ -90,7 +91,7 @@ def test_trials_that_failed_are_run_again_once_the_methods_code_has_changed(tmp_
     spec, code = toy_spec(tmp_path, search={"trials": 2}), tmp_path / "toy_method.py"
     assert {t.state for t in sweep_in_process(spec, tmp_path / "out").trials.values()} == {"complete"}
     results = Results.read(tmp_path / "out")
-    results.directory.write_trial(results.trials[0].changed(state="failed", error="a typo"))
+    results.directory.write_run(results.trials[0].main_run.changed(state="failed", error="a typo"))
     assert sweep_in_process(spec, tmp_path / "out").trials[0].state == "failed"
 
     code.write_text(code.read_text() + "# fixed\n")
@@ -99,10 +100,8 @@ def test_trials_that_failed_are_run_again_once_the_methods_code_has_changed(tmp_
     assert fixed.trials[1] == results.trials[1]
 
 
-def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work(tmp_path):
-    results = sweep_in_process(toy_spec(tmp_path, search={"trials": 1}), tmp_path / "out")
-    unstarted = replace(results, trials={}, spec=results.spec.model_copy(update={"search": Search(trials=5)}))
-    schedule = SingleRunSchedule(unstarted, Checkpoints(str(tmp_path)), lambda *_: None)
+def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work():
+    schedule = Schedule([lane_of(unstarted("search={trials: 5, pruner: none}"))])
     first, *others = (schedule.next_job() for _ in range(5))
     assert [schedule.record(job, Progress(error="the loss became nan")) for job in others] == [False] * 4
     with pytest.raises(sweep.SweepError, match="all failed for one reason"):
@@ -112,4 +111,33 @@ def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work(t
 def test_a_secret_in_a_methods_error_is_not_stored(tmp_path):
     trial = sweep_in_process(toy_spec(tmp_path, search={"trials": 1}), tmp_path / "out").trials[0]
     message = "cannot reach https://me:hunter2@host/data"
-    assert "hunter2" not in with_progress(trial, Progress(error=message, traceback=message)).model_dump_json()
+    assert (
+        "hunter2"
+        not in with_progress(trial.main_run, Progress(error=message, traceback=message)).model_dump_json()
+    )
+
+
+def test_a_trial_whose_record_was_deleted_finds_its_runs_again(tmp_path, monkeypatch):
+    spec = toy_spec(tmp_path, search={"trials": 8})
+    before = sweep_in_process(spec, tmp_path / "out")
+    (before.directory.trials / f"trial-{before.winner:04}.json").unlink()
+    monkeypatch.setattr(JobRun, "step", pytest.fail)
+    after = sweep_in_process(spec, tmp_path / "out")
+    assert after.trials[before.winner].runs == before.trials[before.winner].runs
+
+
+def test_a_run_whose_record_was_deleted_is_the_only_one_to_be_made_again(tmp_path):
+    spec = toy_spec(tmp_path, search={"trials": 8})
+    before = sweep_in_process(spec, tmp_path / "out")
+    lost = before.trials[before.winner].runs[-1]
+    (before.directory.runs / f"{lost.name}.json").unlink()
+    [again] = [run for run in sweep_in_process(spec, tmp_path / "out").runs if run not in before.runs]
+    assert (again.name, again.scores) == (lost.name, lost.scores)
+
+
+def test_a_kill_just_after_a_failure_does_not_hold_up_the_race():
+    begun = race(unstarted("search.trials=8"), stop_after=0)
+    first, *others = begun.trials[0].runs
+    failed = replace(begun.trials[0], runs=(first.changed(state="failed", error="nan"), *others))
+    sweep = race(replace(begun, trials={0: failed}))
+    assert (len(sweep.trials), sweep.unfinished, sweep.trials[0].state) == (8, 0, "failed")

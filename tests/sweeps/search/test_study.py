@@ -49,7 +49,7 @@ def test_a_damaged_journal_is_written_afresh(tmp_path, damage):
 
 
 def test_a_damaged_record_is_named_and_its_trial_can_be_run_again(tmp_path):
-    spec, record = toy_spec(tmp_path), tmp_path / "out" / "trials" / "0002.json"
+    spec, record = toy_spec(tmp_path), tmp_path / "out" / "trials" / "trial-0002.json"
     before = sweep_in_process(spec, tmp_path / "out")
     record.write_text(record.read_text()[:100])
     with pytest.raises(sweep.InputError, match=r"0002\.json is damaged.*Delete it"):

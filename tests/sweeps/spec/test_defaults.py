@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from search_spaces import preset_names
-from sweep.commands.opening import resolve_comparison
+from sweep.commands.opening import read_spec, resolve_comparison
 from sweep.exports.specs import exported_run
 from sweep.results import Results
-from sweep.spec import dump_spec, load_spec, read_stored_spec, trial_params
+from sweep.spec import dump_spec, load_spec, trial_params
 
 FORMAT_1 = Path(__file__).parents[1] / "store/format_1"
 
@@ -44,11 +44,11 @@ def test_format_1_goes_on_with_its_stream(name):
     file = Path(shutil.copytree(FORMAT_1, "old")) / name
     text = file.read_text().replace("digits", "folder").replace("path: null", "path: set")
     file.write_text(text.replace('"path": null', '"path": "set"'))
-    assert reading(load_spec(file, searching=False).data) == (True, False)
+    assert reading(read_spec(file, searching=False).data) == (True, False)
     if name.endswith("json"):
-        assert reading(load_spec(json.loads(file.read_text()), searching=False).data) == (True, False)
+        assert reading(read_spec(json.loads(file.read_text()), searching=False).data) == (True, False)
     if name.startswith("sweep"):
-        assert reading(read_stored_spec(file).data) == (True, False)
+        assert reading(Results.read(file.parent).spec.data) == (True, False)
 
 
 def test_the_export_of_a_confirmed_sweep_of_format_1_keeps_its_high_bytes():
@@ -60,7 +60,7 @@ def test_the_export_of_a_confirmed_sweep_of_format_1_keeps_its_high_bytes():
 def test_a_later_export_without_its_high_byte_line_is_not_of_format_1(load):
     document = yaml.safe_load(dump_spec(load("data: {source: folder, path: set}")))
     del document["data"]["high_byte"]
-    assert not load_spec(document | {"origin": {"sweep_id": "1"}}, searching=True).data.high_byte
+    assert not read_spec(document | {"origin": {"sweep_id": "1"}}, searching=True).data.high_byte
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import torch
 from pyarrow import fs
 
 from instaparam_core.data.sources import load_dataset
-from sweep.runner.jobs import Job
 from sweep.runner.training import JobRun
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
+from tests.sweeps.records import job_of
 from tests.sweeps.toy import logged, toy_spec
 
 
@@ -26,7 +26,7 @@ from tests.sweeps.toy import logged, toy_spec
 def test_a_job_goes_on_from_a_whole_checkpoint_and_starts_over_otherwise(
     tmp_path, monkeypatch, damage, tasks_begun
 ):
-    job = Job(name="job", run=load_spec(toy_spec(tmp_path, params={"decay": 0.05}), searching=False).run())
+    job = job_of(load_spec(toy_spec(tmp_path, params={"decay": 0.05}), searching=False))
     dataset = load_dataset(job.run.data)
 
     def run(folder, steps):
@@ -36,7 +36,7 @@ def test_a_job_goes_on_from_a_whole_checkpoint_and_starts_over_otherwise(
     unbroken = run("unbroken", 5)
     monkeypatch.setenv("TOY_LOG", str(tmp_path / "log"))
     run("broken", 2)
-    file = tmp_path / "broken" / "job.checkpoint"
+    file = tmp_path / "broken" / f"{job.name}.checkpoint"
     file.write_bytes(damage(file.read_bytes()))
     assert run("broken", 6).measurements.validation == unbroken.measurements.validation
     assert [line["task"] for line in logged(tmp_path / "log")] == tasks_begun
@@ -50,7 +50,7 @@ def test_another_runs_checkpoint_reads_as_absent(tmp_path):
 
 
 def test_a_checkpoint_that_cannot_be_written_is_no_fault_of_the_job(tmp_path):
-    job = Job(name="job", run=load_spec(toy_spec(tmp_path), searching=False).run())
+    job = job_of(load_spec(toy_spec(tmp_path), searching=False))
     progress = JobRun(
         job, load_dataset(job.run.data), Checkpoints(str(tmp_path / "toy.yaml" / "below"))
     ).step()

@@ -104,7 +104,7 @@ def test_a_second_driver_is_refused(stored):
 )
 def test_a_newer_format_is_refused_by_name(stored, verb):
     (stored[1] / "sweep.json").write_text(json.dumps({"format": 99, "all": "else differs"}))
-    with pytest.raises(sweep.InputError, match="is in format 99, and this release reads up to format 2"):
+    with pytest.raises(sweep.InputError, match="is in format 99, and this release reads up to format 3"):
         verb(stored[1])
 
 

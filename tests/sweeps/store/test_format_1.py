@@ -12,9 +12,6 @@ import pytest
 
 import sweep
 from sweep.results import Results, confirmation_of
-from sweep.results.image_noise import with_test_images
-from sweep.runner.jobs import trial_job
-from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digit_stream
 from tests.sweeps.toy import mlflow_runs, sweep_in_process
 
@@ -37,6 +34,8 @@ def assert_holds(now, then):
         for key, value in then.items():
             if key == "average_accuracy" and isinstance(value, dict):
                 value = value | {"high": min(value["high"], 1.0)}
+            if key == "runs" and not value:  # they were listed only in a race
+                continue
             if key == "test_minus_trial_0" and value:
                 for name, old in value.items():
                     assert_widened(now[key][name], old)
@@ -61,8 +60,7 @@ def assert_widened(now, then):
 def test_its_confirmation_is_read_with_the_test_sets_size_from_its_predictions(directory):
     results = Results.read(directory)
     tasks = digit_stream(tasks=3).tasks
-    record = with_test_images(results.confirmation, results.directory)
-    assert record.contenders[0].test_images == [len(task.test) for task in tasks]
+    assert results.confirmation.contenders[0].test_images == [len(task.test) for task in tasks]
     assert_holds(confirmation_of(results).model_dump(mode="json"), CONFIRMATION)
 
 
@@ -79,26 +77,20 @@ def test_it_is_exported_reported_and_mirrored(directory):
     assert len(runs) == 1 + len(STATUS["trials"]) + len(CONFIRMATION["trials"]) * len(CONFIRMATION["seeds"])
 
 
-def test_its_unfinished_trial_goes_on_from_its_checkpoint(directory):
+def test_it_goes_on_and_keeps_its_finished_trials(directory):
     before = Results.read(directory)
-    waiting = next(trial for trial in before.trials.values() if not trial.finished)
-    job = trial_job(waiting, before.run_spec(waiting))
-    assert (
-        Checkpoints(str(directory / "checkpoints")).load(job.name, job.identity)["trainer"]["tasks_done"] == 1
-    )
-
+    [waiting] = before.unfinished_trials
     after = sweep_in_process(directory / "spec.yaml", directory, ["search.pruner=none"])
     assert after.trials[waiting.number].state == "complete"
-    assert after.trials[waiting.number].measurements.validation[:1] == waiting.measurements.validation
     assert [after.trials[n] for n, t in before.trials.items() if t.finished] == [
         trial for trial in before.trials.values() if trial.finished
     ]
 
 
 def test_confirm_finds_its_runs_again(directory):
-    before = Results.read(directory).seed_runs
+    before = Results.read(directory).fresh_runs
     assert_holds(sweep.confirm(directory, top=1, seeds=2, quiet=True).model_dump(mode="json"), CONFIRMATION)
-    assert Results.read(directory).seed_runs == before
+    assert Results.read(directory).fresh_runs == before
 
 
 @pytest.mark.parametrize("name", ["best.yaml", "best.json"])

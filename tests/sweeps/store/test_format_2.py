@@ -14,8 +14,8 @@ import pytest
 import sweep
 from sweep.results import Results
 from sweep.results.compared import Compared
-from tests.sweeps.compare.comparisons import compare_in_process, runs_in
-from tests.sweeps.in_process import without_mlflow
+from sweep.store.directory import SweepDirectory
+from tests.sweeps.in_process import with_runner, without_mlflow
 from tests.sweeps.store.test_format_1 import assert_holds
 from tests.sweeps.toy import sweep_in_process
 from tests.sweeps.tracking.fabricated import runs_of
@@ -57,22 +57,21 @@ def test_its_export_runs(copy):
     assert run.validation.average_accuracy == pytest.approx(stored, abs=0.02)
 
 
-def test_a_sweep_of_format_1_is_in_format_2_once_it_is_resumed(tmp_path):
+def test_a_sweep_of_format_1_is_in_format_3_once_it_is_resumed(tmp_path):
     directory = shutil.copytree(FIXTURE.with_name("format_1") / "sweep", tmp_path / "sweep")
-    before = Results.read(directory).manifest
+    before = SweepDirectory(directory).read_manifest()
     after = sweep_in_process(directory, directory)
     assert (before.format, after.spec.search.pruner) == (1, "median")
-    assert after.manifest == before.model_copy(update={"format": 2, "inode": directory.stat().st_ino})
+    assert after.manifest == before.model_copy(update={"format": 3, "inode": directory.stat().st_ino})
 
 
 def test_a_stored_comparison_is_read_and_its_cells_are_found_again(tmp_path):
     shutil.unpack_archive(FIXTURE / "comparison.tar.xz", tmp_path)
     directory, then = tmp_path / "comparison", json.loads((tmp_path / "status.json").read_text())
     assert_holds(sweep.status(directory).model_dump(mode="json"), then)
-    before = runs_in(directory)
     for source in (directory, tmp_path / "table.yaml"):
-        assert_holds(compare_in_process(source, directory).model_dump(mode="json"), then)
-    assert runs_in(directory) == before
+        with with_runner(pytest.fail), without_mlflow():
+            assert_holds(sweep.compare(source, out=directory, quiet=True).model_dump(mode="json"), then)
     assert all(
         results.confirmation.contenders[0].test_jackknife for results in Compared.read(directory).sweeps
     )

@@ -7,15 +7,18 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 
 import sweep
 from instaparam_core.data.sources import load_dataset
-from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import score
-from sweep.commands.search import create_sweep
+from sweep.commands.search import write_sweep
 from sweep.results import Results
+from sweep.runner.training import stream_of
 from sweep.spec import Objective, load_spec
+from sweep.store.code import Code
+from sweep.store.code_record import CodeRecord
 from sweep.store.directory import SweepDirectory
-from sweep.store.records import ConfirmationRecord, Contender, SeedRecord, SeedResult, TrialRecord
+from sweep.store.records import ConfirmationRecord, Contender, SeedResult
 from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
+from tests.sweeps.records import run_record, trial_of, write_trial
 from tests.sweeps.toy import mlflow_runs, toy_spec
 
 
@@ -28,7 +31,8 @@ def matrix(accuracy, forgetting):
 def empty_sweep(path, name="toy"):
     spec_file = toy_spec(path.with_name(uuid.uuid4().hex), name=name, data={"source": "digits", "tasks": 3})
     spec, directory = load_spec(spec_file, (), searching=True), SweepDirectory(path)
-    create_sweep(directory, spec, load_dataset(spec.data).without_test())
+    stream = stream_of(spec.run(), load_dataset(spec.data).without_test())
+    write_sweep(directory, spec, stream, Code(), CodeRecord())
     return directory
 
 
@@ -44,8 +48,8 @@ def mixed_sweep(path):
 
 
 def add_trial(directory, number, rows, **changes):
-    trial = TrialRecord(number=number, **_run(directory, number, rows) | changes)
-    directory.write_trial(trial)
+    trial = trial_of(_run(directory, number, rows, **changes), number=number)
+    write_trial(directory, trial)
     return trial
 
 
@@ -53,16 +57,20 @@ def add_confirmation(directory):
     """On fresh seeds, trial 0 beats trial 2."""
     contenders = []
     for number, accuracy in ((0, 0.875), (2, 0.75)):
-        runs = []
-        for seed in (1, 2):
-            name, rows = f"trial-{number}-seed-{seed}", matrix(accuracy, seed / 16)
-            seeds = {"seed": seed, "class_order_seed": None}
-            directory.write_seed_run(name, SeedRecord(trial=number, **seeds, **_run(directory, number, rows)))
-            scores = {"validation": score(rows), "test": score(matrix(accuracy - 0.125, 0.25))}
-            runs.append(SeedResult(name=name, error=None, cpu_seconds=1, **seeds, **scores))
-        contenders.append(Contender(trial=number, params=directory.read_trials()[number].params, runs=runs))
+        trial = Results.of(directory).trials[number]
+        fresh = [
+            _run(
+                directory, number, matrix(accuracy, seed / 16), seed=seed, fresh=True, name=f"{number}-{seed}"
+            )
+            for seed in (1, 2)
+        ]
+        write_trial(directory, trial_of(*trial.runs, number=number, fresh_runs=fresh))
+        test = score(matrix(accuracy - 0.125, 0.25))
+        same = {"class_order_seed": None, "test": test, "error": None, "cpu_seconds": 1}
+        runs = [SeedResult(name=run.name, seed=run.seed, validation=run.scores, **same) for run in fresh]
+        contenders.append(Contender(trial=number, params=trial.params, runs=runs))
     spec = directory.read_spec().model_dump(mode="json")
-    directory.write_confirmation(
+    directory.add_confirmation(
         ConfirmationRecord(winner=0, contenders=contenders, spec=spec, sweep_best=2, test_fingerprint="test")
     )
 
@@ -72,18 +80,17 @@ def set_threshold(directory, min_accuracy):
     directory.write_spec(directory.read_spec().model_copy(update={"objective": objective}))
 
 
-def _run(directory, number, rows):
+def _run(directory, number, rows, **changes):
     spec, start = directory.read_spec(), directory.read_manifest().created_at + 10 * number
-    return {
-        "state": "complete",
+    usual = {
+        "name": str(number),
         "params": spec.params | {"lr": (number % 90 + 1) / 1000, "decay": number % 10 / 100},
-        "resources": spec.resources,
-        "first_scored_task": 1,
-        "measurements": Measurements(validation=rows, cpu_seconds=2),
+        "measured": {"cpu_seconds": 2},
         "created_at": start,
         "row_times": [start + 1 + row for row in range(len(rows))],
         "ended_at": start + 5,
     }
+    return run_record(rows, **usual | changes)
 
 
 def update(directory, *, live=False):

@@ -106,7 +106,7 @@ def test_a_trial_that_is_made_again_replaces_its_run(tmp_path):
     spec = toy_spec(tmp_path, search={"trials": 2, "pruner": "none"})
     directory = sweep_in_process(spec, tmp_path / "out").directory
     update(directory)
-    (directory.trials / "0001.json").unlink()
+    (directory.trials / "trial-0001.json").unlink()
     trial = sweep_in_process(spec, tmp_path / "out", ["search.seed=1"]).trials[1]
     update(directory)
 

@@ -9,13 +9,13 @@ from sweep.results.quantities import goal_of
 from sweep.spec import Objective
 
 
-def promising(
-    runs: Mapping[int, Mapping[str, float]], objective: Objective, *, on_short_stream: bool
+def promotion_order(
+    runs: Mapping[int, Mapping[str, float]], objective: Objective, *, short: bool
 ) -> list[int]:
     """From the most promising to the least, given each trial's values.
 
     A short run may lack the objective, as when a method logs it every hundred batches. It then ranks by
-    accuracy, after those that have it. A whole run without it is left out, since its trial cannot win.
+    accuracy, after those that have it. A full run without it is left out, since its trial cannot win.
     """
     points = {number: Point.of(values, objective) for number, values in runs.items()}
     by_accuracy = sorted(points, key=lambda number: -points[number].accuracy)
@@ -30,7 +30,7 @@ def promising(
             )
         # The most accurate trials set the threshold, or are the likeliest to reach it.
         order = _in_turns(order, sorted(order, key=lambda number: -points[number].accuracy))
-    return list(dict.fromkeys([*order, *by_accuracy])) if on_short_stream else order
+    return list(dict.fromkeys([*order, *by_accuracy])) if short else order
 
 
 def _gained_by_learning_less(points: Sequence[Point]) -> float:

@@ -11,7 +11,7 @@ from optuna.study import StudyDirection
 
 from sweep.results import Results
 from sweep.results.optuna_view import study_objectives, study_of, study_trial
-from sweep.store.records import TrialRecord
+from sweep.results.trials import TrialResult
 
 
 class StoredStudy:
@@ -27,16 +27,16 @@ class StoredStudy:
         if study is None:
             self._file.unlink(missing_ok=True)
             study = study_of(results, self._storage())
-        self._study, self._count = study, len(results.trials)
+        self._study, self._count = study, max(results.trials, default=-1) + 1
 
-    def follow(self, results: Results, trial: TrialRecord) -> None:
+    def follow(self, results: Results, trial: TrialResult) -> None:
         """Optuna cannot change a finished trial, so those of a race run until `settle` is called."""
         if trial.number == self._count:
             self._study.add_trial(study_trial(results, trial))
             self._count += 1
         elif trial.finished and results.spec.search.pruner != "race":
             told = study_trial(results, trial)
-            self._study.tell(trial.number, told.values, told.state)
+            self._study.tell(trial.number, told.values, told.state, skip_if_finished=True)
 
     def _storage(self) -> JournalStorage:
         return JournalStorage(JournalFileBackend(str(self._file), lock_obj=_NoLock(str(self._file))))

@@ -1,0 +1,81 @@
+"""A search's trials so far, and their ranking. It is all that a Searcher sees, and it knows no file."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from sweep.results.objective import Point, Standings, standings_in
+from sweep.results.quantities import ACCURACY
+from sweep.results.trials import TrialResult
+from sweep.spec import Spec
+from sweep.store.records import RunRecord
+
+EARLIER_CODE = "with earlier code"
+"""Stands for the state of an outdated trial."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    spec: Spec
+    trials: Mapping[int, TrialResult]
+    """In the order of their numbers."""
+    outdated: frozenset[int] = frozenset()
+    """The trials that ran other code than a new one would. They are shown, and compete for nothing."""
+
+    def among(self, numbers: Iterable[int]) -> Self:
+        return replace(self, trials={number: self.trials[number] for number in sorted(numbers)})
+
+    def state(self, number: int) -> str:
+        return EARLIER_CODE if number in self.outdated else self.trials[number].state
+
+    @cached_property
+    def runs(self) -> list[RunRecord]:
+        """Those of the search."""
+        return [run for trial in self.trials.values() for run in trial.runs]
+
+    @cached_property
+    def complete(self) -> dict[int, TrialResult]:
+        """Without the outdated ones."""
+        return {number: trial for number, trial in self.trials.items() if self.state(number) == "complete"}
+
+    @cached_property
+    def standings(self) -> Standings:
+        objective = self.spec.objective
+        runs = {n: [Point.of(run.values, objective) for run in t.full_runs] for n, t in self.complete.items()}
+        return standings_in(self.spec, runs)
+
+    @property
+    def ranking(self) -> list[int]:
+        """The finished trials from best to worst: complete, then pruned, then failed."""
+        pruned = [trial for number, trial in self.trials.items() if self.state(number) == "pruned"]
+        pruned.sort(key=_how_far, reverse=True)
+        failed = [number for number, trial in self.trials.items() if trial.state == "failed"]
+        return [*self.standings.order, *(trial.number for trial in pruned), *failed]
+
+    def seeds(self, number: int) -> int:
+        """How many runs a trial's means are over."""
+        return len(self.trials[number].full_runs)
+
+    @cached_property
+    def unfinished_trials(self) -> list[TrialResult]:
+        return [trial for trial in self.trials.values() if not trial.finished]
+
+    @property
+    def unfinished(self) -> int:
+        return len(self.unfinished_trials)
+
+    @property
+    def finished(self) -> int:
+        return len(self.trials) - self.unfinished
+
+    @property
+    def search_cpu_seconds(self) -> float:
+        return sum(trial.cpu_seconds for trial in self.trials.values())
+
+
+def _how_far(pruned: TrialResult) -> tuple[int, float]:
+    """The tasks of its full run that it got through, and its accuracy there or in its short run."""
+    tasks = len(pruned.measurements.validation)
+    run = pruned.main_run if tasks else pruned.short_run
+    return tasks, run.values[ACCURACY.name] if run else 0.0

@@ -1,0 +1,194 @@
+"""One sweep's part of the schedule: its Searcher, the runs that wait, and the runs in training."""
+
+import math
+import time
+from collections.abc import Container
+
+from sweep.messages import SweepError
+from sweep.process.provenance import versions
+from sweep.results import Results
+from sweep.results.trials import TrialResult
+from sweep.runner.jobs import Job, Progress, with_progress
+from sweep.schedule.giving_up import EarlyFailures
+from sweep.schedule.ledger import Ledger
+from sweep.search.searcher import Answer, Request, Searcher
+from sweep.store.checkpoints import Checkpoints
+from sweep.store.predictions import write_predictions
+from sweep.store.records import RunRecord
+
+
+class Listener:
+    """Hears what becomes of a lane."""
+
+    def changed(self, results: Results, trial: TrialResult, run: RunRecord | None) -> None:
+        """`run` is None if the change was to the trial's own record."""
+
+    def ended(self, results: Results) -> None:
+        """All that the Searcher wanted has run, or the time is up."""
+
+    def failed(self, error: SweepError) -> None:
+        raise error
+
+
+class Lane:
+    """After `seconds`, it starts no further run."""
+
+    def __init__(
+        self, ledger: Ledger, searcher: Searcher, checkpoints: Checkpoints, seconds: float | None = None
+    ) -> None:
+        self.ledger, self.listener, self.over = ledger, Listener(), False
+        self._searcher, self._checkpoints = searcher, checkpoints
+        self._began, self._time_limit = time.monotonic(), seconds or math.inf
+        self._versions = versions(ledger.spec.method_folder)
+        self._waiting: dict[str, Job] = {}
+        self._running: set[str] = set()
+        self._asked_with: Results | None = None
+        self._started: set[str] = set()
+        """In this launch, which tries no run twice."""
+        self._failures = EarlyFailures()
+        self._may_win = searcher.may_win(self.results)
+        ledger.followers.append(lambda trial, run: self.listener.changed(self.results, trial, run))
+
+    @property
+    def results(self) -> Results:
+        return self.ledger.results
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def best(self) -> int | None:
+        """So far. It is sought among the few trials that may yet win, which is quick in a large sweep."""
+        return self.results.among(self._may_win).standings.best
+
+    def advance(self) -> None:
+        """Asks the Searcher until it has a run to hand out, or nothing to add."""
+        if self._asked_with is None and self._searcher.makes_trials:
+            self._failures.require_the_objective(self.results)
+        while not self._waiting and not self._out_of_time and self._asked_with is not self.results:
+            self._asked_with = self.results
+            self._store(self._searcher.ask(self.results, self.seconds))
+        if not self._running and (self._out_of_time or not self._waiting):
+            self.over = True
+            self.listener.ended(self.results)
+
+    def next_job(self, running_anywhere: Container[str]) -> Job | None:
+        while not self.over:
+            self.advance()
+            name = next((name for name in self._waiting if name not in running_anywhere), None)
+            if name is None or self._out_of_time:
+                break
+            job = self._waiting.pop(name)
+            if not self._copied(name):
+                self._start(job)
+                return job
+        return None
+
+    def record(self, job: Job, progress: Progress) -> bool:
+        """Stores a job's progress, and says whether the job is to go on."""
+        run = self.ledger.runs[job.name]
+        if not run.finished:  # or it was called off, since another run of its trial failed
+            run = self._judged(with_progress(run, progress), learned=progress.measurements is not None)
+            if run.is_fresh and run.state == "complete":
+                write_predictions(self.results.directory.predictions_file(run.name), progress.predictions)
+            self._put(run)
+        if run.finished:
+            self._running.remove(run.name)
+            if not self._is_main(run):
+                self._checkpoints.delete([run.name])
+            if not self._running:
+                self.advance()
+        return not run.finished
+
+    def tidy_checkpoints(self) -> None:
+        """Deletes what a driver that was killed, or a worker that outlived it, left behind."""
+        results = self.results
+        kept = {*results.standings.pareto_front, *results.standings.order[:1]}
+        needed = self._main_runs(kept)
+        needed |= {run.name for trial in results.unfinished_trials for run in trial.runs}
+        needed |= {run.name for run in results.fresh_runs.values() if not run.finished}
+        stored = self._checkpoints.names() - needed
+        self._checkpoints.delete([name for name in stored if results.directory.read_run(name)])
+        self._checkpoints.delete_drafts()
+
+    @property
+    def _out_of_time(self) -> bool:
+        return bool(self._started) and self.seconds > self._time_limit
+
+    def _is_main(self, run: RunRecord) -> bool:
+        return not (run.is_fresh or run.short_length) and run.seed == self.results.spec.seed
+
+    def _store(self, answer: Answer) -> None:
+        for number, searched in answer.new_trials.items():
+            self.ledger.add_trial(number, searched)
+        for request in answer.withdrawn:
+            run = self.results.trials[request.trial].run_on(request.seed, request.short_length)
+            self.ledger.withdraw(request.trial, [run] if run else [])
+        for request in answer.runs:
+            self._enter(request)
+        for number in answer.pruned:
+            self.ledger.prune(number)
+
+    def _enter(self, request: Request) -> None:
+        job = self.ledger.job_for(request)
+        trial = self.results.trials[request.trial]
+        if request.fresh and job.name in self._started and job.name in trial.record.fresh_runs:
+            return
+        if (
+            trial.failed_run and not request.fresh
+        ):  # as when a kill came before its other runs were called off
+            self._after(trial.failed_run)
+            return
+        run = self.ledger.enter(request, job)
+        if run.state == "waiting" and not self._copied(run.name):
+            self._waiting[run.name] = job
+        elif run.finished:
+            self._after(run)
+
+    def _copied(self, name: str) -> bool:
+        if run := self.ledger.copy_from_a_sibling(name):
+            self._put(run)
+        return run is not None
+
+    def _start(self, job: Job) -> None:
+        self._running.add(job.name)
+        self._started.add(job.name)
+        if not job.predict_test:
+            self._failures.started(self.ledger.trials_of(job.name))
+        origin = {"resources": job.run.resources, "versions": self._versions}
+        self.ledger.put_run(self.ledger.runs[job.name].changed(state="running", **origin))
+
+    def _judged(self, run: RunRecord, *, learned: bool) -> RunRecord:
+        """The run as it is to be stored."""
+        if not (self._is_main(run) or run.is_fresh):  # only the main run's routes are ever drawn
+            return run.changed(measurements=run.measurements.model_copy(update={"routes": []}))
+        if learned and self._is_main(run) and not run.finished:
+            trials = self.ledger.trials_of(run.name)
+            if all(self._searcher.stops(self.results, trial.number, run) for trial in trials):
+                return run.changed(state="pruned", ended_at=time.time())
+        return run
+
+    def _put(self, run: RunRecord) -> None:
+        if run.state == "complete" and self._is_main(run):
+            self._may_win |= {trial.number for trial in self.ledger.trials_of(run.name)}
+        self.ledger.put_run(run)
+        if run.finished:
+            self._after(run)
+            if not run.is_fresh:
+                self._failures.ended(self.results, run)
+
+    def _after(self, run: RunRecord) -> None:
+        """Calls off the other runs of a trial that has failed, and deletes weights that cannot win."""
+        trials = [] if run.is_fresh else self.ledger.trials_of(run.name)
+        if run.state == "failed":
+            for other in [other for trial in trials for other in trial.runs if not other.finished]:
+                self._waiting.pop(other.name, None)
+                self.ledger.put_run(other.changed(state="pruned", ended_at=run.ended_at))
+        if self._is_main(run):
+            candidates = self._may_win | {trial.number for trial in trials}
+            self._may_win = self._searcher.may_win(self.results.among(candidates))
+            self._checkpoints.delete(self._main_runs(candidates) - self._main_runs(self._may_win))
+
+    def _main_runs(self, numbers: set[int]) -> set[str]:
+        return {run.name for number in numbers if (run := self.results.trials[number].main_run)}

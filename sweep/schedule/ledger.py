@@ -1,0 +1,163 @@
+"""Adds to a sweep's records: each change goes to its directory first, and then into `results`."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+from zipfile import is_zipfile
+
+from instaparam_core.errors import InputError
+from sweep.results import Results
+from sweep.results.trials import TrialResult
+from sweep.runner.jobs import Job
+from sweep.search.searcher import Request
+from sweep.spec import Spec, trial_params
+from sweep.store.directory import SweepDirectory
+from sweep.store.records import RunConfig, RunRecord, TrialRecord
+
+
+class Ledger:
+    """The directory's lock must be held.
+
+    New runs follow `spec`, which `confirm` may have changed. Runs on fresh seeds need `test_fingerprint`.
+    `siblings` are the other sweeps of a comparison, whose complete runs are copied rather than trained again.
+    """
+
+    def __init__(
+        self,
+        results: Results,
+        spec: Spec | None = None,
+        test_fingerprint: str | None = None,
+        siblings: Sequence[SweepDirectory] = (),
+    ) -> None:
+        self.results, self.spec = results, spec or results.spec
+        self.followers: list[Callable[[TrialResult, RunRecord | None], None]] = []
+        """They hear of each change to a trial, with the run that changed, if one did."""
+        self.test_fingerprint, self._siblings = test_fingerprint, siblings
+        self.runs = {run.name: run for t in results.trials.values() for run in (*t.runs, *t.fresh_runs)}
+        self._trials_of: defaultdict[str, set[int]] = defaultdict(set)
+        for number, trial in results.trials.items():
+            for name in (*trial.record.runs, *trial.record.fresh_runs):
+                self._trials_of[name].add(number)
+
+    def trials_of(self, name: str) -> list[TrialResult]:
+        """Those that name a run. Several do only if their parameters are the same."""
+        return [self.results.trials[number] for number in sorted(self._trials_of[name])]
+
+    def job_for(self, request: Request) -> Job:
+        params = self.results.trials[request.trial].params
+        run = self.spec.run(params=params, seed=request.seed).shortened(request.short_length)
+        if request.fresh:
+            run = run.on_whole_stream()
+        if request.class_order_seed is not None:
+            run = run.with_class_order(request.class_order_seed)
+        config = RunConfig.of(
+            run,
+            code=self.results.code.labels[0],
+            short=request.short_length is not None,
+            data_fingerprint=self.results.manifest.data_fingerprint,
+            test_fingerprint=self.test_fingerprint if request.fresh else None,
+        )
+        return Job(run=run, config=config)
+
+    def start_over_after_a_change(self) -> None:
+        """Clears the trials that may now end otherwise: after an edit, or with a longer time limit."""
+        for trial in self.results.trials.values():
+            if trial.number in self.results.outdated:  # further seeds would have other code than its first
+                self.withdraw(trial.number, [run for run in trial.runs if not run.finished])
+            elif any(self._has_more_time(run) or not self.results.code.counts(run) for run in trial.runs):
+                self.withdraw(trial.number, trial.runs)
+
+    def add_trial(self, number: int, searched: dict[str, Any] | None) -> None:
+        spec, error = self.results.spec, None
+        try:
+            params = trial_params(spec, searched)
+        except InputError as refusal:  # values that the method accepts one by one, but not together
+            params, error = spec.params | (searched or {}), str(refusal)
+        space, now = spec.space_digest, time.time()
+        self._put_trial(TrialRecord(number=number, params=params, space=space, error=error, created_at=now))
+
+    def prune(self, number: int) -> None:
+        self._put_trial(self.results.trials[number].record.changed(pruned_at=time.time()))
+
+    def withdraw(self, number: int, runs: Iterable[RunRecord]) -> None:
+        """The runs' files stay, so a later request finds them again."""
+        if names := {run.name for run in runs}:
+            record = self.results.trials[number].record
+            kept = [name for name in record.runs if name not in names]
+            self._put_trial(record.changed(runs=kept, pruned_at=None))
+
+    def enter(self, request: Request, job: Job) -> RunRecord:
+        """Makes a job's run one of its trial's. The run is new only if the directory does not have it."""
+        run = self.runs.get(job.name) or self.results.directory.read_run(job.name)
+        if run is None or self._is_worth_another_try(run):
+            first_scored_task, now = job.run.protocol.first_scored_task, time.time()
+            run = RunRecord(
+                name=job.name,
+                config=job.config,
+                resources=job.run.resources,
+                first_scored_task=first_scored_task,
+                created_at=run.created_at if run else now,
+                tracked_as=run.tracked_as if run else None,
+            )
+            self.put_run(run)
+        elif job.name not in self.runs:
+            self.runs[job.name] = run = run if run.finished else run.changed(state="waiting")
+
+        trial = self.results.trials[request.trial]
+        key, own = ("fresh_runs", trial.fresh_runs) if request.fresh else ("runs", trial.runs)
+        if all(other.name != run.name for other in own):
+            replaced = None if request.fresh else trial.run_on(request.seed, request.short_length)
+            names = [other.name for other in own if other is not replaced]
+            self._put_trial(trial.record.changed(**{key: [*names, run.name]}))
+        return run
+
+    def copy_from_a_sibling(self, name: str) -> RunRecord | None:
+        """Its complete run of that name, with the files. The caller stores the record."""
+        for sibling in self._siblings:
+            if (run := sibling.read_run(name)) and run.state == "complete" and _is_whole(run, sibling):
+                self.results.directory.copy_files_of_run(name, sibling)
+                return run.changed(tracked_as=None)
+        return None
+
+    def put_run(self, run: RunRecord) -> None:
+        self.results.directory.write_run(run)
+        self.runs[run.name] = run
+        for trial in self.trials_of(run.name):
+            self._show(trial.record, run)
+
+    def _put_trial(self, record: TrialRecord) -> None:
+        self.results.directory.write_trial(record)
+        if before := self.results.trials.get(record.number):
+            for name in (*before.record.runs, *before.record.fresh_runs):
+                self._trials_of[name].discard(record.number)
+        for name in (*record.runs, *record.fresh_runs):
+            self._trials_of[name].add(record.number)
+        self._show(record, None)
+
+    def _show(self, record: TrialRecord, run: RunRecord | None) -> None:
+        trial, before = TrialResult.of(record, self.results.spec.seed, self.runs), self.results.trials
+        trials = {**before, record.number: trial}
+        if record.number not in before and record.number < max(before, default=0):
+            trials = dict(sorted(trials.items()))
+        self.results = replace(self.results, trials=trials)
+        for follower in self.followers:
+            follower(trial, run)
+
+    def _is_worth_another_try(self, run: RunRecord) -> bool:
+        if run.state == "failed":
+            # A fresh seed may have failed for want of memory, which must not rule its trial out for good.
+            return run.is_fresh or self._has_more_time(run)
+        return run.state == "pruned" or (
+            run.state == "complete" and not _is_whole(run, self.results.directory)
+        )
+
+    def _has_more_time(self, run: RunRecord) -> bool:
+        limit = self.spec.search.trial_timeout_seconds or math.inf
+        return run.exceeded_seconds is not None and run.exceeded_seconds < limit
+
+
+def _is_whole(complete: RunRecord, directory: SweepDirectory) -> bool:
+    return not complete.is_fresh or is_zipfile(directory.predictions_file(complete.name))

@@ -1,0 +1,57 @@
+"""What a Searcher is asked, and what it answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sweep.results.history import History
+from sweep.store.records import RunRecord
+
+
+class Request(NamedTuple):
+    """A run that a Searcher wants for a trial. It may be complete or running already."""
+
+    trial: int
+    seed: int
+    short_length: int | None = None
+    """The images a task of a short run."""
+    fresh: bool = False
+    """Whether it is a run on a fresh seed, which covers all tasks and predicts the test images."""
+    class_order_seed: int | None = None
+    """None keeps the spec's class order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    new_trials: Mapping[int, dict[str, Any] | None] = field(default_factory=dict)
+    """By number, the searched values of each. None stands for the spec's own."""
+    runs: Sequence[Request] = ()
+    withdrawn: Sequence[Request] = ()
+    """Runs that are no longer to count for their trial."""
+    pruned: Sequence[int] = ()
+    """Trials that get no full run, unless a later answer asks for one."""
+
+    def __bool__(self) -> bool:
+        return bool(self.new_trials or self.runs or self.withdrawn or self.pruned)
+
+
+class Searcher(ABC):
+    """Its answers follow from the history and its budget alone, so it resumes as if unbroken."""
+
+    makes_trials = True
+
+    @abstractmethod
+    def ask(self, history: History, seconds: float) -> Answer:
+        """What to add, `seconds` into the launch. It is asked whenever all that it wanted has been started.
+
+        The search is over once nothing is running and an answer adds nothing.
+        """
+
+    def stops(self, history: History, trial: int, run: RunRecord) -> bool:
+        """Whether a trial's main run, which has just learned a task and has more to go, is to be pruned."""
+        return False
+
+    def may_win(self, history: History) -> set[int]:
+        """The trials whose weights are worth keeping. One that is left out stays out as others come in."""
+        return {*history.standings.pareto_front, *history.standings.order[:1]}
