@@ -12,6 +12,12 @@ import pytest
 import torch
 
 import sweep
+from sweep.results import Results
+from sweep.spec import load_spec
+from sweep.store.directory import SweepDirectory
+from sweep.store.migrate import upgrade
+from sweep.store.resuming import with_stored_data_keys
+from tests.core.builders import digits
 from tests.releases.surface import METHODS, STORED, is_kept, surface
 from tests.sweeps.in_process import without_mlflow
 from tests.sweeps.toy import sweep_in_process
@@ -84,3 +90,27 @@ def test_a_stored_checkpoint_is_found_and_no_other_model_is_passed_off_as_it(pre
     shutil.rmtree(pretrained / "checkpoints")
     with pytest.raises(sweep.InputError, match="this release trains it otherwise"):
         sweep.export(pretrained, tmp_path / "again.pt")
+
+
+@pytest.fixture
+def of_format_1(tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "sweeps/store/format_1/sweep", tmp_path / "sweep")
+
+
+def test_a_users_method_was_evaluated_in_training_mode_so_its_runs_are_superseded(of_format_1):
+    assert not any(trial.superseded for trial in Results.read(of_format_1).trials.values())
+    (of_format_1 / "mine.py").touch()
+    (of_format_1 / "method_files.txt").write_text("mine.py\n")
+    results = Results.read(of_format_1)
+    assert all(trial.superseded for trial in results.complete.values())
+    assert (results.outdated, len(results.complete) > 1) == (frozenset(), True)
+
+
+def test_a_sweep_of_image_files_keeps_their_high_bytes_through_its_upgrade(of_format_1):
+    spec_file = of_format_1 / "spec.yaml"
+    spec_file.write_text(spec_file.read_text().replace("source: digits", "source: folder"))
+    upgrade(SweepDirectory(of_format_1), digits())
+    stored = SweepDirectory(of_format_1).read_spec()
+    assert (stored.data.high_byte, stored.data.scenario) == (True, "split")
+    asked = load_spec({"data": {"source": "folder", "path": "images"}}, searching=True)
+    assert with_stored_data_keys(stored, asked).data.high_byte

@@ -139,7 +139,7 @@ def test_few_trials_give_no_importance_and_condemn_no_parameter():
 def test_a_parameter_that_the_search_has_settled_on_is_not_called_idle():
     """Every trial with sgd is pruned, so among the complete ones the optimiser explains nothing."""
     complete = random_search(40, lambda x: (0.8 - 0.1 * abs(x - 0.5), 0), names="x").trials.values()
-    trials = [made.changed(params=made.params | {"optimizer": "adam"}) for made in complete]
+    trials = [trial(made.means[ACCURACY.name], **made.params, optimizer="adam") for made in complete]
     trials.append(trial(0.5, state="pruned", x=0.5, optimizer="sgd"))
     sweep = results(*trials, space={"x": UNIT, "optimizer": ["adam", "sgd"]})
     assert importance(sweep).shares[ACCURACY]["optimizer"] < 0.05

@@ -6,6 +6,7 @@ from sweep.exports.tables import results_table
 from sweep.reports.caveats import caveats
 from sweep.results.verdict import in_brief, verdict_of
 from sweep.tracking.notes import sweep_description
+from tests.sweeps.records import trial_of
 from tests.sweeps.reports.fabricated import confirmed, results, trial
 
 SWEEP = results(trial(0.80, 0.05), trial(0.83, 0.01), folder="my sweeps/one")
@@ -103,7 +104,7 @@ def test_a_sound_sweep_has_no_caveats():
 
 def test_a_confirmation_that_the_sweep_has_outgrown_is_flagged():
     before = confirmed(SWEEP, {1: START, 0: START})
-    after = replace(before, trials={**before.trials, 2: trial(0.9).changed(number=2)})
+    after = replace(before, trials={**before.trials, 2: trial_of(*trial(0.9).runs, number=2)})
     assert list(caveats(after)) == [
         "Trial 2 has taken the lead since `confirm` ran without it. Run `confirm` again."
     ]

@@ -163,9 +163,9 @@ def test_half_of_a_time_budget_is_kept_for_the_higher_rungs(monkeypatch):
     clock[0] = 0.0
     cut = race(unstarted(), outcome, time_budget_seconds=30)
     # Trial 0 takes 10 s, and six more begin within 15 s. Of the full runs of 9 s, two begin within 30 s.
-    assert (len(cut.trials), clock[0]) == (7, 16 + 2 * 9)
-    assert cut.unfinished
-    assert race(cut, time_budget_seconds=None).unfinished == 0
+    assert (len(cut.trials), clock[0], cut.seeds(cut.winner)) == (7, 16 + 2 * 9, 1)
+    resumed = race(cut, time_budget_seconds=None)
+    assert (len(resumed.trials), resumed.seeds(resumed.winner), resumed.unfinished) == (30, 3, 0)
 
 
 @pytest.mark.parametrize(
