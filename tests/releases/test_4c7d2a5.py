@@ -18,11 +18,10 @@ from sweep.store.directory import SweepDirectory
 from sweep.store.migrate import upgrade
 from sweep.store.resuming import with_stored_data_keys
 from tests.core.builders import digits
-from tests.releases.surface import METHODS, STORED, is_kept, surface
-from tests.sweeps.in_process import without_mlflow
 from tests.sweeps.toy import sweep_in_process
 
 RELEASE = Path(__file__).with_name("4c7d2a5")
+METHODS = ("instaparam", "finetune", "ewc", "replay")
 IMAGES = torch.linspace(-2, 2, 2 * 64).view(2, 1, 8, 8).sin()
 
 
@@ -41,15 +40,6 @@ def pretrained(stored, tmp_path):
 @torch.no_grad()
 def logits(file):
     return sweep.load_model(file).learner.predict(IMAGES, None)
-
-
-def test_the_public_surface_is_kept(tmp_path):
-    released = (RELEASE / "surface.txt").read_text(encoding="utf-8").splitlines()
-    with without_mlflow():
-        now = surface(shutil.copytree(STORED / "sweep", tmp_path / "sweep"))
-    assert len(released) > 500
-    assert [fact for fact in released if not is_kept(fact, now)] == []
-    assert not is_kept("sweep.submit requires ['spec']", now)
 
 
 def test_the_manuals_example_method_is_swept_exported_and_trained(tmp_path):

@@ -4,14 +4,15 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import sweep
 from tests.commands import instaparam
-from tests.releases.surface import STORED
 from tests.sweeps.toy import toy_spec
 
+STORED = Path(__file__).parent / "store/format_1"
 SCORES = {
     "accuracy_matrix",
     "first_scored_task",

@@ -1,0 +1,54 @@
+"""Sets a page's table of JSON keys against what the commands print and the functions return."""
+
+import json
+import re
+
+import sweep
+from tests.commands import instaparam
+from tests.sweeps.in_process import in_process
+
+SPEC = {
+    "data": {"source": "digits", "samples_per_task": 60, "tasks": 2},
+    "protocol": {"evaluate_every": 3},
+    "params": {"backbone": "identity"},
+}
+INTERVAL = {"mean", "std", "low", "high"}
+CURVE = {"batch", "accuracies"}
+
+
+def _outcomes(folder):
+    """For each row of the table, in its order: the JSON, and the same from Python."""
+    single, table, out, compared = (folder / name for name in ("one.json", "all.json", "one", "all"))
+    single.write_text(json.dumps(SPEC | {"method": "finetune"}))
+    table.write_text(json.dumps(SPEC | {"methods": ["finetune"]}))
+
+    def printed(*arguments):
+        return json.loads(instaparam(*arguments, "--json").stdout)
+
+    def part(pair, key, *index):
+        text, value = pair[0][key], getattr(pair[1], key)
+        return (text[index[0]], value[index[0]]) if index else (text, value)
+
+    with in_process():
+        train = printed("train", single), sweep.train(single, quiet=True)
+        returned = sweep.sweep(single, out=out, trials=8, quiet=True)
+        status = printed("status", out), returned
+        trial = printed("status", out, "--trial", 0), returned.trials[0]
+        confirm = printed("confirm", out, "--seeds", 2), sweep.confirm(out, seeds=2, quiet=True)
+        comparison = printed("compare", table, "--out", compared, "--trials", 1), sweep.status(compared)
+    confirmed, method = part(confirm, "trials", 0), part(comparison, "cells", 0)
+    assert train[0]["curve"][0].keys() >= CURVE
+    for estimates in (confirmed[0]["validation"], confirmed[0]["test"], method[0]["test"]):
+        assert estimates["average_accuracy"].keys() >= INTERVAL
+    scores, run = part(train, "test"), part(trial, "runs", 0)
+    return [scores, train, status, trial, run, confirm, confirmed, comparison, method]
+
+
+def assert_keys_are_as_listed(page, folder):
+    section = page.read_text(encoding="utf-8").partition("\n## JSON\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (.*?) \| (.*) \|$", section, re.M)[1:]
+    for (subject, keys), (printed, returned) in zip(rows, _outcomes(folder), strict=True):
+        listed = set(re.findall(r"`(\w+)`", keys)) - INTERVAL - CURVE
+        assert listed
+        assert listed - printed.keys() == set(), subject
+        assert [key for key in listed if not hasattr(returned, key)] == [], subject
