@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # Two processes, each of which takes whole files, so that a file's tests can share a server.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-system test-slurm test-soak test-oldest test-newest lint benchmarks install
+.PHONY: demo test test-system test-slurm test-soak test-oldest test-newest lint docs benchmarks install
 
 # A first sweep, on handwritten digits. Run again, it shows the result.
 demo: $(VENV)/.installed
@@ -41,6 +41,13 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, as site/index.html. First it writes again the files of docs/ that come from the code.
+# Its search box needs a server: `.venv/bin/zensical serve`.
+docs: install
+	$(BIN)/python -m tests.sweeps.spec.schema > docs/spec.schema.json
+	$(BIN)/python -m tests.manual.reference
+	$(BIN)/zensical build --clean
 
 benchmarks: install
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -100,7 +100,11 @@ def sweep(
     same_code: SameCode = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Start a sweep. Run again, it resumes or extends."""
+    """Start, resume or extend a sweep.
+
+    Run the same command again to resume, or with a larger --trials to extend. Given a sweep's directory in
+    place of SPEC, it goes on with the spec that is stored there.
+    """
     launch = _launch(address, storage, tracking_uri, same_code)
     if dry_run:
         resolved, directory = resolve_sweep(spec, out, trials, overrides or ())
@@ -123,7 +127,7 @@ def compare(
     ],
     out: Out = None,
     trials: Annotated[
-        int | None, typer.Option(metavar="N", help="Each cell's budget, in whole runs.")
+        int | None, typer.Option(metavar="N", help="Trials for each method in each setting.")
     ] = None,
     seeds: Seeds = None,
     overrides: Overrides = None,
@@ -134,7 +138,11 @@ def compare(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Tune several methods on one budget, and test them."""
+    """Tune several methods on one budget, and test them.
+
+    Each method is tuned in each setting, and its winner is tested on fresh seeds. Run again, the command
+    trains only what is new.
+    """
     launch = _launch(address, storage, tracking_uri, same_code)
     if dry_run:
         resolved, directory = resolve_comparison(spec, out, trials, seeds, overrides or ())
@@ -190,7 +198,11 @@ def submit(
     same_code: SameCode = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --slurm: only print the script.")] = False,
 ) -> None:
-    """Run a sweep as a Slurm job or a Ray job."""
+    """Run a sweep as a Slurm job or a Ray job.
+
+    Give either --slurm or --address. With --slurm, SPEC may also be a comparison, and options that are not
+    listed here go to sbatch.
+    """
     sbatch = context.args
     if dry_run:
         if not slurm or address is not None:
@@ -232,7 +244,11 @@ def submit(
 
 @app.command()
 def train(spec: SpecArgument, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Train one configuration, and test it."""
+    """Train one configuration, and test it.
+
+    This is one full run of the spec's `params`, without Ray, scored on validation and test data. The spec's
+    `space` is ignored.
+    """
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a user's method may print
         run = verbs.train(spec, overrides=overrides or ())
     _print_json(run) if as_json else console().print(tables.run_summary(run))
@@ -247,7 +263,10 @@ def status(
         int | None, typer.Option(metavar="N", help="One trial: its parameters, matrix, output and traceback.")
     ] = None,
 ) -> None:
-    """Show the trials so far, or a comparison's table."""
+    """Show the trials so far, or a comparison's table.
+
+    It also works while the sweep runs.
+    """
     if isinstance(found := read(directory, confirmation), Compared):
         if trial is not None:
             example = found.sweeps[0].directory.command("status", "--trial", str(trial))
@@ -280,7 +299,10 @@ def confirm(
     same_code: SameCode = False,
     as_json: Json = False,
 ) -> None:
-    """Run the leaders on fresh seeds, and test them."""
+    """Run the leaders on fresh seeds, and test them.
+
+    The winner is chosen on validation data, and then set against trial 0 on test data.
+    """
     launch = _launch(address, storage, tracking_uri, same_code)
     runs: dict[str, Any] = {"top": top, "seeds": seeds, "fresh_class_orders": fresh_class_orders}
     with redirect_stdout(sys.stderr if as_json else sys.stdout):

@@ -1,120 +1,144 @@
-"""The manual's examples run, and its tables and links are current."""
+"""The manual builds, its examples run, and its tables and links are current."""
 
 import doctest
 import inspect
 import json
 import re
-import shlex
+import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-import typer
-import yaml
 
 import instaparam_core
 import sweep
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.methods.instaparam.params import InstAParamParams
-from sweep.cli import app
-from tests.commands import instaparam
-from tests.sweeps.in_process import in_process, without_ray
-from tests.sweeps.toy import mlflow_runs
+from tests.manual.examples import ROOT, SMALL, Reader, blocks_of, write_stand_in
+from tests.manual.json_keys import assert_keys_are_as_listed
+from tests.manual.reference import DOCS, PAGES
+from tests.sweeps.in_process import in_process
 
-ROOT = Path(__file__).parent.parent
+MANUAL = sorted(page for page in DOCS.rglob("*.md") if page.name != "contributing.md")
+RELEASED = {block.code for page in ROOT.glob("tests/releases/*/examples/*.md") for block in blocks_of(page)}
+ONLY_PARSED = {"mlflow": 4, "slurm": 5, "ray-clusters": 2, "results": 4}
+"""How many commands of a page need a download, a cluster or a server. On all others, each one runs."""
 
 
-def follow(page, folder):
-    """Saves each block that opens with a file's name, runs each shell block, and gives the outputs."""
-    outputs = {}
-    for language, block in re.findall(
-        r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
-    ):
-        if language != "sh":
-            name, _, content = block.partition("\n")
-            (folder / name.removeprefix("# ")).write_text(content)
-            continue
-        for command in block.splitlines():
-            program, *arguments = shlex.split(command)
-            if program == "instaparam":
-                outputs[command] = instaparam(*arguments, cwd=folder).stdout
-            else:
-                assert program == "python"
-                outputs[command] = subprocess.check_output(
-                    [sys.executable, *arguments], cwd=folder, text=True
-                )
-    return outputs
+def blocks_to_follow(page):
+    """Leaves out a page, or a spec that stands alone, that tests/releases/test_examples.py runs."""
+    blocks = blocks_of(page)
+    if all(block.code in RELEASED or block.language == "text" for block in blocks):
+        return []
+    return [each for each in blocks if each.code not in RELEASED or each.language != "yaml" or each.file_name]
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    return write_stand_in(tmp_path_factory.mktemp("stand-in") / "sweep")
 
 
 @pytest.mark.system
-def test_the_first_sweep(tmp_path):
-    with in_process():
-        outputs = follow("first-sweep.md", tmp_path)
-    status = sweep.status(tmp_path / "sweeps" / "mine")
-    assert len(status.trials) == 8
-    assert rf"{status.confirmed} (winner) &" in (tmp_path / "results.tex").read_text()
-    classes, predictions = map(yaml.safe_load, outputs["python predict.py"].splitlines())
-    assert classes == ["digit 2", "digit 3"]
-    assert predictions.count("digit 3") > 0.75 * len(predictions)
+@pytest.mark.parametrize(
+    "page", [page for page in [ROOT / "README.md", *MANUAL] if blocks_to_follow(page)], ids=lambda p: p.stem
+)
+def test_the_examples_run(page, tmp_path, stand_in):
+    reader = Reader(tmp_path, stand_in)
+    reader.smaller = {"compare": f"{SMALL} --seeds 2", "confirm": "--seeds 2 --set data.samples_per_task=20"}
+    reader.has_sweeps("sweeps/demo", "sweeps/ewc")
+    sweep.export(stand_in, tmp_path / "best.yaml")
+    reader.saves(blocks_of(DOCS / "guides/own-method.md"))
+    reader.follows(blocks_to_follow(page))
+
+    for directory in (tmp_path / "sweeps").iterdir():
+        status = sweep.status(directory)
+        assert "failed" not in [each.state for each in getattr(status, "cells", None) or status.trials]
+    if page.stem == "own-method":
+        assert json.loads(reader.printed["train export/best.yaml --json"])["test"]["learning_accuracy"] > 0.7
+    assert len(reader.only_parsed) == ONLY_PARSED.get(page.stem, 0), reader.only_parsed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```bash\nls\n```\n",
+        "```sh\nls\n```\n",
+        "- a\n  ```sh\n  ls\n  ```\n",
+        "```text\ninstaparam ui\n```\n",
+    ],
+    ids=["another language", "another program", "indented", "a command as output"],
+)
+def test_a_block_that_would_not_be_run_is_noticed(text, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises(AssertionError, match=r"no rule|not recognised|as sh"):
+        Reader(tmp_path, None).follows(blocks_of(tmp_path / "page.md"))
 
 
 @pytest.mark.system
-def test_your_own_method(tmp_path):
-    with without_ray():
-        run = json.loads(follow("own-method.md", tmp_path)["instaparam train export/best.yaml --json"])
-    assert len((tmp_path / "sharp.py").read_text().splitlines()) <= 20
-    assert sweep.train(tmp_path / "sharp.yaml", quiet=True).test.average_accuracy > 0.6
-    assert len((tmp_path / "anchored.py").read_text().splitlines()) < 40
-    status = sweep.status(tmp_path / "sweeps" / "anchored")
-    assert run["validation"] == status.trials[status.best].validation.model_dump()
-    assert run["validation"]["learning_accuracy"] > 0.7
-    assert run["parameter_count"] == 650
-    runs = mlflow_runs(tmp_path / "sweeps" / "anchored")[1]
-    assert sum("trial_number" in run.data.tags for run in runs) == 6
+def test_the_json_keys_are_as_listed(tmp_path):
+    assert_keys_are_as_listed(DOCS / "reference/outputs.md", tmp_path)
 
 
-@pytest.mark.system
-def test_comparing_methods(tmp_path):
-    with in_process():
-        follow("compare.md", tmp_path)
-    assert [cell.state for cell in sweep.status(tmp_path / "sweeps" / "table").cells] == ["complete"] * 8
-    assert r"\textbf" in (tmp_path / "table.tex").read_text()
+def build(folder):
+    return subprocess.run(
+        [sys.executable, "-m", "zensical", "build", "--clean"], cwd=folder, capture_output=True, text=True
+    )
 
 
-def test_each_baseline_has_a_section():
-    headings = re.findall(r"^## `(\w+)`", (ROOT / "docs" / "baselines.md").read_text(), re.M)
-    assert sorted([*headings, "instaparam"]) == sorted(BUILT_IN)
+def test_the_site_builds_without_other_hosts_and_only_if_its_links_hold(tmp_path):
+    for folder in ("docs", "sweep", "instaparam_core", "tests/manual"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "mkdocs.yml", tmp_path)
+    built = build(tmp_path)
+    assert built.returncode == 0, built.stdout + built.stderr
+    site = "".join(page.read_text(encoding="utf-8") for page in (tmp_path / "site").rglob("*.html"))
+    assert re.findall(r"<(?:script|link|img)\b[^>]*=\"(?:https?:)?//[^>]*", site) == []
+    assert [name for name in sweep.__all__ if f'id="sweep.{name}"' not in site] == []
+
+    (tmp_path / "docs/index.md").write_text("# Manual\n\n[a link](concepts/search.md#no-such-heading)\n")
+    broken = build(tmp_path)
+    assert broken.returncode != 0
+    assert "anchor does not exist" in broken.stdout + broken.stderr
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", "docs/contributing.md"])
+def test_links_outside_the_site_lead_somewhere(name):
+    page = ROOT / name
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("listing", ["README.md", "docs/index.md", "mkdocs.yml"])
+def test_every_page_is_listed(listing):
+    text = (ROOT / listing).read_text(encoding="utf-8")
+    pages = [page.relative_to(DOCS).as_posix() for page in MANUAL if page != ROOT / listing]
+    assert [page for page in pages if page not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_generated_page_is_current(page):
+    assert (DOCS / page).read_text(encoding="utf-8") == PAGES[page](), "`make docs` writes it again"
+
+
+def test_each_preset_and_each_baseline_is_described():
+    spec, methods = ((DOCS / f"reference/{name}.md").read_text("utf-8") for name in ("spec", "methods"))
+    assert [name for name in sweep.presets() if f"`{name}`" not in spec] == []
+    assert [name for name in BUILT_IN if f"\n| `{name}` |" not in methods] == ["instaparam"]
 
 
 def test_the_table_of_parameters_holds_the_defaults():
-    rows = re.findall(r"^\| `(\w+)` \| ?(\S*) \| ?(\S*) \|", (ROOT / "docs" / "method.md").read_text(), re.M)
-    written = {name: cells for name, *cells in rows}
+    text = (DOCS / "reference/methods.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| [^|]*`(\w+)` \| (\S*) \| (\S*) \|", text, re.M)
+    written = {name: defaults for name, *defaults in rows}
     compact, paper = (
         InstAParamParams(model=model).model_dump(exclude={"model"}) for model in ("compact", "paper")
     )
     for name in compact:
         assert written[name] == [str(d[name]).lower().removesuffix(".0") for d in (compact, paper)], name
-
-
-def test_every_command_and_flag_is_described():
-    text = (ROOT / "docs" / "commands.md").read_text()
-    for name, command in typer.main.get_command(app).commands.items():
-        assert f"instaparam {name}" in text
-        assert [
-            flag for option in command.params for flag in option.opts if flag[0] == "-" and flag not in text
-        ] == []
-    assert [name for name in sweep.__all__ if f"sweep.{name}" not in text] == []
-
-
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    pages = sorted((ROOT / "docs").glob("*.md"))
-    for page in [ROOT / "README.md", *pages]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
-    assert [
-        page.name for page in pages if f"(docs/{page.name})" not in (ROOT / "README.md").read_text()
-    ] == []
 
 
 PUBLIC = [getattr(package, name) for package in (sweep, instaparam_core) for name in package.__all__]

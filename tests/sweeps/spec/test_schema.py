@@ -1,13 +1,11 @@
 import json
-import re
 from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
 
-from search_spaces import preset_names, preset_text
+from search_spaces import preset_text
 from sweep.spec import load_spec
-from sweep.spec.model import SECTIONS, SPEC_KEYS
 from sweep.spec.reading import read_text
 from tests.sweeps.presets import SWEEP_PRESETS
 from tests.sweeps.spec.schema import json_schema
@@ -23,7 +21,7 @@ def validator():
 
 def test_the_published_schema_is_current():
     published = json.loads((DOCS / "spec.schema.json").read_text(encoding="utf-8"))
-    assert published == json_schema(), "docs/spec.md has the command that writes it again"
+    assert published == json_schema(), "`make docs` writes it again"
 
 
 @pytest.mark.parametrize("name", SWEEP_PRESETS)
@@ -47,15 +45,3 @@ def test_a_preset_fits_the_schema_as_written_and_as_resolved(name, validator):
 )
 def test_the_schema_tells_right_from_wrong(keys, valid, validator):
     assert validator.is_valid({"data": {"source": "digits"}} | keys) == valid
-
-
-def test_the_manual_names_every_key_and_its_examples_load(load, validator):
-    page = (DOCS / "spec.md").read_text(encoding="utf-8")
-    keys = [key for key in SPEC_KEYS if key not in SECTIONS]
-    keys += [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
-    assert [key for key in [*keys, *preset_names()] if f"`{key}`" not in page] == []
-
-    examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    assert examples
-    for example in examples:
-        validator.validate(load(example).model_dump(mode="json"))
