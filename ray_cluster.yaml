@@ -1,6 +1,6 @@
 # A Ray cluster on AWS: a small head, and up to four spot GPU workers while trials are waiting. Fill in
 # the lines marked CHANGE, and run this from the project's folder: ray up ray_cluster.yaml
-# docs/ray-clusters.md lists what to create first. The tests check this file, but have never started it.
+# docs/guides/ray-clusters.md lists what to create first. The tests check this file, but have never started it.
 cluster_name: instaparam
 
 max_workers: 4

@@ -1,6 +1,6 @@
 # A Ray cluster on a lab's own machines. Fill in the lines marked CHANGE, and run this from the project's
 # folder: ray up ray_cluster_lab.yaml
-# Each machine needs sshd, rsync, and the same python3 (3.11 or newer, with venv). See docs/ray-clusters.md.
+# Each machine needs sshd, rsync, and the same python3 (3.11 or newer, with venv). See docs/guides/ray-clusters.md.
 cluster_name: instaparam-lab
 
 provider:

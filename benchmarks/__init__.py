@@ -1,1 +1,1 @@
-"""Speed, measured as ratios between runs on one machine. docs/speed.md holds the figures."""
+"""Speed, measured as ratios between runs on one machine. docs/reference/benchmarks.md holds the figures."""

@@ -33,7 +33,7 @@ class Learner(ABC):
         device: Where to put the model.
 
     Example:
-        A nearest-mean classifier. docs/own-method.md has one that learns by gradients.
+        A nearest-mean classifier. docs/guides/own-method.md has one that learns by gradients.
 
         >>> class Means(Learner):
         ...     class Params(BaseModel):

@@ -7,7 +7,7 @@ data:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. It won the race in docs/results.md.
+# Trial 0, and what `instaparam train` runs. It won the race in docs/reference/results.md.
 # The other parameters keep their defaults.
 params:
   modules: 12             # enough for each task to find unused ones

@@ -11,7 +11,7 @@ protocol:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. It won the search in docs/results.md.
+# Trial 0, and what `instaparam train` runs. It won the search in docs/reference/results.md.
 # The other parameters keep their defaults.
 params:
   controller: discriminant

@@ -1,1 +1,1 @@
-"""Pictures, and the HTML report of docs/report.md. They are made from sweep directories alone."""
+"""Pictures, and the HTML report of docs/concepts/report.md. They are made from sweep directories alone."""

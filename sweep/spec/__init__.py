@@ -1,4 +1,4 @@
-"""The spec: one YAML format for sweeps and single runs. docs/spec.md describes it.
+"""The spec: one YAML format for sweeps and single runs. docs/reference/spec.md describes it.
 
 Importing this package is cheap. torch comes in only when a method's parameters are looked up.
 """

@@ -1,1 +1,1 @@
-"""The sweep directory, which is the truth about a sweep. docs/directory.md describes its format."""
+"""The sweep directory, which is the truth about a sweep. docs/reference/directory.md describes its format."""

@@ -31,7 +31,7 @@ _OF_BOTH_CONTROLLERS = (*NetworkParams.model_fields, "controller", "mu", "inheri
 
 
 class InstAParamParams(NetworkParams):
-    """InstAParam's parameters. docs/method.md sets the two recipes side by side."""
+    """InstAParam's parameters. docs/reference/methods.md sets the two recipes side by side."""
 
     defaults_by_model: ClassVar[Defaults] = {
         model: PAPER_TRAINING | _PAPER_RECIPE | {"modules": modules}

@@ -187,7 +187,7 @@ def test_a_head_start_gives_each_task_an_unused_path():
 
 
 def test_an_untrained_controller_with_a_very_low_bias_draws_one_fixed_path():
-    """docs/results.md uses it as a control."""
+    """docs/reference/results.md uses it as a control."""
     method = learner(controller_lr=0, controller_bias=-30)
     for task in range(3):
         method.begin_task(task)

@@ -102,7 +102,7 @@ def test_a_submitted_sweep_finishes_on_both_hosts_without_the_laptop(lab):
     assert "4 trials (4 complete)" in followed
     laptop.run("bash", "-c", commands["Fetch"])
 
-    # How docs/ray-clusters.md runs other commands there.
+    # How docs/guides/ray-clusters.md runs other commands there.
     for package in ("instaparam_core", "search_spaces", "sweep"):
         shutil.copytree(PROJECT / package, laptop.path(HOME / "checkout" / package))
     confirm = ["confirm", SHARED / "toy", "--address", "auto", "--top", 1, "--seeds", 2]
