@@ -1,11 +1,12 @@
-"""The files of each MLflow run. Each function fills an empty folder.
+"""The files of each MLflow run. Each function fills a folder.
 
 A server need not let files be deleted. So one that no longer applies is overwritten, and says why.
 """
 
 import csv
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -25,55 +26,51 @@ def of_sweep(results: Results, folder: Path) -> None:
     winner = f"# {verdict_of(results).reasons}\n" if number is None else spec_text(results, number)
     (folder / "winner.yaml").write_text(winner, encoding="utf-8")
     (folder / "spec.yaml").write_text(dump_spec(results.spec), encoding="utf-8")
-    (folder / "report.html").write_text(_report(results), encoding="utf-8")
 
 
-def of_trial(results: Results, trial: TrialResult, folder: Path, *, drawn: bool) -> None:
+def of_trial(results: Results, trial: TrialResult, folder: Path) -> None:
     (folder / "config.yaml").write_text(dump_spec(results.run_spec(trial)), encoding="utf-8")
-    _of_run(trial, trial.printed, folder, drawn=drawn)
+    of_run(trial, None, folder)
 
 
-def of_seed_run(run: RunRecord, test: Scores | None, folder: Path) -> None:
-    _of_run(run, run.output, folder)
-    if test is not None:
-        _matrix(test.accuracy_matrix, f"Seed {run.seed}: test", folder / "test_accuracy_matrix")
-
-
-def _report(results: Results) -> str:
-    try:
-        from sweep.reports.page import report_html  # here, since it loads Optuna and scikit-learn
-
-        return report_html([results])
-    except Exception as error:  # the runs matter more than their report
-        problem = f"The report could not be made: {html.escape(redact(repr(error)))}"
-        return f"<p>{problem}</p><p><code>instaparam report</code> tries again.</p>"
-
-
-def _of_run(run: RunRecord | TrialResult, output: str, folder: Path, *, drawn: bool = True) -> None:
-    if run.measurements.validation:
-        _matrix(
-            run.measurements.validation,
-            f"Seed {run.seed}: validation",
-            folder / "accuracy_matrix",
-            drawn=drawn,
-        )
-    if run.measurements.routes and drawn:
-        _picture(lambda: pictures.architectures(run.measurements.routes), folder / "architectures")
-    if output:
+def of_run(run: RunRecord | TrialResult, test: Scores | None, folder: Path) -> None:
+    for name, _, matrix in _matrices(run, test):
+        # The UI shows a CSV file as a table. MLflow's `log_table` would append at each repeat.
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            table = csv.writer(file)
+            table.writerow(["after_task", *(f"task_{task}" for task in range(1, len(matrix) + 1))])
+            for task, row in enumerate(matrix, start=1):
+                table.writerow([task, *row, *[""] * (len(matrix) - task)])
+    if output := run.printed if isinstance(run, TrialResult) else run.output:
         (folder / "output.txt").write_text(output, encoding="utf-8")
     if run.error:
         (folder / "error.txt").write_text(redact(run.traceback or run.error), encoding="utf-8")
 
 
-def _matrix(matrix: Matrix, split: str, stem: Path, *, drawn: bool = True) -> None:
-    """As CSV, which the UI shows as a table. MLflow's `log_table` would append at each repeat."""
-    with stem.with_suffix(".csv").open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["after_task", *(f"task_{task}" for task in range(1, len(matrix) + 1))])
-        for task, row in enumerate(matrix, start=1):
-            table.writerow([task, *row, *[""] * (len(matrix) - task)])
-    if drawn:
-        _picture(lambda: pictures.accuracy_matrix(matrix, split), stem)
+def draw(run: RunRecord | TrialResult, test: Scores | None, folder: Path) -> None:
+    for name, split, matrix in _matrices(run, test):
+        _picture(partial(pictures.accuracy_matrix, matrix, f"Seed {run.seed}: {split}"), folder / name)
+    if run.measurements.routes:
+        _picture(partial(pictures.architectures, run.measurements.routes), folder / "architectures")
+
+
+def report(results: Results, folder: Path) -> None:
+    try:
+        from sweep.reports.page import report_html  # here, since it loads Optuna and scikit-learn
+
+        page = report_html([results])
+    except Exception as error:  # the runs matter more than their report
+        problem = f"The report could not be made: {html.escape(redact(repr(error)))}"
+        page = f"<p>{problem}</p><p><code>instaparam report</code> tries again.</p>"
+    (folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def _matrices(run: RunRecord | TrialResult, test: Scores | None) -> Iterator[tuple[str, str, Matrix]]:
+    """Each with the name of its files, and the data that it was measured on."""
+    if run.measurements.validation:
+        yield "accuracy_matrix", "validation", run.measurements.validation
+    if test is not None:
+        yield "test_accuracy_matrix", "test", test.accuracy_matrix
 
 
 def _picture(draw: Callable[[], Figure], stem: Path) -> None:

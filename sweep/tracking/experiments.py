@@ -2,15 +2,14 @@
 
 import getpass
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Experiment, LifecycleStage, ViewType
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from sweep.messages import SweepError
 from sweep.results import Results
@@ -22,30 +21,30 @@ from sweep.tracking.store import Store
 KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
-class Claim(NamedTuple):
-    experiment: Experiment
-    """As it was found. If that is as deleted, it has been restored."""
-    note: str | None = None
-    """Why it has another name than was asked for."""
-
-
 def find_experiments(client: MlflowClient, store: Store, results: Results) -> list[Experiment]:
     """By a tag, so that one is found under whatever name it was given in the UI."""
     return client.search_experiments(ViewType.ALL, filter_string=f"tags.`{_mark(store, results)}` = 'true'")
 
 
-def claim_experiment(client: MlflowClient, store: Store, results: Results, name: str) -> Claim:
-    """An experiment that this user can write to. MLflow never lets a deleted one's name be used again."""
+def claim_experiment(
+    client: MlflowClient, store: Store, results: Results, name: str, warn: Callable[[str], None]
+) -> Experiment:
+    """An experiment that this user can write to, as it was found. If that is as deleted, it is restored."""
     mark = _mark(store, results)
     for experiment in find_experiments(client, store, results):
         with _unless_denied():
-            return Claim(_taken_up(client, store, experiment, mark))
-    for tried in _names(name, store.id_of(results)):
-        with _unless_denied():
-            experiment = _taken_up(client, store, _named(client, store, tried), mark)
-            note = f"the MLflow experiment {name} is another user's, so the runs go to {tried}."
-            return Claim(experiment, None if tried == name else note)
-    raise SweepError(f"you may neither write to the experiment {name} nor create one. Ask its administrator.")
+            return _taken_up(client, store, experiment, mark)
+    with _unless_denied():
+        return _taken_up(client, store, _named(client, store, name), mark)
+    own_name = f"{name} ({os.environ.get('MLFLOW_TRACKING_USERNAME') or getpass.getuser()})"
+    with _unless_denied():
+        experiment = _taken_up(client, store, _named(client, store, own_name), mark)
+        warn(f"the MLflow experiment {name} is another user's, so the runs go to {own_name}.")
+        return experiment
+    raise SweepError(
+        f"you may write neither to the experiment {name} nor to {own_name}. "
+        "Name another with --set experiment=NAME, or ask its administrator."
+    )
 
 
 def tag_experiment(client: MlflowClient, experiment_id: str, key: str, value: str) -> None:
@@ -58,10 +57,10 @@ def tag_experiment(client: MlflowClient, experiment_id: str, key: str, value: st
         client.set_experiment_tag(experiment_id, key, value)
 
 
-def _names(name: str, sweep_id: str) -> Iterator[str]:
-    yield name
-    yield f"{name} ({os.environ.get('MLFLOW_TRACKING_USERNAME') or getpass.getuser()})"
-    yield f"{name} ({sweep_id[:8]})"
+def local_folder(artifact_uri: str) -> Path | None:
+    """None for artifacts that a server or a cloud keeps."""
+    is_local = urlsplit(artifact_uri).scheme in ("", "file")
+    return Path(local_file_uri_to_path(artifact_uri)).absolute() if is_local else None
 
 
 def _mark(store: Store, results: Results) -> str:
@@ -84,8 +83,10 @@ def _named(client: MlflowClient, store: Store, name: str) -> Experiment:
 
 def _taken_up(client: MlflowClient, store: Store, experiment: Experiment, mark: str) -> Experiment:
     """Only a write shows whether a server allows one."""
-    if not (store.is_a_server or store.file or _is_writable(experiment.artifact_location)):
-        raise PermissionError
+    if not store.is_a_server and (folder := local_folder(experiment.artifact_location)):
+        nearest = next(filter(os.path.exists, (folder, *folder.parents)))
+        if not (store.file or os.access(nearest, os.W_OK)):
+            raise PermissionError  # its artifacts lie in the folder of the user who created it
     if experiment.lifecycle_stage == LifecycleStage.DELETED:
         if not (store.file or any(key.startswith(SWEEP_MARK) for key in experiment.tags)):
             raise PermissionError  # no sweep has used it, so its runs are not ours to bring back
@@ -93,14 +94,6 @@ def _taken_up(client: MlflowClient, store: Store, experiment: Experiment, mark: 
     if store.is_a_server or mark not in experiment.tags:
         tag_experiment(client, experiment.experiment_id, mark, "true")
     return experiment
-
-
-def _is_writable(location: str) -> bool:
-    """In a shared database, an experiment's artifacts may lie in the folder of the user who created it."""
-    if (address := urlsplit(location)).scheme not in ("", "file"):
-        return True
-    folder = Path(url2pathname(address.path)).absolute()
-    return os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK)
 
 
 @contextmanager

@@ -2,46 +2,38 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 
 from mlflow import MlflowClient
 
 from sweep.results import Results
 from sweep.store.directory import SweepDirectory
 from sweep.store.locks import HeldError
-from sweep.tracking.background import explained
 from sweep.tracking.experiments import find_experiments
-from sweep.tracking.mirror import Mirror
+from sweep.tracking.mirror import Mirror, explained
 from sweep.tracking.store import Store
 
 
 class Follower:
     def __init__(self, store: Store, sweeps: Sequence[Results]) -> None:
-        self._store = store
-        self.sweeps = list(sweeps)
-        self._labels = _labels(sweeps)
-        self._mirrored: list[object] = [None] * len(sweeps)
+        self._store, self.sweeps, self._labels = store, list(sweeps), _labels(sweeps)
+        self._mirrored: list[object] | None = None
+        """The sweeps' marks when the store last had all of them."""
 
-    def refresh(self, drawing_seconds: float) -> bool:
-        """Mirrors the sweeps that changed, and says whether pictures are left for the next time."""
-        with explained(self._store), ExitStack() as stack:
-            try:
-                stack.enter_context(self._store.writing(wait=False))
-            except HeldError:  # the sweep's driver keeps this store fresh itself
-                return False
+    def refresh(self, seconds: float, *, draw: bool = True) -> bool:
+        """Mirrors for about that long, and says whether anything is left for the next time."""
+        with explained(self._store), suppress(HeldError), self._store.writing(wait=False):
             marks = [_mark(results.directory) for results in self.sweeps]
-            changed = [index for index, mark in enumerate(marks) if mark != self._mirrored[index]]
-            for index in changed:
-                self.sweeps[index] = Results.read(self.sweeps[index].directory.as_given)
-            # New mirrors, since a driver may have written to the store in between.
-            mirrors = {i: Mirror(self._store, self.sweeps[i], self._labels[i]) for i in changed}
-            for index, mirror in mirrors.items():
-                mirror.update(self.sweeps[index], among=self.sweeps)
-            deadline = time.monotonic() + drawing_seconds
-            for index, mirror in mirrors.items():
-                if mirror.draw(self.sweeps[index], until=lambda: time.monotonic() > deadline):
-                    self._mirrored[index] = marks[index]
-            return self._mirrored != marks
+            if marks != self._mirrored:
+                self.sweeps = [Results.read(results.directory.as_given) for results in self.sweeps]
+                mirror = Mirror(self._store, self._labels)  # a new one, since a driver may have written since
+                deadline = time.monotonic() + seconds
+                if not mirror.update(self.sweeps, lambda: time.monotonic() > deadline):
+                    return True
+                if not mirror.draw(lambda: not draw or time.monotonic() > deadline):
+                    return True
+                self._mirrored = marks
+        return False  # also if a sweep's driver holds the store, and so keeps it fresh itself
 
     def experiment_ids(self) -> list[str] | None:
         """None while a driver has yet to create its experiment."""
@@ -60,18 +52,16 @@ def _mark(directory: SweepDirectory) -> object:
 
 
 def cell_labels(comparison: str, sweeps: Sequence[Results], store: Store) -> dict[str, str]:
-    """By the sweep's id. A store that others share also needs the comparison's name."""
+    """For a `Mirror`. A store that others share also needs the comparison's name."""
     prefix = "" if store.file else f"{comparison}: "
-    labels = zip(sweeps, _labels(sweeps), strict=True)
-    return {results.manifest.id: prefix + label for results, label in labels if label}
+    return {sweep_id: prefix + label for sweep_id, label in _labels(sweeps).items()}
 
 
-def _labels(sweeps: Sequence[Results]) -> Sequence[str | None]:
-    """The first kind of name that tells the sweeps apart."""
+def _labels(sweeps: Sequence[Results]) -> dict[str, str]:
+    """The first kind of name that tells the sweeps apart. One sweep needs none."""
     if len(sweeps) == 1:
-        return [None]
+        return {}
     names, folders = [r.spec.name for r in sweeps], [r.directory.path.name for r in sweeps]
-    for labels in (names, folders):
-        if len(set(labels)) == len(labels):
-            return labels
-    return [str(results.directory.as_given) for results in sweeps]
+    paths = [str(results.directory.as_given) for results in sweeps]
+    labels = next((labels for labels in (names, folders) if len(set(labels)) == len(labels)), paths)
+    return {results.manifest.shared_id: label for results, label in zip(sweeps, labels, strict=True)}

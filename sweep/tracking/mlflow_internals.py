@@ -1,71 +1,51 @@
-"""Every use of MLflow's private code and tables. pyproject.toml bounds MLflow for them."""
+"""What MLflow's public client cannot do, and so takes its private code or tables.
+
+pyproject.toml bounds MLflow's version for this module.
+"""
 
 import os
-import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import sqlalchemy
-from alembic.script import ScriptDirectory
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from alembic import command
 from mlflow.store.db import utils
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-from sweep.process.environment import environment
+from sqlalchemy import Connection, text
 
 SWEEP_MARK = "mlflow.instaparam.sweep."
 """Followed by a sweep's id, it is a tag of the experiment that has its runs."""
 
-# By default, one attempt on a database that is down takes 101 s. The mirror retries by itself.
-utils.MAX_RETRY_COUNT = 1
-
 
 @cache
-def _revisions() -> list[str]:
-    """The latest comes first."""
-    scripts = ScriptDirectory.from_config(utils._get_alembic_config(db_url=""))
-    return [script.revision for script in scripts.walk_revisions()]
-
-
 def latest_revision() -> str:
-    return _revisions()[0]
+    return str(utils._get_latest_schema_revision())
 
 
-def migrations_since(revision: str | None) -> int | None:
-    """None for a revision that this MLflow does not know."""
-    return _revisions().index(revision) if revision in _revisions() else None
+@contextmanager
+def connected(uri: str) -> Iterator[Connection]:
+    """One transaction. The client would first migrate the database, and retry for 101 s if it is down."""
+    engine = utils.create_sqlalchemy_engine(uri)
+    try:
+        with engine.begin() as connection:
+            if engine.name == "sqlite":
+                connection.execute(text("PRAGMA busy_timeout = 60000"))
+            yield connection
+    finally:
+        engine.dispose()
 
 
-def revision_of(engine: sqlalchemy.Engine) -> str | None:
-    revision: str | None = utils._get_schema_version(engine)
-    return revision
-
-
-def has_tables(engine: sqlalchemy.Engine) -> bool:
-    return sqlalchemy.inspect(engine).has_table("experiments") or revision_of(engine) is not None
-
-
-def holds_only_others_work(database: sqlite3.Connection) -> bool:
-    """Whether it has runs or experiments, and no sweep was ever mirrored to it."""
-    (found,) = database.execute(
-        "SELECT (EXISTS (SELECT * FROM runs) OR EXISTS (SELECT * FROM experiments WHERE experiment_id)) "
-        "AND NOT EXISTS (SELECT * FROM experiment_tags WHERE key LIKE ?)",
-        [f"{SWEEP_MARK}%"],
-    ).fetchone()
-    return bool(found)
-
-
-def engine_of_one_connection(uri: str) -> sqlalchemy.Engine:
-    with environment({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "StaticPool"}):
-        engine: sqlalchemy.Engine = utils.create_sqlalchemy_engine(uri)
-    engine.pool._pre_ping = False  # PostgreSQL's ping switches to autocommit, which a transaction refuses
-    return engine
-
-
-def migrate(engine: sqlalchemy.Engine) -> None:
-    """Creates MLflow's tables, or brings them up to this release."""
-    utils._initialize_tables(engine)
+def migrate(connection: Connection) -> None:
+    """Creates MLflow's tables, or brings them up to this release, within the caller's transaction."""
+    utils.InitialBase.metadata.create_all(connection)
+    config = utils._get_alembic_config(db_url="")
+    # MLflow asks this connection's engine for a second one, which would be outside the transaction.
+    engine = SimpleNamespace(connect=lambda: nullcontext(connection))
+    config.attributes["connection"] = SimpleNamespace(engine=engine)
+    command.upgrade(config, "heads")
 
 
 def close_connections(uri: str) -> None:
@@ -74,28 +54,26 @@ def close_connections(uri: str) -> None:
         engine.dispose()
 
 
-def relocate_artifacts(database: sqlite3.Connection, artifacts: Path) -> None:
-    here = artifacts.as_uri()
-    # Experiment 0, "Default", is MLflow's own, and points at ./mlruns. A sweep may have its name.
-    moved = database.execute(
-        "SELECT experiment_id, artifact_location FROM experiments "
-        "WHERE (artifact_location LIKE ? OR experiment_id = 0) AND artifact_location != ?",
-        [f"%/{artifacts.name}", here],
-    ).fetchall()
-    for experiment, before in moved:
-        database.execute(
-            "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", [here, experiment]
-        )
-        if before.endswith(f"/{artifacts.name}"):
-            database.execute(
-                "UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?) WHERE experiment_id = ?",
-                [before, here, experiment],
-            )
+def holds_only_others_work(connection: Connection) -> bool:
+    """Whether it has runs or experiments, and no sweep was ever mirrored to it."""
+    query = text(
+        "SELECT (EXISTS (SELECT * FROM runs) OR EXISTS (SELECT * FROM experiments WHERE experiment_id)) "
+        "AND NOT EXISTS (SELECT * FROM experiment_tags WHERE key LIKE :mark)"
+    )
+    return bool(connection.scalar(query, {"mark": f"{SWEEP_MARK}%"}))
 
 
-def log_artifacts(folder: str, artifact_uri: str, tracking_uri: str) -> None:
-    """MlflowClient's method remembers each run's folder, and would write a copied sweep's artifacts there."""
-    get_artifact_repository(artifact_uri, tracking_uri).log_artifacts(folder)
+def relocate_artifacts(connection: Connection, artifacts: Path) -> None:
+    """MLflow stores absolute paths, so a directory that was moved or copied would show no artifacts."""
+    of_run = "'/' || run_uuid || '/artifacts'"
+    for statement in (
+        # Experiment 0, "Default", is MLflow's own, and points at ./mlruns. A sweep may have its name.
+        "UPDATE experiments SET artifact_location = :here "
+        "WHERE (artifact_location LIKE :anywhere OR experiment_id = 0) AND artifact_location != :here",
+        f"UPDATE runs SET artifact_uri = :here || {of_run} "
+        f"WHERE artifact_uri LIKE :anywhere || {of_run} AND artifact_uri != :here || {of_run}",
+    ):
+        connection.execute(text(statement), {"here": artifacts.as_uri(), "anywhere": f"%/{artifacts.name}"})
 
 
 def server_app(tracking_uri: str, artifacts: Path | None) -> Any:

@@ -1,7 +1,7 @@
 """The packages that a store needs and that MLflow does not install: a database's driver, a cloud's client."""
 
 from contextlib import suppress
-from importlib.util import find_spec
+from importlib import import_module
 from urllib.parse import urlsplit
 
 import sqlalchemy
@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 
 from instaparam_core.errors import InputError
 from sweep.process.environment import environment
-from sweep.tracking import shared_database
+from sweep.tracking import database
 from sweep.tracking.store import Store
 
 _DRIVERS = {"psycopg": "'psycopg[binary]'", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
@@ -32,45 +32,30 @@ def require_packages(store: Store, experiment: str) -> None:
     """Writes nothing to the store. One that cannot be reached passes, since the sweep goes on without it."""
     if store.file is not None:
         return
-    if not store.is_a_server:
-        _require_driver(store)
-    location = ""
-    with suppress(Exception), environment(_ONE_SHORT_TRY):
-        location = _artifact_location(store, experiment)
-    if fault := artifact_fault(location):
-        raise InputError(f"MLflow at {store!r}: {fault}")
-
-
-def artifact_fault(location: str) -> str | None:
-    if (scheme := urlsplit(location).scheme) not in _CLIENTS:
-        return None
-    module, packages = _CLIENTS[scheme]
-    with suppress(ModuleNotFoundError):  # of a package above it
-        if find_spec(module):
-            return None
-    return f"it keeps artifacts at {scheme}://, which takes {module}. Install that: pip install {packages}"
-
-
-def _require_driver(store: Store) -> None:
-    url = sqlalchemy.make_url(store.uri)
+    package = None
     try:
-        url.get_dialect().import_dbapi()
+        if not store.is_a_server:
+            sqlalchemy.make_url(store.uri).get_dialect().import_dbapi()
+        if client := _CLIENTS.get(urlsplit(_artifact_location(store, experiment)).scheme):
+            module, package = client
+            import_module(module)
     except sqlalchemy.exc.NoSuchModuleError:
-        raise InputError(f"MLflow at {store!r}: SQLAlchemy has no driver for {url.drivername}.") from None
+        driver = sqlalchemy.make_url(store.uri).drivername
+        raise InputError(f"MLflow at {store!r}: SQLAlchemy has no driver for {driver}.") from None
     except ImportError as error:
-        module = error.name or url.get_driver_name()
         raise InputError(
-            f"MLflow at {store!r}: its driver, {module}, cannot be imported. "
-            f"Install it: pip install {_DRIVERS.get(module, module)}"
+            f"MLflow at {store!r} needs {error.name} to keep its {'artifacts' if package else 'runs'}. "
+            f"Install it: pip install {package or _DRIVERS.get(str(error.name), error.name)}"
         ) from None
 
 
 def _artifact_location(store: Store, name: str) -> str:
     """On a server, a new experiment's artifacts go where those of MLflow's own, Default, do."""
-    if not store.is_a_server and not shared_database.is_ready(store.uri):
-        return ""
-    client = MlflowClient(store.uri)
-    experiment = client.get_experiment_by_name(name)
-    if experiment is None and store.is_a_server:
-        experiment = client.get_experiment("0")
-    return str(experiment.artifact_location) if experiment else ""
+    with suppress(Exception), environment(_ONE_SHORT_TRY):
+        if store.is_a_server or database.is_current(store.uri):
+            client = MlflowClient(store.uri)
+            if experiment := client.get_experiment_by_name(name):
+                return str(experiment.artifact_location)
+            if store.is_a_server:
+                return str(client.get_experiment("0").artifact_location)
+    return ""

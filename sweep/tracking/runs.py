@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from sweep.store.records import WHERE_THE_DATA_IS, ConfirmationRecord, RunRecord
 from sweep.tracking import artifacts, notes
 from sweep.tracking.names import digest, final_key, metric_key, texts
 
-PARENT = "sweep"
+_PARENT = "sweep"
 # Pictures take most of a trial's cost here. Later trials get them if they lead when a launch ends.
 _FIRST_DRAWN, _LEADERS_DRAWN = 30, 10
 _GREY, _GREY_HUE = "#d0d4d9", 7  # for trials that do not lead, and the hue of the palette that is like it
@@ -51,7 +52,7 @@ class PlannedRun:
     """A run as it should be. It is cheap to make, since it is made for every run at every change."""
 
     key: str
-    parent: str | None = PARENT
+    parent: str | None = _PARENT
     """The key of the run that it is nested in."""
     name: str
     standing: dict[str, str] = field(default_factory=dict)
@@ -59,25 +60,31 @@ class PlannedRun:
     revision: str
     """Changes whenever the content or the artifacts do."""
     content: Callable[[], Content]
-    write_artifacts: Callable[[Path], None] | None = None
-    has_pictures: bool = True
-    """Pictures are slow, so they wait until all metrics are in."""
+    write_files: Callable[[Path], None] | None = None
+    draw: Callable[[Path], None] | None = None
+    """Writes its pictures or its report. Those are slow, so they wait until all metrics are in."""
+    leading: bool = False
+    """Whether it is in a view that `ui` opens on, and so is written first."""
 
 
 def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[PlannedRun]:
     """A run comes after the one that it is nested in. `among` are the sweeps that are shown together."""
     yield PlannedRun(
-        key=PARENT,
+        key=_PARENT,
         parent=None,
         name=notes.sweep_name(results),
         revision=_sweep_revision(results),
         content=partial(_sweep, results),
-        write_artifacts=None if results.live else partial(artifacts.of_sweep, results),
+        write_files=None if results.live else partial(artifacts.of_sweep, results),
+        draw=None if results.live else partial(artifacts.report, results),
+        leading=True,
     )
     tied, leaders = set(results.tied), set(() if results.live else results.standings.order[:_LEADERS_DRAWN])
     colours = _colours(results, among or [results])
+    contenders = [contender for record in results.confirmations.values() for contender in record.contenders]
+    tests = {run.name: run.test for contender in contenders for run in contender.runs}
     for number, trial in results.trials.items():
-        drawn = number < _FIRST_DRAWN or number in leaders
+        drawn = (number < _FIRST_DRAWN or number in leaders) and trial.finished and trial.main_run
         yield PlannedRun(
             key=f"trial-{number}",
             name=notes.trial_name(results, trial),
@@ -88,35 +95,31 @@ def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[Pl
                 "tied": str(number in tied).lower(),
                 "mlflow.runColor": colours.get(number, _GREY),
             },
-            revision=_revision(results, trial, trial.record.created_at)
-            + f" {sum(run.finished for run in trial.runs)} runs"
-            + " undrawn" * (not drawn),
+            revision=f"{_revision(results, trial)} {sum(run.finished for run in trial.runs)} runs",
             content=partial(_trial, results, trial),
-            write_artifacts=partial(artifacts.of_trial, results, trial, drawn=drawn)
-            if trial.finished
-            else None,
-            has_pictures=drawn and bool(trial.measurements.validation),
+            write_files=partial(artifacts.of_trial, results, trial) if trial.finished else None,
+            draw=partial(artifacts.draw, trial, None) if drawn else None,
+            leading=number in results.standings.eligible,
         )
-        # A trial whose one run is on the whole stream would only be repeated by it.
-        for race_run in trial.runs if trial.raced else []:
+        # A trial whose one run is a full one would only be repeated by it.
+        for run in trial.runs if trial.raced else []:
             yield PlannedRun(
-                key=f"race-{number}-{race_run.short_length}-{race_run.seed}",
+                key=f"race-{number}-{run.short_length}-{run.seed}",
                 parent=f"trial-{number}",
-                name=f"trial {number}, {race_run.label}: validation",
-                revision=_revision(results, race_run, race_run.created_at),
-                content=partial(_race_run, results, number, race_run),
+                name=f"trial {number}, {run.label}: validation",
+                revision=_revision(results, run),
+                content=partial(_race_run, results, number, run),
             )
-    contenders = [contender for record in results.confirmations.values() for contender in record.contenders]
-    tests = {run.name: run.test for contender in contenders for run in contender.runs if run.test}
-    for number, run in ((n, run) for n, trial in results.trials.items() for run in trial.fresh_runs):
-        test = tests.get(run.name)
-        yield PlannedRun(
-            key=run.tracked_as or f"fresh-{number}-{run.name}",
-            name=f"confirm trial {number}, seed {run.seed}: curves on validation",
-            revision=f"{_revision(results, run, run.created_at)} {test is not None}",
-            content=partial(_seed_run, results, number, run, test),
-            write_artifacts=partial(artifacts.of_seed_run, run, test) if run.finished else None,
-        )
+        for run in trial.fresh_runs:
+            test = tests.get(run.name)
+            yield PlannedRun(
+                key=run.tracked_as or f"fresh-{number}-{run.name}",
+                name=f"confirm trial {number}, seed {run.seed}: curves on validation",
+                revision=f"{_revision(results, run)} {test is not None}",
+                content=partial(_fresh_run, results, number, run, test),
+                write_files=partial(artifacts.of_run, run, test) if run.finished else None,
+                draw=partial(artifacts.draw, run, test) if run.finished else None,
+            )
     compared = compared_records(results)
     in_table = results.confirmation if results.confirmation in compared else next(reversed(compared), None)
     for record in compared:
@@ -127,6 +130,7 @@ def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[Pl
             standing={"in_table": str(record is in_table).lower()},
             revision=digest([run.name for run in winner.runs], 16),
             content=partial(_test_means, results, record),
+            leading=True,
         )
 
 
@@ -168,8 +172,12 @@ def _sweep_revision(results: Results) -> str:
     )
 
 
-def _revision(results: Results, run: RunRecord | TrialResult, created_at: float) -> str:
-    return f"{_status(results, run)} {run.state} {len(run.measurements.validation)} {created_at}"
+def _revision(results: Results, run: RunRecord | TrialResult) -> str:
+    return f"{_status(results, run)} {run.state} {len(run.measurements.validation)} {_created_at(run)}"
+
+
+def _created_at(run: RunRecord | TrialResult) -> float:
+    return (run.record if isinstance(run, TrialResult) else run).created_at
 
 
 def _sweep(results: Results) -> Content:
@@ -206,16 +214,12 @@ def _trial(results: Results, trial: TrialResult) -> Content:
     final = {final_key(name): mean for name, mean in trial.means.items()}
     if trial.state == "complete":
         costs = {name: cost for name, cost in trial.measurements.costs().items() if cost is not None}
-        final |= costs | {
-            "cpu_seconds": trial.cpu_seconds,
-            "seeds": len(trial.full_runs),
-        }
+        final |= costs | {"cpu_seconds": trial.cpu_seconds, "seeds": len(trial.full_runs)}
     tags = {"trial_number": trial.number, "trial_state": trial.state}
     main = trial.main_run
-    content = _child(results, trial, main, trial.record.created_at, tags, final)
     # A further seed may fail, or lack a value that the first one had.
     retracted = main is not None and main.state == "complete" and main.values.keys() != trial.means.keys()
-    return replace(content, retracted=retracted)
+    return replace(_child(results, trial, tags, final), retracted=retracted)
 
 
 def _race_run(results: Results, number: int, run: RunRecord) -> Content:
@@ -223,7 +227,7 @@ def _race_run(results: Results, number: int, run: RunRecord) -> Content:
     prefix = "short/" if run.short_length else "seed/"
     final = _prefixed(prefix, run.values) if run.state == "complete" else {}
     tags = {"run_of_trial": number, "seed": run.seed, "samples_per_task": run.short_length}
-    return _child(results, run, run, run.created_at, tags, final)
+    return _child(results, run, tags, final)
 
 
 def _colours(results: Results, among: Sequence[Results]) -> dict[int, str]:
@@ -232,32 +236,30 @@ def _colours(results: Results, among: Sequence[Results]) -> dict[int, str]:
         colormaps["tab20"](2 * hue + shade) for shade in (0, 1) for hue in range(10) if hue != _GREY_HUE
     ]
     place = [other.directory.path for other in among].index(results.directory.path)
-    leaders = dict.fromkeys(n for n in (results.winner, *results.standings.order) if n is not None)
-    return dict(zip(leaders, map(to_hex, palette[place :: len(among)]), strict=False))
+    colours = list(map(to_hex, palette[place :: len(among)]))
+    ranked = dict.fromkeys(n for n in (results.winner, *results.standings.order) if n is not None)
+    leaders = enumerate(islice(ranked, len(colours)))
+    # By rank, each new leader would change the colours of all below it, at the cost of a write for each.
+    return {number: colours[number % len(colours) if results.live else rank] for rank, number in leaders}
 
 
-def _seed_run(results: Results, number: int, run: RunRecord, test: Scores | None) -> Content:
+def _fresh_run(results: Results, number: int, run: RunRecord, test: Scores | None) -> Content:
     """Its metrics have names of their own, so that it is never sorted among the trials."""
     final = {}
     if run.state == "complete":
         final = _values(run.scores, "confirm/validation/") | _values(test, "confirm/test/")
         final |= _prefixed("confirm/", run.other_values | {"cpu_seconds": run.measurements.cpu_seconds})
     tags = {"confirms_trial": number, "seed": run.seed, "class_order_seed": run.class_order_seed}
-    return _child(results, run, run, run.created_at, tags, final)
+    return _child(results, run, tags, final)
 
 
 def _child(
-    results: Results,
-    run: RunRecord | TrialResult,
-    curves_of: RunRecord | None,
-    created_at: float,
-    tags: dict[str, Any],
-    final: dict[str, float],
+    results: Results, run: RunRecord | TrialResult, tags: dict[str, Any], final: dict[str, float]
 ) -> Content:
     """The runs table sorts by a metric's last value, so only a complete run is given `final` ones."""
+    curves_of = run.main_run if isinstance(run, TrialResult) else run
     times = curves_of.row_times[: len(run.measurements.validation)] if curves_of else []
-    rows = [_row(curves_of, step) for step in range(1, len(times) + 1) if curves_of]
-    end = _milliseconds(max([created_at, *times]) if run.ended_at is None else run.ended_at)
+    end = _milliseconds(max([_created_at(run), *times]) if run.ended_at is None else run.ended_at)
     versions = dict(run.versions)
     optional = {
         "mlflow.source.git.commit": versions.pop("git_commit", None),
@@ -268,11 +270,11 @@ def _child(
     status = _status(results, run)
     return Content(
         status=status,
-        start=_milliseconds(created_at),
+        start=_milliseconds(_created_at(run)),
         end=None if status in ("RUNNING", "SCHEDULED") else end,
         params=texts(run.params),
         tags=texts(tags | _origin(results) | {name: text for name, text in optional.items() if text}),
-        rows=rows,
+        rows=[_row(curves_of, step) for step in range(1, len(times) + 1)] if curves_of else [],
         # At any other step than 0, the UI would draw each as a curve of one point, and not as a bar.
         final=[entities.Metric(name, value, end, 0) for name, value in final.items()],
     )

@@ -25,7 +25,8 @@ from sweep.tracking.views import route_to, trials_view
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2.0, 30.0
-_DRAWING_SECONDS = 30.0  # pictures that take longer come after the address, and after newer metrics
+_OPENING_SECONDS = 3.0  # about as long as the server takes to start
+_WORKING_SECONDS = 30.0  # after that, newer results go before the pictures that are left
 
 
 class _Server:
@@ -76,17 +77,16 @@ def serve(sweeps: Sequence[Results], port: int | None, home: Folder | None) -> N
         server = stack.enter_context(closing(_Server(folder, listener, log)))
 
         follower = Follower(Store.in_folder(folder), sweeps)
-        drawing = follower.refresh(_DRAWING_SECONDS)
-        while (experiment_ids := follower.experiment_ids()) is None:
+        while True:
+            unfinished = follower.refresh(_OPENING_SECONDS, draw=False)
+            if experiment_ids := follower.experiment_ids():
+                break
             time.sleep(_PAUSE_SECONDS)
-            drawing = follower.refresh(_DRAWING_SECONDS)
         server.wait_until_ready()
 
         for results in follower.sweeps:
             if not results.standings.eligible:
                 _say(f"No trial of {results.directory.as_given} is eligible, so all trials are shown.")
-        if drawing:
-            _say("Some runs have no artifacts yet. They are being drawn.")
         origin = f"http://{_HOST}:{listener.getsockname()[1]}"
         trials = origin + route_to(trials_view(follower.sweeps), experiment_ids)
         is_tested = isinstance(home, ComparisonDirectory) and any(map(compared_records, follower.sweeps))
@@ -94,21 +94,23 @@ def serve(sweeps: Sequence[Results], port: int | None, home: Folder | None) -> N
         _say("Open that in a browser. Ctrl-C stops the server.")
         if is_tested:
             _say(f"It shows the test table. The searches' trials, on validation data, are at {trials}")
+        if unfinished:
+            _say("The leading runs are there. The other runs and the pictures are being added.")
         _follow(follower, server)
 
 
 def _follow(follower: Follower, server: _Server) -> NoReturn:
     warned = False
     while True:
-        began, drawing = time.monotonic(), False
+        began, unfinished = time.monotonic(), False
         try:
-            drawing = follower.refresh(_DRAWING_SECONDS)
+            unfinished = follower.refresh(_WORKING_SECONDS)
         except SweepError as error:  # what is there can still be looked at
             if not warned:
                 _say(f"Warning: the UI is no longer kept fresh. {error}")
             warned = True
         # A large sweep that is running is looked at less often, which leaves the processor to its trials.
-        rest = 0 if drawing else min(4 * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
+        rest = 0 if unfinished else min(4 * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
         time.sleep(max(_PAUSE_SECONDS, rest))
         server.require_running()
 

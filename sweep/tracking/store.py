@@ -15,9 +15,10 @@ from mlflow import MlflowClient
 from instaparam_core.errors import InputError
 from sweep.messages import redact
 from sweep.results import Results
+from sweep.store.comparison import ComparisonDirectory
 from sweep.store.folder import Folder
 from sweep.store.locks import acquired
-from sweep.tracking import database, shared_database
+from sweep.tracking import database, mlflow_internals
 
 _SERVERS = ("http", "https")
 _LOCK_SECONDS = 100  # `ui` holds the lock while it draws
@@ -36,6 +37,12 @@ class Store:
     def in_folder(cls, folder: Path) -> Self:
         file = folder / "mlflow.db"
         return cls(database.uri_of(file), folder / "mlartifacts", file)
+
+    @classmethod
+    def home_of(cls, sweep: Folder) -> Self:
+        """The store that a sweep is mirrored to by default. A comparison has one for all its sweeps."""
+        comparison = ComparisonDirectory(sweep.path.parent.parent)
+        return cls.in_folder(comparison.path if comparison.holds_a_comparison else sweep.path)
 
     @classmethod
     def chosen(cls, directory: Folder, tracking_uri: str | None) -> Self:
@@ -83,14 +90,14 @@ class Store:
 
     def connect(self) -> MlflowClient:
         """A client to write with."""
-        if self.artifacts is None:
-            return MlflowClient(self.uri)
-        if self.file is None:
-            shared_database.prepare(self.uri, repr(self))
-            return MlflowClient(self.uri)
-        database.make_usable(self.file)
+        if self.file is not None:
+            database.prepare_own(self.file)
+        elif not self.is_a_server:
+            database.prepare_shared(self.uri)
         client = MlflowClient(self.uri)
-        database.point_at(self.file, self.artifacts)
+        if self.file and self.artifacts:
+            with mlflow_internals.connected(self.uri) as connection:
+                mlflow_internals.relocate_artifacts(connection, self.artifacts)
         return client
 
 

@@ -60,7 +60,7 @@ def test_a_failed_trial_shows_its_parameters_matrix_output_and_traceback(project
     assert "has 3 trials" in instaparam("status", "sweeps/mine", "--trial", 3, expect=2).stderr
 
     results = Results.read("sweeps/mine")
-    artifacts.of_trial(results, results.trials[failed.number], project, drawn=False)
+    artifacts.of_trial(results, results.trials[failed.number], project)
     assert (project / "output.txt").read_text(encoding="utf-8") == output
 
 

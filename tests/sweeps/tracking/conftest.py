@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
@@ -29,6 +30,8 @@ def empty(tmp_path):
 
 
 @pytest.fixture
-def quick_report(monkeypatch):
-    """For tests that are not about the report, which takes seconds."""
-    monkeypatch.setattr("sweep.reports.page.report_html", lambda sweeps: "<p>report</p>")
+def quick_pictures(monkeypatch):
+    """For tests that are not about what the report and the pictures show, which takes most of the time."""
+    blank = Mock(savefig=lambda file: file.write_bytes(b"a picture"))
+    monkeypatch.setattr("sweep.reports.pictures.accuracy_matrix", lambda *_: blank)
+    monkeypatch.setattr("sweep.tracking.artifacts.report", lambda _, folder: (folder / "report.html").touch())

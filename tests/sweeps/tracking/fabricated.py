@@ -3,6 +3,7 @@
 import uuid
 from pathlib import Path
 
+import pytest
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 import sweep
@@ -93,11 +94,10 @@ def _run(directory, number, rows, **changes):
     return run_record(rows, **usual | changes)
 
 
-def update(directory, *, live=False):
-    """Mirrors all but the artifacts, which take most of the time."""
-    results = Results.of(directory, live=live)
-    mirror = Mirror(Store.in_folder(directory.path), results)
-    mirror.update(results)
+def update(directory, *, live=False, warn=pytest.fail):
+    """Mirrors all but the pictures, which take most of the time."""
+    mirror = Mirror(Store.in_folder(directory.path), warn=warn)
+    mirror.update([Results.of(directory, live=live)])
     return mirror
 
 

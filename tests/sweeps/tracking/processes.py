@@ -1,4 +1,4 @@
-"""Servers on loopback: a real `mlflow server`, and `instaparam ui`."""
+"""Servers on loopback: a real `mlflow server` and `instaparam ui`, and a sweep that runs beside them."""
 
 import os
 import re
@@ -6,13 +6,18 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from unittest import mock
 
 import psutil
 import requests
 
-from sweep.tracking.database import make_usable, uri_of
+import sweep
+from sweep.tracking import background
+from sweep.tracking.database import prepare_own, uri_of
 from tests.commands import start, wait_until
+from tests.sweeps.in_process import without_ray
 
 
 def free_port():
@@ -33,7 +38,7 @@ class MlflowServer:
         self._options, self._env = options or {}, env or {}
         self._folder, self.port = folder, free_port()
         self.uri = f"http://127.0.0.1:{self.port}"
-        make_usable(folder / "server.db")
+        prepare_own(folder / "server.db")
 
     def start(self):
         options = {"backend-store-uri": uri_of(self._folder / "server.db"), "host": "127.0.0.1"}
@@ -73,6 +78,23 @@ def running(*arguments, log, **options):
     finally:
         process.send_signal(signal.SIGTERM)
         process.wait()
+
+
+@contextmanager
+def sweeping(spec, gate, **options):
+    """A toy sweep on a thread, which spares a new process's imports. `gate` is removed at the end."""
+    with (
+        mock.patch.dict(os.environ, TOY_GATE=str(gate), TOY_LOG=str(gate.with_name("tasks"))),
+        mock.patch.multiple(background, _PAUSE_SECONDS=0.1, _RETRY_SECONDS=0.5),
+        without_ray(),
+        ThreadPoolExecutor(1) as thread,
+    ):
+        driver = thread.submit(sweep.sweep, spec, quiet=True, **options)
+        try:
+            yield driver
+        finally:
+            gate.unlink(missing_ok=True)
+    driver.result()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import sweep
 from sweep.results import Results
 from sweep.tracking import background
 from sweep.tracking.background import BackgroundMirror
+from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
 from tests.commands import wait_until
 from tests.sweeps.tracking.fabricated import add_trial, matrix, runs_of, update
@@ -20,7 +21,7 @@ from tests.sweeps.tracking.processes import free_port
 
 
 @pytest.fixture(autouse=True)
-def _hurried(monkeypatch, quick_report):
+def _hurried(monkeypatch, quick_pictures):
     monkeypatch.setattr(background, "_PAUSE_SECONDS", 0.01)
     monkeypatch.setattr(background, "_RETRY_SECONDS", 0.01)
 
@@ -72,13 +73,13 @@ def test_a_running_trial_that_is_deleted_comes_back_with_one_warning(empty):
 
 def test_a_run_that_is_deleted_during_the_first_look_is_not_taken_for_an_outage(empty, monkeypatch):
     def delete_once_and_draw(*arguments, **options):
-        monkeypatch.setattr(background.Mirror, "draw", draw)
+        monkeypatch.setattr(Mirror, "draw", draw)
         client, _, trials = runs_of(empty.path)
         client.delete_run(trials[0].info.run_id)
         return draw(*arguments, **options)
 
-    draw, warnings = background.Mirror.draw, []
-    monkeypatch.setattr(background.Mirror, "draw", delete_once_and_draw)
+    draw, warnings = Mirror.draw, []
+    monkeypatch.setattr(Mirror, "draw", delete_once_and_draw)
     add_trial(empty, 0, matrix(0.5, 0))
     BackgroundMirror(Store.in_folder(empty.path), empty.path, warnings.append).close(
         [Results.read(empty.path)], None

@@ -12,7 +12,7 @@ from tests.sweeps.in_process import without_ray
 from tests.sweeps.toy import assert_whole, mlflow_runs, toy_spec
 from tests.sweeps.tracking.fabricated import contents
 
-pytestmark = pytest.mark.usefixtures("quick_report")
+pytestmark = pytest.mark.usefixtures("quick_pictures")
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_two_copies_that_go_on_leave_each_others_runs_and_checkpoints_alone(lab,
     assert_whole(second, 3, uri)
 
     (tmp_path / "ui").mkdir()
-    Follower(store := Store.in_folder(tmp_path / "ui"), [*map(Results.read, (first, second))]).refresh(0)
+    Follower(store := Store.in_folder(tmp_path / "ui"), [*map(Results.read, (first, second))]).refresh(60)
     client = store.connect()
     assert len(client.search_runs([e.experiment_id for e in client.search_experiments()])) == 3 + 4
 

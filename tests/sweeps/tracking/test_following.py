@@ -9,9 +9,10 @@ from sweep.results import Results
 from sweep.tracking.following import Follower
 from sweep.tracking.store import Store
 from sweep.tracking.views import trials_view
-from tests.sweeps.tracking.fabricated import add_trial, empty_sweep, matrix, runs_of, set_threshold
+from tests.sweeps.toy import mlflow_runs
+from tests.sweeps.tracking.fabricated import add_trial, empty_sweep, folder_of, matrix, runs_of, set_threshold
 
-pytestmark = pytest.mark.usefixtures("quick_report")
+pytestmark = pytest.mark.usefixtures("quick_pictures")
 
 
 def test_a_sweep_that_is_tracked_elsewhere_is_followed_until_its_driver_ends(empty):
@@ -38,8 +39,37 @@ def test_a_store_that_a_driver_writes_to_is_left_to_it(empty):
 def test_pictures_that_there_was_no_time_for_come_later(empty):
     add_trial(empty, 0, matrix(0.5, 0))
     follower = Follower(Store.in_folder(empty.path), [Results.read(empty.path)])
-    assert [follower.refresh(0), follower.refresh(60)] == [True, False]
-    assert len(list(empty.artifacts.iterdir())) == 2
+    assert follower.refresh(60, draw=False)
+    assert not list(empty.artifacts.rglob("*.png"))
+    assert not follower.refresh(60)
+    assert len(list(empty.artifacts.rglob("*.png"))) == 1
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_what_a_sweeps_own_store_has_drawn_is_copied(original, mirrored, tmp_path, monkeypatch, moved):
+    def drawn(*store):
+        files = (file for run in mlflow_runs(*store)[1] for file in folder_of(run).iterdir())
+        return sorted(file.read_bytes() for file in files if file.suffix in (".png", ".html"))
+
+    directory = mirrored if moved else original
+    before = directory.mlflow_file.read_bytes()
+    for name in ("draw", "report"):
+        monkeypatch.setattr(f"sweep.tracking.artifacts.{name}", lambda *_: pytest.fail("drawn again"))
+    (tmp_path / "ui").mkdir()
+    assert not Follower(store := Store.in_folder(tmp_path / "ui"), [Results.read(directory.path)]).refresh(60)
+    assert len(drawn(directory.path, store.uri)) == 5
+    assert drawn(directory.path, store.uri) == drawn(original.path)
+    assert directory.mlflow_file.read_bytes() == before
+
+
+def test_a_trial_that_has_changed_since_is_drawn_and_not_copied(mirrored, tmp_path):
+    add_trial(mirrored, 3, matrix(0.5, 0))
+    (tmp_path / "ui").mkdir()
+    Follower(store := Store.in_folder(tmp_path / "ui"), [Results.read(mirrored.path)]).refresh(60)
+    pictures = {
+        n: folder_of(run) / "accuracy_matrix.png" for n, run in runs_of(mirrored.path, store.uri)[2].items()
+    }
+    assert [number for number in range(4) if pictures[number].read_bytes() == b"a picture"] == [3]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from mlflow.entities import ViewType
 from sweep.results import Results
 from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
+from tests.sweeps.records import trial_of
 from tests.sweeps.toy import sweep_in_process, toy_spec
 from tests.sweeps.tracking.fabricated import (
     add_trial,
@@ -116,7 +117,7 @@ def test_a_trial_that_is_made_again_replaces_its_run(tmp_path):
         row[0] for row in trial.measurements.validation
     ]
     assert len(active_names(client, parent)) == 3
-    assert not update(directory).restored
+    update(directory, warn=pytest.fail)  # it would warn if it restored the old run
 
 
 def test_rows_that_come_out_differently_replace_the_run(empty):
@@ -148,7 +149,8 @@ def test_what_was_deleted_is_restored(original, mirrored, deleted):
     if "experiment" in deleted:
         client.delete_experiment(parent.info.experiment_id)
 
-    assert update(mirrored).restored
+    update(mirrored, warn=(warnings := []).append)
+    assert warnings == ["runs of this sweep had been deleted in MLflow, and were restored."]
     assert client.get_experiment(parent.info.experiment_id).lifecycle_stage == "active"
     assert contents(mirrored.path) == contents(original.path)
 
@@ -165,34 +167,42 @@ def test_a_parent_that_was_purged_gets_its_children_back(mirrored):
 def test_a_renamed_experiment_is_found_again(mirrored):
     client, parent, _ = runs_of(mirrored.path)
     client.rename_experiment(parent.info.experiment_id, "for the paper")
-    assert update(mirrored).experiment_id == parent.info.experiment_id
+    add_trial(mirrored, 5, matrix(0.5, 0))
+    update(mirrored)
+    assert len(active_names(client, parent)) == 7
     assert {found.name for found in client.search_experiments(ViewType.ALL)} == {"Default", "for the paper"}
 
 
 def test_sweeps_of_one_name_share_an_experiment_and_no_run(mirrored, tmp_path):
     store, other = Store.in_folder(mirrored.path), empty_sweep(tmp_path / "other")
     add_trial(other, 0, matrix(0.25, 0))
-    results = Results.read(other.path)
-    Mirror(store, results).update(results)
+    Mirror(store).update([Results.read(other.path)])
     assert runs_of(other.path, store.uri)[2][0].data.metrics["average_accuracy"] == 0.25
     assert runs_of(mirrored.path)[2][0].data.metrics["average_accuracy"] == 0.875
 
 
-def test_lost_artifacts_are_drawn_again(mirrored):
+def test_lost_artifacts_are_written_again(mirrored, quick_pictures):
     update(mirrored)
     folder = folder_of(runs_of(mirrored.path)[2][2])
     shutil.rmtree(folder.parent)
     synced(mirrored)
-    assert (folder / "accuracy_matrix.png").exists()
+    assert {file.name for file in folder.iterdir()} == {
+        "accuracy_matrix.png",
+        "accuracy_matrix.csv",
+        "config.yaml",
+    }
 
 
-def test_drawing_starts_with_the_eligible_and_can_stop(unmirrored):
-    mirror, results = update(unmirrored), Results.read(unmirrored.path)
-    assert [mirror.draw(results, until=lambda: True) for _ in range(2)] == [False, False]
-    assert [n for n, run in runs_of(unmirrored.path)[2].items() if any(folder_of(run).glob("*.png"))] == [
-        0,
-        2,
-    ]
+def test_writing_and_drawing_start_with_the_leading_runs_and_can_stop(unmirrored, quick_pictures):
+    mirror, sweeps = Mirror(Store.in_folder(unmirrored.path)), [Results.read(unmirrored.path)]
+    assert not mirror.update(sweeps, until=lambda: True)
+    assert list(runs_of(unmirrored.path)[2]) == [0, 2]
+    assert mirror.update(sweeps)
+
+    assert not mirror.draw(until=iter([False] * 3 + [True]).__next__)
+    _, parent, trials = runs_of(unmirrored.path)
+    assert (folder_of(parent) / "report.html").exists()
+    assert [number for number, run in trials.items() if any(folder_of(run).glob("*.png"))] == [0, 2]
 
 
 def test_a_trial_costs_as_many_writes_late_in_a_sweep_as_early(empty, after_each_write):
@@ -201,8 +211,8 @@ def test_a_trial_costs_as_many_writes_late_in_a_sweep_as_early(empty, after_each
     costs = []
     after_each_write(lambda: costs.append(costs.pop() + 1))
     for number in range(2, 30):
-        results = replace(results, trials={**results.trials, number: trial.changed(number=number)})
+        results = replace(results, trials={**results.trials, number: trial_of(*trial.runs, number=number)})
         costs.append(0)
-        mirror.update(results)
+        mirror.update([results])
     assert set(costs) == {costs[0]}
     assert costs[0] <= 7

@@ -8,10 +8,12 @@ import pytest
 from mlflow import MlflowClient
 
 import sweep
-from tests.commands import COMMAND, COMMAND_WITHOUT_RAY, instaparam, wait_until
+from sweep.display.live import LiveView
+from sweep.process.environment import environment
+from tests.commands import instaparam, wait_until
 from tests.sweeps.toy import assert_whole, logged, toy_spec
 from tests.sweeps.tracking.fabricated import contents, runs_of
-from tests.sweeps.tracking.processes import MlflowServer, running
+from tests.sweeps.tracking.processes import MlflowServer, running, sweeping
 
 pytestmark = pytest.mark.system
 
@@ -37,11 +39,13 @@ class GatedSweep:
         )
         self.gate.touch()
 
-    def running(self, *flags, command=COMMAND_WITHOUT_RAY, **variables):
+    def sweeping(self, **options):
+        return sweeping(self._spec, self.gate, out=self.out, **options)
+
+    def running(self, *flags, **variables):
+        """As a command, with Ray."""
         variables |= {"TOY_GATE": str(self.gate), "TOY_LOG": str(self._tasks)}
-        return running(
-            "sweep", self._spec, "--out", self.out, *flags, log=self.log, command=command, env=variables
-        )
+        return running("sweep", self._spec, "--out", self.out, *flags, log=self.log, env=variables)
 
     def is_at_gate(self, number):
         return len(logged(self._tasks)) == 5 * number + 3
@@ -64,39 +68,40 @@ class GatedSweep:
         wait_until(lambda: self.is_at_gate(number))
         return wait_until(mirrored)
 
-    def warnings(self):
-        return [line for line in self.log.read_text().splitlines() if "Warning" in line and "MLflow" in line]
+
+@pytest.fixture
+def warnings(monkeypatch, quick_pictures):
+    """Those about MLflow."""
+    said = []
+    monkeypatch.setattr(LiveView, "warn", lambda _, text: said.extend([text] * ("MLflow" in text)))
+    return said
 
 
-def test_training_goes_on_while_the_server_is_down(server, tmp_path):
+def test_training_goes_on_while_the_server_is_down(server, tmp_path, warnings):
     toy = GatedSweep(tmp_path, "outage", trials=3)
-    with toy.running("--tracking-uri", server.uri, "--set", "params.seconds_a_task=0.5") as driver:
+    with toy.sweeping(tracking_uri=server.uri, overrides={"params.seconds_a_task": 0.25}):
         toy.wait_at_gate(1, server.uri)
         server.stop()
         try:
             toy.let_through(1)
-            wait_until(lambda: toy.warnings() and toy.is_at_gate(2))
+            wait_until(lambda: warnings and toy.is_at_gate(2))
             assert sweep.status(toy.out).trials[1].state == "complete"
         finally:
             server.start()
         toy.wait_at_gate(2, server.uri)  # the mirror catches up with no new result to prompt it
-        toy.gate.unlink()
-        assert driver.wait() == 0, toy.log.read_text()
 
-    (warning,) = toy.warnings()
+    (warning,) = warnings
     assert "Training goes on" in warning
     assert_whole(toy.out, 3, server.uri)
 
 
-def test_runs_that_are_deleted_mid_sweep_come_back(server, tmp_path):
+def test_runs_that_are_deleted_mid_sweep_come_back(server, tmp_path, warnings):
     toy = GatedSweep(tmp_path, "deleted", trials=3)
-    with toy.running(MLFLOW_TRACKING_URI=server.uri) as driver:
+    with environment({"MLFLOW_TRACKING_URI": server.uri}), toy.sweeping():
         for run in toy.wait_at_gate(1, server.uri):
             MlflowClient(server.uri).delete_run(run.info.run_id)
-        toy.gate.unlink()
-        assert driver.wait() == 0, toy.log.read_text()
 
-    assert toy.warnings() == ["Warning: runs of this sweep had been deleted in MLflow, and were restored."]
+    assert warnings == ["runs of this sweep had been deleted in MLflow, and were restored."]
     assert_whole(toy.out, 3, server.uri)
     assert not (toy.out / "mlflow.db").exists()
 
@@ -130,7 +135,7 @@ def with_secrets(server, tmp_path_factory):
     # Not under pytest's folder, since the paths of Ray's sockets must be short.
     with (
         tempfile.TemporaryDirectory() as ray_folder,
-        toy.running("--tracking-uri", uri, command=COMMAND, RAY_TMPDIR=ray_folder, **variables) as driver,
+        toy.running("--tracking-uri", uri, RAY_TMPDIR=ray_folder, **variables) as driver,
     ):
         toy.wait_at_gate(1, server.uri)
         assert list(Path(ray_folder).rglob("raylet.out"))

@@ -117,7 +117,7 @@ def test_names_and_states_say_how_each_trial_stands(original):
     assert (folder_of(trials[4]) / "error.txt").read_text() == "Traceback: nan"
 
 
-def test_eligible_and_best_follow_the_threshold(mirrored, quick_report):
+def test_eligible_and_best_follow_the_threshold(mirrored, quick_pictures):
     def standing():
         _, parent, trials = runs_of(synced(mirrored).path)
         winner = (folder_of(parent) / "winner.yaml").read_text()
@@ -131,6 +131,18 @@ def test_eligible_and_best_follow_the_threshold(mirrored, quick_report):
     assert runs_of(mirrored.path)[2][1].info.run_name == "trial 1 (leads): validation, one seed"
     set_threshold(mirrored, 0.99)
     assert standing() == ([], [], "none", False)
+
+
+def test_leaders_keep_their_colours_while_a_sweep_runs_and_get_them_by_rank_when_it_ends(mirrored):
+    def colours(*, live):
+        update(mirrored, live=live)
+        return [run.data.tags["mlflow.runColor"] for run in runs_of(mirrored.path)[2].values()]
+
+    before = colours(live=True)
+    add_trial(mirrored, 5, matrix(0.9375, 0))
+    assert colours(live=True)[:5] == before
+    assert len(set(before[:4])) == 4  # three complete trials, and grey
+    assert colours(live=False)[5] == "#1f77b4"
 
 
 def test_after_confirm_the_parent_shows_the_confirmed_winner(mirrored):
@@ -172,7 +184,7 @@ def test_a_report_that_fails_does_not_sink_the_mirror(mirrored, monkeypatch):
     assert "&lt;no&gt; report" in (folder_of(parent) / "report.html").read_text()
 
 
-def test_a_picture_that_fails_does_not_sink_the_mirror(empty, quick_report, monkeypatch):
+def test_a_picture_that_fails_does_not_sink_the_mirror(empty, quick_pictures, monkeypatch):
     monkeypatch.setattr("sweep.reports.pictures.accuracy_matrix", lambda *_: [][0])
     add_trial(empty, 0, matrix(0.5, 0))
     files = {file.name for file in folder_of(runs_of(synced(empty).path)[2][0]).iterdir()}

@@ -13,10 +13,10 @@ import pytest
 from mlflow import MlflowClient
 
 from sweep.tracking.store import Store
-from tests.commands import COMMAND, COMMAND_WITHOUT_RAY, wait_until
+from tests.commands import COMMAND, wait_until
 from tests.sweeps.toy import assert_whole, mlflow_runs, toy_spec
 from tests.sweeps.tracking.fabricated import add_trial, empty_sweep, matrix
-from tests.sweeps.tracking.processes import free_port, get, printed_address, running, ui
+from tests.sweeps.tracking.processes import free_port, get, printed_address, sweeping, ui
 
 pytestmark = pytest.mark.system
 
@@ -71,22 +71,21 @@ def test_a_moved_sweep_is_served_on_loopback_until_ctrl_c(mirrored, tmp_path):
     ]
 
 
-def test_a_running_sweep_is_served_from_the_database_that_its_driver_keeps(tmp_path):
+def test_a_running_sweep_is_served_from_the_database_that_its_driver_keeps(tmp_path, quick_pictures, capsys):
     spec = toy_spec(tmp_path, search={"trials": 2, "pruner": "none"})
     out, gate = tmp_path / "out", tmp_path / "gate"
     gate.touch()
-    options = {"command": COMMAND_WITHOUT_RAY, "env": {"TOY_GATE": str(gate)}}
-    with running("sweep", spec, "--out", out, log=tmp_path / "sweep.log", **options) as driver:
+    with sweeping(spec, gate, out=out) as driver:
         wait_until((out / "sweep.json").exists)
         with ui(out, log=tmp_path / "ui.log") as (_, address):
             wait_until(lambda: "trial 1 (running): validation, one seed" in served_runs(address))
             gate.unlink()
-            assert driver.wait() == 0
+            driver.result()
             # The server may have seen the driver's last moment, and puts that right at its next refresh.
             wait_until(lambda: is_finished_in_mlflow(out))
             assert_whole(out, 2)
             assert set(served_runs(address).values()) == {run.info.run_id for run in mlflow_runs(out)[1]}
-    assert "Warning: MLflow" not in (tmp_path / "sweep.log").read_text()
+    assert "Warning: MLflow" not in capsys.readouterr().err
 
 
 def test_several_sweeps_are_kept_fresh_in_a_store_that_sigterm_removes(original, mirrored, tmp_path):
@@ -123,7 +122,8 @@ def test_a_read_only_sweep_is_served_and_the_server_ends_with_a_killed_parent(mi
             env=os.environ | {"TMPDIR": str(tmp_path)},
         )
     try:
-        assert serves_a_matrix(printed_address(process, log))
+        address = printed_address(process, log)
+        wait_until(lambda: serves_a_matrix(address))
         (server,) = psutil.Process(process.pid).children(recursive=True)
     finally:
         process.kill()

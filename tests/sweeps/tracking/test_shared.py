@@ -1,5 +1,6 @@
 """Stores that others use too."""
 
+import math
 import os
 import shutil
 import socket
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir, closing
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -18,17 +20,20 @@ from mlflow import MlflowClient
 
 import sweep
 from sweep.results import Results
-from sweep.tracking import background, shared_database
+from sweep.results.compared import Compared
+from sweep.tracking import background, database
+from sweep.tracking.following import Follower
 from sweep.tracking.store import Store
 from tests.commands import instaparam
 from tests.sweeps.cluster.hosts import require
 from tests.sweeps.in_process import without_ray
 from tests.sweeps.toy import assert_whole, toy_spec
+from tests.sweeps.tracking import forked
 from tests.sweeps.tracking.fabricated import contents, empty_sweep
 from tests.sweeps.tracking.others import ADMIN, older_mlflow, postgres, server_with_accounts
 from tests.sweeps.tracking.processes import free_port, get, ui
 
-pytestmark = pytest.mark.usefixtures("quick_report")
+pytestmark = pytest.mark.usefixtures("quick_pictures")
 
 
 def toy_sweep(folder, uri, *flags, **options):
@@ -57,8 +62,8 @@ def test_an_older_mlflows_database_is_left_as_it_is(of_an_older_mlflow, tmp_path
     said = toy_sweep(tmp_path, uri).stderr
     assert [trial.state for trial in sweep.status(tmp_path / "out").trials] == ["complete"]
     for text in (said, instaparam("sync", tmp_path / "out", "--tracking-uri", uri, expect=1).stderr):
-        assert "from an older MLflow (schema 0584bdc529eb), and this is MLflow 3." in text
-        assert f"mlflow db upgrade {uri}" in text
+        assert "from another version of MLflow (schema 0584bdc529eb), and this is MLflow 3." in text
+        assert "Have its owner serve it with `mlflow server`" in text
     assert file.read_bytes() == of_an_older_mlflow.read_bytes()
     assert older_mlflow(uri, "print(len(client.search_runs(['1'])))") == "1\n"
 
@@ -69,7 +74,7 @@ def test_nor_is_it_migrated_in_the_place_of_ours(of_an_older_mlflow, unmirrored,
     file = shutil.copy(of_an_older_mlflow, tmp_path / "mlflow.db" if linked else unmirrored.mlflow_file)
     if linked:
         unmirrored.mlflow_file.symlink_to(file)
-    assert "older MLflow" in instaparam("sync", unmirrored.path, expect=1).stderr
+    assert "another version of MLflow" in instaparam("sync", unmirrored.path, expect=1).stderr
     if linked:  # which is also MLflow's default store, ./mlflow.db
         with chdir(tmp_path), ui(unmirrored.path, log=tmp_path / "log") as (_, address):
             found = get(address.partition("/#")[0] + "/api/2.0/mlflow/experiments/search", max_results=9).text
@@ -80,11 +85,11 @@ def test_nor_is_it_migrated_in_the_place_of_ours(of_an_older_mlflow, unmirrored,
 
 def test_a_newer_mlflows_database_is_left_as_it_is(original, empty, tmp_path):
     file = shutil.copy(original.mlflow_file, tmp_path / "team.db")
-    with closing(sqlite3.connect(file)) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = 'yet to come'")
-        database.execute("DROP TABLE datasets")
+    with closing(sqlite3.connect(file)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'yet to come'")
+        connection.execute("DROP TABLE datasets")
     before = file.read_bytes()
-    with pytest.raises(sweep.SweepError, match=r"a newer MLflow, or another program \(schema yet to come\)"):
+    with pytest.raises(sweep.SweepError, match=r"another version of MLflow \(schema yet to come\)"):
         sweep.sync(empty.path, tracking_uri=f"sqlite:///{file}")
     assert file.read_bytes() == before
 
@@ -98,37 +103,17 @@ def new_database(request, tmp_path):
             yield f"{server}/postgres"
 
 
-# All wait for the test, and go on together. The one that is given "die" is killed among the migrations.
-_SYNC = """
-import os, sys, sqlalchemy, sweep.tracking.artifacts, sweep.tracking.background
-sweep.tracking.artifacts._report = lambda results: ""
-print(flush=True)
-if input() == "die":
-    @sqlalchemy.event.listens_for(sqlalchemy.Engine, "after_cursor_execute")
-    def die(connection, cursor, statement, *_):
-        if "CREATE TABLE trace_info" in statement:
-            os.kill(os.getpid(), 9)
-sweep.sync(sys.argv[1], tracking_uri=sys.argv[2])
-"""
-
-
 @pytest.mark.system
 def test_a_new_database_is_built_whole_or_not_at_all_and_once(new_database, tmp_path):
-    sweeps = [empty_sweep(tmp_path / str(number)).path for number in range(4)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    killed, *others = (
-        subprocess.Popen([sys.executable, "-c", _SYNC, s, new_database], **pipes) for s in sweeps
-    )
-    for process in (killed, *others):
-        process.stdout.readline()
-    killed.communicate("die\n")
-    assert killed.returncode == -9
+    first, *others = (empty_sweep(tmp_path / str(number)).path for number in range(4))
+    killed = forked.started(forked.sync_and_be_killed_among_the_migrations, first, new_database)
+    assert forked.exit_code(killed) == -9
     engine = sqlalchemy.create_engine(new_database, poolclass=sqlalchemy.NullPool)
     assert sqlalchemy.inspect(engine).get_table_names() == []
 
-    for process in others:
-        print(file=process.stdin, flush=True)
-    assert [process.wait() for process in others] == [0, 0, 0]
+    barrier = forked.PROCESSES.Barrier(len(others))
+    together = [forked.started(forked.sync_with_the_others, path, new_database, barrier) for path in others]
+    assert list(map(forked.exit_code, together)) == [0, 0, 0]
     assert runs_by_experiment(new_database) == {"toy": 3}
     toy_sweep(tmp_path, new_database)
     assert_whole(tmp_path / "out", 1, new_database)
@@ -136,14 +121,13 @@ def test_a_new_database_is_built_whole_or_not_at_all_and_once(new_database, tmp_
 
 def test_a_database_that_is_down_is_tried_once(empty):
     uri = f"postgresql://lab:hunter2@127.0.0.1:{free_port()}/runs"
-    for attempt in (lambda: sweep.sync(empty.path, tracking_uri=uri), lambda: MlflowClient(uri)):
-        with (
-            mock.patch("mlflow.store.db.utils.time") as clock,
-            pytest.raises(Exception, match="refused") as error,
-        ):
-            attempt()
-        assert not clock.sleep.called
-        assert "hunter2" not in str(error.value)
+    with (
+        mock.patch("mlflow.store.db.utils.time") as clock,
+        pytest.raises(sweep.SweepError, match="refused") as error,
+    ):
+        sweep.sync(empty.path, tracking_uri=uri)
+    assert not clock.sleep.called
+    assert "hunter2" not in str(error.value)
 
 
 def test_a_database_that_accepts_and_then_says_nothing_is_given_up(empty, monkeypatch):
@@ -158,7 +142,7 @@ def test_a_database_that_accepts_and_then_says_nothing_is_given_up(empty, monkey
         )
         assert [warning.partition(".")[0] for warning in warnings] == ["MLflow is behind the sweep"]
         with pytest.raises(sqlalchemy.exc.OperationalError, match="timeout"):
-            shared_database.prepare(uri, uri)
+            database.prepare_shared(uri)
 
 
 @pytest.mark.parametrize(
@@ -205,17 +189,6 @@ def test_a_colleagues_experiment_keeps_its_kind_and_stays_deleted(original, tmp_
     assert client.get_experiment(gone).lifecycle_stage == "deleted"
 
 
-_AND_THEN_AS_NOBODY = """
-import os, sys, sweep.tracking.artifacts, sweep.tracking.background
-sweep.tracking.artifacts._report = lambda results: ""
-sweep.sync(sys.argv[1], tracking_uri=sys.argv[3])
-os.chmod(sys.argv[3].removeprefix("sqlite:///"), 0o666)
-os.setuid(65534)
-os.environ["LOGNAME"] = "second"
-sweep.sync(sys.argv[2], tracking_uri=sys.argv[3])
-"""
-
-
 @pytest.mark.system
 def test_a_second_user_of_a_database_file_gets_their_runs_and_a_folder_for_artifacts():
     require("chown")
@@ -223,17 +196,40 @@ def test_a_second_user_of_a_database_file_gets_their_runs_and_a_folder_for_artif
         (lab := Path(folder)).chmod(0o777)
         sweeps, uri = [empty_sweep(lab / name).path for name in "ab"], f"sqlite:///{lab}/team.db"
         subprocess.run(["chown", "-R", "65534", lab / "b"], check=True)
-        subprocess.run([sys.executable, "-c", _AND_THEN_AS_NOBODY, *sweeps, uri], check=True)
+        users = forked.started(forked.sync_as_root_and_then_as_nobody, *sweeps, lab / "team.db")
+        assert forked.exit_code(users) == 0
         assert runs_by_experiment(uri) == {"toy": 1, "toy (second)": 1}
         assert list(lab.glob("mlartifacts-second/*/artifacts/spec.yaml"))
 
 
-def test_a_comparisons_sweeps_share_the_experiment_that_it_names(tmp_path):
+def drawn_in(folder):
+    return len(list(folder.rglob("report.html"))), len(list(folder.rglob("*accuracy_matrix.png")))
+
+
+def test_a_comparison_has_the_experiment_that_it_names_and_leaves_drawing_to_ui(tmp_path, monkeypatch):
+    monkeypatch.setattr(background, "_DRAWING_SHARE", 0)
     table = {"experiment": "paper", "data": {"source": "digits", "tasks": 2}, "methods": ["slda"]}
     table["settings"] = {"a": {"params.width": 4}, "b": {"params.width": 8}}
     with without_ray():
-        sweep.compare(table, out=tmp_path / "table", trials=1, seeds=2, quiet=True)
-    assert list(runs_by_experiment(Store.in_folder(tmp_path / "table").uri)) == ["paper"]
+        sweep.compare(table, out=(out := tmp_path / "table"), trials=1, seeds=2, quiet=True)
+    store = Store.in_folder(out)
+    assert list(runs_by_experiment(store.uri)) == ["paper"]
+    assert len(list(store.artifacts.rglob("*accuracy_matrix.csv"))) == 2 * 5
+    assert drawn_in(store.artifacts) == (0, 0)
+    Follower(store, Compared.read(out).sweeps).refresh(60)
+    assert drawn_in(store.artifacts) == (2, 2 * 5)
+
+
+@pytest.mark.parametrize(("shared", "share"), [(False, math.inf), (True, 0)])
+def test_several_sweeps_are_drawn_if_there_is_time_or_the_store_is_shared(
+    tmp_path, monkeypatch, shared, share
+):
+    monkeypatch.setattr(background, "_DRAWING_SHARE", share)
+    sweeps = [Results.of(empty_sweep(tmp_path / name, name)) for name in "ab"]
+    database.prepare_own((store := Store.in_folder(tmp_path)).file)
+    store = replace(store, file=None) if shared else store
+    background.BackgroundMirror(store, tmp_path, pytest.fail).close(sweeps, None)
+    assert drawn_in(store.artifacts) == (2, 0)
 
 
 @pytest.mark.system
@@ -258,8 +254,8 @@ def test_on_a_server_with_accounts_each_user_gets_their_runs(original, unmirrore
         assert runs_by_experiment(server.uri) == {"toy": 6, "toy (second)": 3}
         assert contents(unmirrored.path, server.uri) == contents(original.path)
 
-        with closing(sqlite3.connect(tmp_path / "server.db")) as database, database:
-            database.execute(
+        with closing(sqlite3.connect(tmp_path / "server.db")) as connection, connection:
+            connection.execute(
                 "UPDATE experiments SET artifact_location = 's3://bucket/0' WHERE experiment_id = 0"
             )
         monkeypatch.setitem(sys.modules, "boto3", None)

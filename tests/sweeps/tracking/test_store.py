@@ -22,7 +22,7 @@ from tests.sweeps.tracking.fabricated import (
     update,
 )
 
-pytestmark = pytest.mark.usefixtures("quick_report")
+pytestmark = pytest.mark.usefixtures("quick_pictures")
 
 
 def files_in(folder):

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+import sweep
 from sweep.results.compared import Compared
 from tests.browser import browser_page
 from tests.sweeps.store.test_format_2 import FIXTURE
@@ -16,6 +17,7 @@ from tests.sweeps.tracking.fabricated import (
     matrix,
     mixed_sweep,
     set_threshold,
+    synced,
 )
 from tests.sweeps.tracking.processes import free_port, ui
 
@@ -30,7 +32,7 @@ def address(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ui")
     directory = mixed_sweep(folder / "toy")
     add_confirmation(directory)
-    with ui(directory.path, "--port", free_port(), log=folder / "log") as (_, address):
+    with ui(synced(directory).path, "--port", free_port(), log=folder / "log") as (_, address):
         yield address
 
 
@@ -160,11 +162,12 @@ def test_confirming_runs_have_a_view_of_their_own(page):
     expect(heading(page, "confirm/validation/average_forgetting")).to_be_visible()
 
 
-def test_a_race_is_a_tree_of_trials_and_their_runs(tab, tmp_path):
+def test_a_race_is_a_tree_of_trials_and_their_runs(tab, tmp_path, quick_pictures):
     def unfold(name):
         tab.locator(".ag-row").filter(has_text=name).locator("button").first.click()
 
     race = shutil.copytree(FIXTURE / "sweep", tmp_path / "race")
+    sweep.sync(race)
     with ui(race, "--port", free_port(), log=tmp_path / "log") as (_, address):
         tab.goto(address)
         choose_view(tab, "Trials, with their runs below", objective="train/spread")
@@ -177,8 +180,9 @@ def test_a_race_is_a_tree_of_trials_and_their_runs(tab, tmp_path):
         assert heading(tab, "Run Name").bounding_box()["width"] > 300  # the UI's own cuts these names short
 
 
-def test_a_comparison_opens_on_its_test_table(tab, tmp_path):
+def test_a_comparison_opens_on_its_test_table(tab, tmp_path, quick_pictures):
     shutil.unpack_archive(FIXTURE / "comparison.tar.xz", tmp_path)
+    sweep.sync(tmp_path / "comparison")
     compared = Compared.read(tmp_path / "comparison")
     cells = sorted((cells[0] for cells in compared.by_sweep), key=lambda cell: cell.results.spec.name)
     basis = f"test, mean of {compared.record.seeds} fresh seeds"
@@ -191,13 +195,16 @@ def test_a_comparison_opens_on_its_test_table(tab, tmp_path):
         expect(tab.locator('.ag-row[row-index="0"]').filter(has_text=mean)).to_have_count(1)
 
 
-def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp_path):
+def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp_path, quick_pictures):
     first, second = empty_sweep(tmp_path / "first"), empty_sweep(tmp_path / "second")
     add_trial(first, 0, matrix(0.5, 0))
     add_trial(second, 0, matrix(0.75, 0))
     set_threshold(second, 0.99)
     rows = f"second: trial 0 (start, below threshold){BASIS}", f"first: trial 0 (start, leads){BASIS}"
-    with ui(first.path, second.path, "--port", free_port(), log=tmp_path / "log") as (_, address):
+    with ui(synced(first).path, synced(second).path, "--port", free_port(), log=tmp_path / "log") as (
+        _,
+        address,
+    ):
         tab.goto(address)
         expect_rows(tab, *rows)
         for leave in (go_back_from_a_trial, type(tab).reload):

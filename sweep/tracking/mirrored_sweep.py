@@ -1,0 +1,198 @@
+"""One sweep's experiment and runs in an MLflow store. Every step can be repeated, so any can be cut short."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import LifecycleStage, Metric, Param, Run, RunTag, ViewType
+
+from sweep.results import Results
+from sweep.tracking import database
+from sweep.tracking.experiments import KIND, claim_experiment, local_folder, tag_experiment
+from sweep.tracking.names import digest
+from sweep.tracking.runs import Content, PlannedRun, planned_runs
+from sweep.tracking.store import Store
+
+_SWEEP_ID, _NAME, _PARENT_ID = "sweep_id", "mlflow.runName", "mlflow.parentRunId"
+# Tags in which the mirror notes what it has written. The UI hides tags that begin with "mlflow.".
+_KEY = "mlflow.instaparam.key"
+_REVISION = "mlflow.instaparam.revision"
+_HISTORY = "mlflow.instaparam.history"
+_DRAWN = "mlflow.instaparam.artifacts"  # the revision whose pictures it has; "none" if it has only files
+# Beyond these, MLflow's client splits a batch, and sends the tags before the rest.
+_PARAMS_OF_A_BATCH, _METRICS_OF_A_BATCH = 100, 800
+_MOST_ROWS_COMPARED = 500  # their digests have to fit into a tag
+
+
+@dataclass
+class _StoredRun:
+    run_id: str
+    folder: Path | None
+    """Where its artifacts are, if that is on this machine."""
+    status: str
+    tags: dict[str, str]
+
+
+class MirroredSweep:
+    """It looks at the store once, and restores what was deleted there: MLflow refuses to log to that."""
+
+    def __init__(
+        self, client: MlflowClient, store: Store, results: Results, label: str, warn: Callable[[str], None]
+    ) -> None:
+        self._client, self._store, self._results = client, store, results
+        self._sweep_id, self._prefix = store.id_of(results), f"{label}: " if label else ""
+        name = results.spec.experiment or label or results.spec.name
+        self._experiment = claim_experiment(client, store, results, name, warn)
+        self._known: dict[str, _StoredRun] = {}
+        self.planned: list[PlannedRun] = []
+
+        found = list(_runs_of(client, [self._experiment.experiment_id], self._sweep_id))
+        deleted = [run for run in found if run.info.lifecycle_stage == LifecycleStage.DELETED]
+        for run in deleted:
+            client.restore_run(run.info.run_id)
+        if deleted or self._experiment.lifecycle_stage == LifecycleStage.DELETED:
+            warn("runs of this sweep had been deleted in MLflow, and were restored.")
+        for known in map(_stored, found):
+            if self._known.setdefault(known.tags[_KEY], known) is not known:
+                self._retire(known)  # a request to create it timed out, and was sent again
+            elif store.file and _DRAWN in known.tags and known.folder and not known.folder.exists():
+                known.tags |= {_REVISION: "lost", _DRAWN: "lost"}
+
+    def plan(self, results: Results, among: Sequence[Results], views: dict[str, str]) -> None:
+        """Sets the experiment's views, and retires the runs whose records are gone or have started over."""
+        tags = self._experiment.tags
+        keeps_its_kind = not self._store.file and KIND.keys() <= tags.keys()  # it may be someone else's
+        for key, value in (views if keeps_its_kind else views | KIND).items():
+            if tags.get(key) != value:
+                tag_experiment(self._client, self._experiment.experiment_id, key, value)
+                tags[key] = value
+        if results is not self._results or not self.planned:
+            self._results, self.planned = results, list(planned_runs(results, among))
+            for key in self._known.keys() - {run.key for run in self.planned}:
+                self._retire(self._known.pop(key))
+
+    def write(self, run: PlannedRun) -> None:
+        """Everything but its pictures."""
+        standing = run.standing | {_NAME: self._prefix + run.name}
+        if run.parent is not None:
+            standing[_PARENT_ID] = self._known[run.parent].run_id
+        known = self._known.get(run.key)
+        if known is None or known.tags.get(_REVISION) != run.revision:
+            self._write(run, standing)
+        elif not standing.items() <= known.tags.items():
+            self._tag(known, standing)
+
+    def lacks_pictures(self, run: PlannedRun) -> bool:
+        return run.draw is not None and self._known[run.key].tags.get(_DRAWN) != run.revision
+
+    def draw(self, run: PlannedRun) -> None:
+        """What the sweep's own store has drawn already is copied from there."""
+        assert run.draw is not None
+        known, drawn = self._known[run.key], self._drawn_at_home.get((run.key, run.revision))
+        self._upload(known, partial(_copy_files, drawn) if drawn else run.draw)
+        self._tag(known, {_DRAWN: run.revision})
+
+    @cached_property
+    def _drawn_at_home(self) -> dict[tuple[str, str | None], Path]:
+        home = Store.home_of(self._results.directory)
+        if home == self._store or not home.artifacts or not database.is_current(home.uri):
+            return {}
+        client = MlflowClient(home.uri)
+        experiment_ids = [experiment.experiment_id for experiment in client.search_experiments()]
+        return {
+            (run.data.tags[_KEY], run.data.tags.get(_DRAWN)): folder
+            for run in _runs_of(client, experiment_ids, home.id_of(self._results))
+            # Not by its stored path, which is stale if the directory has moved since it was last written to.
+            if (folder := home.artifacts / run.info.run_id / "artifacts").is_dir()
+        }
+
+    def _write(self, run: PlannedRun, standing: dict[str, str]) -> None:
+        content = run.content()
+        history = _history(content)
+        known = self._known.get(run.key)
+        logged = known.tags.get(_HISTORY, "").split() if known else []
+        # A param cannot change, and a step cannot be taken back. A run made again differently starts afresh.
+        if known and (not logged or any(old != new for old, new in zip(logged, history, strict=False))):
+            self._retire(self._known.pop(run.key))
+            known, logged = None, []
+        if known is None:
+            tags = content.tags | standing | {_SWEEP_ID: self._sweep_id, _KEY: run.key, _HISTORY: history[0]}
+            created = self._client.create_run(self._experiment.experiment_id, content.start, tags)
+            known = self._known[run.key] = _stored(created)
+
+        params = [] if _REVISION in known.tags else [Param(*item) for item in content.params.items()]
+        metrics = [
+            metric for row in (*content.rows[max(len(logged) - 1, 0) :], content.final) for metric in row
+        ]
+        if len(params) > _PARAMS_OF_A_BATCH or len(metrics) > _METRICS_OF_A_BATCH:
+            self._client.log_batch(known.run_id, metrics, params, synchronous=True)
+            metrics, params = [], []
+        if content.end is not None:
+            self._client.set_terminated(known.run_id, content.status, content.end)
+        elif content.status != known.status:
+            self._client.update_run(known.run_id, content.status)
+        known.status = content.status
+        # The revision goes last: a run that has it has the rest.
+        written = {_HISTORY: " ".join(history + logged[len(history) :]), _REVISION: run.revision}
+        if run.write_files:
+            self._upload(known, run.write_files)
+            written[_DRAWN] = "none"
+        self._tag(known, content.tags | standing | written, metrics, params)
+
+    def _upload(self, known: _StoredRun, fill: Callable[[Path], None]) -> None:
+        """The client remembers each run's folder, and would write a copied sweep's files to the original."""
+        if known.folder:
+            known.folder.mkdir(parents=True, exist_ok=True)
+            fill(known.folder)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            fill(Path(folder))
+            self._client.log_artifacts(known.run_id, folder)
+
+    def _retire(self, known: _StoredRun) -> None:
+        """Takes a run out of the sweep, so that it is not restored."""
+        self._client.set_terminated(known.run_id, "KILLED")
+        self._tag(known, {_NAME: "replaced", "eligible": "false", "best": "false", _SWEEP_ID: "replaced"})
+        self._client.delete_run(known.run_id)
+
+    def _tag(
+        self,
+        known: _StoredRun,
+        tags: dict[str, str],
+        metrics: Sequence[Metric] = (),
+        params: Sequence[Param] = (),
+    ) -> None:
+        """MLflow stores a batch's tags after its metrics and params."""
+        changed = [RunTag(key, value) for key, value in tags.items() if known.tags.get(key) != value]
+        self._client.log_batch(known.run_id, metrics, params, changed, synchronous=True)
+        known.tags |= tags
+
+
+def _runs_of(client: MlflowClient, experiment_ids: list[str], sweep_id: str) -> Iterator[Run]:
+    ours, token = f"tags.{_SWEEP_ID} = '{sweep_id}'", None
+    while True:
+        page = client.search_runs(experiment_ids, ours, ViewType.ALL, 500, page_token=token)
+        yield from (run for run in page if _KEY in run.data.tags)
+        if not (token := page.token):
+            return
+
+
+def _stored(run: Run) -> _StoredRun:
+    folder = local_folder(run.info.artifact_uri)
+    return _StoredRun(run.info.run_id, folder, run.info.status, dict(run.data.tags))
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    """Without their permissions, since the source may be read-only."""
+    for file in filter(Path.is_file, source.iterdir()):
+        shutil.copyfile(file, target / file.name)
+
+
+def _history(content: Content) -> list[str]:
+    """A digest of what a run began with, and one of each row."""
+    rows = ([(m.key, m.value, m.timestamp) for m in row] for row in content.rows[:_MOST_ROWS_COMPARED])
+    return [digest([content.start, content.params, *["retracted"] * content.retracted]), *map(digest, rows)]
