@@ -186,6 +186,10 @@ class _JobScheduler(FIFOScheduler):
         super().__init__()
         self._dispatch = dispatch
 
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """Tune's own looks through all trials that there have been, at every step."""
+        return next((t for t in tune_controller.get_live_trials() if t.status == Trial.PENDING), None)
+
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         going_on = self._dispatch.report(trial.trial_id, pickle.loads(result["progress"]))
         return TrialScheduler.CONTINUE if going_on else TrialScheduler.STOP
