@@ -18,6 +18,8 @@ NAMES = [
     "scaling",
     "overhead",
     "driver",
+    "mirroring",
+    "ui",
     "quality",
     "search",
     "published",
