@@ -377,6 +377,7 @@ def main() -> None:
     # which is slow at the exit once torch, Ray and MLflow are loaded.
     gc.freeze()
     atexit.register(gc.freeze)
+    gc.set_threshold(50_000)  # at the default of 700, collecting takes a tenth of a driver's time
     with outlasting_their_readers():
         _run()
 

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from sweep.messages import counted
 from sweep.results.history import History
+from sweep.results.trials import TrialResult
 from sweep.search.rungs import StreamLengths, bracket_start, first_rung, full_rung, leaders, seed_rung
 from sweep.search.searcher import Answer, Request
 from sweep.search.trials import Standing, TrialSearcher, cpu_share, lost_number, request_for
@@ -22,6 +23,9 @@ class Race(TrialSearcher):
         self._budget = max(history.spec.search.trials, len(history.trials))
         """In full runs. A race never costs more than running each of its trials once."""
         self._lengths = lengths.for_trials(self.total, self._budget)
+        # Trials that ran outside a race get a short run only if there will be new ones to set beside them.
+        earlier = history.trials.values() if len(history.trials) < self.total else ()
+        self._from_outside = [t.number for t in earlier if t.finished and self._first_runs(history, t)]
 
     def ask(self, history: History, seconds: float) -> Answer:
         if lost_number(history) is not None:
@@ -67,12 +71,14 @@ class Race(TrialSearcher):
             (t.number, run) for t in history.unfinished_trials for run in t.runs if run.state == "waiting"
         ]
         waiting = [request_for(*entry) for entry in sorted(runs, key=lambda entry: entry[1].created_at)]
-        # Trials that ran outside a race get a short run only if there will be new ones to set beside them.
-        growing = len(history.trials) < self.total
-        for trial in history.trials.values() if growing else history.unfinished_trials:
-            if trial.state != "failed" and trial.number not in history.outdated:
-                waiting += first_rung(trial, self._lengths)
-        return waiting
+        lacking = dict.fromkeys([*self._from_outside, *(t.number for t in history.unfinished_trials)])
+        return waiting + [
+            request for n in lacking for request in self._first_runs(history, history.trials[n])
+        ]
+
+    def _first_runs(self, history: History, trial: TrialResult) -> list[Request]:
+        competes = trial.state != "failed" and trial.number not in history.outdated
+        return first_rung(trial, self._lengths) if competes else []
 
     def _cost(self, run: RunRecord) -> float:
         return self._lengths.cost(run.short_length)

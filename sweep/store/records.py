@@ -127,7 +127,7 @@ class RunRecord(_Stored):
         """Whether it is on a fresh seed, which no search has seen."""
         return self.config.test_fingerprint is not None
 
-    @property
+    @cached_property
     def short_length(self) -> int | None:
         """The images a task of a short run. None for a full run."""
         return self.config.data["samples_per_task"] if self.config.short else None
