@@ -45,7 +45,7 @@ def _load(config: DataConfig, project_folder: Path | None) -> Dataset:
         case "mnist" | "fashion_mnist" | "cifar10" | "cifar100":
             return load_download(config.source, _expand(config.path or _DEFAULT_PATH))
         case "tiny_imagenet":
-            return load_tiny_imagenet(_expand(config.path or _DEFAULT_PATH))
+            return load_tiny_imagenet(_expand(config.path or _DEFAULT_PATH), config)
         case "folder":
             return load_folder(_own_path(config, "the folder that holds train/ and test/"), config)
         case "npz":

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from instaparam_core.data.dataset import Dataset, Labels
 from instaparam_core.data.sources.checks import listing
 from instaparam_core.data.sources.labels import as_labels, as_names, numbered_by_name
-from instaparam_core.data.sources.naming import find_arrays
 from instaparam_core.data.sources.pixels import as_images
+from instaparam_core.data.sources.synonyms import find_arrays
 from instaparam_core.data.sources.tasks import with_tasks
 from instaparam_core.errors import InputError
 

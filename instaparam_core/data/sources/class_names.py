@@ -11,8 +11,8 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from instaparam_core.data.sources.examples import as_array
 from instaparam_core.data.sources.labels import as_text
-from instaparam_core.data.sources.naming import part_of
 from instaparam_core.data.sources.numbering import Part
+from instaparam_core.data.sources.synonyms import part_of
 
 Places = NDArray[np.int64]
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.data.sources.checks import listing
+from instaparam_core.data.sources.directories import composed, files_in, subfolders
 from instaparam_core.data.sources.labels import as_text
-from instaparam_core.data.sources.naming import column_of, find_splits
-from instaparam_core.data.sources.tree import composed, files_in, subfolders
+from instaparam_core.data.sources.synonyms import column_of, find_splits
 from instaparam_core.errors import InputError
 
 _Row = tuple[int, list[str]]

@@ -59,11 +59,9 @@ def decode(files: Sequence[Path], shape: Shape, *, high_byte: bool = False) -> I
 
     def read(image: Image.Image) -> tuple[bool, NDArray[Any]]:
         deep = is_deep(image)
-        if not shape.deep:
-            return deep, _pixels(image, shape)
-        return deep, _deep_pixels(image, shape) if deep else _pixels(image, shape) * np.float32(
-            _BYTE_TO_16_BITS
-        )
+        if deep and shape.deep:
+            return deep, _deep_pixels(image, shape)
+        return deep, _pixels(image, shape) * (np.float32(_BYTE_TO_16_BITS) if shape.deep else np.uint8(1))
 
     images = np.empty((len(files), *shape[:3]), dtype=np.float32 if shape.deep else np.uint8)
     examples, brightest = {}, 0.0

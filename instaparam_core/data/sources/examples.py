@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from instaparam_core.data.sources.checks import listing, require_memory
-from instaparam_core.data.sources.naming import part_of
+from instaparam_core.data.sources.synonyms import part_of
 from instaparam_core.errors import InputError
 
 Arrays = dict[str, NDArray[Any]]

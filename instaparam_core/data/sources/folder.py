@@ -1,6 +1,5 @@
 """A folder of `train/<class>/` and `test/<class>/`, one such folder for each task, or one with lists."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +7,13 @@ import numpy as np
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources.arrays import with_tasks_of
-from instaparam_core.data.sources.checks import (
-    listing,
-    note,
-    require_same_classes,
-)
+from instaparam_core.data.sources.checks import listing, note, require_same_classes
 from instaparam_core.data.sources.csv_lists import find_lists, has_paths_and_labels, read_list, read_lists
 from instaparam_core.data.sources.decoding import SUFFIXES
-from instaparam_core.data.sources.files import ListedImages, decode_splits
-from instaparam_core.data.sources.naming import find_splits
+from instaparam_core.data.sources.directories import files_in, images_by_class, subfolders
+from instaparam_core.data.sources.image_files import ImageFiles
+from instaparam_core.data.sources.synonyms import find_splits
 from instaparam_core.data.sources.tasks import in_counting_order, with_tasks
-from instaparam_core.data.sources.tree import ImageFiles, files_in, images_by_class, subfolders
 from instaparam_core.errors import InputError
 
 _Splits = tuple[Path, Path]
@@ -31,7 +26,7 @@ def load_folder(root: Path, config: DataConfig) -> Dataset:
         return _load_class_folders(root, config)
     arrays = read_lists(*lists)
     try:
-        listed = ListedImages.of(arrays)
+        listed = ImageFiles.of(arrays)
     except InputError as error:
         raise InputError(f"{lists[0]} and {lists[1].name}: {error}") from None
     dataset = listed.load(config)
@@ -71,23 +66,17 @@ def _require_agreement(file: Path, train: Path) -> None:
 
 
 def _load_class_folders(root: Path, config: DataConfig) -> Dataset:
-    files, tasks = ImageFiles(train={}, test={}), dict[Path, int]()
+    train, test, tasks = dict[str, list[Path]](), dict[str, list[Path]](), dict[Path, int]()
     for number, folders in enumerate(_tasks(root, config)):
         splits = {str(folder): images_by_class(folder) for folder in folders}
         require_same_classes(splits)
-        for merged, classes in zip((files.train, files.test), splits.values(), strict=True):
+        for merged, classes in zip((train, test), splits.values(), strict=True):
             for name, own in classes.items():
                 merged.setdefault(name, []).extend(own)
                 tasks |= dict.fromkeys(own, number)
-    dataset = files.load(
-        f"folder {root} {config.image_size}{' high byte' * config.high_byte}",
-        partial(decode_splits, root, config),
-    )
-    t_train, t_test = (
-        np.array([tasks[file] for name in files.train for file in split[name]])
-        for split in (files.train, files.test)
-    )
-    return with_tasks(dataset, t_train, t_test)
+    files = ImageFiles.by_class(train, test)
+    t_train, t_test = (np.array([tasks[file] for file in split]) for split in (files.train, files.test))
+    return with_tasks(files.load(config), t_train, t_test)
 
 
 def _tasks(root: Path, config: DataConfig) -> list[_Splits]:
@@ -138,9 +127,7 @@ def _find_splits(root: Path) -> _Splits | None:
     if names is None:
         return None
     tests = [found[name] for name in names[1]]
-    test = next(
-        (folder for folder in tests if subfolders(folder)), tests[0]
-    )  # a contest's test/ has no labels
+    test = next(filter(subfolders, tests), tests[0])  # a contest's test/ has no labels
     for other in tests:
         if other != test:
             note(f"{other} is not read: {test.name} is the test data, and validation comes from train.")

@@ -25,10 +25,10 @@ from instaparam_core.data.sources.examples import (
     read_examples,
     values_of,
 )
-from instaparam_core.data.sources.files import ListedImages, are_paths
+from instaparam_core.data.sources.image_files import ImageFiles, are_paths
 from instaparam_core.data.sources.labels import as_text
-from instaparam_core.data.sources.naming import column_of, find_splits
 from instaparam_core.data.sources.numbering import Part, labels_of
+from instaparam_core.data.sources.synonyms import column_of, find_splits
 from instaparam_core.errors import InputError, users_line
 from instaparam_core.global_state import seeded
 from instaparam_core.project import Project
@@ -40,7 +40,7 @@ _FORMS = "Give (train, test), each a torch Dataset or (x, y), or a dict of x_tra
 class PythonData:
     """What can be read of an object before the spec is known."""
 
-    images: Dataset | ListedImages
+    images: Dataset | ImageFiles
     tasks: Arrays
     """`t_train` and perhaps `t_test`, or nothing."""
     tasks_are_third_values: bool
@@ -52,12 +52,12 @@ class PythonData:
         source = "t" if "t_train" in arrays else THIRD
         own = {f"t_{s}": arrays[f"{source}_{s}"] for s in ("train", "test") if f"{source}_{s}" in arrays}
         listed = are_paths(arrays["x_train"]) or are_paths(arrays["x_test"])
-        images = ListedImages.of(arrays) if listed else dataset_of(arrays)
+        images = ImageFiles.of(arrays) if listed else dataset_of(arrays)
         return cls(images=images, tasks=own, tasks_are_third_values=source == THIRD)
 
     def name(self) -> str:
         """What a spec calls it."""
-        if isinstance(self.images, ListedImages):
+        if isinstance(self.images, ImageFiles):
             return self.images.digest()
         dataset = self._with_possible_tasks(self.images)
         return dataset.fingerprint("train")[:8] + dataset.fingerprint("test")[:8]

@@ -27,9 +27,7 @@ def as_images(x_train: NDArray[Any], x_test: NDArray[Any]) -> tuple[Images, Imag
         )
     train_bytes, test_bytes = _as_bytes(x_train), _as_bytes(x_test)
     if train_bytes is not None and test_bytes is not None:
-        if (train_bytes.max() == 1) != (
-            test_bytes.max() == 1
-        ):  # black and white, as 0 and 1 in one split only
+        if (train_bytes.max() == 1) != (test_bytes.max() == 1):  # only one split has 1 for white
             _require_one_scale(train_bytes, test_bytes)
         return train_bytes, test_bytes
     train_floats, test_floats = _as_floats("x_train", x_train), _as_floats("x_test", x_test)

@@ -1,12 +1,13 @@
 """Tiny-ImageNet-200, as its archive unpacks."""
 
-from functools import partial
 from pathlib import Path
 
-from instaparam_core.data.dataset import Dataset, Images
-from instaparam_core.data.sources.checks import listing, require_memory, require_same_classes
-from instaparam_core.data.sources.decoding import Shape, decode
-from instaparam_core.data.sources.tree import ImageFiles, files_below, images_by_class
+from instaparam_core.config import DataConfig
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.sources.checks import listing, require_same_classes
+from instaparam_core.data.sources.decoding import Shape
+from instaparam_core.data.sources.directories import files_below, images_by_class
+from instaparam_core.data.sources.image_files import ImageFiles
 from instaparam_core.errors import InputError
 
 _NAME = "tiny-imagenet-200"
@@ -16,12 +17,12 @@ _SHAPE = Shape(64, 64, 3)
 _UNPACK_AGAIN = f"Unpack {_NAME}.zip again."
 
 
-def load_tiny_imagenet(path: Path) -> Dataset:
+def load_tiny_imagenet(path: Path, config: DataConfig) -> Dataset:
     """`path` is the data set's folder or its parent. The test set is `val/`, since `test/` has no labels."""
     root = _find_root(path.absolute())
     train, test = images_by_class(root / "train"), _annotated_images(root / _ANNOTATIONS)
     require_same_classes({str(root / "train"): train, str(root / "val"): test})
-    return ImageFiles(train=train, test=test).load(f"tiny_imagenet {root}", partial(_decode, root))
+    return ImageFiles.by_class(train, test).load(config, _SHAPE)
 
 
 def _find_root(path: Path) -> Path:
@@ -64,9 +65,3 @@ def _read_annotations(annotations: Path) -> dict[str, str]:
             case [_]:
                 raise InputError(f"{annotations}:{number}: expected an image and its class. {_UNPACK_AGAIN}")
     return wnids
-
-
-def _decode(root: Path, train: list[Path], test: list[Path]) -> Images:
-    files = train + test
-    require_memory(len(files) * _SHAPE.bytes, f"{root}: its images", "Free some memory.")
-    return decode(files, _SHAPE)

@@ -2,14 +2,8 @@
 
 import os
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from instaparam_core.data.dataset import Dataset, Images, Labels
-from instaparam_core.data.sources.cache import cached
 from instaparam_core.data.sources.checks import listing, note
 from instaparam_core.data.sources.decoding import SUFFIXES
 from instaparam_core.errors import InputError
@@ -93,29 +87,3 @@ def _is_hidden(name: str) -> bool:
 def composed(name: str) -> str:
     """macOS often writes é as e and an accent, where other systems write one character."""
     return unicodedata.normalize("NFC", name)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageFiles:
-    """Each split's files by class. Both splits have the same classes, and `train` gives their order."""
-
-    train: dict[str, list[Path]]
-    test: dict[str, list[Path]]
-
-    def load(self, cache_name: str, decode: Callable[[list[Path], list[Path]], Images]) -> Dataset:
-        """`decode` takes the training and the test files, and returns all their images in that order."""
-        train_files, y_train = self._flatten(self.train)
-        test_files, y_test = self._flatten(self.test)
-        images = cached(cache_name, train_files + test_files, lambda: decode(train_files, test_files))
-        return Dataset(
-            x_train=images[: len(train_files)],
-            y_train=y_train,
-            x_test=images[len(train_files) :],
-            y_test=y_test,
-            class_names=tuple(self.train),
-        )
-
-    def _flatten(self, split: dict[str, list[Path]]) -> tuple[list[Path], Labels]:
-        classes = [split[name] for name in self.train]
-        labels = np.repeat(np.arange(len(classes), dtype=np.int64), [len(files) for files in classes])
-        return [file for files in classes for file in files], labels
