@@ -1,6 +1,6 @@
 """The plain form of a meta-graph: every module runs on every image, and a mask picks the outputs.
 
-Its layers are written with torch's own convolution, in its default layout, and share no forward code
+Its layers keep torch's default layout, and share no forward code
 with the routed ones. The tests check the routed graph against it, and the benchmarks time the two.
 """
 
@@ -11,30 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from instaparam_core.models.compact import CompactLayer
-from instaparam_core.models.convolution import Convolution
 from instaparam_core.models.meta_graph import MetaGraph
 from instaparam_core.models.single import KERNEL_SIZES, SingleLayer
 
 
 def plain_copy(network: nn.Module) -> nn.Module:
-    """A copy with the same weights, in which each plain convolution of ours is an nn.Conv2d."""
-    network = copy.deepcopy(network)
-    for parent in list(network.modules()):
-        for name, child in parent.named_children():
-            if type(child) is Convolution:
-                outputs, size, _, inputs = child.kernel.shape
-                plain = nn.Conv2d(
-                    inputs * child.groups,
-                    outputs,
-                    size,
-                    child.stride,
-                    size // 2,
-                    groups=child.groups,
-                    bias=False,
-                )
-                plain.weight = nn.Parameter(child.kernel.detach().permute(0, 3, 1, 2).contiguous())
-                setattr(parent, name, plain)
-    return network
+    """A copy with the same weights, in torch's default layout."""
+    return copy.deepcopy(network).to(memory_format=torch.contiguous_format)
 
 
 class DenseGraph(nn.Module):

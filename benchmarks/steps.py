@@ -1,6 +1,5 @@
 """The time of one training step on one core."""
 
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -11,14 +10,14 @@ from unittest import mock
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmarks.dense import DenseGraph, plain_copy
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.learner import Learner
 from instaparam_core.methods.instaparam import InstAParam, routing
-from instaparam_core.models import convolution, meta_graph
+from instaparam_core.models import meta_graph
 from sweep.runner.training import build_trainer
 from sweep.spec import load_spec
 
@@ -44,7 +43,7 @@ def _profile(learner: Learner, batches: Iterable[tuple[Tensor, Tensor]]) -> str:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         seconds = [_seconds(learner.observe, x, y) for x, y in batches]
     events = profile.key_averages()
-    products = sum(e.self_cpu_time_total for e in events if re.search(r"conv|_linear_pointwise", e.key))
+    products = sum(e.self_cpu_time_total for e in events if "conv" in e.key)
     calls = sum(e.count for e in events if "::" in e.key) / len(seconds)
     return f"{products / 1e6 / sum(seconds):.0%} of it in convolutions, among {calls:.0f} calls into torch"
 
@@ -136,26 +135,22 @@ def _against_finetune(data: list[str], dataset: Dataset) -> Iterator[str]:
         f"{total / baseline:.2f} times its time; by task {np.round(seconds[0] / seconds[1], 2)}; "
         f"in the last task, {_profile(ours.learner, batches[:50])}"
     )
-    left, right = torch.randn(2, 1, 1024, 1024)
-    rates = {
-        name: 2 * 1024**3 / min(_seconds(product) for _ in range(20))
-        for name, product in [
-            ("torch.mm", lambda: left[0] @ right[0]),
-            ("oneDNN", lambda: convolution.products(left, right, join=0)),
-        ]
-    }
-    shares = [f"{operations / total / rate:.0%} of {name}'s {rate / 1e9:.0f}" for name, rate in rates.items()]
-    yield f"compact: {operations / total / 1e9:.1f} GFLOP/s in picked modules: {', '.join(shares)}"
+    left, right = torch.randn(2, 1024, 1024)
+    rate = 2 * 1024**3 / min(_seconds(torch.mm, left, right) for _ in range(20))
+    yield (
+        f"compact: {operations / total / 1e9:.1f} GFLOP/s in picked modules: "
+        f"{operations / total / rate:.0%} of torch.mm's {rate / 1e9:.0f}"
+    )
 
 
 def _module_operations(learner: InstAParam, x: Tensor, y: Tensor) -> float:
     """Takes one step, untimed, and counts the picked modules' convolutions, forward and backward."""
     counts = []
 
-    def count(module: convolution.Convolution, inputs: tuple[Tensor], output: Tensor) -> None:
-        counts.append(2 * output.numel() * module.kernel[0].numel() * (2 + inputs[0].requires_grad))
+    def count(module: nn.Conv2d, inputs: tuple[Tensor], output: Tensor) -> None:
+        counts.append(2 * output.numel() * module.weight[0].numel() * (2 + inputs[0].requires_grad))
 
-    modules = [m for m in learner.backbone.layers.modules() if isinstance(m, convolution.Convolution)]
+    modules = [m for m in learner.backbone.layers.modules() if isinstance(m, nn.Conv2d)]
     hooks = [module.register_forward_hook(count) for module in modules]
     learner.observe(x, y)
     for hook in hooks:

@@ -17,6 +17,17 @@ class InputError(ValueError):
     """
 
 
+class ConflictError(ValueError):
+    """Raised by a validator: the parameter `name` is right by itself, but does not go with the others."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(name, problem)
+        self.name = name
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 class DivergedError(ArithmeticError):
     """A loss or a prediction is not finite. The same configuration would diverge again."""
 

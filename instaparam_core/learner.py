@@ -74,6 +74,16 @@ class Learner(ABC):
         """Optional. The default space, where it depends on the parameters that a spec gives."""
         return cls.default_space
 
+    @classmethod
+    def variant_for(cls, params: Any) -> type["Learner"]:
+        """Optional. The class that is built, for a method whose parameters choose between algorithms."""
+        return cls
+
+    @classmethod
+    def unused_params(cls, params: Any) -> set[str]:
+        """Optional. The parameters that have no effect, given the values of the others."""
+        return set()
+
     @classmethod  # noqa: B027 - optional
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
         """Optional. Raises InputError, with the reason, for a stream that it cannot serve."""

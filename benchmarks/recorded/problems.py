@@ -25,13 +25,14 @@ class Problem:
     params: dict[str, Any]
 
     def spec(self, **sections: Any) -> Spec:
+        space = load_method(self.method, None).default_space
         document = {
             "name": self.method,
             "data": {"source": self.source, "samples_per_task": LENGTHS[-1], "validation": 0.02},
             "protocol": {"task_known": self.task_known},
             "method": self.method,
             "params": {"width": 8, "flip": True, **self.params},
-            "space": {**load_method(self.method, None).default_space, "graph_lr": _LEARNING_RATES},
+            "space": {**space, "lr" if "lr" in space else "graph_lr": _LEARNING_RATES},
         }
         return load_spec(document | sections, searching=True)
 

@@ -22,7 +22,7 @@ class OnlineEWC(BackboneLearner):
 
     params: Params
     default_space: ClassVar = {
-        "graph_lr": LEARNING_RATES,
+        "lr": LEARNING_RATES,
         "ewc_lambda": {"low": 0.1, "high": 10_000, "log": True},
         "fisher_decay": {"low": 0.5, "high": 1},
         "iterations": ITERATIONS,
@@ -30,7 +30,7 @@ class OnlineEWC(BackboneLearner):
 
     def __init__(self, params: Params, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)
-        self.elastic = ElasticPenalty(self.named_parameters(), params.ewc_lambda)
+        self.elastic = ElasticPenalty(dict(self.network.named_parameters()), params.ewc_lambda)
 
     def observe(self, x: Tensor, y: Tensor) -> Tensor:
         self.begin_batch()

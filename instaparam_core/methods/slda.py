@@ -8,7 +8,12 @@ from pydantic import Field
 from torch import Tensor
 
 from instaparam_core.learner import Batches, Learner
-from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
+from instaparam_core.methods.parts.choice import (
+    BackboneChoice,
+    chosen_backbone,
+    require_fitting_backbone,
+    unused_by_backbone,
+)
 from instaparam_core.methods.parts.discriminant import Discriminant
 from instaparam_core.models.blocks import channels_last
 from instaparam_core.params import Flip
@@ -36,6 +41,10 @@ class StreamingLda(Learner):
     @classmethod
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
         require_fitting_backbone(params, stream_info)
+
+    @classmethod
+    def unused_params(cls, params: Any) -> set[str]:
+        return unused_by_backbone(params) | (set() if params.backbone == "patches" else {"flip"})
 
     def observe(self, x: Tensor, y: Tensor) -> None:
         self.discriminant.add(self.backbone(channels_last(x)), y)

@@ -9,8 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.models.convolution import Convolution
-
 ImageShape = tuple[int, ...]
 """(channels, height, width) or, for features, (dimensions,)."""
 Backbone = tuple[nn.Module, int]
@@ -60,7 +58,28 @@ class BatchNorm(nn.BatchNorm2d):
 def conv_norm(
     inputs: int, outputs: int, *, size: int = 3, stride: int = 1, groups: int = 1, norm: Norm = group_norm
 ) -> list[nn.Module]:
-    return [Convolution(inputs, outputs, size, stride, groups), norm(outputs)]
+    """A convolution, padded so that only the stride changes a map's size, and its norm."""
+    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False), norm(outputs)]
+
+
+def subsampled(x: Tensor, stride: int) -> Tensor:
+    """The pixels that a 1×1 convolution with that stride would read.
+
+    Given the stride itself and few channels, oneDNN's 1×1 convolution corrupts memory in its backward pass.
+    """
+    return x[:, :, ::stride, ::stride]
+
+
+class Shortcut(nn.Sequential):
+    """A residual block's shortcut. Where the channels double, a 1×1 convolution also halves the map."""
+
+    def __init__(self, inputs: int, outputs: int, norm: Norm = group_norm) -> None:
+        super().__init__(*conv_norm(inputs, outputs, size=1, norm=norm) if outputs != inputs else [])
+        self.stride = outputs // inputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = super().forward(subsampled(x, self.stride))
+        return output
 
 
 def halved(side: int, times: int) -> int:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from instaparam_core.models import blocks
 from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, group_norm, halved
-from instaparam_core.models.convolution import WhitenedConvolution
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
+from instaparam_core.models.whitening import WhitenedConvolution
 
 _WIDTHS = (1, 1, 2, 4, 8)
 
@@ -20,10 +20,10 @@ class CompactBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.branches = nn.Sequential(_module(inputs, outputs))  # stored keys have `branches.0`
+        self.residual = _module(inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _plus_shortcut(self.branches(_centred(x)), x)
+        return _plus_shortcut(self.residual(_centred(x)), x)
 
 
 class CompactLayer(RoutedLayer):

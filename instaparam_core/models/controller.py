@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, conv_norm, halved
+from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, Shortcut, conv_norm, halved
 
 
 class Controller(nn.Module):
@@ -24,6 +24,7 @@ class Controller(nn.Module):
         self.output = nn.Linear(features, shape[0] * shape[1])
         nn.init.constant_(self.output.bias, bias)
         self.register_buffer("penalty", torch.zeros(shape))
+        self.to(memory_format=torch.channels_last)
 
     @torch.no_grad()
     def favour_least_penalised(self, lead: float) -> None:
@@ -66,7 +67,7 @@ class _ResidualBlock(nn.Module):
         self.residual = nn.Sequential(
             *conv_norm(inputs, outputs, stride=stride), nn.ReLU(inplace=True), *conv_norm(outputs, outputs)
         )
-        self.shortcut = nn.Sequential(*conv_norm(inputs, outputs, size=1, stride=2) if stride > 1 else [])
+        self.shortcut = Shortcut(inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(self.residual(x) + self.shortcut(x), inplace=True)

@@ -1,10 +1,10 @@
 """A model of timm, which is optional, behind the transform that timm evaluates it with."""
 
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from instaparam_core.stream_info import StreamInfo
@@ -33,7 +33,6 @@ def check_timm_name(name: str, *, pretrained: bool) -> None:
 class FromTimm(nn.Module):
     mean: Tensor
     std: Tensor
-    own_transform: Tensor
 
     def __init__(self, name: str, info: StreamInfo, *, pretrained: bool) -> None:
         import timm
@@ -41,7 +40,7 @@ class FromTimm(nn.Module):
         super().__init__()
         self.model = timm.create_model(name, pretrained=pretrained, num_classes=0)
         expected = timm.data.resolve_model_data_config(self.model)
-        self._channels, *self._size = expected["input_size"]
+        self._channels = expected["input_size"][0]
         self._pixels = info.pixels
         if info.image_shape[0] not in (1, self._channels):
             raise ValueError(
@@ -49,21 +48,18 @@ class FromTimm(nn.Module):
             )
         for statistic in ("mean", "std"):
             self.register_buffer(statistic, torch.tensor(expected[statistic]).view(-1, 1, 1))
-        self.register_buffer("own_transform", torch.tensor(True))
         # timm's transform takes a batch of tensors too. Like the images that it is made for, they run to 255.
-        self._resize = timm.data.create_transform(**expected, normalize=False)
+        self._transform_with = partial(timm.data.create_transform, **expected, normalize=False)
+        self._resize = self._transform_with()
 
     def forward(self, x: Tensor) -> Tensor:
         pixels = self._pixels(x).expand(-1, self._channels, -1, -1)
-        if self.own_transform:
-            # Bicubic resizing overshoots at edges, where an image of bytes would saturate.
-            resized = self._resize(255 * pixels).clamp(0, 255) / 255
-        else:
-            resized = F.interpolate(pixels, self._size, mode="bilinear", antialias=True)
+        # Bicubic resizing overshoots at edges, where an image of bytes would saturate.
+        resized = self._resize(255 * pixels).clamp(0, 255) / 255
         features: Tensor = self.model((resized - self.mean) / self.std)
         return features
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        """Weights that were stored without the mark were trained on images that were stretched bilinearly."""
-        state.setdefault(f"{prefix}own_transform", torch.tensor(False))
+        """Weights that were trained on images resized otherwise bring those options of timm's transform."""
+        self._resize = self._transform_with(**state.pop(f"{prefix}resizing", {}))
         super()._load_from_state_dict(state, prefix, *others)

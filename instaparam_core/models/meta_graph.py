@@ -77,6 +77,8 @@ class MetaGraph(nn.Module):
         self.layers = nn.ModuleList(layers)
         self.pool = pool
         self.shape = (len(layers), modules)
+        # A module gets few images, so converting its kernel to their layout at each call would be costly.
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor, architecture: Architecture) -> Tensor:
         return self.from_stem(self.stem(x.contiguous(memory_format=torch.channels_last)), architecture)

@@ -1,7 +1,6 @@
 """The paper's model: the shape of ResNet-18, with five modules a layer and no shortcuts."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -41,10 +40,7 @@ class PaperLayer(RoutedLayer):
 
 
 def backbone(shape: ImageShape, width: int) -> Backbone:
-    def block(inputs: int, outputs: int) -> nn.Module:  # stored keys have `branches.0`
-        return nn.Sequential(OrderedDict(branches=nn.Sequential(_module(inputs, outputs, _GROUPS[0]))))
-
-    return plain_network(*resnet_shaped(block, shape, width)), 8 * width
+    return plain_network(*resnet_shaped(_module, shape, width)), 8 * width
 
 
 def meta_graph(shape: ImageShape, width: int, modules: int, norm: Norm = group_norm) -> tuple[MetaGraph, int]:
@@ -62,7 +58,7 @@ def resnet_shaped(
     return stem, layers, GridPool(halved(rows, 3), halved(columns, 3), cells=1)
 
 
-def _module(inputs: int, outputs: int, groups: int, norm: Norm = group_norm) -> nn.Module:
+def _module(inputs: int, outputs: int, groups: int = 1, norm: Norm = group_norm) -> nn.Module:
     return nn.Sequential(
         *conv_norm(inputs, outputs, stride=outputs // inputs, norm=norm),
         nn.ReLU(inplace=True),

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from instaparam_core.models.blocks import Backbone, ImageShape
-from instaparam_core.models.convolution import products, whitening_matrix
+from instaparam_core.models.whitening import whitening_matrix
 
 _SIDE = 4
 _CELLS = 3
@@ -57,7 +57,7 @@ class PatchFeatures(nn.Module):
 
     def _pooled(self, x: Tensor, bank: Tensor) -> Tensor:
         """Of shape (images, signs, cells, cells, filters)."""
-        responses = products(self._patches(x)[None], bank[None], join=0).view(len(x), -1, len(bank))
+        responses = F.linear(self._patches(x), bank).view(len(x), -1, len(bank))
         responses = F.softshrink(responses, _THRESHOLD)
         signed = self.pooling @ responses
         size = self.pooling @ responses.abs_()

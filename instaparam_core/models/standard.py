@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.models.blocks import Backbone, BatchNorm, ImageShape
+from instaparam_core.models.blocks import Backbone, BatchNorm, ImageShape, Shortcut, conv_norm
 
 
 def identity(shape: ImageShape, _: int) -> Backbone:
@@ -28,18 +28,15 @@ def resnet18(shape: ImageShape, width: int) -> Backbone:
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.stride = outputs // inputs
-        self.first, self.second = _conv_norm(inputs, outputs, self.stride), _conv_norm(outputs, outputs)
-        self.shortcut = _conv_norm(inputs, outputs, size=1) if self.stride > 1 else nn.Identity()
+        self.first, self.second = _conv_norm(inputs, outputs, outputs // inputs), _conv_norm(outputs, outputs)
+        self.shortcut = Shortcut(inputs, outputs, BatchNorm)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Sliced, since oneDNN's strided 1×1 convolution corrupts memory when it has few channels.
-        shortcut = self.shortcut(x[:, :, :: self.stride, :: self.stride])
-        return F.relu(self.second(F.relu(self.first(x), inplace=True)) + shortcut, inplace=True)
+        return F.relu(self.second(F.relu(self.first(x), inplace=True)) + self.shortcut(x), inplace=True)
 
 
-def _conv_norm(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), BatchNorm(outputs))
+def _conv_norm(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(*conv_norm(inputs, outputs, stride=stride, norm=BatchNorm))
 
 
 class _MeanOfMap(nn.Module):

@@ -97,8 +97,7 @@ class Trainer:
             elif task + 1 == protocol.first_scored_task:
                 logbook = self._learn_jointly(after_batch)
         logbook.collect(self.learner, batches)
-        # A checkpoint from before values were logged has no entry for its tasks.
-        measured.logged += [*[{}] * (task - len(measured.logged)), logbook.logged()]
+        measured.logged.append(logbook.logged())
         self.tasks_done += 1
 
         self._evaluate("row", range(self.tasks_done))
@@ -154,7 +153,7 @@ class Trainer:
     def _build_learner(self, epochs: int) -> Learner:
         params = copy.deepcopy(self._params)  # a learner may change its own
         with seeded(self._device, self._seed, _BUILDING):
-            return self._method(params, self._told(epochs), self._seed, self._device)
+            return self._method.variant_for(params)(params, self._told(epochs), self._seed, self._device)
 
     def _told(self, epochs: int) -> StreamInfo:
         """The stream as a learner gets it, with so many passes over a pre-trained task."""

@@ -38,11 +38,17 @@ def info(shape=(3, 8, 8), tasks=3, task_known=True):
     )
 
 
+def with_its_rate(method, params):
+    """A test that covers several methods says `lr` to all of them, as a spec may."""
+    return {"graph_lr" if (name, method) == ("lr", "instaparam") else name: v for name, v in params.items()}
+
+
 def learner(method="instaparam", stream_info=None, **params):
     """A fresh learner at the start of its first task."""
     torch.manual_seed(0)
     kind = load_method(method)
-    made = kind(kind.Params(**{"width": 8} | params), stream_info or info(), 0, torch.device("cpu"))
+    chosen = kind.Params(**{"width": 8} | with_its_rate(method, params))
+    made = kind.variant_for(chosen)(chosen, stream_info or info(), 0, torch.device("cpu"))
     made.begin_task(0)
     return made
 
@@ -52,7 +58,7 @@ def batch(task=0, size=10, shape=(3, 8, 8)):
 
 
 def trainer(method="instaparam", stream=None, seed=0, device="cpu", **params):
-    params = {"width": 8, "flip": False} | params
+    params = {"width": 8, "flip": False} | with_its_rate(method, params)
     return Trainer(stream or digit_stream(seed), load_method(method), params, seed=seed, device=device)
 
 

@@ -9,7 +9,7 @@ import torch
 from tests.core.builders import digit_stream, finish, trainer
 
 FILE = Path(__file__).with_name("learning_curves.json")
-PAPER_RECIPE = {"iterations": 2, "graph_lr": 0.002, "ewc_lambda": 5}
+PAPER_RECIPE = {"iterations": 2, "lr": 0.002, "ewc_lambda": 5}
 RUNS = {
     "compact": ("instaparam", {"flip": True, "gamma": 0.01, "ewc_lambda": 5, "controller_lr": 1e-3}),
     "paper": ("instaparam", {"model": "paper"} | PAPER_RECIPE),

@@ -11,7 +11,7 @@ from instaparam_core.training.trainer import Trainer, pretraining_key
 from tests.core.builders import assert_identical, digit_stream, finish, through_a_file, trainer, weights
 from tests.core.test_trainer import Spy
 
-MLP = {"backbone": "mlp", "width": 32, "graph_lr": 0.01, "pretrain_lr": 0.01, "pretrain_batch_size": 20}
+MLP = {"backbone": "mlp", "width": 32, "lr": 0.01, "pretrain_lr": 0.01, "pretrain_batch_size": 20}
 
 
 def pretrained(method, **params):
@@ -57,7 +57,7 @@ def test_storing_the_task_leaves_the_pretrained_network_as_it_was_with_or_withou
         return run.learner.state_dict()
 
     first = state()
-    assert_identical(first["meta_graph"], kept[0])
+    assert_identical(first["network"], kept[0])
     assert first["optimizer"] == {}
     assert_identical(state(), first)
 
@@ -79,9 +79,9 @@ def test_a_subclass_shares_a_pretraining_only_by_a_key_of_its_own():
         return pretraining_key(method, {}) == pretraining_key(method, params)
 
     assert not shares(Drop, dropout=0.5)
-    assert not shares(Below, graph_lr=0.5)
-    assert shares(Keyed, graph_lr=0.5)
-    assert shares(load_method("replay"), graph_lr=0.5, buffer_size=1)
+    assert not shares(Below, lr=0.5)
+    assert shares(Keyed, lr=0.5)
+    assert shares(load_method("replay"), lr=0.5, buffer_size=1)
 
 
 class Counting(Spy):

@@ -152,9 +152,7 @@ def test_each_method_learns_permuted_features_or_says_that_it_cannot(method):
         Trainer(made, kind, {}, seed=0)
     if method != "instaparam":
         params = (
-            {"backbone": "identity"}
-            if method == "slda"
-            else {"backbone": "mlp", "width": 64, "graph_lr": 0.005}
+            {"backbone": "identity"} if method == "slda" else {"backbone": "mlp", "width": 64, "lr": 0.005}
         )
         scores = finish(Trainer(made, kind, params, seed=0)).measurements.scores("validation", 1)
         assert scores.learning_accuracy > 0.55

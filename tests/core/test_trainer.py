@@ -191,7 +191,7 @@ def test_a_loss_that_the_mask_makes_infinite_is_blamed_on_the_mask():
 @pytest.mark.parametrize("method", ["instaparam", "finetune"])
 def test_a_huge_learning_rate_is_reported_as_divergence(method):
     with pytest.raises(DivergedError):
-        finish(trainer(method, optimizer="sgd", graph_lr=1e30))
+        finish(trainer(method, optimizer="sgd", lr=1e30))
 
 
 @pytest.mark.parametrize(

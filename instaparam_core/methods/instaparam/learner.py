@@ -10,12 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from instaparam_core.errors import InputError
+from instaparam_core.learner import Learner
 from instaparam_core.methods.instaparam import routing
 from instaparam_core.methods.instaparam.params import InstAParamParams
 from instaparam_core.methods.instaparam.paths import MAX_PATHS, DiscriminantPaths
 from instaparam_core.methods.parts.elastic import ElasticPenalty
-from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner
-from instaparam_core.methods.parts.optimizer import Optimizer
+from instaparam_core.methods.parts.network import (
+    ITERATIONS,
+    LEARNING_RATES,
+    NetworkLearner,
+    load_moments,
+    moments_of,
+)
 from instaparam_core.models import MODELS
 from instaparam_core.models.blocks import BatchNorm, evaluating
 from instaparam_core.models.controller import Controller
@@ -41,21 +47,17 @@ class InstAParam(NetworkLearner):
         "iterations": ITERATIONS,
     }
 
-    def __new__(cls, params: InstAParamParams | None = None, *others: Any, **named: Any) -> Any:
-        """The discriminant takes the place of all of Algorithm 1, so it has a learner of its own."""
-        if params is None or params.controller == "policy":
-            return super().__new__(cls)
-        if cls is not InstAParam:
-            raise InputError(f"{cls.__name__} extends the policy controller. Set params.controller: policy.")
-        return DiscriminantPaths(params, *others, **named)
-
     def __init__(
         self, params: InstAParamParams, stream_info: StreamInfo, seed: int, device: torch.device
     ) -> None:
+        if params.controller != "policy":
+            raise InputError(
+                f"{type(self).__name__} has the policy controller. Set params.controller: policy."
+            )
         super().__init__(params, stream_info, seed, device)
         self.history = torch.zeros(self.backbone.shape, dtype=torch.int64)
         self._start_controller()
-        self.elastic = ElasticPenalty(self.named_parameters(), params.ewc_lambda)
+        self.elastic = ElasticPenalty(dict(self.network.named_parameters()), params.ewc_lambda)
         self.pretrained = False
         # The controller as it was when each task ended, by task.
         self.kept: dict[int, Controller] = {}
@@ -65,6 +67,16 @@ class InstAParam(NetworkLearner):
         self.traffic = torch.zeros(stream_info.num_tasks, *self.backbone.shape, dtype=torch.int64)
         # The modules that routes went through as a task ended. Those are the routes that it is tested on.
         self.reached_late = torch.zeros(self.backbone.shape, dtype=torch.bool)
+
+    @classmethod
+    def variant_for(cls, params: Any) -> type[Learner]:
+        """The discriminant takes the place of all of Algorithm 1, so it has a learner of its own."""
+        return DiscriminantPaths if cls is InstAParam and params.controller == "discriminant" else cls
+
+    @classmethod
+    def unused_params(cls, params: Any) -> set[str]:
+        unused: set[str] = params.of_the_other_controller() | params.of_other_models()
+        return super().unused_params(params) | unused
 
     @classmethod
     def space_for(cls, params: Mapping[str, Any]) -> Mapping[str, Any] | None:
@@ -188,9 +200,8 @@ class InstAParam(NetworkLearner):
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
-        """Stored pre-trainings are found by this key, so later parameters count only where they are set."""
-        later = params.model_dump(include={"norm", "controller", "filters"}, exclude_defaults=True)
-        return {**super().pretrain_key(params), "modules": params.modules, **later}
+        own = params.model_dump(include={"modules", "norm", "controller", "filters"})
+        return {**super().pretrain_key(params), **own}
 
     def load_pretrained(self, weights: Mapping[str, Any]) -> None:
         super().load_pretrained(weights)
@@ -205,19 +216,17 @@ class InstAParam(NetworkLearner):
         return {"controller_copies": copies} | self.elastic.stored_bytes()
 
     def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict() | {
+        return super().state_dict() | {
             "controller": self.controller.state_dict(),
-            "controller_optimizer": self.controller_optimizer.state_dict(),
+            "controller_optimizer": moments_of(self.controller_optimizer),
             "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
             "elastic": self.elastic.state_dict(),
             "history": self.history,
             "traffic": self.traffic,
             "images": self.images,
+            "reached_late": self.reached_late,
             "pretrained": self.pretrained,
         }
-        if self.reached_late.any():  # format 1 lacks it, and its states are saved again as they were
-            state["reached_late"] = self.reached_late
-        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -226,12 +235,12 @@ class InstAParam(NetworkLearner):
             self.kept[task] = copy.deepcopy(self.controller)
             self.kept[task].load_state_dict(weights)
         self.controller.load_state_dict(state["controller"])
-        self.controller_optimizer.load_state_dict(state["controller_optimizer"])
+        load_moments(self.controller_optimizer, state["controller_optimizer"])
         self.elastic.load_state_dict(state["elastic"])
         self.history.copy_(state["history"])
         self.traffic.copy_(state["traffic"])
         self.images.copy_(state["images"])
-        self.reached_late[:] = state.get("reached_late", False)
+        self.reached_late.copy_(state["reached_late"])
         self.pretrained = state["pretrained"]
 
     def _start_controller(self) -> None:
@@ -240,7 +249,8 @@ class InstAParam(NetworkLearner):
         self._renew_penalty()
         self.controller.favour_least_penalised(self.params.head_start)
         self.controller.to(self.device)
-        self.controller_optimizer = Optimizer(self.controller.parameters(), self.params.controller_lr)
+        weights, lr = self.controller.parameters(), self.params.controller_lr
+        self.controller_optimizer = torch.optim.Adam(weights, lr, fused=True)
 
     def _route(self, x: Tensor, task: int) -> tuple[Tensor, Architecture]:
         """A task's probabilities and greedy architectures, as at test time."""
@@ -331,4 +341,4 @@ class InstAParam(NetworkLearner):
                 branches = cast(nn.ModuleList, self.backbone.layers[layer].branches)
                 branches[module].load_state_dict(branches[favourites[layer]].state_dict())
                 self.elastic.release(branches[module].parameters())
-                self.optimizer.forget(branches[module].parameters())
+                self._forget_moments(branches[module])

@@ -4,9 +4,11 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from instaparam_core.methods.parts.network import PAPER_TRAINING, Defaults, NetworkParams
+from instaparam_core.errors import ConflictError
+from instaparam_core.methods.parts.network import PAPER_LR, PAPER_TRAINING, Defaults, NetworkParams
 
 _PAPER_RECIPE = {
+    "graph_lr": PAPER_LR,
     "controller_lr": 5e-4,
     "gamma": 0.25,
     "iterations": 10,
@@ -26,8 +28,8 @@ _PAPER_RECIPE = {
     "consolidate": "batch",
 }
 _FIXED_MODULES = {"paper": 5, "single": 4}
-_OF_THE_DISCRIMINANT = ("filters", "shrinkage", "path_weight")
-_OF_BOTH_CONTROLLERS = (*NetworkParams.model_fields, "controller", "mu", "inherit_modules")
+_OF_THE_DISCRIMINANT = {"filters", "shrinkage", "path_weight"}
+_OF_BOTH_CONTROLLERS = {*NetworkParams.model_fields, "graph_lr", "controller", "mu", "inherit_modules"}
 
 
 class InstAParamParams(NetworkParams):
@@ -38,6 +40,8 @@ class InstAParamParams(NetworkParams):
         for model, modules in _FIXED_MODULES.items()
     }
 
+    graph_lr: float = Field(2e-3, ge=0)
+    """The meta-graph's learning rate."""
     controller: Literal["policy", "discriminant"] = "policy"
     """What routes an image: the paper's policy network, or our discriminant, which needs no task label."""
     controller_lr: float = Field(5e-5, ge=0)
@@ -89,6 +93,21 @@ class InstAParamParams(NetworkParams):
     path_weight: float = Field(2.0, ge=0)
     """For `controller: discriminant`: the weight of the paths' answers beside the discriminant's."""
 
+    @property
+    def lr(self) -> float:
+        """Another name for `graph_lr`, here as in a spec."""
+        return self.graph_lr
+
+    def of_the_other_controller(self) -> set[str]:
+        """The parameters that the chosen controller does not read."""
+        if self.controller == "policy":
+            return _OF_THE_DISCRIMINANT
+        return InstAParamParams.model_fields.keys() - _OF_THE_DISCRIMINANT - _OF_BOTH_CONTROLLERS
+
+    def of_other_models(self) -> set[str]:
+        """The parameters that the chosen model does not let one change."""
+        return {"norm", "skip_layers"} if self.model == "compact" else {"modules", "inherit_modules"}
+
     @model_validator(mode="before")
     @classmethod
     def _apply_controller_defaults(cls, given: Any) -> Any:
@@ -98,14 +117,13 @@ class InstAParamParams(NetworkParams):
     @model_validator(mode="after")
     def _fits_the_controller(self) -> Self:
         if self.controller == "discriminant" and self.model != "compact":
-            raise ValueError(f"controller: discriminant needs model: compact, not {self.model}")
-        for name, field in InstAParamParams.model_fields.items():
-            owner = "discriminant" if name in _OF_THE_DISCRIMINANT else "policy"
-            changed = getattr(self, name) != field.default
-            if changed and owner != self.controller and name not in _OF_BOTH_CONTROLLERS:
-                raise ValueError(
-                    f"{name} has no effect on controller: {self.controller}. Take it out of params and "
-                    "space. With space: null, the controller's default space is searched"
+            raise ConflictError("controller", f"discriminant needs model: compact, not {self.model}")
+        for name in sorted(self.of_the_other_controller()):
+            if getattr(self, name) != InstAParamParams.model_fields[name].default:
+                raise ConflictError(
+                    name,
+                    f"has no effect on controller: {self.controller}. Take it out of params and space. "
+                    "With space: null, the controller's default space is searched",
                 )
         return self
 
@@ -113,12 +131,16 @@ class InstAParamParams(NetworkParams):
     def _fits_the_model(self) -> Self:
         fixed = _FIXED_MODULES.get(self.model)
         if fixed is not None and self.modules != fixed:
-            raise ValueError(f"modules has no effect on the {self.model} model, which always has {fixed}")
+            raise ConflictError(
+                "modules", f"has no effect on the {self.model} model, which always has {fixed}"
+            )
         if fixed is not None and self.inherit_modules:
-            raise ValueError(f"inherit_modules has no effect on the {self.model} model: its modules differ")
+            raise ConflictError(
+                "inherit_modules", f"has no effect on the {self.model} model: its modules differ"
+            )
         for name, changed in {"norm": self.norm != "group", "skip_layers": self.skip_layers}.items():
             if fixed is None and changed:
-                raise ValueError(f"{name} has no effect on {self.model}. Set norm and skip_layers to null")
+                raise ConflictError(name, f"has no effect on {self.model}. Set norm and skip_layers to null")
         if self.forced_module == "third" and self.modules < 3:
-            raise ValueError("forced_module: third needs at least 3 modules")
+            raise ConflictError("forced_module", "third needs at least 3 modules")
         return self

@@ -50,7 +50,7 @@ class DiscriminantPaths(NetworkLearner):
             branches = cast(nn.ModuleList, layer.branches)
             if self.params.inherit_modules:
                 branches[task].load_state_dict(branches[task - 1].state_dict())
-            self.optimizer.forget(branches[task - 1].parameters())
+            self._forget_moments(branches[task - 1])
 
     def observe(self, x: Tensor, y: Tensor) -> Tensor | None:
         self.begin_batch()
@@ -114,13 +114,13 @@ class DiscriminantPaths(NetworkLearner):
         """One pass has all the statistics. More would count the first task several times."""
         for x, y in epoch(self.params.pretrain_batch_size):
             self.discriminant.add(self.features(x), y)
-        return {"meta_graph": super().pretrain(epoch, epochs)} | self._controller_state()
+        return {"network": super().pretrain(epoch, epochs)} | self._controller_state()
 
     def backpropagate_offline(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
         return self._backpropagate_path(x, y)
 
     def load_pretrained(self, weights: Mapping[str, Any]) -> None:
-        super().load_pretrained(weights["meta_graph"])
+        super().load_pretrained(weights["network"])
         self._load_controller(weights)
 
     def stored_bytes(self) -> dict[str, int]:

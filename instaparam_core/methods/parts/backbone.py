@@ -10,8 +10,20 @@ from torch import Tensor
 
 from instaparam_core.learner import Batches
 from instaparam_core.methods.parts.buffer import Reservoir
-from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
-from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner, NetworkParams
+from instaparam_core.methods.parts.choice import (
+    BackboneChoice,
+    chosen_backbone,
+    require_fitting_backbone,
+    unused_by_backbone,
+)
+from instaparam_core.methods.parts.network import (
+    ITERATIONS,
+    LEARNING_RATES,
+    PAPER_LR,
+    PAPER_TRAINING,
+    NetworkLearner,
+    NetworkParams,
+)
 from instaparam_core.models.blocks import Backbone, CosineHead, Heads
 from instaparam_core.stream_info import StreamInfo
 
@@ -31,6 +43,10 @@ class BackboneLearner(NetworkLearner):
     """
 
     class Params(BackboneChoice, NetworkParams):
+        defaults_by_model: ClassVar = dict.fromkeys(("paper", "single"), PAPER_TRAINING | {"lr": PAPER_LR})
+
+        lr: float = Field(2e-3, ge=0)
+        """The learning rate."""
         frozen: bool = False
         """Train only the heads."""
         head: Literal["linear", "cosine"] = "linear"
@@ -42,8 +58,20 @@ class BackboneLearner(NetworkLearner):
         clip: float | None = Field(None, gt=0)
         """Limits each element of the gradient to this size."""
 
+        @property
+        def graph_lr(self) -> float:
+            """Another name for `lr`, here as in a spec."""
+            return self.lr
+
+        @classmethod
+        def __pydantic_init_subclass__(cls, **options: Any) -> None:
+            if "graph_lr" in cls.model_fields:
+                raise TypeError(
+                    f"{cls.__qualname__} declares graph_lr, which nothing would read. Name it lr."
+                )
+
     params: Params
-    default_space: ClassVar[Mapping[str, Any]] = {"graph_lr": LEARNING_RATES, "iterations": ITERATIONS}
+    default_space: ClassVar[Mapping[str, Any]] = {"lr": LEARNING_RATES, "iterations": ITERATIONS}
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """What one step lowers, for a batch of the stream. By default, the protocol's cross-entropy."""
@@ -91,11 +119,13 @@ class BackboneLearner(NetworkLearner):
         """
         weights = copy.deepcopy(self.network.state_dict())
         self.begin_task(0)
-        self.optimizer.paused = True
+        peak, self._peak_lr = self._peak_lr, 0.0
         for x, y in batches:
             self.observe(x, y)
-        self.optimizer.paused = False
-        self.network.load_state_dict(weights)  # BatchNorm's statistics have moved without the optimiser
+        self._peak_lr = peak
+        # Even at a rate of 0, the optimiser's moments and BatchNorm's statistics have moved.
+        self._forget_moments(self.network)
+        self.network.load_state_dict(weights)
         self.end_task(0)
 
     @classmethod
@@ -104,13 +134,13 @@ class BackboneLearner(NetworkLearner):
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
-        """Stored pre-trainings are found by this key, so later parameters count only where they are set."""
-        later = {"backbone", "pretrained", "frozen", "head", "mask_future"}
-        defaults = BackboneLearner.Params()
-        changed = {
-            name: getattr(params, name) for name in later if getattr(params, name) != getattr(defaults, name)
-        }
-        return {**super().pretrain_key(params), **changed}
+        own = params.model_dump(include={"backbone", "pretrained", "frozen", "head", "mask_future"})
+        return {**super().pretrain_key(params), **own}
+
+    @classmethod
+    def unused_params(cls, params: Any) -> set[str]:
+        unused = super().unused_params(params) | unused_by_backbone(params)
+        return unused | {"model"} if params.backbone else unused
 
     @property
     def _last_competing(self) -> int:
@@ -149,7 +179,7 @@ class ReplayLearner(BackboneLearner):
 
     params: Params
     default_space: ClassVar[Mapping[str, Any]] = {
-        "graph_lr": LEARNING_RATES,
+        "lr": LEARNING_RATES,
         "replay_batch_size": [5, 10, 20, 40],
         "iterations": ITERATIONS,
     }

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from torch import nn
 
 from instaparam_core.config import Config
-from instaparam_core.errors import InputError
+from instaparam_core.errors import ConflictError, InputError
 from instaparam_core.models import MODELS, patches, standard
 from instaparam_core.models.blocks import Backbone, channels_last, evaluating
 from instaparam_core.models.from_function import from_function
@@ -71,14 +71,23 @@ class BackboneChoice(Config):
             try:
                 check_timm_name(self.backbone.removeprefix(_TIMM), pretrained=self.pretrained)
             except ValueError as error:
-                raise ValueError(f"backbone: {error}") from None
+                raise ConflictError("backbone", f"cannot be built: {error}") from None
         return self
 
     @model_validator(mode="after")
     def _width_has_an_effect(self) -> Self:
         if self.backbone not in (None, *_WIDTHS) and self.width != _WIDTH:
-            raise ValueError(f"width has no effect on {self.backbone}. Leave it out, or set it to null")
+            raise ConflictError("width", f"has no effect on {self.backbone}. Leave it out, or set it to null")
         return self
+
+
+def unused_by_backbone(choice: BackboneChoice) -> set[str]:
+    """The parameters of the choice that do not act on the backbone that it names."""
+    if choice.backbone is None:
+        return {"backbone", "pretrained"}
+    if choice.backbone.startswith(_TIMM):
+        return {"width"}
+    return {"pretrained"} if choice.backbone in _WIDTHS else {"pretrained", "width"}
 
 
 def require_fitting_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "compact") -> None:

@@ -1,5 +1,6 @@
 """What InstAParam and the baselines share: heads, an optimiser's schedule, augmentation, pre-training."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -10,10 +11,9 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from instaparam_core.config import Config
-from instaparam_core.errors import DivergedError, InputError
+from instaparam_core.errors import ConflictError, DivergedError, InputError
 from instaparam_core.learner import Batches, Learner
 from instaparam_core.methods.parts.augmentation import augment
-from instaparam_core.methods.parts.optimizer import Optimizer
 from instaparam_core.models.blocks import Backbone, Heads, channels_last, evaluating
 from instaparam_core.params import Flip
 from instaparam_core.stream_info import StreamInfo
@@ -22,28 +22,26 @@ Defaults = dict[str, dict[str, Any]]
 
 PAPER_TRAINING = {
     "width": 64,
-    "graph_lr": 5e-4,
     "optimizer": "sgd",
     "lr_warmup": 0.0,
     "lr_decay": 0.0,
     "crop": 4,
     "pretrain_lr": 0.01,
 }
+PAPER_LR = 5e-4
 LEARNING_RATES = {"low": 1e-4, "high": 1e-2, "log": True}
 ITERATIONS = {"low": 1, "high": 3}
 
 
 class NetworkParams(Config):
-    """The defaults written here are those of `model: compact`."""
+    """The defaults written here are those of `model: compact`. A subclass adds the learning rate, `lr`."""
 
-    defaults_by_model: ClassVar[Defaults] = {"paper": PAPER_TRAINING, "single": PAPER_TRAINING}
+    defaults_by_model: ClassVar[Defaults]
 
     model: Literal["compact", "paper", "single"] = "compact"
     """The network. It also chooses the defaults of the other parameters."""
     width: int = Field(32, ge=4, le=1024, multiple_of=4)
     """Channels of the stem. The last layer has eight times as many."""
-    graph_lr: float = Field(2e-3, ge=0)
-    """The network's learning rate."""
     optimizer: Literal["adam", "sgd"] = "adam"
     """The network's optimiser."""
     momentum: float = Field(0.0, ge=0, lt=1)
@@ -51,7 +49,7 @@ class NetworkParams(Config):
     lr_warmup: float = Field(0.05, ge=0, le=1)
     """The fraction of each task over which the learning rate rises from 0."""
     lr_decay: float = Field(1.0, ge=0, le=1)
-    """During each task, the learning rate falls linearly by this fraction of `graph_lr`."""
+    """During each task, the learning rate falls linearly by this fraction of its peak."""
     iterations: int = Field(1, ge=1)
     """Steps on each batch."""
     flip: Flip = False
@@ -77,7 +75,7 @@ class NetworkParams(Config):
     @model_validator(mode="after")
     def _momentum_needs_sgd(self) -> Self:
         if self.momentum and self.optimizer != "sgd":
-            raise ValueError("momentum has no effect on adam. It needs optimizer: sgd")
+            raise ConflictError("momentum", "has no effect on adam. It needs optimizer: sgd")
         return self
 
 
@@ -94,7 +92,8 @@ class NetworkLearner(Learner):
         self.backbone, features = self.build_backbone()
         self.heads = self._build_heads(features)
         self.network = nn.ModuleDict({"backbone": self.backbone, "heads": self.heads}).to(device)
-        self.optimizer = self._optimizer(params.graph_lr)
+        self._peak_lr: float = params.lr
+        self.optimizer = self._optimizer(params.lr)
         self._task_of_class = stream_info.task_of_class.tolist()
         self._batches_seen = 0
 
@@ -114,9 +113,6 @@ class NetworkLearner(Learner):
         """How many of this task's batches have not begun."""
         return self.stream_info.batches_per_task[self.task] - self._batches_seen
 
-    def named_parameters(self) -> dict[str, Tensor]:
-        return _by_stored_name(dict(self.network.named_parameters()))
-
     def begin_task(self, task: int) -> None:
         super().begin_task(task)
         self._batches_seen = 0
@@ -126,7 +122,7 @@ class NetworkLearner(Learner):
         params, batches = self.params, self.stream_info.batches_per_task[self.task]
         risen = min(1.0, (self._batches_seen + 1) / max(1.0, params.lr_warmup * batches))
         left = 1 - params.lr_decay * min(1.0, self._batches_seen / batches)
-        self.optimizer.lr = params.graph_lr * risen * left
+        self.optimizer.param_groups[0]["lr"] = self._peak_lr * risen * left
         self._batches_seen += 1
 
     def augment(self, x: Tensor) -> Tensor:
@@ -168,47 +164,47 @@ class NetworkLearner(Learner):
                 if not self.backpropagate_offline(x, y, number / epochs).isfinite():
                     raise DivergedError(f"the loss is not finite in epoch {number} of pre-training")
                 optimizer.step()
-        return _by_stored_name(self.network.state_dict())
+        return self.network.state_dict()
 
     def backpropagate_offline(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
         """A batch of pre-training. `progress` is the share of the epochs that have begun."""
-        if isinstance(layers := getattr(self.backbone, "layers", None), nn.Sequential):
-            # These numbers are not used. Stored trials drew them, so the flips and crops that follow would
-            # differ without them, and an exported spec would not repeat its trial.
-            torch.rand(len(x), len(layers))
         return self.backpropagate(x, y)
 
     def load_pretrained(self, weights: Mapping[str, Any]) -> None:
-        self._load_weights(weights)
+        self.network.load_state_dict(weights)
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
-        online_only = {"graph_lr", "lr_warmup", "lr_decay", "iterations"}
-        # Stored pre-trainings are found by this key, and were made before there was a choice of precision.
-        left_out = online_only | ({"precision"} if params.precision == "float32" else set())
-        return dict(params.model_dump(include=NetworkParams.model_fields.keys() - left_out))
+        online_only = {"lr_warmup", "lr_decay", "iterations"}
+        return dict(params.model_dump(include=NetworkParams.model_fields.keys() - online_only))
+
+    @classmethod
+    def unused_params(cls, params: Any) -> set[str]:
+        return set() if params.optimizer == "sgd" else {"momentum"}
 
     def state_dict(self) -> dict[str, Any]:
-        """Stored states have every network's weights under `meta_graph`, also those of a plain one."""
-        weights = _by_stored_name(self.network.state_dict())
-        return {"meta_graph": weights, "optimizer": self.optimizer.state_dict()}
+        return {"network": self.network.state_dict(), "optimizer": moments_of(self.optimizer)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._load_weights(state["meta_graph"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.network.load_state_dict(state["network"])
+        load_moments(self.optimizer, state["optimizer"])
 
-    def _load_weights(self, weights: Mapping[str, Any]) -> None:
-        own_names = _by_stored_name({name: name for name in self.network.state_dict()})
-        self.network.load_state_dict({own_names[name]: tensor for name, tensor in weights.items()})
+    def _optimizer(self, lr: float) -> torch.optim.Optimizer:
+        """Both kinds leave alone a parameter whose gradient is None, and its moments too."""
+        if self.params.optimizer == "adam":
+            return torch.optim.Adam(self.network.parameters(), lr, fused=True)
+        return torch.optim.SGD(self.network.parameters(), lr, self.params.momentum)
 
-    def _optimizer(self, lr: float) -> Optimizer:
-        return Optimizer(self.network.parameters(), lr, self.params.optimizer, self.params.momentum)
+    def _forget_moments(self, module: nn.Module) -> None:
+        for parameter in module.parameters():
+            self.optimizer.state.pop(parameter, None)
 
 
-def _by_stored_name(named: Mapping[str, Any]) -> dict[str, Any]:
-    """In checkpoints and exports, a backbone's weights stand beside `heads`, with no prefix.
+def moments_of(optimizer: torch.optim.Optimizer) -> Any:
+    """An optimiser's state without its settings, which come from the parameters."""
+    return optimizer.state_dict()["state"]
 
-    Those of a backbone that has `heads` of its own keep it, or they would take the place of ours.
-    """
-    short = {name: name.removeprefix("backbone.") for name in named}
-    return {name if short[name] in named else short[name]: value for name, value in named.items()}
+
+def load_moments(optimizer: torch.optim.Optimizer, moments: Any) -> None:
+    # Without the copy, the optimiser would go on to update the caller's tensors in place.
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": copy.deepcopy(moments)})

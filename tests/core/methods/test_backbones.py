@@ -42,7 +42,7 @@ def test_it_learns_and_resumes_exactly(method, backbone, device):
     def fresh():
         stream = digit_stream(dataset=colours(), tasks=2, samples_per_task=201)  # the last batch is one image
         params = {"backbone": backbone, "width": 32 if backbone == "mlp" else 4}
-        params |= {} if method == "slda" else {"graph_lr": 0.02}
+        params |= {} if method == "slda" else {"lr": 0.02}
         return Trainer(stream, load_method(method), params, seed=0, device=device)
 
     unbroken, resumed = fresh(), fresh()
@@ -169,11 +169,15 @@ def test_a_model_of_timm_gets_what_its_own_transform_gives(monkeypatch, crop_mod
     assert (backbone(stream.normalise(images)) - wanted).abs().mean() < 0.01
 
 
-def test_weights_that_were_trained_on_stretched_images_still_get_those():
+def test_weights_of_timm_keep_the_resizing_that_they_were_trained_on():
     stream = digit_stream()
     method = built("timm:test_resnet", stream.info, pretrained=False)
     state = through_a_file(method.state_dict())
-    del state["meta_graph"]["own_transform"]
+    state["network"]["backbone.resizing"] = {
+        "interpolation": "bilinear",
+        "crop_pct": 1,
+        "crop_mode": "squash",
+    }
     method.load_state_dict(state)
     backbone, x = method.backbone, stream.normalise(stream.samples(0, 3))
     backbone.model = torch.nn.Identity()

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -42,7 +44,7 @@ def test_ewc_holds_the_weights_near_their_anchor():
 
 
 def test_the_reservoir_is_an_even_sample_of_the_stream():
-    method = learner("replay", width=4, buffer_size=200, graph_lr=0)
+    method = learner("replay", width=4, buffer_size=200, lr=0)
     for task in range(3):
         method.begin_task(task)
         for _ in range(4):
@@ -58,7 +60,7 @@ def test_without_task_identity_only_replay_remembers():
     def forgetting(method):
         stream = digit_stream(limit=3, protocol={"task_known": False})
         return score(
-            finish(trainer(method, stream, graph_lr=3e-3, iterations=3)).measurements.validation
+            finish(trainer(method, stream, lr=3e-3, iterations=3)).measurements.validation
         ).average_forgetting
 
     assert forgetting("finetune") > 0.6
@@ -75,19 +77,20 @@ def test_without_task_identity_only_replay_remembers():
     ],
 )
 def test_the_learning_rate_rises_and_decays_within_each_task(warmup, decay, expected):
-    method, rates = learner("finetune", graph_lr=1.0, lr_warmup=warmup, lr_decay=decay), []
+    method, rates = learner("finetune", lr=1.0, lr_warmup=warmup, lr_decay=decay), []
     for task in range(2):
         method.begin_task(task)
         for _ in range(4):
             method.observe(torch.zeros(2, 3, 8, 8), batch(task, size=2)[1])
-            rates.append(method.optimizer.lr)
+            rates.append(method.optimizer.param_groups[0]["lr"])
     assert rates == expected * 2
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_plain_backbone_is_the_first_path_of_its_meta_graph(model):
     plain, routed = learner("finetune", model=model).backbone, learner(model=model).backbone
-    plain.load_state_dict({name: routed.state_dict()[name] for name in plain.state_dict()})
+    first = [value for name, value in routed.state_dict().items() if not re.search(r"branches\.[1-9]", name)]
+    plain.load_state_dict(dict(zip(plain.state_dict(), first, strict=True)))
     x, first_modules = batch()[0], np.zeros((10, *routed.shape), dtype=bool)
     first_modules[:, :, 0] = True
     assert not any(isinstance(module, MetaGraph | RoutedLayer) for module in plain.modules())
@@ -102,7 +105,7 @@ def test_a_baseline_trains_and_resumes_on_a_backbone_with_batch_norm(method):
 
     def fresh():
         stream = digit_stream(dataset=colours(), tasks=2, samples_per_task=200)
-        return Trainer(stream, OnResNet, {"graph_lr": 0.05}, seed=0)
+        return Trainer(stream, OnResNet, {"lr": 0.05}, seed=0)
 
     unbroken, first, resumed = finish(fresh()), fresh(), fresh()
     first.step()

@@ -35,7 +35,7 @@ pytestmark = [
 
 
 def test_it_learns(method, model, device):
-    settings = {"graph_lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" else 4}
+    settings = {"lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" else 4}
     stream = digit_stream(
         dataset=colours(), tasks=2, samples_per_task=300, limit=1 if (method, model) in QUICK else 2
     )

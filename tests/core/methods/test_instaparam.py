@@ -53,7 +53,7 @@ def test_a_module_that_no_image_picked_does_not_move(model, optimiser, monkeypat
     draw_only(monkeypatch, 1)
     method.observe(*batch(1))
     for old, new in zip(before.layers, method.backbone.layers, strict=True):
-        assert not old.branches[1][0].kernel.equal(new.branches[1][0].kernel)
+        assert not old.branches[1][0].weight.equal(new.branches[1][0].weight)
         for module in (0, 2, 3, 4):
             assert_identical(weights(old.branches[module]), weights(new.branches[module]))
     assert_identical(head, weights(method.heads[0]))
@@ -62,12 +62,12 @@ def test_a_module_that_no_image_picked_does_not_move(model, optimiser, monkeypat
 @pytest.mark.parametrize("optimiser", [*OPTIMISERS, {"optimizer": "sgd", "ewc_lambda": 0}])
 def test_taps_outside_the_largest_picked_kernel_do_not_move(optimiser, monkeypatch):
     method = in_second_task(monkeypatch, model="single", **optimiser)
-    kernel = method.backbone.layers[0].first.kernel
+    kernel = method.backbone.layers[0].first.weight
     before = kernel.detach().clone()
     draw_only(monkeypatch, 2, 3)
     method.observe(*batch(1))
     moved = kernel != before
-    assert centre(moved, 3).any(dim=(0, 3)).all()
+    assert centre(moved, 3).any(dim=(0, 1)).all()
     assert moved.sum() == centre(moved, 3).sum()
 
 
@@ -311,7 +311,7 @@ def test_under_the_papers_recipe_lambda_acts_within_a_batch_and_from_the_second_
     def by_task(strength):
         stream = digit_stream(limit=2, samples_per_task=20)
         run = trainer(stream=stream, model="paper", iterations=iterations, ewc_lambda=strength, graph_lr=0.01)
-        return [run.step() or run.learner.backbone.stem[0].kernel.detach().clone() for _ in range(2)]
+        return [run.step() or run.learner.backbone.stem[0].weight.detach().clone() for _ in range(2)]
 
     without, with_penalty = by_task(0), by_task(30)
     assert without[0].equal(with_penalty[0])

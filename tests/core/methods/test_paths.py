@@ -96,7 +96,7 @@ def test_a_path_starts_from_the_last_one_which_then_rests_also_under_blur(inheri
     method.observe(*batch(0))
     method.begin_task(1)
     old, new = method.backbone.layers[2].branches[:2]
-    assert old[0].kernel.equal(new[0].kernel) == inherit
+    assert old[0].weight.equal(new[0].weight) == inherit
     before = weights(method.network)
     assert method.observe(*batch(2)) is None
     method.observe(*(torch.cat(pair) for pair in zip(batch(0), batch(1), strict=True)))
@@ -159,8 +159,9 @@ def test_a_subclass_is_not_dropped_in_silence():
     class Mine(InstAParam):
         pass
 
-    with pytest.raises(InputError, match="Mine extends the policy controller"):
-        Mine(Mine.Params(**PARAMS), info(), 0, torch.device("cpu"))
+    params = Mine.Params(**PARAMS)
+    with pytest.raises(InputError, match="Mine has the policy controller"):
+        Mine.variant_for(params)(params, info(), 0, torch.device("cpu"))
 
 
 @pytest.mark.parametrize(

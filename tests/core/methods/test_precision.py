@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from instaparam_core.errors import InputError
-from instaparam_core.models.convolution import Convolution
 from tests.core.builders import batch, digit_stream, finish, learner, trainer
 
 
@@ -23,7 +22,7 @@ from tests.core.builders import batch, digit_stream, finish, learner, trainer
 def test_training_is_in_bfloat16_and_all_that_is_kept_is_not(method, params):
     made, seen = learner(method, precision="bfloat16", **params), set()
     for module in made.backbone.modules():
-        if isinstance(module, Convolution):
+        if isinstance(module, torch.nn.Conv2d):
             module.register_forward_hook(lambda _, __, output: seen.add(output.dtype))
     for task in (0, 1):
         made.begin_task(task)

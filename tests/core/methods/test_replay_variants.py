@@ -11,7 +11,7 @@ from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
 from tests.core.builders import batch, digit_stream, finish, info, learner
 
-PLAIN = {"backbone": "mlp", "flip": False, "optimizer": "sgd", "graph_lr": 1.0, "lr_warmup": 0, "lr_decay": 0}
+PLAIN = {"backbone": "mlp", "flip": False, "optimizer": "sgd", "lr": 1.0, "lr_warmup": 0, "lr_decay": 0}
 
 
 def in_second_task(method, **params):

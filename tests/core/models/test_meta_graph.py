@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from benchmarks.dense import DenseGraph
 from instaparam_core.models import MODELS as BUILDERS
 from instaparam_core.models import meta_graph
-from instaparam_core.models.single import KERNEL_SIZES, parts
 from tests.core.builders import DEVICES, MODELS, batch, info, learner
 
 
@@ -39,16 +38,11 @@ def test_routing_equals_the_dense_masked_pass(model, shape, share, way, device, 
     F.cross_entropy(logits, y).backward()
     F.cross_entropy(expected, y - 2).backward()
     pairs = zip(network.named_parameters(), dense.named_parameters(), strict=True)
-    for (name, routed), (plain_name, plain) in pairs:
+    for (name, routed), (_, plain) in pairs:
         if routed.grad is None:
             assert plain.grad is None or not plain.grad.any(), name
         else:
-            gradient = (
-                routed.grad
-                if plain_name.endswith(name.partition(".")[2])
-                else routed.grad.permute(0, 3, 1, 2)
-            )
-            torch.testing.assert_close(gradient, plain.grad, msg=name)
+            torch.testing.assert_close(routed.grad, plain.grad, msg=name)
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -66,29 +60,9 @@ def test_batch_norm_and_skipped_layers_equal_the_dense_pass(model, training):
     expected = dense(x, torch.from_numpy(picked), 0)
     torch.testing.assert_close(logits, expected)
     (logits.square().sum() + expected.square().sum()).backward()
-    stems = network.backbone.stem[0].kernel.grad.permute(0, 3, 1, 2), dense.graph.stem[0].weight.grad
+    stems = network.backbone.stem[0].weight.grad, dense.graph.stem[0].weight.grad
     torch.testing.assert_close(*stems)
     assert not any(isinstance(module, torch.nn.GroupNorm) for module in network.modules())
-
-
-def test_a_superkernels_gradient_is_the_sum_of_its_parts():
-    superkernel = torch.randn(4, 7, 7, 2, requires_grad=True)
-    views = parts(superkernel, side=8)
-    assert [view.shape[1] for view in views] == list(KERNEL_SIZES)
-    assert {view.untyped_storage().data_ptr() for view in views} == {superkernel.untyped_storage().data_ptr()}
-
-    x = torch.randn(3, 2, 8, 8)
-
-    def loss(kernel):
-        return F.conv2d(x, kernel.permute(0, 3, 1, 2), padding="same").sin().sum()
-
-    sum(map(loss, views)).backward()
-    expected = torch.zeros_like(superkernel)
-    for view in views:
-        alone = view.detach().clone().requires_grad_()
-        loss(alone).backward()
-        expected += F.pad(alone.grad, [0, 0] + [(7 - view.shape[1]) // 2] * 4)
-    torch.testing.assert_close(superkernel.grad, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_single_has_the_papers_size():

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from instaparam_core.models.convolution import WhitenedConvolution
+from instaparam_core.models.whitening import WhitenedConvolution
 from tests.core.builders import DEVICES
 
 
@@ -13,7 +13,7 @@ def smooth_images(seed):
 
 
 def patches(x, mode):
-    """One row for each pixel, in the order of the kernel: (row, column, channel)."""
+    """One row for each pixel, in the order (row, column, channel)."""
     columns = F.unfold(F.pad(x, [1] * 4, mode=mode), 3).view(len(x), 3, 9, -1)
     return columns.permute(0, 3, 2, 1).reshape(-1, 27)
 
@@ -22,7 +22,7 @@ def patches(x, mode):
 def test_it_is_a_linear_map_of_decorrelated_patches(device):
     x, layer = smooth_images(0).double().to(device), WhitenedConvolution(3, 8).double().to(device)
     output = layer(x)
-    expected = patches(x, "constant") @ layer.whitening @ layer.kernel.flatten(1).T
+    expected = patches(x, "constant") @ layer.whitening @ layer.weight.movedim(1, -1).flatten(1).T
     torch.testing.assert_close(output.permute(0, 2, 3, 1).flatten(0, 2), expected)
 
     whitened = patches(x, "replicate") @ layer.whitening

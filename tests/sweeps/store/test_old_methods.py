@@ -1,0 +1,64 @@
+"""Old states that the stored releases do not cover, built by hand."""
+
+import torch
+
+from sweep.store.old_methods import upgraded_params, upgraded_state
+
+INHERITED = {"model": "compact", "mask_future": True, "lr_warmup": 0.05, "pretrain_lr": 0.001}
+
+
+def upgraded(learner, **params):
+    state = {"stream_info": {"classes_per_task": (2, 3)}, "learner": learner}
+    return upgraded_state("mine:Mine", INHERITED | params, state)
+
+
+def test_only_a_method_on_a_backbone_has_its_rate_renamed():
+    params = INHERITED | {"graph_lr": 0.1}
+    assert upgraded_params("mine:Mine", params) == INHERITED | {"lr": 0.1}
+    assert upgraded_params("mine:Mine", {"graph_lr": [1, 2]}, params) == {"lr": [1, 2]}
+    assert upgraded_params("mine:Mine", params | {"lr": 0.5}) == INHERITED | {"lr": 0.5}
+    for method in ("instaparam", "mine:Mine"):
+        assert upgraded_params(method, {"graph_lr": 0.1}) == {"graph_lr": 0.1}
+
+
+def test_a_subclass_keeps_its_nested_state_and_its_copies_of_the_network():
+    kernel, head, step = torch.randn(4, 3, 3, 2), torch.randn(2, 4), torch.tensor(7.0)
+    weight = torch.einsum("orci->oirc", kernel)
+    old = {
+        "base": {
+            "meta_graph": {"layers.1.branches.0.0.kernel": kernel, "heads.1.weight": head},
+            "optimizer": {0: [2 * kernel, 3 * kernel, step]},
+        },
+        "teacher": {"backbone.layers.1.branches.0.0.kernel": kernel},
+        "anchors": [kernel, head],
+        "of_the_same_shape": kernel,
+    }
+    new = {
+        "base": {
+            "network": {"backbone.layers.1.residual.0.weight": weight, "heads.1.weight": head},
+            "optimizer": {0: {"exp_avg": 2 * weight, "exp_avg_sq": 3 * weight, "step": step}},
+        },
+        "teacher": {"backbone.layers.1.residual.0.weight": weight},
+        "anchors": [weight, head],
+        "of_the_same_shape": kernel,
+    }
+    state = upgraded(old)
+    torch.testing.assert_close(state["learner"], new)
+    assert state["task_labels"] == [[0, 1], [2, 3, 4]]
+
+
+def test_a_users_backbone_keeps_its_own_heads_and_kernels():
+    names = ["heads.0.bias", "backbone.heads.0.bias", "heads.2.bias", "conv.kernel"]
+    old = {"meta_graph": dict.fromkeys(names, torch.zeros(1, 2, 3, 4)), "optimizer": {}}
+    new = upgraded(old, backbone="mine:network")["learner"]["network"]
+    assert list(new) == [*names[:2], "backbone.heads.2.bias", "backbone.conv.kernel"]
+    assert new["backbone.conv.kernel"].shape == (1, 2, 3, 4)
+
+
+def test_weights_of_timm_without_its_own_transform_are_still_given_stretched_images():
+    def network(**mark):
+        old = {"meta_graph": {"mean": 0, "std": 1, "model.fc.bias": 2} | mark, "optimizer": {}}
+        return upgraded(old, backbone="timm:resnet18")["learner"]["network"]
+
+    assert network()["backbone.resizing"]["crop_mode"] == "squash"
+    assert list(network(own_transform=True)) == ["backbone.mean", "backbone.std", "backbone.model.fc.bias"]
