@@ -1,7 +1,6 @@
 """A finished run, ready to classify images without its data set."""
 
 from collections.abc import Mapping
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -28,18 +27,16 @@ class TrainedModel:
         state, info = weights["state"], StreamInfo(**weights["state"]["stream_info"])
         method = load_method(weights["method"], project)
         with project.entered(), seeded(device, weights["seed"]):
-            self.learner = method(
-                validated_params(method.Params, weights["params"]), info, weights["seed"], device
-            )
+            params = validated_params(method.Params, weights["params"])
+            self.learner = method.variant_for(params)(params, info, weights["seed"], device)
             self.learner.load_state_dict(state["learner"])
         self.learner.task = info.num_tasks - 1
         self._project = project
         self._normalise = Normaliser(**state["normaliser"])
-        self._stored_as_bytes = state.get("stored_as_bytes", False)
-        self._permutations = state.get("permutations")
+        self._stored_as_bytes = state["stored_as_bytes"]
+        self._permutations = state["permutations"]
         self._names = list(state["class_names"])
-        disjoint = [list(range(*ends)) for ends in pairwise(accumulate(info.classes_per_task, initial=0))]
-        self._labels = state.get("task_labels", disjoint)
+        self._labels = state["task_labels"]
         self.tasks = [[self._names[label] for label in labels] for labels in self._labels]
 
     def predict(self, images: ArrayLike, task: int | None = None) -> list[str]:
