@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, field_validator, model_validator
 
 Source = Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "folder", "npz"]
 Scenario = Literal["split", "rotated", "permuted", "given"]
@@ -83,13 +83,6 @@ class DataConfig(Config):
             raise ValueError(f"must be {', '.join(get_args(Source))} or module:function, not {given!r}")
         return f"{written[1].replace('/', '.')}:{written[2]}"
 
-    @field_validator("tasks", mode="before")
-    @classmethod
-    def _one_number(cls, given: Any) -> Any:
-        if isinstance(given, list):
-            raise ValueError(f"counts the tasks. For an uneven split, write classes_per_task: {given}")
-        return given
-
     @field_validator("classes_per_task", mode="before", json_schema_input_type=list[int] | int | None)
     @classmethod
     def _list_counts(cls, given: Any) -> Any:
@@ -101,11 +94,7 @@ class Protocol(Config):
 
     batch_size: int = Field(10, ge=1)
     """Images in each batch of the stream."""
-    task_known: bool = True
-    """true: task-incremental, so a test image comes with its task. false: it does not."""
-    setting: Setting = Field(
-        default_factory=lambda given: "task_incremental" if given.get("task_known") else "class_incremental"
-    )
+    setting: Setting = "task_incremental"
     """What a test image comes with, and which classes compete. Give this or `task_known`."""
     pretrain_epochs: int = Field(0, ge=0)
     """Passes over task 1 before the stream begins at task 2. Task 1 is then left out of the averages."""
@@ -117,20 +106,34 @@ class Protocol(Config):
     """Also evaluate each task before it is learned, and on the untrained model."""
 
     @property
+    def task_known(self) -> bool:
+        """Whether a test image comes with its task."""
+        return self.setting == "task_incremental"
+
+    @property
     def first_scored_task(self) -> int:
         """Counted from 1."""
         return 2 if self.pretrain_epochs else 1
 
-    @model_validator(mode="before")
+    @field_validator("setting", mode="before")
     @classmethod
-    def _known_from_setting(cls, given: Any) -> Any:
-        if isinstance(given, dict) and isinstance(setting := given.get("setting"), str):
-            setting = setting.lower().replace("-", "_")
-            return {"task_known": setting == "task_incremental"} | given | {"setting": setting}
-        return given
+    def _spell_setting(cls, given: Any) -> Any:
+        return given.lower().replace("-", "_") if isinstance(given, str) else given
 
-    @model_validator(mode="after")
-    def _says_one_thing(self) -> Self:
-        if self.task_known != (self.setting == "task_incremental"):
-            raise ValueError(f"task_known contradicts setting: {self.setting}. Keep one of them")
-        return self
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read_task_known(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(given, dict) or "task_known" not in given:
+            return validate(given)
+        known = _TaskKnown.model_validate(given).task_known
+        others = {key: value for key, value in given.items() if key != "task_known"}
+        protocol = validate({"setting": "task_incremental" if known else "class_incremental"} | others)
+        if protocol.task_known != known:
+            raise ValueError(f"task_known contradicts setting: {protocol.setting}. Keep one of them")
+        if not known and "setting" not in given:  # the data may yet make it domain_incremental
+            protocol.model_fields_set.remove("setting")
+        return protocol
+
+
+class _TaskKnown(BaseModel):
+    task_known: bool

@@ -286,7 +286,10 @@ def parse_entry(written: Any) -> Entry:
             "A fixed value goes under params."
         )
     if written.keys() & {"min", "max", "values", "value", "distribution"}:
-        raise SpaceError(f"this is how W&B writes an entry. {_from_wandb(written)}")
+        raise SpaceError(
+            "this is how W&B writes an entry. Here a range is {low: 1e-4, high: 1, log: true}, with the "
+            "values themselves as its ends, choices are a list, and a fixed value goes under params."
+        )
     kind = Choice if "choices" in written else Range
     for key in written:
         if key in kind.model_fields:
@@ -299,21 +302,3 @@ def parse_entry(written: Any) -> Entry:
             advice += " A member of a group is searched by its dotted name, such as optimizer.lr."
         raise SpaceError(f"there is no such key. {advice}", (str(key),))
     return kind.model_validate(written)
-
-
-def _from_wandb(written: Mapping[str, Any]) -> str:
-    if "value" in written:
-        return f"Here a fixed value, {show(written['value'])}, goes under params."
-    if "values" in written:
-        return f"Write {show(written['values'])}."
-    low, high = written.get("min", written.get("low", "…")), written.get("max", written.get("high", "…"))
-    distribution = str(written.get("distribution"))
-    if distribution.endswith("log_uniform"):
-        # Without the suffix _values, W&B's min and max are natural logarithms.
-        low, high = f"exp({low})", f"exp({high})"
-    scale = ""
-    if "log" in distribution or written.get("log"):
-        scale = ", log: true"
-    elif step := written.get("q", written.get("step")):
-        scale = f", step: {step}"
-    return f"Write {{low: {low}, high: {high}{scale}}}."

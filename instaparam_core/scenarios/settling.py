@@ -21,8 +21,8 @@ def settled(dataset: Dataset, data: DataConfig, protocol: Protocol) -> tuple[Dat
     if "tasks" not in written:
         data = data.changed(tasks=natural_task_count(dataset, data) or data.tasks)
     classes = [set(task.classes.tolist()) for task in split_into_tasks(dataset, data)]
-    if data.scenario in ("rotated", "permuted") and "task_known" not in protocol.model_fields_set:
-        protocol = protocol.changed(task_known=False)
+    if data.scenario in ("rotated", "permuted") and "setting" not in protocol.model_fields_set:
+        protocol = protocol.changed(setting="domain_incremental" if data.tasks > 1 else "class_incremental")
     return data, _with_setting(protocol, classes)
 
 

@@ -23,8 +23,8 @@ from sweep.spec.model import MAX_NAME_BYTES, SECTIONS, Objective, Spec
 from sweep.spec.overrides import Override, Overrides, apply_to_parameter, parse_overrides
 from sweep.spec.parameters import KEYS_OF_AN_ENTRY, Parameters, spellings
 from sweep.spec.spelling import did_you_mean
+from sweep.spec.stored_values import ABSENT
 from sweep.spec.validation import explaining, refuse_unknown_keys, validate_spec
-from sweep.spec.values import ABSENT
 
 DEFAULT_SEEDS = 5
 MAX_CELLS, MAX_SEEDS = 500, 1000
@@ -222,10 +222,6 @@ def _check_keys(document: Document) -> None:
 def _seeds(document: Document) -> int:
     if (seeds := document.data.get("seeds")) is None:
         return DEFAULT_SEEDS
-    if isinstance(seeds, list):
-        raise SpecError(
-            ("seeds",), f"counts the fresh seeds, which follow `seed`. Write seeds: {len(seeds)}."
-        )
     with explaining(("seeds",)):
         return _SEEDS.validate_python(seeds)
 

@@ -19,6 +19,10 @@ class SpecError(Exception):
         self.problem = problem
 
 
+class ConflictingValueError(SpecError):
+    """The parameter's value is right by itself, but does not go with another's."""
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a key was written: `sweep.yaml:9`, or a flag."""
@@ -26,6 +30,10 @@ class Place:
     label: str
     sets: KeyPath | None = None
     """For a flag, the key that it spells out."""
+
+    def on_line(self, index: int) -> "Place":
+        """A file's line, counted from 0. A flag has no lines."""
+        return self if self.sets else Place(f"{self.label}:{index + 1}")
 
     def error(self, path: KeyPath, problem: str) -> InputError:
         key = "" if path == self.sets else ".".join(path)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import RootModel
 from pydantic.fields import FieldInfo
 
-from sweep.spec.values import ABSENT, declared, default_of, gives, members, validator_of, written
+from sweep.spec.stored_values import ABSENT, declared, default_of, gives, members, validator_of, written
 
 
 def options(annotation: Any) -> Iterator[Any]:

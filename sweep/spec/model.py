@@ -311,3 +311,5 @@ def canonical_method(given: str) -> str:
 SPEC_KEYS = tuple(name for name, field in Spec.model_fields.items() if not field.exclude)
 _TYPES: dict[str, Any] = {name: field.annotation for name, field in Spec.model_fields.items()}
 SECTIONS: dict[str, type[Config]] = {n: kind for n, kind in _TYPES.items() if hasattr(kind, "model_fields")}
+SECTION_KEYS = {name: tuple(section.model_fields) for name, section in SECTIONS.items()}
+SECTION_KEYS["protocol"] += ("task_known",)

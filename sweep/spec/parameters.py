@@ -19,8 +19,17 @@ from sweep.spec.document import Document, KeyPath, SpecError
 from sweep.spec.groups import member_field, member_names, options, value_at, written_default
 from sweep.spec.model import Spec, modules_named, project_of
 from sweep.spec.spelling import did_you_mean, respell
+from sweep.spec.stored_values import (
+    ABSENT,
+    as_number,
+    completed,
+    declared,
+    gives,
+    members,
+    validator_of,
+    written,
+)
 from sweep.spec.validation import explaining, misplaced, refuse_booleans_as_numbers
-from sweep.spec.values import ABSENT, as_number, completed, declared, gives, members, validator_of, written
 
 KEYS_OF_AN_ENTRY = {*Range.model_fields, *Choice.model_fields}
 _OTHER_NAMES = {
@@ -31,6 +40,7 @@ _OTHER_NAMES = {
     "λ": ("lambda", "ewc_lambda"),
     "lambda": ("ewc_lambda",),
     "lr": ("graph_lr",),
+    "graph_lr": ("lr",),
 }
 
 
@@ -238,9 +248,7 @@ class Parameters:
                 yield
         except SpecError as error:
             dotted = ".".join(error.path[1:])
-            raise self._blame(
-                SpecError(("params", dotted), error.problem) if dotted in given else error
-            ) from None
+            raise type(error)(("params", dotted) if dotted in given else error.path, error.problem) from None
         except InputError as error:
             raise SpecError(("params",), str(error)) from error
         except Exception as error:  # a user's validator or serialiser may raise anything
@@ -318,13 +326,6 @@ class Parameters:
             elif isinstance(option, type) and issubclass(option, Enum):
                 words += [member.value for member in option]
         return respell(value, [word for word in words if isinstance(word, str)])
-
-    def _blame(self, error: SpecError) -> SpecError:
-        """A check of the whole model has no key. If its message opens with a parameter, point at that."""
-        subject = error.problem.partition(" ")[0].rstrip(":")
-        if error.path == ("params",) and subject in self.fields:
-            return SpecError(("params", subject), error.problem)
-        return error
 
 
 def _refuse_what_is_lost(given: Any, parsed: Any, path: KeyPath) -> None:

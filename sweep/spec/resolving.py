@@ -6,15 +6,15 @@ from typing import Any
 
 from instaparam_core.params import nested
 from search_spaces import Entry, Space
-from sweep.spec.document import Document, KeyPath, Place, SpecError
-from sweep.spec.fitting import fixed_params, typed_entry, without_inactive_entries
+from sweep.spec.document import ConflictingValueError, Document, KeyPath, Place, SpecError
 from sweep.spec.groups import is_within, value_at
 from sweep.spec.model import Spec
 from sweep.spec.overrides import Override, override_parameters
 from sweep.spec.parameters import Parameters
 from sweep.spec.reading import read_python
+from sweep.spec.space_checks import fixed_params, typed_entry, without_inactive_entries
+from sweep.spec.stored_values import ABSENT
 from sweep.spec.validation import explaining
-from sweep.spec.values import ABSENT
 
 _TRIALS_UNDER_A_CPU_BUDGET = 1000
 
@@ -84,7 +84,7 @@ def _with_advice(error: SpecError, document: Document, parameters: Parameters) -
     name, given = error.path[1], document.data.get("params", {})
     if name not in given and name in document.data.get("space", {}) and parameters.field(name).is_required():
         return SpecError(error.path, "has no default, so trial 0 needs a value for it here.")
-    if name in given and not document.place(error.path).sets and error.problem.startswith(name):
+    if name in given and not document.place(error.path).sets and isinstance(error, ConflictingValueError):
         for other in given:
             flag = document.place(("params", other))
             if flag.sets and parameters.accepts({key: given[key] for key in given if key != other}):
@@ -105,7 +105,9 @@ def use_default_space(document: Document, changes: Sequence[Override], parameter
     space = parameters.learner.space_for(nested(given, parameters.fields))
     place = Place(f"the default space of {parameters.method}")
     if space is not None:
-        document.set(("space",), read_python(space, ("space",), place), place)
+        # A subclass may replace an entry that it inherits by another of the parameter's names.
+        entries = {parameters.find(name) or name: entry for name, entry in space.items()}
+        document.set(("space",), read_python(entries, ("space",), place), place)
     elif not any(change.path[0] == "space" and change.value for change in changes):
         raise SpecError(
             ("method",),

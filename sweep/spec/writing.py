@@ -1,13 +1,17 @@
-"""A spec as YAML that reads back exactly."""
+"""A spec as YAML that reads back exactly, also in a reader of YAML 1.1."""
 
 import sys
 from copy import deepcopy
 from typing import Any
 
 import yaml
+from ruamel.yaml import ScalarNode
+from ruamel.yaml.resolver import VersionedResolver
 
 from sweep.spec.model import RunSpec, Spec
-from sweep.spec.reading import needs_quotes
+
+_TEXT = "tag:yaml.org,2002:str"
+_YAML_1_2 = VersionedResolver(version=(1, 2))
 
 
 def dump_spec(spec: Spec | RunSpec | dict[str, Any]) -> str:
@@ -27,7 +31,9 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def text(self, text: str) -> yaml.Node:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if needs_quotes(text) else None)
+        # PyYAML quotes only what YAML 1.1 would take for another type, and 1e3 is text there.
+        is_plain = text.isprintable() and _YAML_1_2.resolve(ScalarNode, text, (True, False)) == _TEXT
+        return self.represent_scalar(_TEXT, text, style=None if is_plain else '"')
 
     def one_line_list(self, items: list[Any]) -> yaml.Node:
         return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)

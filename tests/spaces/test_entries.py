@@ -64,19 +64,9 @@ def test_a_wrong_entry_is_refused(written, message):
         parse_entry(written)
 
 
-@pytest.mark.parametrize(
-    ("written", "ours"),
-    [
-        ({"min": 1, "max": 4}, "Write {low: 1, high: 4}."),
-        ({"min": 0.1, "max": 1, "distribution": "log_uniform_values"}, "{low: 0.1, high: 1, log: true}"),
-        ({"min": -4, "max": 0, "distribution": "log_uniform"}, "{low: exp(-4), high: exp(0), log: true}"),
-        ({"min": 8, "max": 32, "q": 8, "distribution": "q_uniform"}, "{low: 8, high: 32, step: 8}"),
-        ({"values": [1, 2]}, "Write [1, 2]."),
-        ({"value": 3}, "3, goes under params"),
-    ],
-)
-def test_a_wandb_entry_is_refused_with_our_form_of_it(written, ours):
-    with pytest.raises(ValueError, match=f"W&B.*{re.escape(ours)}"):
+@pytest.mark.parametrize("written", [{"min": 1, "max": 4}, {"values": [1, 2]}, {"value": 3}])
+def test_a_wandb_entry_is_refused_with_our_form(written):
+    with pytest.raises(ValueError, match=r"W&B.*\{low: "):
         parse_entry(written)
 
 

@@ -13,6 +13,10 @@ def json_schema():
         "description": "Where an exported spec came from. It is ignored.",
         "type": "object",
     }
+    schema["$defs"]["Protocol"]["properties"]["task_known"] = {
+        "description": "true: task_incremental. false: whichever other setting fits the data.",
+        "type": "boolean",
+    }
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 

@@ -112,7 +112,7 @@ def test_the_kind_of_a_union_is_searched(method, load):
     [
         ("space: {opt.lrr: [1]}", ":2: space.opt.lrr: Mine has no such parameter. Did you mean opt.lr?"),
         ("space: {width.x: [1]}", "width has no members."),
-        ("params: {opt.step: 0.5}", ":2: params.opt.step: must be a whole number"),
+        ("params: {opt.step: 0.5}", ":2: params.opt.step: must be a valid integer"),
         ("params: {opt.step: true}", ":2: params.opt.step: true is not a number"),
         ("params: {opt: {lr: 1}, opt.lr: 2}", "params.opt.lr: is given in opt too."),
         ("space: {opt: [{}], opt.lr: [1]}", "space.opt.lr: the space also has opt as a whole."),

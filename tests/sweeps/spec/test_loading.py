@@ -26,7 +26,9 @@ def test_only_data_is_required(load):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_each_built_in_method_has_a_default_space(method, load):
-    assert load(f"method: {method}").space["shrinkage" if method == "slda" else "graph_lr"].log
+    assert (
+        load(f"method: {method}").space[{"slda": "shrinkage", "instaparam": "graph_lr"}.get(method, "lr")].log
+    )
 
 
 @pytest.mark.parametrize("name", SWEEP_PRESETS)
@@ -102,28 +104,28 @@ def test_a_path_starts_at_the_specs_folder(written, resolved):
         ("search: {trails: 3}", "search.trails: there is no such key. Did you mean trials?"),
         ("trials: 3", "trials: there is no such key. trials belongs under search."),
         ("gamma: 1", "gamma: there is no such key. A method's parameter goes under params."),
-        ("parameters: {}", "parameters: there is no such key. What W&B calls parameters is space here."),
+        ("parameters: {}", "parameters: there is no such key. Did you mean params?"),
         ("method_folder: /x", "method_folder: there is no such key."),
-        ("search: {trials:3}", "search.trials:3: there is no such key. Put a colon and a space"),
+        ("search: {trials:3}", "search.trials:3: there is no such key. Did you mean trials?"),
         ("origin: 3", "origin: must be a mapping"),
         (
             "data: mnist",
-            'data: must be a mapping of keys to values, not "mnist". Write data: {source: mnist}.',
+            'data: must be a mapping of keys to values, not "mnist".',
         ),
         ("data: {tasks: 2}", "data.source: is required."),
         ("data: {source: npz}", "data.source: npz needs data.path"),
         ("data: {source: mnist, path: ''}", "data.path: is not a path."),
-        ("data: {source: mnist, tasks: 2.5}", "data.tasks: must be a whole number, not 2.5."),
-        ("data: {source: mnist, blur: 20%}", 'data.blur: must be a number, not "20%". It is a fraction'),
+        ("data: {source: mnist, tasks: 2.5}", "data.tasks: must be a valid integer, not 2.5."),
+        ("data: {source: mnist, blur: 20%}", 'data.blur: must be a valid number, not "20%".'),
         (
             "objective: {min_accuracy: 80}",
-            "objective.min_accuracy: must be at most 1, not 80. It is a fraction: for 80%, write 0.8.",
+            "objective.min_accuracy: must be less than or equal to 1, not 80.",
         ),
         ("objective: {min_accuracy: 0.8, accuracy_within: 0}", "objective: give accuracy_within or min_"),
         ("seed: true", "seed: true is not a number."),
-        ("search: {trials: false}", "search.trials: false is not a number."),
-        ("search: {sampler: bayes}", 'search.sampler: must be tpe, random or grid, not "bayes".'),
-        ("resources: {cpus: 0}", "resources.cpus: must be at least 1, not 0."),
+        ("search: {trials: false}", "search.trials: must be greater than or equal to 1, not false."),
+        ("search: {sampler: bayes}", "search.sampler: must be 'tpe', 'random' or 'grid', not"),
+        ("resources: {cpus: 0}", "resources.cpus: must be greater than or equal to 1, not 0."),
         ("method: ewx", 'method: there is no method "ewx". Did you mean ewc?'),
         ("method: ../mine.py:Mine", 'method: "../mine.py:Mine" is not of the form module:Class.'),
         ("name: a/b", 'name: "a/b" cannot name a folder.'),

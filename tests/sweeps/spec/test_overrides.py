@@ -110,8 +110,8 @@ def test_a_path_in_a_flag_is_taken_as_typed_and_starts_at_the_current_folder():
     ("flag", "message"),
     [
         ("params.gama=1", "instaparam has no such parameter. Did you mean gamma?"),
-        ("params.γ=-1", "must be at least 0, not -1."),
-        ("params.gamma=0,5", "0,5 has a comma. Write 0.5."),
+        ("params.γ=-1", "must be greater than or equal to 0, not -1."),
+        ("params.gamma=0,5", 'must be a valid number, not "0,5".'),
         ("params.gamma", "write KEY=VALUE, such as params.gamma=0.5."),
         ("params..gamma=1", '"params..gamma" is not a key, such as params.gamma.'),
         ("serach.trials=1", "serach: there is no such key. Did you mean search?"),

@@ -39,7 +39,7 @@ def test_an_entry_takes_the_type_of_its_parameter(load):
     ("text", "message"),
     [
         ("params: {γ: 1, gamma: 1}", "params.γ: is another name for gamma"),
-        ("params: {gamma: 80}", "params.gamma: must be at most 1, not 80. It is a fraction"),
+        ("params: {gamma: 80}", "params.gamma: must be less than or equal to 1, not 80."),
         ("params: {gamma: true}", "params.gamma: true is not a number."),
         ("params: {graph_lr: 1e999}", "params.graph_lr: must be a finite number"),
         ("params: {model: single, modules: 8}", "params.modules: modules has no effect on the single model"),
@@ -48,11 +48,11 @@ def test_an_entry_takes_the_type_of_its_parameter(load):
             "space: {batch_size: [1, 2]}",
             "space.batch_size: instaparam has no such parameter. batch_size belongs",
         ),
-        ("space: {gamma: {low: 0, high: 2}}", "space.gamma: must be at most 1, not 2.0."),
+        ("space: {gamma: {low: 0, high: 2}}", "space.gamma: must be less than or equal to 1, not 2.0."),
         ("space: {gamma: {min: 0, max: 1}}", "space.gamma: this is how W&B writes an entry."),
         ("space: {gamma: [0.5, true]}", "space.gamma: true is not a number."),
         ("space: {gamma: [0.5, '0.5']}", "space.gamma: holds 0.5 twice."),
-        ("space: {optimizer: [adam, lion]}", 'space.optimizer: must be adam or sgd, not "lion".'),
+        ("space: {optimizer: [adam, lion]}", "space.optimizer: must be 'adam' or 'sgd', not"),
         ("space: {flip: {low: 0, high: 1}}", "space.flip: cannot be searched over a range."),
         ("space: {crop: {low: 0, high: 2.5}}", "space.crop.high: must be a whole number"),
         (

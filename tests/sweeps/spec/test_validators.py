@@ -102,11 +102,27 @@ def test_a_member_goes_by_its_alias(method, load):
     assert received(load(line + "space: {pull.lambda: [3]}"), {"pull.lambda": 3}).pull.weight == 3
 
 
-def test_a_subclass_with_its_own_lr_gets_the_value_there(method, load):
-    params = received(
-        load(method("lr: float = 1", base="BackboneLearner.Params") + "params: {lr: 2}\nspace: {}")
+@pytest.mark.parametrize("written", ["lr", "graph_lr"])
+def test_a_backbones_rate_is_one_field_under_both_names(written, method, load):
+    line = method("lr: float = 1", base="BackboneLearner.Params")
+    assert load(line + "space: {}").params["lr"] == 1
+    spec = load(f"{line}params: {{{written}: 2}}\nspace: {{{written}: [2, 3]}}", f"space.{written}=[2, 4]")
+    assert (received(spec).lr, received(spec).graph_lr, spec.space["lr"].choices) == (2, 2, (2, 4))
+    assert "graph_lr" not in spec.params
+
+
+def test_a_default_space_replaces_an_inherited_entry_under_its_other_name(load):
+    Path("wider.py").write_text(
+        "from instaparam_core import BackboneLearner\n"
+        "class Wider(BackboneLearner):\n"
+        "    default_space = BackboneLearner.default_space | {'graph_lr': [0.5, 1]}\n"
     )
-    assert (params.lr, params.graph_lr) == (2, 2e-3)
+    assert load("method: wider:Wider").space["lr"].choices == (0.5, 1)
+
+
+@pytest.mark.filterwarnings("ignore:Field name")
+def test_a_field_that_the_optimiser_would_not_read_is_refused(method, refusal):
+    assert "Name it lr" in refusal(method("graph_lr: float = 1", base="BackboneLearner.Params"))
 
 
 def test_a_sweep_that_stored_the_validated_form_goes_on(method, load):

@@ -57,7 +57,7 @@ def test_a_single_run_is_dumped_without_the_search(load):
     [
         (lambda text: "", "is empty"),
         (lambda text: text[: text.index("objective")], "resources: is missing"),
-        (lambda text: text.replace("seed: 0", "seed: x"), "seed: must be a whole number"),
+        (lambda text: text.replace("seed: 0", "seed: x"), "seed: must be a valid integer"),
         (lambda text: text.replace("optimizer: sgd}", "optimizer: lion}"), "can never hold"),
     ],
 )

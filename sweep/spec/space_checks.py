@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from search_spaces import Choice, Entry, Range, Space, Value, is_among, parse_entry, show
-from sweep.spec.document import KeyPath, SpecError
+from sweep.spec.document import ConflictingValueError, KeyPath, SpecError
 from sweep.spec.groups import overlap, value_at
 from sweep.spec.parameters import Parameters
+from sweep.spec.stored_values import ABSENT
 from sweep.spec.validation import explaining
-from sweep.spec.values import ABSENT
 
 # Each choice of a switch is tried with the values of every other entry, which must stay quick.
 _MAX_SWITCH_CHOICES = 16
@@ -159,7 +159,7 @@ def _refusal(name: str, entry: Entry, value: Value, switch: dict[str, Value], er
     problem = error.problem
     if error.path[2:]:
         problem = f"{'.'.join(error.path[1:])}: {problem}"
-    if error.path != ("params", name) or problem.startswith(name):
+    if error.path != ("params", name) or isinstance(error, ConflictingValueError):
         return f"{show(value)} cannot be used: {problem}"
     if isinstance(entry, Range) and value not in (entry.low, entry.high):
         return f"{problem} Give the range a step that fits, or list choices."
