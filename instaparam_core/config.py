@@ -37,7 +37,7 @@ class DataConfig(Config):
     image_size: int | None = Field(None, ge=4, le=1024)
     """For image files: the side of the square that they are fitted to. null: the commonest size."""
     high_byte: bool = False
-    """For `folder`: keep only the high byte of 16-bit images, as sweeps of format 1 did."""
+    """For `folder`: keep only the high byte of 16-bit images, which then take a quarter of the memory."""
     scenario: Scenario = "split"
     """What makes a task. For data that has tasks of its own, the default is given."""
     tasks: int = Field(5, ge=1)

@@ -81,7 +81,7 @@ class Learner(ABC):
 
     @classmethod
     def unused_params(cls, params: Any) -> set[str]:
-        """Optional. The parameters that have no effect, given the values of the others."""
+        """Optional. The parameters that have no effect, given the others. An export may leave them out."""
         return set()
 
     @classmethod  # noqa: B027 - optional

@@ -50,7 +50,7 @@ class Measurements(BaseModel):
     """None if the method's size cannot be told."""
     stored_bytes: dict[str, int] = {}
     logged: list[Logged] = []
-    """For each task. Empty in a run that was stored without it."""
+    """For each task."""
 
     @property
     def joint(self) -> bool:

@@ -101,7 +101,7 @@ class InstAParamParams(NetworkParams):
     def of_the_other_controller(self) -> set[str]:
         """The parameters that the chosen controller does not read."""
         if self.controller == "policy":
-            return _OF_THE_DISCRIMINANT
+            return set(_OF_THE_DISCRIMINANT)
         return InstAParamParams.model_fields.keys() - _OF_THE_DISCRIMINANT - _OF_BOTH_CONTROLLERS
 
     def of_other_models(self) -> set[str]:
