@@ -19,7 +19,7 @@ from instaparam_core.likeness import alike, differing
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import logits_of
 from instaparam_core.training.modes import being_evaluated
-from instaparam_core.training.trainer import SMALLER_BATCH, Trainer
+from instaparam_core.training.trainer import SmallerBatchNote, Trainer
 
 Build = Callable[[TaskStream], Trainer]
 """Makes a fresh trainer of one configuration, always with the same seed."""
@@ -67,7 +67,7 @@ def contract_faults(
             except (Exception, SystemExit) as error:
                 errors.append(error)
         cause = f"It fails to train: {_described(errors[0])}"
-        if all(isinstance(error, InputError) or SMALLER_BATCH in _described(error) for error in errors):
+        if all(isinstance(error, InputError) or _is_from_a_smaller_batch(error) for error in errors):
             return [Fault(cause, fatal=True)]
     if isinstance(errors[0], DivergedError):
         return [
@@ -78,6 +78,10 @@ def contract_faults(
             f"\n  That is on a race's {short:,} images a task. If it needs more, set search.pruner=median."
         )
     return [Fault(cause, fatal=True)]
+
+
+def _is_from_a_smaller_batch(error: BaseException) -> bool:
+    return any(isinstance(note, SmallerBatchNote) for note in getattr(error, "__notes__", ()))
 
 
 def _miniature(stream: TaskStream, data: DataConfig, batches: int, short: int | None) -> TaskStream:

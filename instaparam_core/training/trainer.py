@@ -31,13 +31,16 @@ Weights = dict[str, Any]
 PretrainingCache = Callable[[Callable[[], Weights]], Weights]
 """Given a function that pre-trains, returns its result, perhaps from an earlier call."""
 
-SMALLER_BATCH = "The last batch of a task may have fewer images than protocol.batch_size"
 _OURS = "instaparam_core."
 _MASKED_LOGITS = (
     ". If the loss smooths labels or distils on masked logits, that is the cause: `mask_logits` gives -inf. "
     "Use cross_entropy(…, label_smoothing=0.1), or distil on the unmasked logits of the classes that you mean"
 )
 _BUILDING, _TRAINING, _EVALUATING, _AFTER_PRETRAINING = range(4)
+
+
+class SmallerBatchNote(str):
+    """Added to an error that a learner raised on a task's last batch, which was smaller than the others."""
 
 
 class Trainer:
@@ -226,9 +229,11 @@ class Trainer:
             loss = self.learner.observe(x.to(self._device), y.to(self._device))
         except Exception as error:
             if len(x) < self.stream.protocol.batch_size:
-                error.add_note(
-                    f"{SMALLER_BATCH}: this one had {len(x)}. Have observe handle that, or skip it."
+                note = SmallerBatchNote(
+                    "The last batch of a task may have fewer images than protocol.batch_size: "
+                    f"this one had {len(x)}. Have observe handle that, or skip it."
                 )
+                error.add_note(note)
             raise
         value = loss.item() if isinstance(loss, Tensor) else loss
         if value is not None and not math.isfinite(value):
