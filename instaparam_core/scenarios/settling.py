@@ -1,4 +1,4 @@
-"""Fills in the settings that depend on the data, and refuses those that do not fit it."""
+"""Fills in the keys of a spec whose defaults depend on the data, and refuses those that do not fit it."""
 
 from itertools import accumulate
 
@@ -9,7 +9,7 @@ from instaparam_core.scenarios.splits import natural_task_count, split_into_task
 
 
 def settled(dataset: Dataset, data: DataConfig, protocol: Protocol) -> tuple[DataConfig, Protocol]:
-    """What a spec has left out counts: the scenario, the number of tasks and the setting."""
+    """The data decides the scenario, the number of tasks and the setting, where a spec has left them out."""
     written = data.model_fields_set
     if dataset.task_count and "scenario" not in written:
         if "tasks" in written and data.tasks != dataset.task_count:

@@ -20,7 +20,7 @@ Kind = Look | Literal["row"]
 
 
 class Prediction(NamedTuple):
-    """The labels predicted for one task's held-out images, for a row of the matrix or for another look."""
+    """The labels predicted for one task's held-out images, in one evaluation."""
 
     kind: Kind
     task: int

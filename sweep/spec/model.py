@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from instaparam_core.config import Config, DataConfig, Protocol, Scenario, Source
@@ -30,6 +30,14 @@ WrittenEntry = Annotated[
     PlainValidator(parse_entry, json_schema_input_type=Entry | list[Value]),
     PlainSerializer(lambda entry: entry.written()),
 ]
+
+
+def _one_or_more(kind: Any) -> BeforeValidator:
+    """Lets a list of one item be written as that item, and an empty one as null."""
+    return BeforeValidator(
+        lambda given: [given] if isinstance(given, str | dict) else [] if given is None else given,
+        json_schema_input_type=list[kind] | kind,
+    )
 
 
 class Objective(Config):
@@ -81,9 +89,9 @@ class Search(Config):
     """What chooses each trial's parameters."""
     pruner: Pruner = "race"
     """What saves on unpromising trials. For `sampler: grid`, the default is none."""
-    enqueue: list[dict[str, Any]] = Field(default_factory=list)
+    enqueue: Annotated[list[dict[str, Any]], _one_or_more(dict[str, Any])] = Field(default_factory=list)
     """Configurations to try first. A searched parameter that one leaves out is as in trial 0."""
-    start_from: list[str] = Field(default_factory=list)
+    start_from: Annotated[list[str], _one_or_more(str)] = Field(default_factory=list)
     """Earlier sweep directories or exported specs, whose leaders are tried first."""
     seed: int = Field(0, ge=0, lt=2**32)
     """The sampler's seed."""
@@ -106,16 +114,6 @@ class Search(Config):
         filled = self.changed(**{key: defaults[key] for key in left_out})
         filled.model_fields_set.difference_update(left_out)
         return filled
-
-    @field_validator("enqueue", mode="before", json_schema_input_type=list[dict[str, Any]] | dict[str, Any])
-    @classmethod
-    def _list_configurations(cls, given: Any) -> Any:
-        return [given] if isinstance(given, dict) else [] if given is None else given
-
-    @field_validator("start_from", mode="before", json_schema_input_type=list[str] | str)
-    @classmethod
-    def _list_paths(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else [] if given is None else given
 
     @field_validator("sampler", mode="before")
     @classmethod
@@ -193,7 +191,7 @@ class Spec(Config):
     objective: Objective = Objective()
     search: Search = Search()
     resources: Resources = Resources()
-    files: list[str] = Field(default_factory=list)
+    files: Annotated[list[str], _one_or_more(str)] = Field(default_factory=list)
     """Files and folders beside the spec that your method reads. With any, it runs in the spec's folder."""
 
     method_folder: SkipJsonSchema[Path | None] = Field(None, exclude=True)
@@ -263,11 +261,10 @@ class Spec(Config):
             return given | {key: respell(given[key], words[key]) for key in words.keys() & given.keys()}
         return given
 
-    @field_validator("files", mode="before", json_schema_input_type=list[str] | str)
+    @field_validator("files")
     @classmethod
-    def _below_the_folder(cls, given: Any) -> Any:
-        names = [given] if isinstance(given, str) else [] if given is None else given
-        for path in map(PurePosixPath, map(str, names)) if isinstance(names, list) else ():
+    def _below_the_folder(cls, names: list[str]) -> list[str]:
+        for path in map(PurePosixPath, names):
             if path.is_absolute() or ".." in path.parts or not path.parts:
                 raise ValueError(f"{path} is not below the spec's folder, so a copy could not have its path.")
         return names

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
-_OF_A_BACKBONE_LEARNER = {"mask_future", "lr_warmup", "pretrain_lr"}
+_OF_A_BACKBONE_LEARNER = {"frozen", "mask_future", "weight_decay"}
 _ON_A_BACKBONE = ("finetune", "joint", "ewc", "replay", "er_ace", "derpp", "agem")
 # A plain network was stored as a meta-graph with one module in each layer.
 _ONLY_MODULE = {"compact": ".residual.", "paper": ".", "single": "."}

@@ -4,7 +4,7 @@ import torch
 
 from sweep.store.old_methods import upgraded_params, upgraded_state
 
-INHERITED = {"model": "compact", "mask_future": True, "lr_warmup": 0.05, "pretrain_lr": 0.001}
+INHERITED = {"model": "compact", "mask_future": True, "frozen": False, "weight_decay": 0}
 
 
 def upgraded(learner, **params):
