@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from instaparam_core.data.dataset import Dataset, Digests, Labels
+from instaparam_core.data.dataset import Dataset, Labels
 from instaparam_core.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -13,13 +13,13 @@ class Holdout:
     """Holds out `fraction` of the distinct images of each class in each task.
 
     `tasks` has each image's task, or is None if all images of a class are split together. Images with equal
-    `digests` are copies, whatever their labels and tasks are. Every class takes part in the decision, also
+    pixels are copies, whatever their labels and tasks are. Every class takes part in the decision, also
     one that the stream does not reach, so that the split does not depend on the stream's order or length.
     """
 
-    def __init__(self, dataset: Dataset, fraction: float, tasks: Labels | None, digests: Digests) -> None:
+    def __init__(self, dataset: Dataset, fraction: float, tasks: Labels | None) -> None:
         self._names, self._fraction = dataset.class_names, fraction
-        _, self._image_of, counts = np.unique(digests, return_inverse=True, return_counts=True)
+        _, self._image_of, counts = np.unique(dataset.train_digests, return_inverse=True, return_counts=True)
         self._rows = _shuffled_classes(dataset.y_train, tasks)
         self._held = np.zeros(len(counts), dtype=bool)
         decided = np.zeros(len(counts), dtype=bool)

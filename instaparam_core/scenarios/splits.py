@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.config import MAX_TASKS, DataConfig
-from instaparam_core.data.dataset import Dataset, Digests
+from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources.checks import listing
 from instaparam_core.errors import InputError
 from instaparam_core.scenarios.holdout import Holdout, Indices
@@ -33,29 +33,9 @@ class Task:
 
 def split_into_tasks(dataset: Dataset, config: DataConfig) -> list[Task]:
     """The same for every seed."""
-    return _tasks(dataset, config, dataset.train_digests)
-
-
-def copies_moved(dataset: Dataset, config: DataConfig) -> bool:
-    """Whether keeping copies together gives any task another split than taking all images for distinct."""
-    distinct = np.arange(len(dataset.y_train), dtype=np.uint64)
-    if len(np.unique(dataset.train_digests)) == len(distinct):
-        return False
-    whole = config.changed(samples_per_task=None)
-    return any(
-        not (np.array_equal(task.train, plain.train) and np.array_equal(task.validation, plain.validation))
-        for task, plain in zip(
-            split_into_tasks(dataset, whole), _tasks(dataset, whole, distinct), strict=True
-        )
-    )
-
-
-def _tasks(dataset: Dataset, config: DataConfig, digests: Digests) -> list[Task]:
     if config.tasks > (most := natural_task_count(dataset, config) or config.tasks):
         raise InputError(f"data.tasks: there are only {most} tasks, not {config.tasks}. Leave the key out.")
-    holdout = Holdout(
-        dataset, config.validation, dataset.t_train if config.scenario == "given" else None, digests
-    )
+    holdout = Holdout(dataset, config.validation, dataset.t_train if config.scenario == "given" else None)
     if config.scenario == "split":
         return [
             _task(config, classes, [holdout.split(c) for c in classes], np.isin(dataset.y_test, classes))

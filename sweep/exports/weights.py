@@ -11,9 +11,8 @@ from instaparam_core.project import Project
 from instaparam_core.training.trained import TrainedModel
 from sweep.spec import RunSpec
 from sweep.spec.model import modules_named
-from sweep.store.old_methods import upgraded_params, upgraded_state
-
-FORMAT = 3
+from sweep.store.migrate import upgraded_weights
+from sweep.store.records import FORMAT
 
 
 def weights_file(run: RunSpec, origin: dict[str, Any], state: dict[str, Any]) -> bytes:
@@ -36,9 +35,7 @@ def read_weights(path: Path, device: str) -> TrainedModel:
         raise InputError(f"{path} is not a whole file of weights from `instaparam export`.") from error
     if version > FORMAT:
         raise InputError(f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade it.")
-    if version < FORMAT:
-        content["state"] = upgraded_state(content["method"], content["params"], content["state"])
-        content["params"] = upgraded_params(content["method"], content["params"])
+    content = upgraded_weights(content)
     modules = modules_named(content["method"], content["params"].values())
     project = Project(path.resolve().parent if modules else None, bool(content.get("files")))
     project.refresh(modules)

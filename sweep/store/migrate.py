@@ -6,17 +6,19 @@ one rename. A directory whose upgrade was killed is therefore whole, in one form
 
 Both formats kept a trial and its run in one record, with a race's runs nested in it, and the runs on fresh
 seeds apart. Format 1 also split every data set by class, kept only the high byte of 16-bit images, and
-evaluated a user's method in training mode.
+evaluated a user's method in training mode. In both, the methods on a backbone called their rate `graph_lr`,
+and our networks had convolutions and an optimiser of their own.
 """
 
 import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zipfile import is_zipfile
@@ -71,6 +73,12 @@ _PROTOCOL = {
 }
 """These three are the keys that the digest of a checkpoint covered, with their defaults at the time."""
 _PRETRAINED_AS_NOW = ("instaparam", "slda", "finetune", "joint")
+_OF_A_BACKBONE_LEARNER = {"frozen", "mask_future", "weight_decay"}
+_ON_A_BACKBONE = ("finetune", "joint", "ewc", "replay", "er_ace", "derpp", "agem")
+# A plain network was stored as a meta-graph with one module in each layer.
+_ONLY_MODULE = {"compact": ".residual.", "paper": ".", "single": "."}
+_MOMENTS = {3: ("exp_avg", "exp_avg_sq", "step"), 1: ("momentum_buffer",), 0: ()}
+_BILINEAR_STRETCH = {"interpolation": "bilinear", "crop_pct": 1.0, "crop_mode": "squash"}
 _TIMEOUT = re.compile(r"it ran past search\.trial_timeout_seconds, which is (\S+)")
 _OLD_FILES = (
     "trials/[0-9]*.json",
@@ -123,6 +131,14 @@ def open_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Opened:
     return document, folder
 
 
+def upgraded_weights(content: dict[str, Any]) -> dict[str, Any]:
+    """What a file of exported weights holds, in any format."""
+    if content["format"] >= FORMAT:
+        return content
+    method, params = content["method"], content["params"]
+    return content | {"params": _params(method, params), "state": _state(method, params, content["state"])}
+
+
 def with_old_flip(directory: ComparisonDirectory, comparison: ComparisonSpec) -> ComparisonSpec:
     """A comparison that was begun while `flip` was true for all data keeps it, and so keeps its runs.
 
@@ -159,17 +175,117 @@ def _spec(old: Mapping[str, Any]) -> dict[str, Any]:
     spec, data = dict(old), old["data"] if isinstance(old.get("data"), dict) else {}
     if data.keys() >= _DATA_OF_FORMAT_1.keys() and data.keys().isdisjoint({"high_byte", "degrees_per_task"}):
         spec["data"] = {"scenario": "split", "high_byte": data.get("source") == "folder"} | data
+    with suppress(AttributeError, KeyError, TypeError):  # what is malformed is refused when it is validated
+        renamed = partial(_params, old["method"], whole=old["params"])
+        spec["params"] = renamed(old["params"])
+        spec["space"] = {
+            name: entry | {"when": renamed(entry["when"])} if "when" in entry else entry
+            for name, entry in renamed(old["space"]).items()
+        }
+        spec["search"] = old["search"] | {"enqueue": [*map(renamed, old["search"]["enqueue"])]}
     return spec
 
 
-def _params(method: str, params: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's parameters, under today's names."""
+def _params(method: str, params: Mapping[str, Any], whole: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Parameters under today's names. For a space, a `when` or an enqueued point, `whole` has them all."""
+    whole = whole or params
+    if _has_two_rates(method, whole):
+        return {name: value for name, value in params.items() if name != "graph_lr"}
+    if _is_on_a_backbone(method, whole) and "lr" not in params:
+        return {"lr" if name == "graph_lr" else name: value for name, value in params.items()}
     return dict(params)
 
 
-def _state(method: str, params: Mapping[str, Any], state: dict[str, Any]) -> dict[str, Any]:
+def _is_on_a_backbone(method: str, params: Mapping[str, Any]) -> bool:
+    """A user's subclass of BackboneLearner is known by the parameters that it inherits."""
+    return method in _ON_A_BACKBONE or params.keys() >= _OF_A_BACKBONE_LEARNER
+
+
+def _has_two_rates(method: str, params: Mapping[str, Any]) -> bool:
+    """Whether a subclass declared an `lr` of its own, which has since taken the place of `graph_lr`."""
+    return method not in BUILT_IN and params.keys() >= {"lr", "graph_lr", *_OF_A_BACKBONE_LEARNER}
+
+
+def _state(method: str, params: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, Any]:
     """The state of a trainer that has finished, under today's names. `params` have their old ones."""
+    sizes, learner = state["stream_info"]["classes_per_task"], state["learner"]
+    if method == "instaparam" or params.keys() >= {"controller_lr", "inherit_modules", "forced_module"}:
+        learner = _with_conv2d(_with_network(learner, len(sizes)), ".branches.0.", contiguous=False)
+        if "history" in learner:
+            learner.setdefault("reached_late", learner["history"] < 0)
+    elif method == "slda" or _is_on_a_backbone(method, params):
+        learner, backbone = _with_network(learner, len(sizes)), params.get("backbone") or params.get("model")
+        if (backbone := backbone or "compact") in _ONLY_MODULE:
+            learner = _with_conv2d(learner, _ONLY_MODULE[backbone], contiguous=True)
+        elif backbone.startswith("timm:"):
+            _give_timm_its_resizing(learner)
+    disjoint = [list(range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+    later_keys = {"stored_as_bytes": False, "permutations": [], "task_labels": disjoint}
+    return {**later_keys, **state, "learner": learner}
+
+
+def _with_network(state: Any, tasks: int) -> Any:
+    """Renames a NetworkLearner's own part of a state, wherever a subclass has put that."""
+
+    def prefixed(named: Mapping[str, Any]) -> dict[str, Any]:
+        # A backbone's weights had no prefix, unless they would then have had the name of one of our heads.
+        heads = {f"heads.{task}.{kind}" for task in range(tasks) for kind in ("weight", "bias")}
+        whole = heads | {f"backbone.{name}" for name in heads & named.keys()}
+        return {name if name in whole else f"backbone.{name}": value for name, value in named.items()}
+
+    for part in _mappings_in(state):
+        if part.keys() >= {"meta_graph", "optimizer"}:
+            part["network"] = prefixed(part.pop("meta_graph"))
+            for name in part.keys() & {"optimizer", "controller_optimizer"}:
+                part[name] = {i: dict(zip(_MOMENTS[len(m)], m, strict=True)) for i, m in part[name].items()}
+            if isinstance(elastic := part.get("elastic"), dict) and elastic.keys() == {"fisher", "anchor"}:
+                part["elastic"] = {name: prefixed(tensors) for name, tensors in elastic.items()}
     return state
+
+
+def _with_conv2d(state: Any, only_module: str, *, contiguous: bool) -> Any:
+    """A convolution's `kernel`, of shape (outputs, size, size, inputs), becomes an nn.Conv2d's `weight`.
+
+    Copies and moments of a kernel are found by its name or, where they have none, by its shape.
+    """
+    named = (item for part in _mappings_in(state) for item in part.items())
+    shapes = {value.shape for name, value in named if str(name).endswith(".kernel")}
+
+    def converted(value: Any, name: Any) -> Any:
+        if isinstance(value, dict):
+            return {renamed(key): converted(item, key) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(converted(item, None) for item in value)
+        is_named = isinstance(name, str) and name not in (*_MOMENTS[3], *_MOMENTS[1])
+        if getattr(value, "shape", None) not in shapes or (is_named and not name.endswith(".kernel")):
+            return value
+        return value.permute(0, 3, 1, 2).contiguous() if contiguous else value.permute(0, 3, 1, 2)
+
+    def renamed(key: Any) -> Any:
+        if not isinstance(key, str):
+            return key
+        return re.sub(r"\.kernel$", ".weight", key).replace(".branches.0.", only_module)
+
+    return converted(state, None)
+
+
+def _give_timm_its_resizing(state: Any) -> None:
+    """Weights without the mark `own_transform` were trained on images that were stretched bilinearly."""
+    for weights in _mappings_in(state):
+        for prefix in ("", "backbone."):
+            if weights.keys() >= {f"{prefix}mean", f"{prefix}std"} and any(
+                str(name).startswith(f"{prefix}model.") for name in weights
+            ):
+                is_timms_own = weights.pop(f"{prefix}own_transform", False)
+                weights |= {} if is_timms_own else {f"{prefix}resizing": _BILINEAR_STRETCH}
+
+
+def _mappings_in(state: Any) -> Iterator[dict[Any, Any]]:
+    if isinstance(state, dict):
+        yield state
+    if isinstance(state, dict | list | tuple):
+        for item in state.values() if isinstance(state, dict) else state:
+            yield from _mappings_in(item)
 
 
 def _is_trained_otherwise(run: RunSpec) -> bool:
@@ -318,13 +434,13 @@ class _OldSweep:
         for run in runs:
             full = spec.run(params=_params(spec.method, run.params), seed=run.seed)
             config = self._config(full.shortened(run.samples_per_task), run, short=bool(run.samples_per_task))
-            names.append(self._add(config.changed(superseded=self._is_superseded(full)), run))
+            names.append(self._add(config.changed(superseded=self._is_superseded(full, run)), run))
             if (run.samples_per_task, run.seed) == (None, spec.seed):
                 self._main_runs[names[-1]] = (old.number, run)
         return TrialRecord(
             number=old.number,
             params=_params(spec.method, old.params),
-            space=old.space,
+            space=self._space_digests.get(old.space, old.space),
             runs=names,
             error=None if runs else old.error,
             created_at=old.created_at,
@@ -342,7 +458,7 @@ class _OldSweep:
         # Without a confirmation, its stream is not known for sure. It stays on view, and matches no request.
         test_fingerprint = (record and record.test_fingerprint) or old_name
         config = self._config(
-            run, old, test_fingerprint=test_fingerprint, superseded=self._is_superseded(run)
+            run, old, test_fingerprint=test_fingerprint, superseded=self._is_superseded(run, old)
         )
         self._fresh_names[old_name] = self._add(config, old, tracked_as=old_name)
         return self._fresh_names[old_name]
@@ -366,8 +482,16 @@ class _OldSweep:
         )
         return name
 
-    def _is_superseded(self, run: RunSpec) -> bool:
-        return self._all_are_superseded or _is_trained_otherwise(run)
+    def _is_superseded(self, run: RunSpec, old: _OldRun) -> bool:
+        return (
+            self._all_are_superseded or _is_trained_otherwise(run) or _has_two_rates(run.method, old.params)
+        )
+
+    @cached_property
+    def _space_digests(self) -> dict[str, str]:
+        """The digest of the sweep's space, by the one that it had while its rate was called `graph_lr`."""
+        space = {"graph_lr" if name == "lr" else name: entry for name, entry in self._spec.space.items()}
+        return {self._spec.changed(space=space).space_digest: self._spec.space_digest}
 
     @cached_property
     def _all_are_superseded(self) -> bool:
@@ -376,9 +500,17 @@ class _OldSweep:
             return True
         if self._dataset is None or self._dataset.fingerprint() != self._manifest.data_fingerprint:
             return False
-        from instaparam_core.scenarios.splits import copies_moved
+        import numpy as np  # here, so that `status` starts without it
 
-        return copies_moved(self._dataset, self._spec.data)
+        from instaparam_core.scenarios.splits import split_into_tasks
+
+        all_distinct, data = replace(self._dataset), self._spec.data.changed(samples_per_task=None)
+        vars(all_distinct)["train_digests"] = np.arange(len(all_distinct.y_train), dtype=np.uint64)
+        now, then = (
+            [(task.train.tolist(), task.validation.tolist()) for task in split_into_tasks(dataset, data)]
+            for dataset in (self._dataset, all_distinct)
+        )
+        return now != then
 
     def _old_confirmations(self) -> list[ConfirmationRecord]:
         """The one in use comes last."""

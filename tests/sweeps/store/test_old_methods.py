@@ -2,23 +2,31 @@
 
 import torch
 
-from sweep.store.old_methods import upgraded_params, upgraded_state
+from sweep.store.migrate import _params, _spec, _state
 
 INHERITED = {"model": "compact", "mask_future": True, "frozen": False, "weight_decay": 0}
 
 
 def upgraded(learner, **params):
     state = {"stream_info": {"classes_per_task": (2, 3)}, "learner": learner}
-    return upgraded_state("mine:Mine", INHERITED | params, state)
+    return _state("mine:Mine", INHERITED | params, state)
 
 
 def test_only_a_method_on_a_backbone_has_its_rate_renamed():
     params = INHERITED | {"graph_lr": 0.1}
-    assert upgraded_params("mine:Mine", params) == INHERITED | {"lr": 0.1}
-    assert upgraded_params("mine:Mine", {"graph_lr": [1, 2]}, params) == {"lr": [1, 2]}
-    assert upgraded_params("mine:Mine", params | {"lr": 0.5}) == INHERITED | {"lr": 0.5}
+    assert _params("mine:Mine", params) == INHERITED | {"lr": 0.1}
+    assert _params("mine:Mine", {"graph_lr": [1, 2]}, params) == {"lr": [1, 2]}
+    assert _params("mine:Mine", params | {"lr": 0.5}) == INHERITED | {"lr": 0.5}
     for method in ("instaparam", "mine:Mine"):
-        assert upgraded_params(method, {"graph_lr": 0.1}) == {"graph_lr": 0.1}
+        assert _params(method, {"graph_lr": 0.1}) == {"graph_lr": 0.1}
+
+
+def test_a_stored_spec_has_its_rate_renamed_wherever_it_stands():
+    def spec(rate):
+        space = {rate: [0.1, 0.2], "crop": {"choices": [1], "when": {rate: 0.1}}}
+        return {"method": "ewc", "params": {rate: 0.1}, "space": space, "search": {"enqueue": [{rate: 1}]}}
+
+    assert _spec(spec("graph_lr")) == _spec(spec("lr")) == spec("lr")
 
 
 def test_a_subclass_keeps_its_nested_state_and_its_copies_of_the_network():
