@@ -25,13 +25,14 @@ from zipfile import is_zipfile
 
 from pydantic import BaseModel
 
+from instaparam_core.config import DataConfig
 from instaparam_core.measurements import Measurements
 from instaparam_core.methods import BUILT_IN
 from sweep.spec import Resources, RunSpec, read_stored_spec
 from sweep.spec.comparison import ComparisonSpec
 from sweep.spec.loading import Opened, open_document
 from sweep.store.code_record import CodeRecord
-from sweep.store.comparison import ComparisonDirectory
+from sweep.store.comparison import ComparisonDirectory, ComparisonRecord
 from sweep.store.directory import Contents, SweepDirectory
 from sweep.store.files import read_model, write_file
 from sweep.store.records import (
@@ -98,6 +99,15 @@ def contents_of(directory: SweepDirectory, dataset: "Dataset | None" = None) -> 
             if _is_old(directory):  # or a launch has upgraded it meanwhile, and has deleted old files
                 return contents
     return directory.read()
+
+
+def comparison_of(directory: ComparisonDirectory) -> ComparisonRecord:
+    """A comparison's manifest, in any format."""
+    record = directory.read()
+    for cell in record.cells if record.format < FORMAT else ():
+        if "graph_lr" in cell.fixed and "lr" in contents_of(directory.sweep(cell.sweep)).spec.params:
+            cell.fixed[cell.fixed.index("graph_lr")] = "lr"
+    return record
 
 
 def stored_state(directory: SweepDirectory, run: RunRecord) -> dict[str, Any] | None:
@@ -295,6 +305,21 @@ def _is_trained_otherwise(run: RunSpec) -> bool:
         or (run.data.samples_per_task and run.params.get("ewc_lambda"))
         or str(run.params.get("backbone")).startswith("timm:")
     )
+
+
+def _copies_moved(dataset: "Dataset", data: DataConfig) -> bool:
+    """Whether keeping copies together gives any task another split than taking all images for distinct."""
+    import numpy as np  # here, so that `status` starts without it
+
+    from instaparam_core.scenarios.splits import split_into_tasks
+
+    all_distinct, whole = replace(dataset), data.changed(samples_per_task=None)
+    vars(all_distinct)["train_digests"] = np.arange(len(dataset.y_train), dtype=np.uint64)
+    now, then = (
+        [(task.train.tolist(), task.validation.tolist()) for task in split_into_tasks(each, whole)]
+        for each in (dataset, all_distinct)
+    )
+    return now != then
 
 
 class _OldRun(BaseModel):
@@ -500,17 +525,7 @@ class _OldSweep:
             return True
         if self._dataset is None or self._dataset.fingerprint() != self._manifest.data_fingerprint:
             return False
-        import numpy as np  # here, so that `status` starts without it
-
-        from instaparam_core.scenarios.splits import split_into_tasks
-
-        all_distinct, data = replace(self._dataset), self._spec.data.changed(samples_per_task=None)
-        vars(all_distinct)["train_digests"] = np.arange(len(all_distinct.y_train), dtype=np.uint64)
-        now, then = (
-            [(task.train.tolist(), task.validation.tolist()) for task in split_into_tasks(dataset, data)]
-            for dataset in (self._dataset, all_distinct)
-        )
-        return now != then
+        return _copies_moved(self._dataset, self._spec.data)
 
     def _old_confirmations(self) -> list[ConfirmationRecord]:
         """The one in use comes last."""

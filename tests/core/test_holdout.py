@@ -10,7 +10,8 @@ from instaparam_core.config import DataConfig
 from instaparam_core.data import dataset as dataset_module
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
-from instaparam_core.scenarios.splits import copies_moved, split_into_tasks
+from instaparam_core.scenarios.splits import split_into_tasks
+from sweep.store.migrate import _copies_moved as copies_moved
 
 ROWS = np.arange(400)
 

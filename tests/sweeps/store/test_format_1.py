@@ -28,10 +28,11 @@ def directory(tmp_path):
 def assert_holds(now, then):
     """Later releases may add keys, and sentences to a verdict. They end an accuracy's interval at 100%.
 
-    They widen a difference's interval by the noise of the test images.
+    They widen a difference's interval by the noise of the test images, and call a backbone's rate `lr`.
     """
     if isinstance(then, dict):
         for key, value in then.items():
+            key = "lr" if key == "graph_lr" and "controller_lr" not in then else key
             if key == "average_accuracy" and isinstance(value, dict):
                 value = value | {"high": min(value["high"], 1.0)}
             if key == "runs" and not value:  # they were listed only in a race

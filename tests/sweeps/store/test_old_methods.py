@@ -1,8 +1,12 @@
 """Old states that the stored releases do not cover, built by hand."""
 
+import shutil
+from pathlib import Path
+
 import torch
 
-from sweep.store.migrate import _params, _spec, _state
+from sweep.store.comparison import ComparisonDirectory
+from sweep.store.migrate import _params, _spec, _state, comparison_of
 
 INHERITED = {"model": "compact", "mask_future": True, "frozen": False, "weight_decay": 0}
 
@@ -27,6 +31,15 @@ def test_a_stored_spec_has_its_rate_renamed_wherever_it_stands():
         return {"method": "ewc", "params": {rate: 0.1}, "space": space, "search": {"enqueue": [{rate: 1}]}}
 
     assert _spec(spec("graph_lr")) == _spec(spec("lr")) == spec("lr")
+
+
+def test_a_rate_that_a_stored_comparison_fixed_is_renamed(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format_2") / "comparison.tar.xz", tmp_path)
+    directory = ComparisonDirectory(tmp_path / "comparison")
+    record = directory.read()
+    record.cells[0].fixed = ["width", "graph_lr"]
+    directory.write(record)
+    assert comparison_of(directory).cells[0].fixed == ["width", "lr"]
 
 
 def test_a_subclass_keeps_its_nested_state_and_its_copies_of_the_network():
