@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from instaparam_core.config import IN_MEMORY
+from sweep.exports.unused_keys import unused_keys
 from sweep.messages import SweepError
 from sweep.results import Estimates, Results, confirmation_of, confirmed_quantities, verdict_of
 from sweep.spec import Overrides, RunSpec, dump_spec, load_spec, require_only
@@ -82,8 +83,10 @@ def spec_json(results: Results, number: int, folder: Path | None = None, overrid
 
 def _document(results: Results, number: int, folder: Path | None, overrides: Overrides) -> dict[str, Any]:
     """`train` ignores the space and the objective. They let the export be swept again, as trial 0."""
-    run = _portable(exported_run(results, number, overrides), folder).model_dump(mode="json")
-    return run | results.spec.model_dump(mode="json", include={"space", "objective"})
+    run = _portable(exported_run(results, number, overrides), folder)
+    search = results.spec.model_dump(mode="json", include={"space", "objective"})
+    search["objective"] = {key: value for key, value in search["objective"].items() if value is not None}
+    return run.model_dump(mode="json", exclude=unused_keys(run, results.spec.space)) | search
 
 
 def _portable(run: RunSpec, folder: Path | None) -> RunSpec:

@@ -38,6 +38,24 @@ def test_the_top_specs_run_elsewhere_and_give_their_trials_matrices(results, tmp
         assert sweep.train(elsewhere / path.name, quiet=True).validation == results.trials[number].scores
 
 
+def test_an_export_holds_only_what_acts_and_gives_the_same_run(tmp_path):
+    spec = {
+        "data": {"source": "digits", "tasks": 2, "samples_per_task": 20},
+        "method": "finetune",
+        "params": {"backbone": "slim_resnet18", "width": 4},
+        "space": {"graph_lr": [0.01], "optimizer": ["adam", "sgd"]},
+        "search": {"trials": 1, "pruner": "none"},
+    }
+    results = sweep_in_process(spec, tmp_path / "out")
+    exported = yaml.safe_load(sweep.export(tmp_path / "out"))
+    left_out = results.trials[0].params.keys() - exported["params"].keys()
+    assert left_out == {"model", "pretrained", "pretrain_lr", "pretrain_batch_size"}
+    assert (exported["params"]["lr"], exported["params"]["momentum"]) == (0.002, 0)
+    assert exported["data"] == spec["data"] | {"scenario": "split", "validation": 0.1}
+    assert exported["protocol"] == {"batch_size": 10, "setting": "task_incremental"}
+    assert sweep.train(exported, quiet=True).validation == results.trials[0].scores
+
+
 def test_a_spec_says_where_it_came_from(results):
     text = sweep.export(results.directory.path)
     origin = yaml.safe_load("\n".join(line[2:] for line in text.splitlines()[1:] if line.startswith("# ")))
@@ -138,10 +156,10 @@ def test_a_bad_export_is_refused_and_writes_nothing(results, tmp_path, monkeypat
 
 
 def test_a_file_that_is_not_our_weights_is_refused(tmp_path):
-    torch.save({"format": 2}, tmp_path / "newer.pt")
+    torch.save({"format": 4}, tmp_path / "newer.pt")
     torch.save({"format": 1, "code": print}, tmp_path / "pickle.pt")
     for name, message in [
-        ("newer", "is in format 2"),
+        ("newer", "is in format 4"),
         ("pickle", "not a whole file"),
         ("absent", "no such file"),
     ]:
