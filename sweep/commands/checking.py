@@ -58,7 +58,8 @@ def code_to_submit(spec: Spec, warn: Callable[[str], None]) -> Code:
     if spec.project.folder is None:
         return code_of(spec)
     here = spec.changed(
-        data=DataConfig(source="digits"), protocol=Protocol(task_known=spec.protocol.task_known)
+        data=DataConfig(source="digits"),
+        protocol=Protocol.model_validate({"task_known": spec.protocol.task_known}),
     )
     _, read = rehearsed(here, stream_of(here.run(), load_dataset(here.data)))
     return code_of(spec, read, warn)

@@ -23,7 +23,7 @@ from sweep.spec.overrides import Override, parse_overrides
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST
-from sweep.store.migrate import comparison_of, open_spec, with_old_flip
+from sweep.store.migrate import comparison_record_of, open_spec, with_old_flip
 
 StrPath = str | os.PathLike[str]
 Source = StrPath | Mapping[str, Any]
@@ -130,7 +130,7 @@ def _with_trials(spec: Spec, trials: int | None) -> Spec:
 def _stored_comparison(directory: ComparisonDirectory, overrides: Overrides) -> ComparisonSpec:
     """Each cell's spec is its sweep's own."""
     require_only(overrides, _OF_A_STORED_COMPARISON, "without its spec file, compare")
-    record = comparison_of(directory)
+    record = comparison_record_of(directory)
     specs, flags = {}, parse_overrides(overrides)
     for flag in flags:
         require_outside_settings(flag, record.settings)

@@ -10,6 +10,7 @@ from sweep.exports.specs import leaders
 from sweep.messages import SweepError
 from sweep.results import Results
 from sweep.spec import Spec, enqueued, written_params
+from sweep.spec.parameters import spellings
 from sweep.store.migrate import open_spec
 
 _LEADERS_OF_A_SWEEP = 3
@@ -45,6 +46,8 @@ def _leaders(path: Path) -> list[dict[str, Any]]:
 def _point(spec: Spec, params: dict[str, Any]) -> dict[str, Any]:
     """Only what is searched here is taken, so the earlier sweep may have had another width or method."""
     params = lifted(nested(params), spec.space)
+    # The earlier method may have had another name for a parameter, as InstAParam has graph_lr for lr.
+    params = {other: value for name, value in params.items() for other in spellings(name)} | params
     if params.keys().isdisjoint(spec.space):
         raise InputError(f"has none of the parameters that are searched here: {', '.join(spec.space)}.")
     return enqueued(spec, spec.search_space.point((spec.params | params).get))

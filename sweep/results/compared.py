@@ -17,7 +17,7 @@ from sweep.results.quantities import CPU_TIME, METRICS, Quantity
 from sweep.results.snapshot import Results
 from sweep.results.trials import TrialResult
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
-from sweep.store.migrate import comparison_of
+from sweep.store.migrate import comparison_record_of
 from sweep.store.records import ConfirmationRecord, Contender
 
 CellState = Literal["waiting", "running", "complete", "failed"]
@@ -81,7 +81,7 @@ class Compared:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         directory = ComparisonDirectory(path)
-        record = comparison_of(directory)
+        record = comparison_record_of(directory)
         names = dict.fromkeys(cell.sweep for cell in record.cells)
         sweeps = {name: Results.read(directory.sweep(name).as_given) for name in names}
         return cls(

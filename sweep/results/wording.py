@@ -11,7 +11,7 @@ from sweep.store.records import WHERE_THE_DATA_IS, ConfirmationRecord
 
 _MOST_CHOICES = 12
 # The fingerprint stands for where the data is, and extra evaluations do not change what is learned.
-_WITHOUT_EFFECT = {*WHERE_THE_DATA_IS, "protocol.evaluate_every", "protocol.setting"}
+_WITHOUT_EFFECT = {*WHERE_THE_DATA_IS, "protocol.evaluate_every"}
 
 
 def setting(given: Any) -> str:

@@ -12,7 +12,7 @@ import torch
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import DivergedError
 from instaparam_core.project import Read
-from instaparam_core.scenarios.settling import settled
+from instaparam_core.scenarios.data_defaults import with_data_defaults
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.loading import load_method
@@ -27,7 +27,7 @@ AnySpec = TypeVar("AnySpec", Spec, RunSpec)
 
 def settled_by(dataset: Dataset, spec: AnySpec) -> AnySpec:
     """The spec, with what it has left for the data to decide."""
-    data, protocol = settled(dataset, spec.data, spec.protocol)
+    data, protocol = with_data_defaults(dataset, spec.data, spec.protocol)
     return spec.changed(data=data, protocol=protocol)
 
 

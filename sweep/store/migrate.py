@@ -101,7 +101,7 @@ def contents_of(directory: SweepDirectory, dataset: "Dataset | None" = None) -> 
     return directory.read()
 
 
-def comparison_of(directory: ComparisonDirectory) -> ComparisonRecord:
+def comparison_record_of(directory: ComparisonDirectory) -> ComparisonRecord:
     """A comparison's manifest, in any format."""
     record = directory.read()
     for cell in record.cells if record.format < FORMAT else ():

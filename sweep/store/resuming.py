@@ -45,7 +45,7 @@ def is_same_search(stored: Spec, spec: Spec) -> bool:
 
 
 def _changes(stored: Spec, spec: Spec) -> list[str]:
-    before, now = (each.model_dump(mode="json", exclude={"protocol": {"setting"}}) for each in (stored, spec))
+    before, now = (each.model_dump(mode="json") for each in (stored, spec))
     if stored.method != spec.method:
         edited = (
             stored.method.partition(":")[2] == spec.method.partition(":")[2] and "notebook_" in spec.method

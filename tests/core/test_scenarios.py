@@ -9,8 +9,8 @@ import torch
 from instaparam_core.config import DataConfig, Protocol
 from instaparam_core.errors import InputError
 from instaparam_core.methods import BUILT_IN
+from instaparam_core.scenarios.data_defaults import with_data_defaults
 from instaparam_core.scenarios.domains import domains_of
-from instaparam_core.scenarios.settling import settled
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
@@ -19,7 +19,9 @@ from tests.core.builders import digits, finish
 
 def stream(dataset=None, protocol=None, **data):
     dataset = dataset or digits()
-    config, settings = settled(dataset, DataConfig(source="digits", **data), Protocol(**protocol or {}))
+    config, settings = with_data_defaults(
+        dataset, DataConfig(source="digits", **data), Protocol(**protocol or {})
+    )
     return TaskStream(dataset, config, settings, 0)
 
 

@@ -15,7 +15,7 @@ import sweep
 from sweep.results import Results
 from sweep.spec import load_spec
 from sweep.store.directory import SweepDirectory
-from sweep.store.migrate import upgrade
+from sweep.store.migrate import upgrade, upgraded_weights
 from sweep.store.resuming import with_stored_data_keys
 from tests.core.builders import digits
 from tests.sweeps.toy import sweep_in_process
@@ -60,7 +60,7 @@ def test_exported_weights_load_whole_and_give_their_logits(stored, method, model
     file = stored / f"{method}-{model}.pt"
     expected = json.loads((stored / "logits.json").read_text())[file.stem]
     torch.testing.assert_close(logits(file), torch.tensor(expected), atol=1e-3, rtol=1e-3)
-    state = torch.load(file)["state"]["learner"]
+    state = upgraded_weights(torch.load(file))["state"]["learner"]
     torch.testing.assert_close(sweep.load_model(file).learner.state_dict(), state, atol=0, rtol=0)
 
 

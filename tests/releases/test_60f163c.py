@@ -22,6 +22,7 @@ from instaparam_core.data.sources import load_dataset
 from sweep.commands.opening import read, sweeps_in
 from sweep.results import Results, confirmation_of
 from sweep.store.migrate import stored_state, upgrade
+from sweep.tracking.mirror import _KEY
 from tests.sweeps.in_process import in_process, with_runner, without_mlflow
 from tests.sweeps.store.test_format_1 import assert_holds
 from tests.sweeps.toy import mlflow_runs, sweep_in_process
@@ -178,9 +179,9 @@ def test_the_comparison_trains_nothing_again_and_takes_another_seed(copy, source
     assert [len(results.fresh_runs) for results in read(copy / "comparison").sweeps] == [3] * 3
 
 
-def test_both_confirmations_find_their_runs_again_and_mlflow_keeps_its_own(copy):
+def test_both_confirmations_find_their_runs_again_and_mlflow_has_each_once(copy):
     directory, then = copy / "confirmed", json.loads((copy / "confirmation.json").read_text())
-    ids = {run.info.run_id for run in mlflow_runs(directory)[1]}
+    keys = sorted(run.data.tags[_KEY] for run in mlflow_runs(directory)[1])
     assert_holds(confirmation_of(Results.read(directory)).model_dump(mode="json")["trials"], then["trials"])
     with with_runner(pytest.fail), without_mlflow():
         sweep.confirm(directory, top=1, seeds=2, fresh_class_orders=True, quiet=True)
@@ -189,10 +190,8 @@ def test_both_confirmations_find_their_runs_again_and_mlflow_keeps_its_own(copy)
     assert list(Results.read(directory).confirmations) == [1, 2]
     sweep.sync(directory)
     runs = mlflow_runs(directory)[1]
-    assert ({run.info.run_id for run in runs}, {run.info.lifecycle_stage for run in runs}) == (
-        ids,
-        {"active"},
-    )
+    assert sorted(run.data.tags[_KEY] for run in runs) == keys
+    assert {run.info.lifecycle_stage for run in runs} == {"active"}
 
 
 @pytest.mark.parametrize("name", ["race", "own", "from_a_script"])

@@ -42,7 +42,7 @@ def test_a_second_confirmation_leaves_the_first_and_every_output_names_the_one_i
     said += [sweep.export(directory, format="latex").replace("\\_", "_")]
     for text in said:
         assert "from confirmation 2 (" in text
-        assert "protocol.task_known=false" in text
+        assert "protocol.setting=class_incremental" in text
     assert "has 1 (" in instaparam("export", directory, "--confirmation", 3, expect=2).stderr
 
 

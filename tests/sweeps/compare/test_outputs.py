@@ -51,7 +51,7 @@ def test_the_export_has_costs_budgets_spaces_and_chosen_values(finished):
     text, cell = sweep.export(finished / "out"), sweep.status(finished / "out").cells[-1]
     assert "| replay | M=100 | 3,466 | 26.4 kB |" in text
     assert "| 3 runs | 3 |" in text
-    assert f"| replay | M=100 | graph\\_lr | 0.01, 0.02, 0.03 | {cell.params['graph_lr']:g} |" in text
+    assert f"| replay | M=100 | lr | 0.01, 0.02, 0.03 | {cell.params['lr']:g} |" in text
     assert "| idle | all | fault | fixed | idle |" in text
 
 
@@ -70,7 +70,7 @@ def test_a_method_that_learns_nothing_is_not_best_in_forgetting(finished):
 def test_the_csv_is_unrounded_and_holds_no_formula(renamed):
     rows = list(csv.DictReader(io.StringIO(sweep.export(renamed, format="csv"))))
     last, cell = rows[-1], sweep.status(renamed).cells[-1]
-    assert (len(rows), last["method"], last["space.graph_lr"]) == (8, "'=1+1", "[0.01, 0.02, 0.03]")
+    assert (len(rows), last["method"], last["space.lr"]) == (8, "'=1+1", "[0.01, 0.02, 0.03]")
     assert float(last["average_accuracy.low"]) == cell.test.average_accuracy.low
 
 

@@ -23,7 +23,7 @@ def test_a_list_of_names_gives_each_its_default_space(load):
     comparison = load("methods: [ER-ACE, slda]")
     assert (comparison.name, comparison.seeds) == ("table", 5)
     assert [(c.method, c.setting, c.spec.method, next(iter(c.spec.space))) for c in comparison.cells] == [
-        ("ER-ACE", None, "er_ace", "graph_lr"),
+        ("ER-ACE", None, "er_ace", "lr"),
         ("slda", None, "slda", "shrinkage"),
     ]
 
@@ -48,7 +48,7 @@ def test_a_methods_params_are_fixed_unless_its_own_space_has_them(load):
     )
     assert found["instaparam"].space.keys() - found["no γ"].space.keys() == {"gamma"}
     assert found["no γ"].params["gamma"] == 0
-    assert (found["from here"].params["graph_lr"], list(found["from here"].space)) == (0.5, ["graph_lr"])
+    assert (found["from here"].params["lr"], list(found["from here"].space)) == (0.5, ["lr"])
 
 
 def test_a_row_a_setting_and_a_flag_each_replace_the_shared_value(load):
@@ -68,10 +68,10 @@ def test_a_row_a_setting_and_a_flag_each_replace_the_shared_value(load):
         ("params: {buffer_size: 1}", "params.buffer_size", "20", "params.buffer_size"),
         ("params: {buffer_size: 1}", "params", "{buffer_size: 20}", "params.buffer_size"),
         ("params: {buffer_size: 1}", "params.buffer_size", "null", "params.buffer_size"),
-        ("params: {lr: 0.1}", "params.graph_lr", "0.2", "params.graph_lr"),
-        ("space: {graph_lr: [0.1, 0.2]}", "params.lr", "0.1", "space.graph_lr"),
-        ("space: {lr: [0.1, 0.2]}", "space.lr", "[0.1, 0.3]", "space.graph_lr"),
-        ("space: {lr: {low: 0.1, high: 0.2}}", "space.lr.high", "0.3", "space.graph_lr"),
+        ("params: {lr: 0.1}", "params.graph_lr", "0.2", "params.lr"),
+        ("space: {graph_lr: [0.1, 0.2]}", "params.lr", "0.1", "space.lr"),
+        ("space: {lr: [0.1, 0.2]}", "space.lr", "[0.1, 0.3]", "space.lr"),
+        ("space: {lr: {low: 0.1, high: 0.2}}", "space.lr.high", "0.3", "space.lr"),
     ],
 )
 def test_neither_a_setting_nor_a_flag_replaces_what_a_row_says(load, row, key, value, own):
@@ -89,7 +89,7 @@ def test_the_same_value_in_a_row_and_a_setting_is_no_conflict(load):
         "methods: {replay: {params: {lr: 0.001, optimizer: SGD}, space: {crop: [0, 1], cutout: [2]}}}\n"
         "settings: {a: {params: {graph_lr: '1e-3', optimizer: sgd, cutout: 2}, space.crop: [0, 1]}}"
     ).cells
-    assert [cell.spec.params[name] for name in ("graph_lr", "optimizer", "cutout")] == [0.001, "sgd", 2]
+    assert [cell.spec.params[name] for name in ("lr", "optimizer", "cutout")] == [0.001, "sgd", 2]
 
 
 def test_each_column_is_mirrored_as_its_data_allows(load):
@@ -105,8 +105,8 @@ def test_what_all_are_told_undoes_neither_an_own_space_nor_an_ablation(load):
             "  ewc: {space: {lr: [0.2, 0.3]}, params: {iterations: 2}}"
         )
     )
-    assert [list(spec.space) for spec in found.values()] == [["iterations"], ["graph_lr"]]
-    assert (found["ewc, a"].params["graph_lr"], found["ewc, a"].params["iterations"]) == (0.1, 2)
+    assert [list(spec.space) for spec in found.values()] == [["iterations"], ["lr"]]
+    assert (found["ewc, a"].params["lr"], found["ewc, a"].params["iterations"]) == (0.1, 2)
 
 
 @pytest.mark.parametrize(
@@ -160,8 +160,8 @@ def test_flags_reach_a_listed_method_and_a_settings_path_starts_at_the_spec(load
         ("methods: [replay]\nsettings:\n  a: {resources.cpus: 2}", "cannot be set here"),
         ("methods: [replay]\nsettings: [a, b]", "settings: must be a mapping"),
         ("methods: [replay]\nsearch: {time_budget_seconds: 9}", "Use cpu_budget_seconds"),
-        ("methods: [replay]\nseeds: [1, 2]", "seeds: counts the fresh seeds"),
-        ("methods: [replay]\nseeds: 1", ":3: seeds: must be at least 2"),
+        ("methods: [replay]\nseeds: [1, 2]", "seeds: must be a valid integer"),
+        ("methods: [replay]\nseeds: 1", ":3: seeds: must be greater than or equal to 2"),
         (f"methods: [replay]\nsettings: {dict.fromkeys(range(501), 'null')}".replace("'", ""), "500 cells"),
     ],
     ids=lambda text: text[:40],

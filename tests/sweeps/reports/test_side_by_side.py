@@ -26,7 +26,7 @@ def differences(first, second):
         (results(trial(), fingerprint="abba"), ("data or protocol", "data fingerprint", "f00d", "abba")),
         (
             results(trial(), protocol={"task_known": False}),
-            ("data or protocol", "protocol.task_known", "true", "false"),
+            ("data or protocol", "protocol.setting", "task_incremental", "class_incremental"),
         ),
         (results(trial(), trial(state="pruned")), ("budget", "finished trials", "1", "2")),
         (results(trial(), resources={"gpus": 1}), ("budget", "resources.gpus", "0", "1")),

@@ -6,6 +6,7 @@ from statistics import median
 import pytest
 
 import sweep
+from sweep.commands.starting_points import with_starting_points
 from sweep.results import Results
 from sweep.search.sampling import Sampler
 from sweep.spec import load_spec
@@ -107,11 +108,11 @@ def test_enqueued_configurations_come_first_and_once(tmp_path):
     ("enqueue", "message"),
     [
         ("[{gama: 0.5}]", "search.enqueue.0.gama: instaparam has no such parameter. Did you mean gamma?"),
-        ("[{γ: 0.5}, {gamma: 2}]", "search.enqueue.1.gamma: must be at most 1, not 2"),
+        ("[{γ: 0.5}, {gamma: 2}]", "search.enqueue.1.gamma: must be less than or equal to 1, not 2"),
         ("[{γ: 0.5, gamma: 0.5}]", "is another name for gamma"),
         ("[{width: 64}]", "search.enqueue.0.width: is not searched, since it is not in the space"),
         ("[0.5]", "search.enqueue.0: must be a mapping"),
-        ("0.5", "must be a list"),
+        ("0.5", "must be a valid list"),
     ],
 )
 def test_a_wrong_enqueued_configuration_is_named(enqueue, message):
@@ -153,14 +154,21 @@ def test_an_export_is_a_starting_point_and_is_swept_again_in_its_own_space(earli
         ("absent", "cannot be read"),
         ("earlier", "is not a sweep directory. Did you mean"),
         ("best.pt", "is not a spec"),
-        ("broken.yaml", "broken.yaml:2: YAML does not allow a tab"),
-        ("earlier/out", "has none of the parameters that are searched here: graph_lr, "),
+        ("broken.yaml", "broken.yaml:2: is not valid YAML"),
+        ("earlier/out", "has none of the parameters that are searched here: controller_lr, "),
     ],
 )
 def test_a_starting_point_that_is_none_is_refused(earlier, tmp_path, source, message):
     (tmp_path / "broken.yaml").write_text("data:\n\tsource: digits\n")
     named = tmp_path / source
+    overrides = {"search.start_from": str(named), "space.graph_lr": None}
     with pytest.raises(sweep.InputError, match=f"^search.start_from: .*{message}") as refusal:
-        sweep.sweep("digits", out=tmp_path / "out", overrides={"search.start_from": str(named)})
+        sweep.sweep("digits", out=tmp_path / "out", overrides=overrides)
     assert str(refusal.value).partition("Did you mean")[0].count(str(named)) == 1
     assert not (tmp_path / "out").exists()
+
+
+def test_a_starting_point_may_give_the_rate_by_its_other_name(tmp_path):
+    (tmp_path / "best.yaml").write_text("data: {source: digits}\nparams: {graph_lr: 0.005}")
+    spec = load_spec("digits", ["method=finetune", f"search.start_from={tmp_path}/best.yaml"], searching=True)
+    assert with_starting_points(spec).search.enqueue == [{"lr": 0.005, "iterations": 1}]

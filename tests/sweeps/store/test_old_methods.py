@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from sweep.store.comparison import ComparisonDirectory
-from sweep.store.migrate import _params, _spec, _state, comparison_of
+from sweep.store.migrate import _params, _spec, _state, comparison_record_of
 
 INHERITED = {"model": "compact", "mask_future": True, "frozen": False, "weight_decay": 0}
 
@@ -39,7 +39,7 @@ def test_a_rate_that_a_stored_comparison_fixed_is_renamed(tmp_path):
     record = directory.read()
     record.cells[0].fixed = ["width", "graph_lr"]
     directory.write(record)
-    assert comparison_of(directory).cells[0].fixed == ["width", "lr"]
+    assert comparison_record_of(directory).cells[0].fixed == ["width", "lr"]
 
 
 def test_a_subclass_keeps_its_nested_state_and_its_copies_of_the_network():

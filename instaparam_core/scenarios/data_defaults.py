@@ -8,7 +8,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.scenarios.splits import natural_task_count, split_into_tasks
 
 
-def settled(dataset: Dataset, data: DataConfig, protocol: Protocol) -> tuple[DataConfig, Protocol]:
+def with_data_defaults(dataset: Dataset, data: DataConfig, protocol: Protocol) -> tuple[DataConfig, Protocol]:
     """The data decides the scenario, the number of tasks and the setting, where a spec has left them out."""
     written = data.model_fields_set
     if dataset.task_count and "scenario" not in written:
