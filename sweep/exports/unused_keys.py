@@ -33,7 +33,7 @@ def _unused_params(run: RunSpec, space: Mapping[str, Entry]) -> set[str]:
     method = load_method(run.method)
     choices = [{name: c} for name, entry in space.items() if isinstance(entry, Choice) for c in entry.choices]
     # Not validated, since that would import a user's backbone.
-    variants = (method.Params.model_construct(**run.params | choice) for choice in [{}, *choices])
+    variants = (method.Params.model_construct(None, **run.params | choice) for choice in [{}, *choices])
     unused = set.intersection(*map(method.unused_params, variants))
     if not run.protocol.pretrain_epochs:
         unused |= set(method.pretrain_only)
