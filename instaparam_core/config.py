@@ -83,6 +83,13 @@ class DataConfig(Config):
             raise ValueError(f"must be {', '.join(get_args(Source))} or module:function, not {given!r}")
         return f"{written[1].replace('/', '.')}:{written[2]}"
 
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _one_number(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            raise ValueError(f"counts the tasks. For an uneven split, write classes_per_task: {given}")
+        return given
+
     @field_validator("classes_per_task", mode="before", json_schema_input_type=list[int] | int | None)
     @classmethod
     def _list_counts(cls, given: Any) -> Any:
@@ -95,7 +102,7 @@ class Protocol(Config):
     batch_size: int = Field(10, ge=1)
     """Images in each batch of the stream."""
     setting: Setting = "task_incremental"
-    """What a test image comes with, and which classes compete. Give this or `task_known`."""
+    """Which classes compete at test time. For `rotated` and `permuted`, the default is domain_incremental."""
     pretrain_epochs: int = Field(0, ge=0)
     """Passes over task 1 before the stream begins at task 2. Task 1 is then left out of the averages."""
     tune_tasks: int | None = Field(None, ge=2)

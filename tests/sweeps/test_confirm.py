@@ -116,7 +116,7 @@ def test_export_gives_the_confirmed_winner_as_it_was_confirmed(confirmed, tmp_pa
     )
     exported = yaml.safe_load(sweep.export(directory))
     assert exported["params"] == results.trials[other].params
-    assert (exported["data"]["samples_per_task"], exported["protocol"]["tune_tasks"]) == (None, None)
+    assert {"samples_per_task", "tune_tasks"}.isdisjoint([*exported["data"], *exported["protocol"]])
     assert "test scores, as the mean ± half of its 95% interval over 3 seeds" in sweep.export(
         directory, format="markdown"
     )
