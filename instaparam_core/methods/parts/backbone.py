@@ -1,6 +1,7 @@
 """What a baseline is built on: a learner around any backbone, and one that also keeps a buffer."""
 
 import copy
+import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
@@ -63,12 +64,18 @@ class BackboneLearner(NetworkLearner):
             """Another name for `lr`, here as in a spec."""
             return self.lr
 
-        @classmethod
-        def __pydantic_init_subclass__(cls, **options: Any) -> None:
-            if "graph_lr" in cls.model_fields:
-                raise TypeError(
-                    f"{cls.__qualname__} declares graph_lr, which nothing would read. Name it lr."
-                )
+        def __init_subclass__(cls, **options: Any) -> None:
+            """A subclass may declare the rate under either name. pydantic collects the fields after this."""
+            super().__init_subclass__(**options)
+            declared = inspect.get_annotations(cls)
+            if "graph_lr" not in declared:
+                return
+            if "lr" in declared:
+                raise TypeError(f"{cls.__qualname__} declares lr and graph_lr, which are one. Rename one.")
+            cls.__annotations__ = declared | {"lr": declared["graph_lr"], "graph_lr": ClassVar}
+            if "graph_lr" in vars(cls):
+                cls.lr = vars(cls)["graph_lr"]
+            cls.graph_lr = BackboneLearner.Params.graph_lr  # type: ignore[method-assign]
 
     params: Params
     default_space: ClassVar[Mapping[str, Any]] = {"lr": LEARNING_RATES, "iterations": ITERATIONS}
