@@ -44,6 +44,10 @@ def run_confirmation(
         if not any(spec.objective.metric in trial.means for trial in results.complete.values()):
             lacking = f" with a value of {spec.objective.metric}" if results.complete else ""
             raise SweepError(f"No trial has completed{lacking}, so there is nothing to confirm.")
+        if 0 not in results.trials:
+            raise SweepError(
+                f"The record of trial 0 is missing. To make it again: {directory.command('sweep')}"
+            )
         dataset = launch.dataset(spec)
         require_same_data(directory, spec.data, dataset.fingerprint())
         spec = settled_by(dataset, spec)

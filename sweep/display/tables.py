@@ -66,7 +66,7 @@ def event_line(
     if run is None or not run.finished:
         return _failure(trial) if trial.record.error else None
     if run.state == "failed":
-        return _failure(trial)
+        return _failure(trial) if trial.error else f"trial {trial.number}, {run.label}: {run.error}"
     if run.state == "pruned":
         return f"trial {trial.number} pruned after task {len(run.measurements.validation)}"
     which = f", {run.label}" if results.spec.search.pruner == "race" else ""

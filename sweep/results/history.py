@@ -53,6 +53,11 @@ class History:
         failed = [number for number, trial in self.trials.items() if trial.state == "failed"]
         return [*self.standings.order, *(trial.number for trial in pruned), *failed]
 
+    @property
+    def exportable(self) -> set[int]:
+        """The trials whose weights a finished sweep keeps: the first in rank, and the Pareto front."""
+        return {*self.standings.pareto_front, *self.standings.order[:1]}
+
     def seeds(self, number: int) -> int:
         """How many runs a trial's means are over."""
         return len(self.trials[number].full_runs)

@@ -1,5 +1,6 @@
 """A trial together with its runs. Its state and its means are computed from those."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,7 +74,11 @@ class TrialResult:
 
     @cached_property
     def failed_run(self) -> RunRecord | None:
-        return next((run for run in self.runs if run.state == "failed"), None)
+        """A short run that a later race added to a complete trial does not undo that trial's result."""
+        main = self.main_run
+        complete_at = main.ended_at if main and main.state == "complete" and main.ended_at else math.inf
+        failed = (run for run in self.runs if run.state == "failed")
+        return next((run for run in failed if not (run.short_length and run.created_at > complete_at)), None)
 
     @cached_property
     def state(self) -> State:

@@ -104,8 +104,7 @@ class Lane:
     def tidy_checkpoints(self) -> None:
         """Deletes what a driver that was killed, or a worker that outlived it, left behind."""
         results = self.results
-        kept = {*results.standings.pareto_front, *results.standings.order[:1]}
-        needed = self._main_runs(kept)
+        needed = self._main_runs(results.exportable)
         needed |= {run.name for trial in results.unfinished_trials for run in trial.runs}
         needed |= {run.name for run in results.fresh_runs.values() if not run.finished}
         stored = self._checkpoints.names() - needed

@@ -148,8 +148,9 @@ class Ledger:
 
     def _is_worth_another_try(self, run: RunRecord) -> bool:
         if run.state == "failed":
-            # A fresh seed may have failed for want of memory, which must not rule its trial out for good.
-            return run.is_fresh or self._has_more_time(run)
+            # It may have failed for want of memory. A fresh seed must not rule its trial out for good by
+            # that, and a user who has deleted a trial's record wants it tried again.
+            return run.is_fresh or not self._trials_of[run.name] or self._has_more_time(run)
         return run.state == "pruned" or (
             run.state == "complete" and not _is_whole(run, self.results.directory)
         )

@@ -50,9 +50,10 @@ class Sampler:
 
     def total(self, history: History | None) -> int:
         """The trials that were asked for, or all that there are. Without `history`, of a new sweep."""
-        begun = 1 + max(history.trials if history else (), default=0)
+        numbers = history.trials.keys() if history else ()
         asked, untried = self._spec.search.trials, self.untried(history)
-        return max(asked if untried is None else min(asked, begun + untried), begun)
+        possible = asked if untried is None else max(1, len(numbers)) + untried
+        return max(min(asked, possible), 1 + max(numbers, default=0))
 
     def untried(self, history: History | None) -> int | None:
         """How many configurations are left. None if they are too many to list."""

@@ -54,4 +54,4 @@ class Searcher(ABC):
 
     def may_win(self, history: History) -> set[int]:
         """The trials whose weights are worth keeping. One that is left out stays out as others come in."""
-        return {*history.standings.pareto_front, *history.standings.order[:1]}
+        return history.exportable

@@ -123,11 +123,12 @@ def upgrade(directory: SweepDirectory, dataset: "Dataset") -> None:
     """Rewrites an old directory in format 3. Its lock must be held. Its unfinished runs will start over."""
     if _is_old(directory):
         _OldSweep(directory, dataset).write()
-    for pattern in _OLD_FILES:  # also those that a kill has left, just after the switch
-        for file in directory.path.glob(pattern):
+    if (manifest := directory.read_manifest()).has_old_files:  # also after a kill that followed the switch
+        for file in (file for pattern in _OLD_FILES for file in directory.path.glob(pattern)):
             file.unlink()
-    with suppress(OSError):
-        (directory.path / "confirm").rmdir()
+        with suppress(OSError):
+            (directory.path / "confirm").rmdir()
+        directory.write_manifest(manifest.changed(has_old_files=False))
 
 
 def open_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Opened:
@@ -423,7 +424,7 @@ class _OldSweep:
             directory.write_confirmation(record)
         directory.write_code(contents.code)
         directory.write_spec(contents.spec)  # `_spec` leaves it as it is, should this be done again
-        directory.write_manifest(contents.manifest)
+        directory.write_manifest(contents.manifest.changed(has_old_files=True))
 
     def checkpoint(self, name: str) -> dict[str, Any] | None:
         from sweep.store.checkpoints import Checkpoints

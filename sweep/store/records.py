@@ -42,6 +42,8 @@ class Manifest(_Stored):
     """Of the directory at its last launch. A move keeps it, and a copy has another."""
     copy_id: str | None = None
     """Given to a copy of the directory when it first goes on."""
+    has_old_files: bool = False
+    """Whether an upgrade has yet to delete the records that it has replaced."""
 
     @property
     def shared_id(self) -> str:

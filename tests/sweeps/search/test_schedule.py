@@ -141,3 +141,37 @@ def test_a_kill_just_after_a_failure_does_not_hold_up_the_race():
     failed = replace(begun.trials[0], runs=(first.changed(state="failed", error="nan"), *others))
     sweep = race(replace(begun, trials={0: failed}))
     assert (len(sweep.trials), sweep.unfinished, sweep.trials[0].state) == (8, 0, "failed")
+
+
+def test_a_deleted_trial_of_a_used_up_space_is_the_only_one_to_come_back(tmp_path):
+    spec = toy_spec(tmp_path, space={"lr": [0.01, 0.02, 0.03]}, search={"trials": 8, "pruner": "none"})
+    before = sweep_in_process(spec, tmp_path / "out")
+    (before.directory.trials / "trial-0001.json").unlink()
+    assert sweep_in_process(spec, tmp_path / "out").runs == before.runs
+
+
+def test_deleting_a_failed_trial_has_it_tried_again_and_confirm_waits_for_trial_0(tmp_path):
+    spec = toy_spec(tmp_path, search={"trials": 2, "pruner": "none"})
+    before = sweep_in_process(spec, tmp_path / "out")
+    before.directory.write_run(before.trials[0].main_run.changed(state="failed", error="no memory"))
+    (before.directory.trials / "trial-0000.json").unlink()
+    with pytest.raises(sweep.SweepError, match="The record of trial 0 is missing"):
+        sweep.confirm(tmp_path / "out", quiet=True)
+    assert sweep_in_process(spec, tmp_path / "out").trials[0].scores == before.trials[0].scores
+
+
+def test_a_complete_trial_stays_complete_if_a_later_race_fails_its_short_run():
+    def outcome(x, seed, short):
+        return None if short and not x else (0.9 - x / 2, 0.0)
+
+    sweep = race(race(unstarted(), outcome, trials=3, pruner="none"), outcome, trials=8, pruner="race")
+    assert [run.state for run in sweep.trials[0].runs if run.short_length] == ["failed"]
+    assert (sweep.winner, sweep.unfinished) == (0, 0)
+
+
+def test_resuming_leaves_a_users_file_alone_that_has_the_name_of_an_old_record(tmp_path):
+    spec = toy_spec(tmp_path, search={"trials": 1})
+    sweep_in_process(spec, tmp_path / "out")
+    (tmp_path / "out/confirmation.json").write_text("mine")
+    sweep_in_process(spec, tmp_path / "out")
+    assert (tmp_path / "out/confirmation.json").read_text() == "mine"
