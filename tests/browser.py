@@ -29,6 +29,15 @@ def browser_page(**options):
         yield browser.new_page(**{"viewport": {"width": 1400, "height": 900}} | options)
 
 
+def scrolling_sideways(page):
+    """The beginning of the text of each element that is wider inside than it is shown, the page included."""
+    return page.evaluate(
+        """[document.documentElement, ...document.querySelectorAll("div, pre, section")]
+            .filter(element => element.scrollWidth > element.clientWidth)
+            .map(element => element.innerText.slice(0, 80))"""
+    )
+
+
 def _chromium():
     if chosen := os.environ.get("CHROMIUM"):
         return shutil.which(chosen) or pytest.fail(f"CHROMIUM is {chosen}, which is not a program.")

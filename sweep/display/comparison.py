@@ -6,11 +6,12 @@ from typing import NamedTuple
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from sweep.display.tables import next_commands, table
+from sweep.display.tables import next_commands, table, warnings
 from sweep.messages import counted
 from sweep.results.compared import Compared
 from sweep.results.paper import main_table, warnings_of
 from sweep.results.table import Bold
+from sweep.results.who_wins import who_wins
 from sweep.store.comparison import ComparisonRecord
 
 _MOST_ROWS = 15
@@ -24,12 +25,16 @@ class CellProgress(NamedTuple):
 
 
 def outline(record: ComparisonRecord) -> str:
-    sweeps = counted(len({cell.sweep for cell in record.cells}), "sweep")
-    return f"{record.name}: {counted(len(record.cells), 'cell')} from {sweeps}, on {record.seeds} fresh seeds"
+    methods, sweeps = {cell.method for cell in record.cells}, {cell.sweep for cell in record.cells}
+    settings = f" in {counted(len(record.settings), 'setting')}" * bool(record.settings)
+    return (
+        f"{record.name}: {counted(len(methods), 'method')}{settings}, from {counted(len(sweeps), 'sweep')}, "
+        f"tested on {record.seeds} fresh seeds"
+    )
 
 
 def progress_table(cells: Sequence[CellProgress]) -> RenderableType:
-    """Of many cells, it shows those at work, and then those that wait."""
+    """Of many sweeps, it shows those at work, and then those that wait."""
     shown = sorted(range(len(cells)), key=lambda i: (cells[i].share == 1, cells[i].stage == "waiting"))
     made = table("sweep", "stage", "done", left=2)
     for index in sorted(shown[:_MOST_ROWS]):
@@ -40,15 +45,16 @@ def progress_table(cells: Sequence[CellProgress]) -> RenderableType:
 def comparison_status(compared: Compared) -> RenderableType:
     """A setting at a time, so that any number of them fits a terminal."""
     content = main_table(compared, mark="*")
-    parts: list[RenderableType] = [content.caption, ""]
+    parts: list[RenderableType] = [*who_wins(compared).lines, ""]
     for index, setting in enumerate(compared.settings):
-        columns = slice(1 + index * content.group_width, 1 + (index + 1) * content.group_width)
-        made = table(setting or "method", *(f"{heading}  " for heading in content.headings[columns]))
-        for row in content.rows:
-            cells = (Text(f"{c} *", "bold") if isinstance(c, Bold) else f"{c}  " for c in row[columns])
-            made.add_row(row[0], *cells)
+        part = content.part(index, index + 1) if content.groups else content
+        made = table(setting or "method", *(f"{heading}  " for heading in part.headings[1:]))
+        for label, *figures in part.rows:
+            made.add_row(
+                label, *(Text(f"{f} *", "bold") if isinstance(f, Bold) else f"{f}  " for f in figures)
+            )
         parts += [made, ""]
-    return Group(*parts, *(Text(f"Warning: {warning}", style="yellow") for warning in warnings_of(compared)))
+    return Group(*parts, content.caption, *warnings(warnings_of(compared)))
 
 
 def comparison_summary(compared: Compared) -> RenderableType:
@@ -60,4 +66,4 @@ def comparison_summary(compared: Compared) -> RenderableType:
         compared.directory.command("report"): "one HTML file",
         compared.directory.command("ui"): "compare runs in MLflow",
     }
-    return Group("", comparison_status(compared), next_commands(commands))
+    return Group("", comparison_status(compared), "", next_commands(commands))

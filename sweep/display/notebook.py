@@ -43,7 +43,7 @@ def _elements(part: RenderableType) -> Iterator[str]:
     elif isinstance(part, ConsoleRenderable) and not isinstance(part, Text):
         for piece in part.__rich_console__(_WIDE, _WIDE.options):
             yield from _elements(cast(RenderableType, piece))
-    elif text := str(part):
+    elif text := str(part).strip():
         yield f"<p>{escape(text)}</p>"
 
 

@@ -11,9 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from instaparam_core.metrics import Matrix, Scores
-from sweep.messages import MISSING, counted, duration, shown_tasks, size, value
-from sweep.results import Confirmation, Estimate, Results, Run, in_brief, interval
+from sweep.messages import MISSING, duration, shown_tasks, size, value
+from sweep.results import Confirmation, Results, Run, in_brief
+from sweep.results.explanations import how_it_was_chosen, negative_forgetting, tally
 from sweep.results.quantities import METRICS, Quantity, defined_in, with_goal
+from sweep.results.sweep_tables import fresh_seed_tables, trials_table
+from sweep.results.table import Bold, TextTable
 from sweep.results.trials import TrialResult
 from sweep.store.records import RunRecord
 
@@ -29,34 +32,18 @@ def table(*headings: str, left: int = 1) -> Table:
     return made
 
 
-def trials_table(results: Results, numbers: Iterable[int]) -> Table:
-    space = results.spec.search_space
-    shown, raced = results.shown, results.raced
-    labels = [*(quantity.label for quantity in shown), *["seeds"] * raced]
-    made = table("trial", "state", *labels, *(_SHORT_NAMES.get(name, name) for name in space), left=2)
-    for number in numbers:
-        trial = results.trials[number]
-        active = space.point(trial.params.get)
-        made.add_row(
-            str(number),
-            _state(results, trial),
-            *(quantity.show(quantity.of(trial.means)) for quantity in shown),
-            *[str(results.seeds(number) or MISSING)] * raced,
-            *(value(active.get(name)) for name in space),
-            style="bold" if number == results.standings.best else None,
-        )
-    return made
-
-
-def scores_caption(results: Results) -> str:
-    """Stands above a table of trials."""
-    return f"Validation scores, {'as means over seeds' if results.raced else 'on one seed'}"
+def printable(content: TextTable) -> RenderableType:
+    """Under its caption. A row whose label stands out is bold."""
+    made = table(*(_SHORT_NAMES.get(heading, heading) for heading in content.headings), left=content.words)
+    for row in content.rows:
+        made.add_row(*row, style="bold" if isinstance(row[0], Bold) else None)
+    return Group(content.caption, made)
 
 
 def leaders(results: Results) -> RenderableType:
     running = [number for number, trial in results.trials.items() if trial.state == "running"]
     shown = results.standings.order[:_LEADERS] + running[: 2 * _LEADERS]
-    return Group("", scores_caption(results), trials_table(results, shown)) if shown else Text()
+    return Group("", printable(trials_table(results, shown))) if shown else Text()
 
 
 def event_line(
@@ -68,7 +55,7 @@ def event_line(
     if run.state == "failed":
         return _failure(trial) if trial.error else f"trial {trial.number}, {run.label}: {run.error}"
     if run.state == "pruned":
-        return f"trial {trial.number} pruned after task {len(run.measurements.validation)}"
+        return f"trial {trial.number} stopped early, after task {len(run.measurements.validation)}"
     which = f", {run.label}" if results.spec.search.pruner == "race" else ""
     lead = "" if best is None else f"; trial {best} leads"
     return f"trial {trial.number}{which}: validation {_scores(results, run.values)}{lead}"
@@ -82,21 +69,15 @@ def _scores(results: Results, values: dict[str, float]) -> str:
     return ", ".join(f"{q.label} {q.show(q.of(values))}{'%' * (q.unit == '%')}" for q in results.shown)
 
 
-def tally(results: Results) -> str:
-    by_state = ", ".join(f"{count} {state}" for state, count in results.states.most_common())
-    total = f"{results.spec.name}: {counted(len(results.trials), 'trial')}"
-    return f"{total} ({by_state})" if by_state else total
-
-
 def status(results: Results) -> RenderableType:
-    parts: list[RenderableType] = [tally(results), "", scores_caption(results)]
-    parts += [trials_table(results, results.trials), ""]
+    """The verdict comes after the table, where it stays on the screen however many trials there are."""
+    parts: list[RenderableType] = [f"{results.spec.name}: {tally(results)}", ""]
+    parts += [printable(trials_table(results, results.trials)), ""]
     parts += [_failure(trial) for trial in results.trials.values() if trial.state == "failed"]
-    parts += in_brief(results)
-    for warning in filter(
-        None, (results.confirmation_note(), results.confirmation_warning(), results.revision_warning())
-    ):
-        parts.append(Text(f"Warning: {warning}", style="yellow"))
+    parts += [*in_brief(results), *_how_it_was_chosen(results)]
+    parts += warnings(
+        [results.confirmation_note(), results.confirmation_warning(), results.revision_warning()]
+    )
     if not results.live and results.unfinished:
         parts.append(f"The sweep is not running. To resume: {results.directory.command('sweep')}")
     return Group(*parts)
@@ -104,10 +85,9 @@ def status(results: Results) -> RenderableType:
 
 def summary(results: Results) -> RenderableType:
     """What a sweep ends with."""
-    best = results.standings.best
-    parts: list[RenderableType] = ["", tally(results), *in_brief(results), ""]
-    if best is not None:
-        shown = {f"leader: trial {best}": results.trials[best]}
+    parts: list[RenderableType] = ["", *in_brief(results)]
+    if (best := results.standings.best) is not None:
+        shown = {f"best: trial {best}": results.trials[best]}
         if best != 0 and 0 not in results.outdated:
             shown["start: trial 0"] = results.trials[0]
         rows = with_goal(METRICS, results.spec.objective)
@@ -116,20 +96,31 @@ def summary(results: Results) -> RenderableType:
         made.add_section()
         for name in results.spec.space:
             made.add_row(name, *(value(trial.params.get(name)) for trial in shown.values()))
-        title = f"Validation accuracy of trial {best} (%), on seed {results.spec.seed}"
-        parts += [made, "", matrix(results.trials[best].scores, title), ""]
-    for warning in filter(
-        None, (results.threshold_warning(), results.confirmation_warning(), results.revision_warning())
-    ):
-        parts += [Text(f"Warning: {warning}", style="yellow"), ""]
+        notes = negative_forgetting(trial.means for trial in shown.values())
+        title = f"Validation accuracy of trial {best} on each task (%), on seed {results.spec.seed}"
+        parts += ["", made, *(note for note in notes if note not in parts)]
+        parts += ["", matrix(results.trials[best].scores, title)]
+    parts += _how_it_was_chosen(results) or ["", f"{tally(results)}."]
+    parts += warnings(
+        [results.threshold_warning(), results.confirmation_warning(), results.revision_warning()]
+    )
 
     commands = {
-        results.directory.command("confirm"): "see if the winner holds on fresh seeds",
+        results.directory.command("confirm"): "test the best trials on fresh seeds",
         results.directory.command("export", "--out", "best.yaml"): "then: instaparam train best.yaml",
         results.directory.command("report"): "one HTML file",
         results.directory.command("ui"): "compare runs in MLflow",
     }
-    return Group(*parts, next_commands(commands))
+    return Group(*parts, "", next_commands(commands))
+
+
+def _how_it_was_chosen(results: Results) -> list[str]:
+    steps = [f"- {step}" for step in how_it_was_chosen(results)]
+    return ["", f"How the search chose among {tally(results)}:", *steps] if steps else []
+
+
+def warnings(texts: Iterable[str | None]) -> list[Text]:
+    return [Text(f"\nWarning: {text}", style="yellow") for text in texts if text]
 
 
 def next_commands(notes: dict[str, str]) -> RenderableType:
@@ -148,6 +139,7 @@ def run_summary(run: Run) -> RenderableType:
         matrix(run.test, "Test accuracy (%)"),
         "",
         _metrics_table({**splits, "test": run.test}, METRICS, "on one seed"),
+        *negative_forgetting([*splits.values(), run.test]),
         "",
         *[f"Last logged: {logged}"] * bool(logged),
         f"{duration(run.cpu_seconds)} of CPU time; {count} parameters"
@@ -193,45 +185,8 @@ def _metrics_table(columns: dict[str, Any], rows: Sequence[Quantity], corner: st
     return made
 
 
-def _state(results: Results, trial: TrialResult) -> str:
-    if trial.number in results.outdated:
-        return "earlier code"
-    if trial.number == results.standings.best:
-        return "leads"
-    if trial.number in results.tied:
-        return "tie"
-    if trial.number in results.standings.eligible:
-        return "eligible"
-    if trial.raced and (run := next((run for run in trial.runs if run.state == "running"), None)):
-        return f"{run.label}: {len(run.measurements.validation)}/{results.task_count}"
-    if trial.state == "pruned" and not trial.measurements.validation:
-        return f"pruned at {trial.runs[-1].label}"
-    if trial.state in ("running", "pruned"):
-        return f"{trial.state} {len(trial.measurements.validation)}/{results.task_count}"
-    return trial.state
-
-
 def confirmation_summary(confirmation: Confirmation) -> RenderableType:
-    shown = confirmation._shown  # noqa: SLF001 - hidden only from the public API
-    sections = {
-        "Validation, which chose the winner": "validation",
-        "Test": "test",
-        "Test, minus trial 0 (the start), with the test images' noise in the intervals": "test_minus_trial_0",
-    }
-    parts: list[RenderableType] = [f"Means over {len(confirmation.seeds)} seeds, with 95% intervals", ""]
-    for title, field in sections.items():
-        made = table("trial", *(heading for quantity in shown for heading in (quantity.heading, "std")))
-        differences = field == "test_minus_trial_0"
-        for trial in confirmation.trials:
-            if trial.number or not differences:
-                won = trial.number == confirmation.winner
-                cells = [c for q in shown for c in _cells(q, q.of(getattr(trial, field)), sign=differences)]
-                made.add_row(f"{trial.number}{' (winner)' * won}", *cells, style="bold" if won else None)
-        if made.row_count:
-            parts += [title, made, ""]
+    parts: list[RenderableType] = [*confirmation._summary]  # noqa: SLF001 - hidden only from the public API
+    parts += [Group("", printable(content)) for content in fresh_seed_tables(confirmation)]
     parts += [f"Trial {trial.number} failed on {trial.error}" for trial in confirmation.trials if trial.error]
-    return Group(*parts, confirmation.verdict)
-
-
-def _cells(quantity: Quantity, found: Estimate | None, *, sign: bool) -> list[str]:
-    return [interval(quantity, found, sign=sign), quantity.show(found.std)] if found else [MISSING] * 2
+    return Group(*parts)

@@ -1,4 +1,4 @@
-"""A comparison for a spreadsheet: a row for each cell, with nothing rounded."""
+"""A comparison for a spreadsheet: a row for each method in each setting, with nothing rounded."""
 
 from typing import Any
 

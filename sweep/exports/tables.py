@@ -5,6 +5,7 @@ from sweep.exports.typesetting import csv_text
 from sweep.messages import value
 from sweep.results import Results, confirmation_of, confirmed_quantities, verdict_of
 from sweep.results.estimates import spread, too_few_seeds
+from sweep.results.explanations import negative_forgetting
 from sweep.results.outcomes import trial_columns, trial_rows
 from sweep.results.table import TextTable
 from sweep.results.wording import conditions
@@ -30,6 +31,7 @@ def results_table(results: Results, top: int) -> TextTable:
         estimates = [(q, q.of(trial.test)) for trial in confirmation.trials for q in shown]
         if too_few_seeds(len(confirmation.seeds), estimates):
             caption += " The seeds are too few to tell any but large gaps."
+        notes = negative_forgetting(trial.test for trial in confirmation.trials if trial.number in numbers)
         cells = {trial.number: [spread(q, q.of(trial.test)) for q in shown] for trial in confirmation.trials}
     else:
         headings = [quantity.heading for quantity in results.shown]
@@ -38,9 +40,9 @@ def results_table(results: Results, top: int) -> TextTable:
         if any(results.seeds(number) > 1 for number in numbers):
             seeds, headings = ", as means over seeds", [*headings, "seeds"]
             cells = {number: [*row, str(results.seeds(number))] for number, row in cells.items()}
-        caption = f"{subject}: validation scores{seeds}. They chose the leader, so they flatter it."
-        if results.tied:
-            caption += " A tie is within noise of it (95%)."
+        caption = f"{subject}: validation scores{seeds}. They chose the trial that leads, so they flatter it."
+        notes = ["A tie is within noise of it (95%)."] * bool(results.tied)
+        notes += negative_forgetting(results.trials[number].means for number in numbers)
 
     space = results.spec.search_space
     rows = []
@@ -50,8 +52,8 @@ def results_table(results: Results, top: int) -> TextTable:
         first = " (winner)" if results.confirmation else " (leads)"
         label = f"{number}{first if number == results.winner else ' (tie)' if ties else ''}"
         rows.append([label, *cells[number], *(value(active.get(name)) for name in space)])
-    start = " Trial 0 is where the search started." * (0 in cells)
-    return TextTable(caption + start, ["trial", *headings, *space], rows)
+    notes += ["Trial 0 is where the search started."] * (0 in cells)
+    return TextTable(" ".join([caption, *notes]), ["trial", *headings, *space], rows)
 
 
 def trials_csv(results: Results) -> str:

@@ -1,7 +1,7 @@
 """What a reader must know before quoting a sweep's scores, and what it shows to be wrong with its space.
 
 A warning that often proves false is soon ignored, so those about the space keep silent on thin evidence.
-They use only complete trials, since a race's short stream can favour other values than the whole one.
+They use only complete trials, since a race's short runs can favour other values than full ones.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ from sweep.messages import counted
 from sweep.reports.importance import Importance, leader_count
 from sweep.reports.searched import Searched, searched_parameters
 from sweep.results import Results
-from sweep.results.wording import extent, setting, stream_settings
+from sweep.results.wording import extent, stream_keys, value_text
 
 _EDGE = 0.1  # of a range, on its own scale
 _TRIALS_FOR_AN_EDGE = 6
@@ -37,11 +37,11 @@ def caveats(results: Results) -> Iterator[str]:
     if results.task_count < results.spec.data.tasks:
         yield (
             f"The sweep saw only the first {results.task_count} of {results.spec.data.tasks} tasks "
-            "(protocol.tune_tasks), and its scores are of those. `confirm` runs the whole stream."
+            "(protocol.tune_tasks), and its scores are of those. `confirm` runs all tasks."
         )
     if results.confirmation is None:
         if warning := results.threshold_warning():
-            yield warning
+            yield warning[0].upper() + warning[1:]
         return
 
     if note := results.confirmation_note():
@@ -50,9 +50,9 @@ def caveats(results: Results) -> Iterator[str]:
     ran = [contender.trial for contender in results.confirmation.contenders]
     if best not in (None, results.confirmation.sweep_best, *ran):
         yield f"Trial {best} has taken the lead since `confirm` ran without it. Run `confirm` again."
-    searched, confirmed = stream_settings(results.spec), stream_settings(results.confirmation.settings)
+    searched, confirmed = stream_keys(results.spec), stream_keys(results.confirmation.settings)
     changes = [
-        f"{key} {setting(confirmed[key])} in place of {setting(searched[key])}"
+        f"{key} {value_text(confirmed[key])} in place of {value_text(searched[key])}"
         for key in searched
         if searched[key] != confirmed[key] and key != "protocol.tune_tasks"
     ]
@@ -123,7 +123,7 @@ def _at_an_edge(results: Results, parameter: Searched) -> str | None:
         return None
     if len(parameter.ranked) < _TRIALS_FOR_AN_EDGE:
         return None
-    subject = f"{parameter.name}: the chosen {setting(parameter.values[winner])}"
+    subject = f"{parameter.name}: the chosen {value_text(parameter.values[winner])}"
     position = parameter.position(winner)
     if position is None:
         return f"{subject} is not among the searched values ({extent(entry)}). Search around it too."

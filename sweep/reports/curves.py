@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from sweep.messages import shown_tasks
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
-from sweep.results.compared import Cell, Compared
+from sweep.results.compared import Cell, ComparedSweeps
 from sweep.results.estimates import estimate
 from sweep.results.quantities import ACCURACY
 
@@ -19,7 +19,7 @@ _PANELS_A_ROW, _WIDTH, _HEIGHT = 3, 3.4, 3.0  # inches
 _MARKERS = "osD^vPX"
 
 
-def accuracy_curves(compared: Compared) -> Figure:
+def accuracy_curves(compared: ComparedSweeps) -> Figure:
     methods, settings = list(dict.fromkeys(cell.record.method for cell in compared.cells)), compared.settings
     across, down = min(len(settings), _PANELS_A_ROW), math.ceil(len(settings) / _PANELS_A_ROW)
     width, columns = max(_WIDTH, 5 / across), 3 if across == 1 else 5

@@ -2,29 +2,39 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sweep.messages import MISSING, MOST_TASKS, counted, percent, size
+from sweep.messages import MISSING, MOST_TASKS, counted
 from sweep.reports import search_plots
 from sweep.reports.caveats import caveats, space_warnings
 from sweep.reports.curves import accuracy_curves
-from sweep.reports.first_round import first_round
 from sweep.reports.images import of_figure
 from sweep.reports.importance import importance
+from sweep.reports.page_width import blocks, is_long
 from sweep.reports.searched import searched_parameters
-from sweep.reports.side_by_side import labelled, side_by_side
+from sweep.reports.short_runs import short_runs
 from sweep.reports.winner import Winner
-from sweep.results import Results, confirmation_of, confirmed_quantities, interval, verdict_of
-from sweep.results.compared import Compared
-from sweep.results.estimates import has_no_width
-from sweep.results.paper import paper_tables, warnings_of
-from sweep.results.quantities import HEADLINE, METRICS, defined_in, with_goal
-from sweep.results.table import Bold
-from sweep.results.trials import TrialResult
-from sweep.results.wording import cpu_time, data_name, extent, setting, stream_settings
+from sweep.results import Results, confirmation_of, verdict_of
+from sweep.results.compared import Compared, ComparedSweeps, labelled
+from sweep.results.explanations import how_it_was_chosen, tally
+from sweep.results.paper import report_tables, warnings_of
+from sweep.results.quantities import METRICS, defined_in, with_goal
+from sweep.results.sweep_tables import fresh_seed_tables, trials_table
+from sweep.results.table import Bold, TextTable
+from sweep.results.who_wins import who_wins
+from sweep.results.wording import cpu_time, data_name, extent, stream_keys, value_text
 
 _LISTED_TRIALS = 15
+_MEANINGS = {
+    "backward_transfer": "The change in accuracy on the earlier tasks since each was learned.",
+    "learning_accuracy": "The accuracy on each task, just after it was learned.",
+    "anytime_accuracy": "The accuracy on the tasks so far, as a mean over the whole of training.",
+    "worst_case_accuracy": "The lowest accuracy that each task fell to after it was learned.",
+    "forward_transfer": "What the earlier tasks added to the accuracy on a task, before it was learned.",
+    "task_incremental_accuracy": "The accuracy when the model is told which task an image is from.",
+}
 _TEMPLATES = Environment(
     loader=PackageLoader("sweep.reports"),
     autoescape=True,
@@ -33,41 +43,47 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {
-    write.__name__: write for write in (counted, cpu_time, data_name, extent, percent, setting, size)
+    write.__name__: write
+    for write in (
+        blocks,
+        counted,
+        cpu_time,
+        data_name,
+        extent,
+        fresh_seed_tables,
+        stream_keys,
+        tally,
+        value_text,
+    )
 }
-_TEMPLATES.tests["bold"] = lambda cell: isinstance(cell, Bold)
-_TEMPLATES.globals.update(
-    MISSING=MISSING,
-    MOST_TASKS=MOST_TASKS,
-    HEADLINE=HEADLINE,
-    has_no_width=has_no_width,
-    interval=interval,
-    stream_settings=stream_settings,
-)
+_TEMPLATES.tests |= {"bold": lambda text: isinstance(text, Bold), "long": is_long}
+_TEMPLATES.globals.update(MEANINGS=_MEANINGS, MISSING=MISSING, MOST_TASKS=MOST_TASKS)
 
 
 def report_html(sweeps: Sequence[Results]) -> str:
     """A page with no scripts and no outside requests. Several sweeps are compared, then shown one by one."""
-    by_label = labelled(sweeps)
-    return _TEMPLATES.get_template("page.html.jinja").render(
-        several=side_by_side(by_label) if len(by_label) > 1 else None,
-        comparison=None,
-        sections=[_Section(label, results) for label, results in by_label.items()],
-    )
+    return comparison_html(ComparedSweeps.of(sweeps)) if len(sweeps) > 1 else _page(sweeps, None)
 
 
-def comparison_html(compared: Compared) -> str:
-    """The tables of a comparison, and then its sweeps one by one."""
+def comparison_html(compared: ComparedSweeps) -> str:
+    """Who wins, the tables of a comparison, and then its sweeps one by one."""
+    warnings = [*map(str, compared.mismatches)]
+    if isinstance(compared, Compared):
+        warnings += [f"Warning: {warning}" for warning in warnings_of(compared)]
     comparison = {
-        "name": compared.record.name,
-        "tables": paper_tables(compared),
-        "warnings": [f"Warning: {warning}" for warning in warnings_of(compared)],
+        "name": compared.name,
+        "verdict": who_wins(compared),
+        "warnings": warnings,
+        "quantities": compared.quantities,
+        "tables": report_tables(compared),
         "curves": of_figure(accuracy_curves(compared)) if any(cell.test for cell in compared.cells) else None,
     }
-    sections = [_Section(label, results) for label, results in labelled(compared.sweeps).items()]
-    return _TEMPLATES.get_template("page.html.jinja").render(
-        several=None, comparison=comparison, sections=sections
-    )
+    return _page(compared.sweeps, comparison)
+
+
+def _page(sweeps: Sequence[Results], comparison: dict[str, Any] | None) -> str:
+    sections = [_Section(label, results) for label, results in labelled(sweeps).items()]
+    return _TEMPLATES.get_template("page.html.jinja").render(comparison=comparison, sections=sections)
 
 
 class _Section:
@@ -77,12 +93,12 @@ class _Section:
         order = results.standings.order
         self.label, self.results = label, results
         self.verdict, self.confirmation = verdict_of(results), confirmation_of(results)
-        self.confirmed_quantities = confirmed_quantities(results.confirmation) if results.confirmation else []
+        self.choice = list(how_it_was_chosen(results))
         means = [trial.means for trial in results.complete.values()]
         self.quantities = defined_in(with_goal(METRICS, results.spec.objective), means)
         self.beside_accuracy = search_plots.beside_accuracy(results)
-        self.first_round = first_round(results)
-        compared = self.first_round or results
+        self.short_runs = short_runs(results)
+        compared = self.short_runs or results
         self.parameters, self.importance = searched_parameters(results), importance(results)
         self.warnings = [*caveats(results), *space_warnings(results, self.importance)]
         self.listed, self.errors = _listed(results), _errors(results)
@@ -100,14 +116,11 @@ class _Section:
         ]
 
 
-def _listed(results: Results) -> list[TrialResult]:
+def _listed(results: Results) -> TextTable:
     """The first in rank, and the winner and trial 0 wherever they stand."""
     ranked = dict.fromkeys([*results.ranking, *results.trials])
-    return [
-        results.trials[number]
-        for rank, number in enumerate(ranked)
-        if rank < _LISTED_TRIALS or number in (results.winner, 0)
-    ]
+    numbers = [n for rank, n in enumerate(ranked) if rank < _LISTED_TRIALS or n in (results.winner, 0)]
+    return trials_table(results, numbers, with_cpu_time=True)
 
 
 def _errors(results: Results) -> list[tuple[str, list[int]]]:

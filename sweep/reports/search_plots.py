@@ -19,9 +19,10 @@ from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.reports.searched import Searched, is_number
 from sweep.results import Results
 from sweep.results.quantities import ACCURACY, CPU_TIME, Quantity
-from sweep.results.wording import setting
+from sweep.results.wording import value_text
 
 _BLUE, _GREY, _ORANGE, _RED = "#0072b2", "#98a2ad", "#e69f00", "#c0392b"
+_WITHOUT_SCORES = (("pruned", "stopped early", "v", "dimgrey"), ("failed", "failed", "x", _RED))
 _MOST_LEADERS = 40
 _MOST_TICKS = 8
 _CHARACTERS_ON_AN_AXIS = 40
@@ -125,11 +126,11 @@ def against_parameter(results: Results, parameter: Searched) -> Figure:
 
 def choice_key(parameter: Searched) -> list[str]:
     """What #1, #2 and so on stand for, where the choices could not be written on the axis."""
-    return [] if _choice_labels(parameter) else [setting(choice) for choice in parameter.choices]
+    return [] if _choice_labels(parameter) else [value_text(choice) for choice in parameter.choices]
 
 
 def _choice_labels(parameter: Searched) -> list[str]:
-    labels = [setting(choice) for choice in parameter.choices]
+    labels = [value_text(choice) for choice in parameter.choices]
     if not all(label.isascii() and label.isprintable() for label in labels):
         return []
     fits = (max(map(len, labels), default=0) + 1) * min(len(labels), _MOST_TICKS) <= _CHARACTERS_ON_AN_AXIS
@@ -164,11 +165,11 @@ def _against(
     _mark_trials(upper, results, {n: (places[n], point.accuracy) for n, point in points.items()})
     _mark_trials(lower, results, {n: (places[n], point.other) for n, point in points.items()})
     _draw_threshold(upper, results)
-    for state, marker, colour in (("pruned", "v", "dimgrey"), ("failed", "x", _RED)):
+    for state, label, marker, colour in _WITHOUT_SCORES:
         if at := [x for number, x in places.items() if results.state(number) == state]:
             style: dict[str, Any] = {"ls": "", "marker": marker, "ms": 5, "mec": colour, "mfc": "white"}
             style |= {"transform": lower.get_xaxis_transform(), "clip_on": False, "zorder": 3}
-            lower.plot(at, [0] * len(at), label=state, **style)
+            lower.plot(at, [0] * len(at), label=label, **style)
     for axes, quantity in ((upper, ACCURACY), (lower, beside_accuracy(results))):
         axes.margins(0.06, 0.15)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -178,12 +179,16 @@ def _against(
 
 
 def _mark_trials(axes: Axes, results: Results, points: Mapping[int, tuple[float, float]]) -> None:
-    finalists, eligible, winner = results.standings.finalists, results.standings.eligible, results.winner
+    leaders, eligible, winner = results.standings.finalists, results.standings.eligible, results.winner
     dot = {"marker": "o", "ms": 5 if len(points) < 200 else 2.5, "mew": 0, "alpha": 0.85}
     marks: list[tuple[str, Collection[int | None], dict[str, Any]]] = [
-        ("not a finalist", points.keys() - finalists, dot | {"mfc": "white", "mew": 0.8}),
-        ("below the threshold", finalists - eligible, dot | {"color": _GREY}),
-        ("eligible", eligible, dot | {"color": _BLUE}),
+        ("on fewer seeds", points.keys() - leaders, dot | {"mfc": "white", "mew": 0.8}),
+        ("not accurate enough", leaders - eligible, dot | {"color": _GREY}),
+        (
+            "complete" if results.standings.threshold is None else "accurate enough",
+            eligible,
+            dot | {"color": _BLUE},
+        ),
         (f"chosen: trial {winner}", [winner], {"marker": "*", "ms": 14, "mfc": _ORANGE, "mew": 0.6}),
         ("trial 0", [0], {"marker": "s", "ms": 10, "mfc": "none", "mew": 1.2}),
     ]
@@ -194,7 +199,7 @@ def _mark_trials(axes: Axes, results: Results, points: Mapping[int, tuple[float,
 
 def _draw_threshold(axes: Axes, results: Results) -> None:
     if (least := results.standings.threshold) is not None:
-        axes.axhline(100 * least, color=_BLUE, lw=1, ls="--", label=f"threshold: {percent(least)}%")
+        axes.axhline(100 * least, color=_BLUE, lw=1, ls="--", label=f"needed: {percent(least)}%")
 
 
 def _legend(figure: Figure, *panels: Axes) -> None:

@@ -1,19 +1,22 @@
-"""A comparison at one moment: its cells, who is best in each setting, and what `compare` returns."""
+"""Several sweeps as the rows and columns of one table, whether `compare` ran them or a user names them."""
 
 import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from instaparam_core.metrics import COSTS
 from sweep.results.estimates import confirmed_trials
-from sweep.results.gaps import unbeaten
+from sweep.results.mismatches import DATA_OR_PROTOCOL, Mismatch, mismatches, mismatches_between
 from sweep.results.outcomes import ConfirmedTrial, Estimates, Outcome
 from sweep.results.quantities import CPU_TIME, METRICS, Quantity
+from sweep.results.significance import unbeaten
 from sweep.results.snapshot import Results
 from sweep.results.trials import TrialResult
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
@@ -21,34 +24,45 @@ from sweep.store.migrate import comparison_record_of
 from sweep.store.records import ConfirmationRecord, Contender
 
 CellState = Literal["waiting", "running", "complete", "failed"]
+_BUDGET_KEYS = ("search.trials", "search.cpu_budget_seconds")
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One method in one setting."""
+
     record: CellRecord
     results: Results
+    tested: ConfirmationRecord | None
+    """The runs of its winner on fresh seeds, once they have test scores."""
+    winner: TrialResult | None
 
-    @cached_property
-    def _tested(self) -> ConfirmationRecord | None:
-        record = self.results.confirmations.get(self.record.confirmation or 0)
-        return record if record and record.compared and record.test_fingerprint else None
+    @classmethod
+    def of_comparison(cls, record: CellRecord, results: Results) -> Self:
+        """It has no winner until that has been tested."""
+        found = results.confirmations.get(record.confirmation or 0)
+        if found and found.compared and found.test_fingerprint:
+            return cls(record, results, found, results.trials[found.contenders[0].trial])
+        return cls(record, results, None, None)
+
+    @classmethod
+    def of_sweep(cls, label: str, results: Results) -> Self:
+        record, found = CellRecord(method=label, setting=None, sweep=label, fixed=[]), results.confirmation
+        winner = None if results.winner is None else results.trials[results.winner]
+        return cls(record, results, found if winner and found and found.test_fingerprint else None, winner)
 
     @property
     def contender(self) -> Contender | None:
-        """The winner on fresh seeds, once it has been tested."""
-        return self._tested.contenders[0] if self._tested else None
+        """The winner on fresh seeds."""
+        return self.tested.contenders[0] if self.tested else None
 
     @cached_property
     def confirmed(self) -> ConfirmedTrial | None:
-        return confirmed_trials(self._tested)[0] if self._tested else None
+        return confirmed_trials(self.tested)[0] if self.tested else None
 
     @property
     def test(self) -> Estimates | None:
         return self.confirmed.test if self.confirmed else None
-
-    @property
-    def winner(self) -> TrialResult | None:
-        return self.results.trials[self.contender.trial] if self.contender else None
 
     @property
     def state(self) -> CellState:
@@ -62,31 +76,64 @@ class Cell:
         return any(trial.measurements.joint for trial in self.results.complete.values())
 
     def cost(self, name: str) -> float | None:
-        """Of one run of the winner, as a mean over the fresh seeds. None if it is not known."""
-        if self.contender is None or self.test is None:
+        """Of one run of the winner: a mean over its fresh seeds, or else over those of the search."""
+        if self.winner is None:
             return None
-        if any(name not in run.other_values for run in self.contender.runs):
+        runs = [
+            run.other_values for run in (self.contender.runs if self.contender else self.winner.full_runs)
+        ]
+        if not runs or any(name not in run for run in runs):
             return None
-        mean = fmean(run.other_values[name] for run in self.contender.runs)
+        mean = fmean(run[name] for run in runs)
         return mean if name == CPU_TIME.name else round(mean)
 
 
-@dataclass(frozen=True)
-class Compared:
-    directory: ComparisonDirectory
-    record: ComparisonRecord
-    cells: list[Cell]
-    live: bool
+def labelled(sweeps: Sequence[Results]) -> dict[str, Results]:
+    """Sweeps by name, or also by folder where two share one, as those made from one preset do."""
+    names = Counter(results.spec.name for results in sweeps)
+    return {
+        name if names[name := results.spec.name] == 1 else f"{name} ({results.directory.as_given})": results
+        for results in sweeps
+    }
 
-    @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
-        directory = ComparisonDirectory(path)
-        record = comparison_record_of(directory)
-        names = dict.fromkeys(cell.sweep for cell in record.cells)
-        sweeps = {name: Results.read(directory.sweep(name).as_given) for name in names}
-        return cls(
-            directory, record, [Cell(cell, sweeps[cell.sweep]) for cell in record.cells], directory.in_use
-        )
+
+@dataclass(frozen=True)
+class ComparedSweeps:
+    """All that the tables, the plot and the verdict of a comparison are made from."""
+
+    name: str
+    cells: list[Cell]
+    seeds: list[int]
+    """How many fresh seeds the winners have. Sweeps that were confirmed one by one may differ in that."""
+    overrides: dict[str, dict[str, Any]]
+    """What each setting changes."""
+    mismatches: list[Mismatch]
+
+    row_noun: ClassVar[str] = "sweep"
+    how_to_test: ClassVar[str] = (
+        "Validation scores chose the winners, and so flatter them. Run `confirm` on each."
+    )
+
+    @staticmethod
+    def of(sweeps: Sequence[Results]) -> "ComparedSweeps":
+        """Sweeps that were run one by one are the rows of a single setting."""
+        by_label = labelled(sweeps)
+        cells = [Cell.of_sweep(label, results) for label, results in by_label.items()]
+        seeds = sorted({len(cell.contender.runs) for cell in cells if cell.contender})
+        return ComparedSweeps(f"{len(cells)} sweeps compared", cells, seeds, {}, mismatches_between(by_label))
+
+    def in_place_of_scores(self, cell: Cell) -> str:
+        """What a table says of a cell without test scores."""
+        return "not confirmed" if cell.winner else "no winner"
+
+    @property
+    def is_like_for_like(self) -> bool:
+        return all(mismatch.kind != DATA_OR_PROTOCOL for mismatch in self.mismatches)
+
+    @property
+    def untested(self) -> list[Results]:
+        """The sweeps that have no test scores yet, and have not failed."""
+        return [cell.results for cell, *_ in self.by_sweep if cell.state in ("waiting", "running")]
 
     @cached_property
     def by_sweep(self) -> list[list[Cell]]:
@@ -116,19 +163,52 @@ class Compared:
         others = (q for q in METRICS if q.name not in names and any(q.of(cell.test) for cell in self.cells))
         return [*self.shown, *others]
 
+    def rivals(self, setting: str | None) -> list[Cell]:
+        """The cells that compete in a setting. An upper bound does not."""
+        return [cell for cell in self.cells if cell.record.setting == setting and not cell.is_upper_bound]
+
+    def winners(self, setting: str | None) -> dict[str, Contender]:
+        """Of those that have been tested, by the label of their row."""
+        return {cell.record.method: cell.contender for cell in self.rivals(setting) if cell.contender}
+
     def is_best(self, cell: Cell, quantity: Quantity) -> bool:
         """Whether it is the best of its setting, or cannot be told from that."""
-        return cell.record.method in self._unbeaten[cell.record.setting, quantity]
+        return self.is_like_for_like and cell.record.method in self._unbeaten[cell.record.setting, quantity]
 
     @cached_property
     def _unbeaten(self) -> dict[tuple[str | None, Quantity], set[str]]:
-        """An upper bound does not compete."""
-        found: dict[tuple[str | None, Quantity], set[str]] = {}
-        for setting in self.settings:
-            column = [c for c in self.cells if c.record.setting == setting and not c.is_upper_bound]
-            winners = {cell.record.method: cell.contender for cell in column if cell.contender}
-            found |= {(setting, quantity): unbeaten(quantity, winners) for quantity in self.quantities}
-        return found
+        return {(s, q): unbeaten(q, self.winners(s)) for s in self.settings for q in self.quantities}
+
+
+@dataclass(frozen=True)
+class Compared(ComparedSweeps):
+    """A directory of `compare`, at one moment."""
+
+    directory: ComparisonDirectory
+    record: ComparisonRecord
+    live: bool
+
+    row_noun = "method"
+    how_to_test = "They come in as `compare` finishes each."
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        directory = ComparisonDirectory(path)
+        record = comparison_record_of(directory)
+        names = dict.fromkeys(cell.sweep for cell in record.cells)
+        sweeps = {name: Results.read(directory.sweep(name).as_given) for name in names}
+        cells = [Cell.of_comparison(cell, sweeps[cell.sweep]) for cell in record.cells]
+        # A setting gives all its methods the same data and protocol, so only their budgets can differ.
+        budgets: dict[str | None, dict[str, dict[str, Any]]] = {cell.setting: {} for cell in record.cells}
+        for cell in record.cells:
+            budget = sweeps[cell.sweep].spec.search.budget
+            budgets[cell.setting][cell.method] = dict(zip(_BUDGET_KEYS, budget, strict=True))
+        unequal = [found for setting, own in budgets.items() for found in mismatches("budget", own, setting)]
+        seeds, overrides = [record.seeds], record.settings
+        return cls(record.name, cells, seeds, overrides, unequal, directory, record, directory.in_use)
+
+    def in_place_of_scores(self, cell: Cell) -> str:
+        return cell.state
 
 
 class ComparedCell(BaseModel):

@@ -53,7 +53,7 @@ class TrialRun(Outcome):
 
     seed: int
     samples_per_task: int | None
-    """The length that its stream was cut to. None for the whole stream."""
+    """The length that its stream was cut to. None for a full run."""
     state: State
     validation: Scores | None
     cpu_seconds: float
@@ -66,17 +66,17 @@ class Trial(Outcome):
     validation: Scores | None
     """Of the run at the spec's seed, which `train` repeats. None unless the trial is complete."""
     means: dict[str, float]
-    """What the trial is ranked by: its metrics, costs and logged values, as means over `seeds` whole runs."""
+    """What the trial is ranked by: its metrics, costs and logged values, as means over `seeds` full runs."""
     seeds: int
     runs: list[TrialRun]
     partial_matrix: Matrix | None
-    """The rows that a trial which is not complete has reached: in a race, perhaps on the short stream."""
+    """The rows that a trial which is not complete has reached: in a race, perhaps in its short run."""
     error: str | None
     traceback: str | None
     output: str
     """What a user's method printed: of much, the beginning and the end."""
     eligible: bool
-    """Whether it reaches the accuracy threshold and, in a race, is a finalist."""
+    """Whether it can win: it is accurate enough and, in a race, one of the leaders."""
     outdated: bool
     """Whether it ran other code than a new trial would. If so, it is not ranked."""
     cpu_seconds: float
@@ -130,6 +130,7 @@ class Confirmation(Outcome):
     verdict: str
 
     _shown: list[Quantity] = PrivateAttr()
+    _summary: list[str] = PrivateAttr()
 
 
 class Status(Outcome):

@@ -3,20 +3,28 @@
 from collections.abc import Iterator, Sequence
 
 from sweep.messages import MISSING, counted, duration, listed, percent, size
-from sweep.results.compared import Cell, Compared
-from sweep.results.estimates import spread, too_few_seeds
+from sweep.results.compared import Cell, Compared, ComparedSweeps
+from sweep.results.estimates import interval, spread, too_few_seeds
+from sweep.results.explanations import negative_forgetting
 from sweep.results.quantities import RETENTION, Quantity, goal_of
 from sweep.results.table import Bold, TextTable
-from sweep.results.wording import cpu_time, data_name, extent, setting
+from sweep.results.who_wins import findings
+from sweep.results.wording import cpu_time, data_name, extent, value_text
 from sweep.spec import Spec
 
 
-def paper_tables(compared: Compared) -> list[TextTable]:
+def paper_tables(compared: ComparedSweeps) -> list[TextTable]:
     tables = [main_table(compared), _other_metrics(compared), _costs(compared), _appendix(compared)]
     return [table for table in tables if table.rows and table.headings[table.words :]]
 
 
-def main_table(compared: Compared, mark: str = "Bold") -> TextTable:
+def report_tables(compared: ComparedSweeps) -> list[TextTable]:
+    """Those of a paper, and what a reader needs to check them."""
+    main, *others = paper_tables(compared)
+    return [table for table in (main, _gaps(compared), _validation(compared), *others) if table.rows]
+
+
+def main_table(compared: ComparedSweeps, mark: str = "Bold") -> TextTable:
     """A row for each method, with upper bounds last."""
     by_method: dict[str, list[Cell]] = {}
     for cell in compared.cells:
@@ -26,7 +34,7 @@ def main_table(compared: Compared, mark: str = "Bold") -> TextTable:
         [method, *(_figure(compared, cell, q) for cell in by_method[method] for q in compared.shown)]
         for method in sorted(by_method, key=lambda method: method in bounds)
     ]
-    headings = ["method", *(q.heading for _ in compared.settings for q in compared.shown)]
+    headings = [compared.row_noun, *(q.heading for _ in compared.settings for q in compared.shown)]
     caption = " ".join(_caption(compared, mark, bounds))
     return TextTable(caption, headings, rows, groups=[*filter(None, compared.settings)], apart=len(bounds))
 
@@ -35,38 +43,42 @@ def warnings_of(compared: Compared) -> Iterator[str]:
     for cells in compared.by_sweep:
         if error := cells[0].record.error:
             yield f"{cells[0].results.spec.name} failed: {error.splitlines()[0]}"
-    if _has_unequal_budgets(compared):
+    if compared.mismatches:
         yield "the methods' budgets differ. To make them equal, run `compare` with --trials."
-    if open_cells := sum(cell.state in ("waiting", "running") for cell in compared.cells):
+    if compared.untested:
         advice = "" if compared.live else f" To resume: {compared.directory.command('compare')}"
-        yield f"the table lacks {counted(open_cells, 'unfinished cell')}.{advice}"
+        yield f"the table lacks the scores of {counted(len(compared.untested), 'unfinished sweep')}.{advice}"
 
 
-def _figure(compared: Compared, cell: Cell, quantity: Quantity) -> str:
+def _figure(compared: ComparedSweeps, cell: Cell, quantity: Quantity) -> str:
     if cell.test is None:
-        return cell.state
+        return compared.in_place_of_scores(cell)
     if cell.is_upper_bound and quantity.name in RETENTION:
         return MISSING
     text = spread(quantity, quantity.of(cell.test))
     return Bold(text) if compared.is_best(cell, quantity) else text
 
 
-def _caption(compared: Compared, mark: str, bounds: Sequence[str]) -> Iterator[str]:
-    seeds, facts = compared.record.seeds, [_stream(results.spec) for results in compared.sweeps]
+def _caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str]) -> Iterator[str]:
+    facts = [_stream(cell.tested.settings if cell.tested else cell.results.spec) for cell in compared.cells]
     common = [fact for fact in facts[0] if all(fact in others for others in facts)]
-    yield f"{compared.record.name}: {', '.join(common)}."
-    yield f"Test scores, as the mean ± half of its 95% interval over {seeds} fresh seeds."
-    yield (
-        f"{mark} marks the best of a column, and all that cannot be told from it, given the noise of the "
-        "seeds and of the test images (at 95%, with Bonferroni's correction)."
-    )
-    if any(quantity.name in RETENTION for quantity in compared.shown):
-        yield "Since learning less forgets less, a mark in forgetting also takes the best accuracy."
+    seeds = f"{' or '.join(map(str, compared.seeds))} fresh seeds".lstrip()
+    yield ": ".join(filter(None, [compared.name, ", ".join(common)])) + "."
+    yield f"Test scores, as the mean ± half of its 95% interval over {seeds}."
+    if compared.is_like_for_like:
+        yield (
+            f"{mark} marks the best of a column, and all that cannot be told from it, given the noise of the "
+            "seeds and of the test images (at 95%, with Bonferroni's correction)."
+        )
+        if any(quantity.name in RETENTION for quantity in compared.shown):
+            yield "A method that learns less forgets less, so a mark in forgetting needs one in accuracy too."
+    yield from negative_forgetting(cell.test for cell in compared.cells if not cell.is_upper_bound)
     if bounds:
         yield f"{listed(bounds)} saw all tasks at once, and so does not compete."
-    if _has_unequal_budgets(compared):
+    if any(mismatch.kind == "budget" for mismatch in compared.mismatches):
         yield "The methods were not tuned on equal budgets."
-    if too_few_seeds(seeds, [(q, q.of(cell.test)) for cell in compared.cells for q in compared.shown]):
+    estimates = [(q, q.of(cell.test)) for cell in compared.cells for q in compared.shown]
+    if too_few_seeds(min(compared.seeds, default=0), estimates):
         yield "The seeds are too few to tell any but large gaps."
 
 
@@ -83,11 +95,11 @@ def _stream(spec: Spec) -> list[str]:
     ]
 
 
-def _label_headings(compared: Compared) -> list[str]:
-    return ["method", "setting"] if compared.record.settings else ["method"]
+def _label_headings(compared: ComparedSweeps) -> list[str]:
+    return [compared.row_noun, *["setting"] * bool(compared.overrides)]
 
 
-def _labels(compared: Compared, cells: Sequence[Cell]) -> list[str]:
+def _labels(compared: ComparedSweeps, cells: Sequence[Cell]) -> list[str]:
     """Of cells that share a sweep."""
     methods, settings = (
         dict.fromkeys(getattr(c.record, part) for c in cells) for part in ("method", "setting")
@@ -96,7 +108,48 @@ def _labels(compared: Compared, cells: Sequence[Cell]) -> list[str]:
     return [", ".join(methods), where][: len(_label_headings(compared))]
 
 
-def _other_metrics(compared: Compared) -> TextTable:
+def _gaps(compared: ComparedSweeps) -> TextTable:
+    in_settings = bool(compared.overrides)
+    rows = [
+        [
+            *[str(setting)] * in_settings,
+            gap.quantity.of_differences.heading,
+            f"{gap.leader} minus {gap.other}",
+            interval(gap.quantity, gap.difference, sign=True),
+            finding.outcome,
+            "; ".join(finding.caveats) or "none",
+        ]
+        for setting in compared.settings
+        for finding in findings(compared, setting)
+        for gap in [finding.gap]
+    ]
+    caption = (
+        "The best test mean, minus each other one, paired by seed. The 95% intervals cover the noise of the "
+        "seeds and of the test images, and are widened for the number of others (Bonferroni's correction)."
+    )
+    headings = [*["setting"] * in_settings, "score", "best minus other", "difference", "verdict", "caveats"]
+    return TextTable(caption, headings, rows, words=len(headings))
+
+
+def _validation(compared: ComparedSweeps) -> TextTable:
+    rows = [
+        [
+            *_labels(compared, cells),
+            f"trial {winner.number} of {cells[0].results.spec.method}",
+            *(quantity.show(quantity.of(winner.means)) for quantity in compared.shown),
+            str(len(winner.full_runs)),
+        ]
+        for cells in compared.by_sweep
+        if (winner := cells[0].winner)
+    ]
+    labels = [*_label_headings(compared), "winner"]
+    caption = "Validation scores in the search. They chose the winners, so they flatter them."
+    return TextTable(
+        caption, [*labels, *(q.heading for q in compared.shown), "seeds"], rows, words=len(labels)
+    )
+
+
+def _other_metrics(compared: ComparedSweeps) -> TextTable:
     labels, others = _label_headings(compared), compared.quantities[len(compared.shown) :]
     cells = sorted(compared.cells, key=lambda cell: compared.settings.index(cell.record.setting))
     rows = [[*_labels(compared, [c]), *(_figure(compared, c, q) for q in others)] for c in cells if c.test]
@@ -104,7 +157,7 @@ def _other_metrics(compared: Compared) -> TextTable:
     return TextTable(caption, [*labels, *(q.heading for q in others)], rows, words=len(labels))
 
 
-def _costs(compared: Compared) -> TextTable:
+def _costs(compared: ComparedSweeps) -> TextTable:
     def row(cell: Cell) -> list[str]:
         count, stored, seconds = map(cell.cost, ("parameter_count", "stored_bytes", "cpu_seconds"))
         own = [
@@ -122,7 +175,7 @@ def _costs(compared: Compared) -> TextTable:
     labels = _label_headings(compared)
     return TextTable(
         "The cost of one run of each winner, and of the search for it. Stored is what a method keeps besides "
-        "its model. A budget is in whole runs or in CPU time, and a search may spend less.",
+        "its model. A budget is in full runs or in CPU time, and a search may spend less.",
         [*labels, "parameters", "stored", "CPU time", "budget", "trials", "search CPU time"],
         [[*_labels(compared, cells), *row(cells[0])] for cells in compared.by_sweep],
         words=len(labels),
@@ -136,18 +189,15 @@ def _budget(cell: Cell) -> str:
     return duration(seconds) + f", up to {counted(trials, 'trial')}" * (len(cell.results.trials) >= trials)
 
 
-def _has_unequal_budgets(compared: Compared) -> bool:
-    budgets = {(cell.record.setting, cell.results.spec.search.budget) for cell in compared.cells}
-    return len(budgets) > len(compared.settings)
-
-
-def _appendix(compared: Compared) -> TextTable:
+def _appendix(compared: ComparedSweeps) -> TextTable:
     rows = []
     for cells in compared.by_sweep:
         cell, spec = cells[0], cells[0].results.spec
         chosen = spec.search_space.point(cell.winner.params.get) if cell.winner else {}
-        own = [[n, extent(e), setting(chosen[n]) if n in chosen else MISSING] for n, e in spec.space.items()]
-        own += [[name, "fixed", setting(spec.params.get(name))] for name in cell.record.fixed]
+        own = [
+            [n, extent(e), value_text(chosen[n]) if n in chosen else MISSING] for n, e in spec.space.items()
+        ]
+        own += [[name, "fixed", value_text(spec.params.get(name))] for name in cell.record.fixed]
         labels = _labels(compared, cells)
         rows += [[*([""] * len(labels) if index else labels), *row] for index, row in enumerate(own)]
     labels = _label_headings(compared)
@@ -155,13 +205,17 @@ def _appendix(compared: Compared) -> TextTable:
     return TextTable(" ".join(_method(compared)), headings, rows, words=len(labels) + 2)
 
 
-def _method(compared: Compared) -> Iterator[str]:
-    yield "What was searched and chosen. The other parameters have their defaults."
+def _method(compared: ComparedSweeps) -> Iterator[str]:
+    yield "What was searched and chosen."
+    if isinstance(compared, Compared):  # a sweep of its own does not record which values the user has set
+        yield "The other parameters have their defaults."
     choices = {_choice(cell.results.spec) for cell in compared.cells if not cell.is_upper_bound}
     if len(choices) == 1:
         yield choices.pop()
-    for label, overrides in compared.record.settings.items():
-        changes = listed([f"{key} to {setting(value)}" for key, value in overrides.items()], len(overrides))
+    for label, overrides in compared.overrides.items():
+        changes = listed(
+            [f"{key} to {value_text(value)}" for key, value in overrides.items()], len(overrides)
+        )
         yield f"{label} sets {changes or 'nothing'}."
 
 

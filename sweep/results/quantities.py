@@ -54,12 +54,6 @@ class Quantity:
     def with_unit(self, shown: str) -> str:
         return f"{shown}%" if self.unit == "%" else f"{shown} {self.unit}".rstrip()
 
-    def in_words(self, shown: str) -> str:
-        """As in "91.20% accuracy", "0.50 points of forgetting" or "loss 0.3"."""
-        if not self.unit:
-            return f"{self.label} {shown}"
-        return f"{self.with_unit(shown)} {'' if self.unit == '%' else 'of '}{self.label}"
-
 
 _BOUNDS = {"%": (0.0, 1.0), "points": (-1.0, 1.0)}
 METRICS = [Quantity(m.name, m.label, m.unit, m.higher_is_better, _BOUNDS[m.unit]) for m in metrics.METRICS]

@@ -215,7 +215,7 @@ class Results(History):
         if within >= error / 2:
             return None
         return (
-            f"objective.accuracy_within ({percent(within)} points) is well below the standard error of the "
-            f"validation accuracy ({percent(error)} points), so chance decides which trials are eligible. "
-            "Raise it, or hold out more images."
+            "chance decides which trials are accurate enough, since objective.accuracy_within "
+            f"({percent(within)} points) is well below the standard error of the validation accuracy "
+            f"({percent(error)} points). Raise it, or hold out more images with data.validation."
         )

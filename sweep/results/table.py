@@ -1,6 +1,7 @@
 """A table as text, before it is set in Markdown, LaTeX, HTML or a terminal."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 
 class Bold(str):
@@ -28,3 +29,10 @@ class TextTable:
         """For a table with a single row of headings."""
         above = [""] * self.words + [f"{group}: " for group in self.groups for _ in range(self.group_width)]
         return [*map("".join, zip(above, self.headings, strict=True))] if self.groups else self.headings
+
+    def part(self, start: int, stop: int) -> Self:
+        """Its columns of words, with those groups of numbers. Without groups, each column counts as one."""
+        width = self.group_width if self.groups else 1
+        numbers = slice(self.words + start * width, self.words + stop * width)
+        headings, *rows = ([*row[: self.words], *row[numbers]] for row in (self.headings, *self.rows))
+        return replace(self, headings=headings, rows=rows, groups=self.groups[start:stop])

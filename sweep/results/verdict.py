@@ -1,7 +1,8 @@
 """Whether a sweep has a winner, and whether it is real. The terminal, MLflow and reports quote this."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from sweep.messages import listed, percent
 from sweep.results.estimates import (
@@ -13,6 +14,7 @@ from sweep.results.estimates import (
     keeps_accuracy,
     too_few_seeds,
 )
+from sweep.results.explanations import competitor, negative_forgetting
 from sweep.results.outcomes import Confirmation, ConfirmedTrial, Estimate
 from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION, Quantity, shown_for
 from sweep.results.snapshot import Results
@@ -24,36 +26,32 @@ from sweep.store.records import ConfirmationRecord
 class Verdict:
     tone: Literal["good", "unsure", "bad"]
     headline: str
-    reasons: str
-    """Whole sentences, which also stand without the headline."""
+    """The answer, as one sentence without its full stop."""
+    doubts: list[str]
+    """How sure the answer is, and why. Each is a line of whole sentences."""
     next_command: str | None = None
     gist: str = "leads"
     """A few words that follow "trial 3" in a name."""
+
+    @property
+    def reasons(self) -> str:
+        return " ".join(self.doubts)
+
+    @property
+    def lines(self) -> list[str]:
+        return [f"{self.headline}.", *self.doubts]
 
 
 def verdict_of(results: Results) -> Verdict:
     if results.confirmation:
         return _on_fresh_seeds(results.confirmation, results.directory.command("confirm"))
-    if (best := results.standings.best) is None:
-        if results.live and results.unfinished:
-            return Verdict("unsure", "There is no winner yet", _why_none_leads(results))
-        return Verdict("bad", "There is no winner", _why_none_leads(results))
-    sentences = [*_of_the_search(results, best), _against_trial_0(results, best)]
-    if len(results.complete) > 1:
-        sentences.append(
-            "The best of several trials is partly the luckiest, so these scores tend to flatter it."
-        )
-    headline = f"Trial {best} leads, but is not confirmed"
-    return Verdict("unsure", headline, " ".join(sentences), results.directory.command("confirm"))
+    return _of_the_search(results, "Best")
 
 
 def in_brief(results: Results) -> list[str]:
-    """The gist of verdicts: what the sweep chose and how sure that is, and then what `confirm` chose."""
-    confirmed = [_choice_of_confirm(results.confirmation)] if results.confirmation else []
-    if (best := results.standings.best) is None:
-        return [_why_none_leads(results), *confirmed]
-    lead = [_against_trial_0(results, best)] if best and results.noise(ACCURACY) else []
-    return [*_of_the_search(results, best), *lead, *confirmed]
+    """The lines that a summary begins with. After `confirm`, the search's own choice follows its verdict."""
+    search = _of_the_search(results, "Best in the search").lines if results.confirmation else []
+    return [*verdict_of(results).lines, *search[:2]]
 
 
 def confirmed_quantities(record: ConfirmationRecord) -> list[Quantity]:
@@ -66,90 +64,75 @@ def confirmation_of(results: Results) -> Confirmation | None:
     if (record := results.confirmation) is None:
         return None
     seeds, trials = [run.seed for run in record.contenders[0].runs], confirmed_trials(record)
-    found = Confirmation(
-        winner=record.winner, seeds=seeds, trials=trials, verdict=verdict_of(results).reasons
-    )
+    verdict = verdict_of(results)
+    found = Confirmation(winner=record.winner, seeds=seeds, trials=trials, verdict=verdict.reasons)
     found._shown = confirmed_quantities(record)  # noqa: SLF001 - hidden only from the public API
+    found._summary = verdict.lines  # noqa: SLF001
     return found
 
 
-def _against_trial_0(results: Results, best: int) -> str:
-    if best == 0:
-        others = "ranked above it" if len(results.complete) > 1 else "completed"
-        return f"It is the configuration that the search started from. No other trial has {others}."
-    if 0 in results.outdated:
-        return "Trial 0, where the search started, ran earlier code. `confirm` measures the gain over it."
-    if 0 not in results.standings.order:
-        return "Trial 0, where the search started, has not completed, so the gain is unknown."
-
-    def scores(quantity: Quantity) -> list[Any]:
-        return [quantity.of(results.trials[number].means) for number in (best, 0)]
-
-    def lead(quantity: Quantity) -> str:
-        own, start = scores(quantity)
-        if own is None or start is None:
-            return f"an unknown difference in {quantity.label}"
-        shown = quantity.show(own - start, sign=True)
-        if (noise := results.noise(quantity)) and (margin := results.margin(quantity, best, 0)):
-            shown = interval(
-                quantity, around(quantity.of_differences, own - start, noise.std, margin), sign=True
-            )
-        return quantity.of_differences.in_words(shown)
-
-    neither_forgets = scores(FORGETTING) == [0, 0]
-    leads = [lead(q) for q in results.shown if q != FORGETTING or not neither_forgets]
-    ending = ", and neither forgets" * neither_forgets
-    return f"Against trial 0, where the search started, it has {listed(leads)}{ending}."
+def _of_the_search(results: Results, title: str) -> Verdict:
+    if (best := results.standings.best) is None:
+        if results.live and results.unfinished:
+            return Verdict("unsure", "The search has no winner yet", [_why_none_leads(results)])
+        return Verdict("bad", "The search has no winner", [_why_none_leads(results)])
+    means = results.trials[best].means
+    scores = ", ".join(f"{q.label} {q.with_unit(q.show(q.of(means)))}" for q in results.shown)
+    luck = ": the best of several trials is partly the luckiest, so its scores tend to be too good"
+    doubts = [
+        " ".join(_how_sure(results, best)),
+        _against_trial_0(results, best),
+        *negative_forgetting([means]),
+        f"This is not confirmed on test data{luck * (len(results.complete) > 1)}.",
+    ]
+    headline = f"{title}: trial {best}, {scores} (validation, {over_seeds(results.seeds(best))})"
+    return Verdict("unsure", headline, doubts, results.directory.command("confirm"))
 
 
-def _of_the_search(results: Results, best: int) -> list[str]:
-    """The first sentence says how sure the lead is, so that it is true when it is quoted alone."""
-    scores = listed([q.in_words(q.show(q.of(results.trials[best].means))) for q in results.shown])
-    basis = f"validation, {over_seeds(results.seeds(best))}"
-    opening = f"Trial {best} {_how_sure(results, best)}: {scores} ({basis})."
+def _how_sure(results: Results, best: int) -> Iterator[str]:
     if len(results.standings.order) == 1:
-        return [opening]
-    return [opening, _why_it_leads(results), *_equivalents(results, best), _noise(results)]
-
-
-def _how_sure(results: Results, best: int) -> str:
-    if len(results.standings.order) == 1:
-        return "is the only one to be ranked"
-    doubts = []
+        yield "No other trial could be ranked against it."
+        return
     if tied := results.tied:
-        doubts.append(f"{_trials(tied, 'is', 'are')} within noise of it")
+        yield f"{_trials(tied, 'is', 'are')} within noise of it, and may be as good."
     if ahead := [number for number, ties in results.unbeaten.items() if not ties]:
-        doubts.append(f"{_trials(ahead, 'is', 'are')} ahead of it in one score")
-    if results.seeds(best) == 1:
-        return f"leads on one seed only{', and ' * bool(doubts)}{', and '.join(doubts)}"
-    if doubts:
-        return f"leads, but {', and '.join(doubts)}"
-    return "is the best of the complete trials, beyond noise"
-
-
-def _noise(results: Results) -> str:
-    images = sum(results.manifest.validation_images[results.spec.protocol.first_scored_task - 1 :])
-    noises = {q: noise for q in dict.fromkeys((ACCURACY, results.goal)) if (noise := results.noise(q))}
-    source = f"Noise is the 95% margin of {images:,} validation images"
-    if not noises:
-        return f"{source}. That of the seeds comes on top, and has not been measured."
-    spreads = [f"{q.of_differences.with_unit(q.show(noise.std))} in {q.label}" for q, noise in noises.items()]
-    return f"{source} and of the seeds, whose standard deviation is {listed(spreads)}."
-
-
-def _equivalents(results: Results, best: int) -> list[str]:
-    """Nothing unless other trials have the very scores of the best."""
+        yield f"{_trials(ahead, 'is', 'are')} ahead of it in one score."
 
     def scores(number: int) -> list[float | None]:
         found = ((q, q.of(results.trials[number].means)) for q in results.shown)
         return [mean and quantity.rounded(mean) for quantity, mean in found]
 
-    same = [number for number in results.standings.order[1:] if scores(number) == scores(best)]
-    return [f"{_trials(same, 'has', 'have').capitalize()} the same scores."] if same else []
+    if same := [number for number in results.standings.order[1:] if scores(number) == scores(best)]:
+        yield f"{_trials(same, 'has', 'have')} the same scores."
+    if results.seeds(best) == 1:
+        yield "It leads on one seed only, and another seed may favour another trial."
+    elif not results.unbeaten:
+        yield "It beats the other complete trials by more than noise."
 
 
-def _ranked_kind(results: Results) -> str:
-    return "finalist" if len(results.standings.finalists) < len(results.standings.order) else "trial"
+def _against_trial_0(results: Results, best: int) -> str:
+    if best == 0:
+        return "It is the configuration that the search started from."
+    if 0 in results.outdated:
+        return "Trial 0, where the search started, ran earlier code. `confirm` measures the gain over it."
+    if 0 not in results.standings.order:
+        return "Trial 0, where the search started, has not completed, so the gain is unknown."
+
+    def lead(quantity: Quantity) -> str:
+        own, start = (quantity.of(results.trials[number].means) for number in (best, 0))
+        if own is None or start is None:
+            return f"{quantity.label} unknown"
+        if quantity == FORGETTING and own == start == 0:
+            return "neither forgets"
+        change = quantity.of_differences
+        text = f"{quantity.label} {change.with_unit(change.show(own - start, sign=True))}"
+        if (noise := results.noise(quantity)) and (margin := results.margin(quantity, best, 0)):
+            found = around(change, own - start, noise.std, margin)
+            low, high = (change.show(end, sign=True) for end in (found.low, found.high))
+            return f"{text} (95% interval {low} to {high})"
+        return text
+
+    return f"Against trial 0, where the search started: {', '.join(map(lead, results.shown))}."
 
 
 def _why_none_leads(results: Results) -> str:
@@ -162,34 +145,18 @@ def _why_none_leads(results: Results) -> str:
         )
     highest = percent(ACCURACY.of(results.trials[ranks.order[0]].means))
     return (
-        f"No {_ranked_kind(results)} reaches objective.min_accuracy ({percent(ranks.threshold)}%): "
-        f"the highest is {highest}%. Run the sweep again with more trials or a lower threshold."
+        f"No {competitor(results)} reaches objective.min_accuracy ({percent(ranks.threshold)}%): "
+        f"the highest is {highest}%. Run the sweep again with more trials, or lower that."
     )
 
 
-def _why_it_leads(results: Results) -> str:
-    ranks, goal, kind = results.standings, results.goal, _ranked_kind(results)
-    among = f"{len(ranks.eligible)} {kind}s"
-    reach = "" if ranks.threshold is None else f" with an accuracy of at least {percent(ranks.threshold)}%"
-    extreme = f"the {'highest' if goal.higher_is_better else 'lowest'} {goal.label}"
-    goals = [goal.rounded(goal.of(results.trials[number].means)) for number in ranks.eligible]
-    if len(goals) == 1:
-        return f"It is the only {kind}{reach}."
-    if len(set(goals)) == 1 and goal != ACCURACY:
-        tie = "do not forget" if goal == FORGETTING and not goals[0] else f"tie in {goal.label}"
-        return f"It is the most accurate of {among}{reach}, which {tie}."
-    if ranks.best != ranks.lowest_loss:
-        return f"Of {among}{reach}, it is the most accurate that is within a standard error of {extreme}."
-    return f"It has {extreme} of {among}{reach}."
-
-
 def _trials(numbers: list[int], singular: str, plural: str) -> str:
-    return f"trial {numbers[0]} {singular}" if len(numbers) == 1 else f"trials {listed(numbers)} {plural}"
+    return f"Trial {numbers[0]} {singular}" if len(numbers) == 1 else f"Trials {listed(numbers)} {plural}"
 
 
 def _choice_of_confirm(record: ConfirmationRecord) -> str:
     if record.winner is None:
-        return "No trial both completed on every seed and reached the accuracy threshold."
+        return "No trial both completed on every seed and was accurate enough."
     seeds = len(record.contenders[0].runs)
     if record.compared:
         return (
@@ -206,15 +173,15 @@ def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
     found = _judged(record, trials[0], confirm)
     estimates = [(q, q.of(trials[0].test_minus_trial_0 or trials[0].test)) for q in shown]
     if doubt := too_few_seeds(len(record.contenders[0].runs), estimates):
-        return replace(found, reasons=f"{found.reasons} {doubt}")
+        return replace(found, doubts=[*found.doubts, doubt])
     return found
 
 
 def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) -> Verdict:
-    name, reasons = f"Trial {record.winner}", _choice_of_confirm(record)
+    name, reasons = f"Trial {record.winner}", [_choice_of_confirm(record)]
 
     def unsure(gist: str, more: str = "", command: str | None = None) -> Verdict:
-        return Verdict("unsure", f"{name} {gist}", f"{reasons} {more}".strip(), command, gist)
+        return Verdict("unsure", f"{name} {gist}", [*reasons, *filter(None, [more])], command, gist)
 
     if record.winner is None:
         return Verdict("bad", "No trial held up on fresh seeds", reasons)
@@ -234,8 +201,7 @@ def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) ->
 
     leads = {q: q.of(differences) for q in confirmed_quantities(record) if q.of(differences)}
     parts = [_difference(q, difference, q.of(leader.test)) for q, difference in leads.items()]
-    reasons += f" Against trial 0 on test data, {', and '.join(parts)}."
-    reasons += _unknown_size(record)
+    reasons.append(f"Against trial 0 on test data, {', and '.join(parts)}.{_unknown_size(record)}")
     better, worse = (" and ".join(q.label for q in leads if gain(q, leads[q]) == s) for s in (1, -1))
     if all(is_nil(*item) for item in leads.items()):
         return unsure("tests the same as trial 0")

@@ -10,11 +10,11 @@ from sweep.spec import Spec
 from sweep.store.records import WHERE_THE_DATA_IS, ConfirmationRecord
 
 _MOST_CHOICES = 12
-# The fingerprint stands for where the data is, and extra evaluations do not change what is learned.
+# The data's checksum stands for where the data is, and extra evaluations do not change what is learned.
 _WITHOUT_EFFECT = {*WHERE_THE_DATA_IS, "protocol.evaluate_every"}
 
 
-def setting(given: Any) -> str:
+def value_text(given: Any) -> str:
     """A value of a parameter. In a report a dash means "not set", so null has to be spelt out."""
     return "null" if given is None else value(given)
 
@@ -22,12 +22,12 @@ def setting(given: Any) -> str:
 def extent(entry: Entry) -> str:
     """What an entry searches, and when."""
     if isinstance(entry, Choice):
-        text = ", ".join(map(setting, entry.choices[:_MOST_CHOICES]))
+        text = ", ".join(map(value_text, entry.choices[:_MOST_CHOICES]))
         text += f" and {entry.size - _MOST_CHOICES:,} more" if entry.size > _MOST_CHOICES else ""
     else:
         text = f"{entry.low:g} to {entry.high:g}"
         text += ", log scale" if entry.log else f" in steps of {entry.step:g}" if entry.step else ""
-    conditions = [f"{name} is {' or '.join(map(setting, wanted))}" for name, wanted in entry.when.items()]
+    conditions = [f"{name} is {' or '.join(map(value_text, wanted))}" for name, wanted in entry.when.items()]
     return f"{text}; when {' and '.join(conditions)}" if conditions else text
 
 
@@ -48,7 +48,7 @@ def over_seeds(count: int) -> str:
     return "one seed" if count == 1 else f"mean of {count} seeds"
 
 
-def stream_settings(spec: Spec) -> dict[str, Any]:
+def stream_keys(spec: Spec) -> dict[str, Any]:
     """The keys of `data` and `protocol` that bear on a run's scores."""
     return {
         f"{name}.{key}": value
@@ -61,10 +61,10 @@ def stream_settings(spec: Spec) -> dict[str, Any]:
 def conditions(record: ConfirmationRecord, swept: Spec) -> str:
     """What tells a confirmation from the others of its sweep."""
     before, now = (
-        stream_settings(spec) | {f"objective.{key}": value for key, value in spec.objective}
+        stream_keys(spec) | {f"objective.{key}": value for key, value in spec.objective}
         for spec in (swept.changed(protocol=swept.protocol.changed(tune_tasks=None)), record.settings)
     )
     runs = record.contenders[0].runs
     parts = [f"{counted(len(record.contenders), 'trial')} on {len(runs)} seeds"]
     parts += ["fresh class orders"] * record.fresh_class_orders
-    return ", ".join([*parts, *(f"{key}={setting(now[key])}" for key in now if now[key] != before[key])])
+    return ", ".join([*parts, *(f"{key}={value_text(now[key])}" for key in now if now[key] != before[key])])

@@ -1,8 +1,8 @@
 """What the UI says in words: the names of runs, and the parent's description."""
 
-from sweep.display.tables import tally
 from sweep.messages import listed, value
 from sweep.results import Results, confirmation_of, confirmed_quantities, interval, verdict_of
+from sweep.results.explanations import how_it_was_chosen, negative_forgetting, standing, tally
 from sweep.results.trials import TrialResult
 from sweep.results.wording import over_seeds
 
@@ -18,25 +18,7 @@ def trial_name(results: Results, trial: TrialResult) -> str:
 
     A verdict from test data is left to the parent, or it would stand beside validation scores.
     """
-    if trial.number in results.outdated:
-        standing = "earlier code"
-    elif trial.number == results.winner:
-        standing = "winner" if results.confirmation else "leads"
-    elif trial.number == results.standings.best:
-        standing = "led the search"
-    elif trial.number in results.tied:
-        standing = "tie"
-    elif trial.state == "complete" and trial.number not in results.standings.finalists:
-        standing = "complete"
-    elif trial.state == "complete":
-        standing = "eligible" if trial.number in results.standings.eligible else "below threshold"
-    elif trial.state == "pruned" and not trial.measurements.validation:
-        standing = f"pruned at {trial.runs[-1].label}"
-    elif trial.state == "pruned":
-        standing = f"pruned at task {len(trial.measurements.validation)}"
-    else:
-        standing = trial.state
-    name = f"trial {trial.number} ({'start, ' if trial.number == 0 else ''}{standing})"
+    name = f"trial {trial.number} ({'start, ' if trial.number == 0 else ''}{standing(results, trial)})"
     if (seeds := results.seeds(trial.number)) > 1:
         return f"{name}: validation, {over_seeds(seeds)}; curves of seed {results.spec.seed}"
     return f"{name}: validation, one seed" if trial.measurements.validation else name
@@ -52,12 +34,14 @@ def sweep_description(results: Results) -> str:
         scores = listed([f"{q.label} {interval(q, q.of(tested), unit=True)}" for q in shown])
         seeds = len(results.confirmation.contenders[0].runs)
         paragraphs.append(f"On test data, as means of {seeds} fresh seeds with 95% intervals: {scores}.")
+        paragraphs += negative_forgetting([tested])
     if results.winner is not None:
         params = results.trials[results.winner].params
         searched = results.spec.search_space.point(params.get)
-        paragraphs.append(", ".join(f"`{name}={value(setting)}`" for name, setting in searched.items()))
-    paragraphs += [f"{tally(results)}.", results.threshold_warning() or ""]
-    paragraphs += [f"Note: {note}" for note in [results.confirmation_note()] if note]
+        paragraphs.append(", ".join(f"`{name}={value(chosen)}`" for name, chosen in searched.items()))
+    paragraphs += [" ".join([f"{results.spec.name}: {tally(results)}.", *how_it_was_chosen(results)])]
+    notes = (results.threshold_warning(), results.confirmation_note())
+    paragraphs += [f"Note: {note}" for note in notes if note]
     if not results.live:
         paragraphs.append("Under Artifacts are report.html, and winner.yaml for `instaparam train`.")
     return "\n\n".join(filter(None, paragraphs))

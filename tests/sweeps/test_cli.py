@@ -121,12 +121,15 @@ def test_what_cannot_run_is_refused_before_anything_is_written(tmp_path, argumen
 
 @pytest.mark.parametrize(
     "arguments",
-    [["--help"], ["presets"], ["sweep", "digits", "--set", "serach.trials=1"], ["status", STORED / "sweep"]],
+    [["--help"], ["presets"], ["sweep", "digits", "--set", "serach.trials=1"], ["status", "one-seed"]],
 )
-def test_quick_answers_import_nothing_heavy(arguments):
+def test_quick_answers_import_nothing_heavy(arguments, tmp_path):
+    """Only intervals over several seeds need SciPy, so the stored sweep is taken without its confirmation."""
+    shutil.copytree(STORED / "sweep", tmp_path / "one-seed", ignore=shutil.ignore_patterns("confirm*"))
     command = [sys.executable, "-X", "importtime", "-m", "sweep", *arguments]
-    lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
-    imported = {line.split("|")[-1].strip() for line in lines}
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == (2 if "--set" in arguments else 0)
     assert "typer" in imported
     assert not imported & {"torch", "ray", "mlflow", "optuna", "numpy"}
 

@@ -174,7 +174,7 @@ def test_what_a_terminal_is_told(confirmed):
         text = instaparam("confirm", confirmed[0], *FLAGS).stdout
     accuracy = confirmed[1]["trials"][0]["test"]["average_accuracy"]
     assert "{mean:.2f} [{low:.2f}, {high:.2f}]".format(**{k: 100 * v for k, v in accuracy.items()}) in text
-    assert confirmed[1]["verdict"] in text
+    assert confirmed[1]["verdict"] in " ".join(text.splitlines())
 
 
 @pytest.mark.parametrize(

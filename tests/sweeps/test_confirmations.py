@@ -8,10 +8,11 @@ import pytest
 from scipy import stats
 
 import sweep
-from sweep.results import Results, in_brief, verdict_of
+from sweep.results import Results, verdict_of
 from sweep.results.estimates import estimate, spread
 from sweep.results.quantities import ACCURACY, FORGETTING
 from sweep.tracking import notes
+from sweep.tracking.notes import sweep_description
 from sweep.tracking.runs import planned_runs
 from tests.commands import instaparam
 from tests.sweeps.in_process import in_process
@@ -96,10 +97,12 @@ def test_too_few_seeds_are_called_that(accuracies, doubted):
 
 
 def test_ties_are_said_plainly():
-    said = " ".join(in_brief(results(trial(0.895), trial(0.9), trial(0.9))))
-    assert "the most accurate of 3 trials with an accuracy of at least 89.00%, which do not forget" in said
+    said = sweep_description(results(trial(0.895), trial(0.9), trial(0.9)))
+    assert (
+        "3 complete trials that are accurate enough, none forgets, and trial 1 is the most accurate" in said
+    )
     assert "Trial 2 has the same scores" in said
-    assert "and neither forgets" in verdict_of(results(trial(0.895), trial(0.9))).reasons
+    assert "neither forgets" in verdict_of(results(trial(0.895), trial(0.9))).reasons
 
 
 @pytest.mark.parametrize(

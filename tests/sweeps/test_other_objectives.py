@@ -60,7 +60,7 @@ def test_costs_can_be_the_objective(tmp_path):
 def test_every_output_shows_a_logged_objective(tmp_path):
     results, out = swept(tmp_path, {"minimize": "distance"}), tmp_path / "out"
     best, mean = results.winner, pytest.approx(0.0005)
-    assert "It has the lowest distance of" in instaparam("status", out).stdout
+    assert f"trial {best} has the lowest distance." in instaparam("status", out).stdout
     assert sweep.status(out).trials[best].means["distance"] == mean
     assert sweep.status(out).study().trials[best].values[1] == mean
     assert (

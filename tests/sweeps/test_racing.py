@@ -10,6 +10,7 @@ import pytest
 import sweep
 from sweep.cluster.submitting import submitted_spec
 from sweep.results import Results, in_brief, verdict_of
+from sweep.results.explanations import how_it_was_chosen
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
 from tests.commands import instaparam
@@ -44,32 +45,38 @@ def test_a_trial_on_one_seed_neither_wins_nor_sets_the_threshold():
 
 
 def test_the_summary_says_which_trials_tie_and_what_was_gained():
-    """With 6 degrees of freedom t is 2.447, so the margins between two finalists are 0.40 and 2.00 points."""
+    """With 6 degrees of freedom t is 2.447, so the margins between two leaders are 0.40 and 2.00 points."""
     trials = trial(0.7, 0.1), around(0.80, 0.05), around(0.797, 0.069), around(0.80, 0.071)
-    assert in_brief(results(*trials, images=10**9)) == [
-        "Trial 1 leads, but trial 2 is within noise of it: 80.00% accuracy and 5.00 points of forgetting "
-        "(validation, mean of 3 seeds).",
-        "It has the lowest forgetting of 3 finalists with an accuracy of at least 79.00%.",
-        "Noise is the 95% margin of 2,000,000,000 validation images and of the seeds, whose standard "
-        "deviation is 0.20 points in accuracy and 1.00 points in forgetting.",
-        "Against trial 0, where the search started, it has +10.00 [+9.43, +10.57] points of accuracy and "
-        "-5.00 [-7.83, -2.17] points of forgetting.",
+    sweep = results(*trials, images=10**9)
+    assert in_brief(sweep)[:3] == [
+        "Best: trial 1, accuracy 80.00%, forgetting 5.00 points (validation, mean of 3 seeds).",
+        "Trial 2 is within noise of it, and may be as good.",
+        "Against trial 0, where the search started: accuracy +10.00 points (95% interval +9.43 to +10.57), "
+        "forgetting -5.00 points (95% interval -7.83 to -2.17).",
     ]
+    leaders, threshold, choice, noise = how_it_was_chosen(sweep)
+    assert leaders == "The leaders (trials 1, 2 and 3) run on further seeds, and only they can win."
+    assert "from 79.00%, which is 1 point below the most accurate leader." in threshold
+    assert choice == "Of the 3 leaders that are accurate enough, trial 1 has the lowest forgetting."
+    assert noise.endswith(
+        "2,000,000,000 validation images and a standard deviation between seeds of 0.20 points in accuracy "
+        "and 1.00 points in forgetting."
+    )
 
 
 @pytest.mark.parametrize(
     ("images", "sureness"),
-    [(5000, "is the best of the complete trials, beyond noise"), (500, "leads, but trial 1 is within noise")],
+    [(5000, "It beats the other complete trials by more than noise"), (500, "Trial 1 is within noise")],
 )
 def test_a_lead_of_two_points_is_clear_only_on_enough_validation_images(images, sureness):
     """The images' margins are 1.96 √((0.8 × 0.2 + 0.78 × 0.22) / (2 × images)): 1.13 and 3.57 points."""
     sweep = results(around(0.80, 0.05), around(0.78, 0.05), images=images)
-    assert verdict_of(sweep).reasons.startswith(f"Trial 0 {sureness}")
+    assert verdict_of(sweep).reasons.startswith(sureness)
 
 
 def test_less_forgetting_does_not_beat_a_trial_that_is_far_more_accurate():
     sweep = results(around(0.5, 0.0), around(0.9, 0.08), objective={"min_accuracy": 0.4})
-    assert in_brief(sweep)[0].startswith("Trial 0 leads, but trial 1 is ahead of it in one score: 50.00%")
+    assert (sweep.winner, in_brief(sweep)[1]) == (0, "Trial 1 is ahead of it in one score.")
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +176,7 @@ def test_a_method_that_needs_the_whole_stream_is_told_what_to_set(tmp_path):
 def test_a_trial_that_is_far_ahead_on_too_few_seeds_is_no_tie():
     sweep = results(around(0.80, 0.05), around(0.7, 0.05), trial(0.95, 0.05))
     assert sweep.tied == []
-    assert in_brief(sweep)[0].startswith("Trial 0 leads, but trial 2 is ahead of it in one score")
+    assert (sweep.winner, in_brief(sweep)[1]) == (0, "Trial 2 is ahead of it in one score.")
 
 
 def with_toy(folder, old, new, **spec):
@@ -179,7 +186,7 @@ def with_toy(folder, old, new, **spec):
     return file
 
 
-def test_an_objective_that_only_whole_runs_log_leaves_the_short_ones_to_accuracy(tmp_path):
+def test_an_objective_that_only_full_runs_log_leaves_the_short_ones_to_accuracy(tmp_path):
     late = 'if self.stream_info.batches_per_task[0] > 9: self.log("train/distance"'
     spec = with_toy(
         tmp_path, 'self.log("distance"', late, objective={"minimize": "train/distance"}, search={"trials": 8}

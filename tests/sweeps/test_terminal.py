@@ -35,7 +35,7 @@ def test_a_terminal_gets_one_live_view(tmp_path, monkeypatch):
             sweep.sweep(spec, out=tmp_path / "out")
     text = re.sub(r"\x1b\[[\d;?]*\w", "", screen.result())
     assert re.search(r"\d of 3 trials, about \d+ s left", text)
-    assert re.search(r"running \d/5", text)
+    assert re.search(r"running: \d/5 tasks", text)
     assert "[1 of 3" not in text
     assert "Sweep [red]toy" in text
 

@@ -6,15 +6,18 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from scipy import stats
 
 import sweep
+from sweep.reports.page import comparison_html
 from sweep.results.compared import Compared
+from sweep.results.who_wins import who_wins
 from sweep.tracking.store import Store
-from tests.browser import browser_page
+from tests.browser import browser_page, scrolling_sideways
 from tests.commands import instaparam
 from tests.sweeps.compare.comparisons import METHODS, compare_in_process, toy_comparison
 from tests.sweeps.in_process import without_ray
@@ -99,9 +102,31 @@ def test_plots_come_as_svg_and_pdf(renamed, tmp_path):
     assert all(file.read_bytes().startswith(b"%PDF") for file in files)
 
 
-def test_the_report_opens_with_the_table_and_shows_labels_as_text(renamed):
-    with browser_page() as page:
-        page.goto(sweep.report(renamed).as_uri())
+def test_one_sentence_says_who_wins_in_each_setting(finished):
+    said = instaparam("status", finished / "out").stdout.splitlines()
+    assert said[0] == "On test data, no method clearly wins (the same in every setting)."
+    assert "In accuracy, toy has the highest mean, but replay is within noise of it (in M=2)." in said[1:3]
+
+    compared = Compared.read(finished / "out")
+    cells = [c for c in compared.cells if (c.record.method, c.record.setting) != ("replay", "M=2")]
+    headline = who_wins(replace(compared, cells=cells)).headline
+    assert headline == "On test data, toy wins in accuracy (in M=2); no method clearly wins (in M=100)"
+
+
+def test_the_report_says_who_wins_shows_labels_as_text_and_fits_six_settings(renamed, tmp_path):
+    compared = Compared.read(renamed)
+    cells = [
+        replace(cell, record=cell.record.model_copy(update={"setting": f"{cell.record.setting} {copy}"}))
+        for cell in compared.cells
+        for copy in range(3)
+    ]
+    compared = replace(compared, cells=cells)
+    (tmp_path / "report.html").write_text(comparison_html(compared), encoding="utf-8")
+    with browser_page(viewport={"width": 1280, "height": 800}) as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.inner_text("#comparison .verdict h2") == who_wins(compared).headline
+        assert scrolling_sideways(page) == []
+        assert page.locator("#comparison th[colspan]").all_inner_texts() == compared.settings
         table = page.locator("#comparison table").first
         assert table.locator("tbody td:first-child").all_inner_texts() == [*AWKWARD, "joint"]
         assert table.locator("b").count() >= 4

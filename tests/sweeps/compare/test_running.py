@@ -212,7 +212,7 @@ def test_test_scores_cover_every_evaluation(tmp_path):
 
 def test_a_dry_run_estimates_each_sweep_and_writes_nothing(tmp_path, copy):
     lines = instaparam("compare", toy_comparison(tmp_path), "--out", tmp_path / "new", "--dry-run").stdout
-    assert "8 cells from 5 sweeps, on 3 fresh seeds" in lines
+    assert "4 methods in 2 settings, from 5 sweeps, tested on 3 fresh seeds" in lines
     assert " at a time: about " in lines
     assert not (tmp_path / "new").exists()
     assert "about 0 s" in instaparam("compare", copy / "out", "--dry-run").stdout

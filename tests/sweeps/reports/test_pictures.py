@@ -78,11 +78,11 @@ def test_the_trade_off_marks_the_front_the_threshold_trial_0_and_the_winner():
     drawn = lines(search_plots.trade_off(SWEEP, SWEEP.standings.order).axes[0])
     assert drawn == {
         "Pareto front": [(0, 50), (2, 89.5), (4, 90)],
-        "eligible": [(2, 89.5), (4, 90)],
-        "below the threshold": [(5, 80), (0, 50)],
+        "accurate enough": [(2, 89.5), (4, 90)],
+        "not accurate enough": [(5, 80), (0, 50)],
         "chosen: trial 4": [(2, 89.5)],
         "trial 0": [(5, 80)],
-        "threshold: 89.00%": [(0, 89), (1, 89)],
+        "needed: 89.00%": [(0, 89), (1, 89)],
     }
 
 
@@ -95,7 +95,7 @@ def test_progress_in_forgetting_passes_over_a_trial_that_learned_nothing():
 def test_a_parameter_plot_shows_pruned_trials_and_a_trial_0_outside_the_range():
     forgetting, accuracy = search_plots.against_parameter(SWEEP, searched_parameters(SWEEP)[0]).axes
     assert lines(accuracy)["trial 0"] == [(0.5, 80)]
-    assert lines(forgetting)["pruned"] == [(0.1, 0)]
+    assert lines(forgetting)["stopped early"] == [(0.1, 0)]
     assert accuracy.get_xscale() == "log"
     assert accuracy.get_xlim()[1] > 0.5
 

@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from sweep.display import tables
+from sweep.display.live import console
 from sweep.exports.tables import results_table
 from sweep.reports.caveats import caveats
-from sweep.results.verdict import in_brief, verdict_of
+from sweep.results.verdict import confirmation_of, in_brief, verdict_of
 from sweep.tracking.notes import sweep_description
 from tests.sweeps.records import trial_of
 from tests.sweeps.reports.fabricated import confirmed, results, trial
@@ -19,24 +21,63 @@ def moved(accuracy, forgetting):
     return [(a + accuracy + w, f + forgetting + w) for (a, f), w in zip(START, wobbles, strict=True)]
 
 
+def printed(renderable):
+    terminal = console()
+    with terminal.capture() as captured:
+        terminal.print(renderable)
+    return captured.get()
+
+
 def test_an_unconfirmed_winner_is_said_to_rest_on_one_seed():
     found = verdict_of(SWEEP)
-    assert (found.tone, found.headline) == ("unsure", "Trial 1 leads, but is not confirmed")
-    assert "83.00% accuracy and 1.00 points of forgetting" in found.reasons
-    assert "+3.00 points of accuracy and -4.00 points of forgetting" in found.reasons
-    assert "one seed" in found.reasons
-    assert found.next_command == "instaparam confirm 'my sweeps/one'"
+    assert found.lines == [
+        "Best: trial 1, accuracy 83.00%, forgetting 1.00 points (validation, one seed).",
+        "It leads on one seed only, and another seed may favour another trial.",
+        "Against trial 0, where the search started: accuracy +3.00 points, forgetting -4.00 points.",
+        "This is not confirmed on test data: the best of several trials is partly the luckiest, so its "
+        "scores tend to be too good.",
+    ]
+    assert (found.tone, found.next_command) == ("unsure", "instaparam confirm 'my sweeps/one'")
 
 
-def test_a_grids_first_sentence_says_how_little_its_lead_shows():
+def test_the_line_after_a_grids_answer_says_how_little_its_lead_shows():
     grid = results(trial(0.21), trial(0.217), images=500, objective={"maximize": "average_accuracy"})
-    sentence = (
-        "Trial 1 leads on one seed only, and trial 0 is within noise of it: 21.70% accuracy and 0.00 points "
-        "of forgetting (validation, one seed)."
-    )
-    assert in_brief(grid)[0] == sentence
-    assert sentence in sweep_description(grid)
+    doubt = "Trial 0 is within noise of it, and may be as good. It leads on one seed only"
+    assert in_brief(grid)[1].startswith(doubt)
+    assert doubt in sweep_description(grid)
     assert [row[0] for row in results_table(grid, 2).rows] == ["1 (leads)", "0 (tie)"]
+
+
+@pytest.mark.parametrize(
+    ("objective", "source"),
+    [
+        (
+            {},
+            "82.00%, which is 1 point below the most accurate complete trial. That distance is the default",
+        ),
+        (
+            {"accuracy_within": 0.05},
+            "complete trial, as objective.accuracy_within says",
+        ),
+        ({"min_accuracy": 0.5}, "from 50.00%, as objective.min_accuracy says"),
+    ],
+)
+def test_the_accuracy_that_is_needed_is_traced_to_its_source(objective, source):
+    assert source in printed(tables.summary(results(trial(0.80), trial(0.83), objective=objective)))
+
+
+@pytest.mark.parametrize("forgetting", [-0.02, 0.0])
+def test_negative_forgetting_is_explained_where_it_is_shown(forgetting):
+    searched = results(trial(0.8, 0.05), trial(0.9, forgetting))
+    tested = confirmed(SWEEP, {1: [(0.8, forgetting)] * 3, 0: START})
+    for text in (
+        printed(tables.summary(searched)),
+        printed(tables.status(searched)),
+        printed(tables.confirmation_summary(confirmation_of(tested))),
+        *(results_table(sweep, 2).caption for sweep in (searched, tested)),
+        *map(sweep_description, (searched, tested)),
+    ):
+        assert ("Negative forgetting means" in text) == (forgetting < 0)
 
 
 def test_nothing_is_claimed_if_the_test_sets_size_is_unknown():
@@ -88,9 +129,9 @@ def test_a_confirmed_winner_is_judged_by_its_paired_difference(seeds, tone, head
         (confirmed(SWEEP, {0: START, 1: START}), "The search did not improve on trial 0"),
         (confirmed(SWEEP, {1: START, 0: START}, tested=False), "Trial 1 leads, but is not yet tested"),
         (confirmed(SWEEP, {1: START, 0: [*START[:2], None]}), "Trial 1 wins, but its gain is unknown"),
-        (results(trial(state="failed")), "There is no winner"),
-        (results(trial(0.8), objective={"min_accuracy": 0.9}), "There is no winner"),
-        (replace(results(trial(state="running")), live=True), "There is no winner yet"),
+        (results(trial(state="failed")), "The search has no winner"),
+        (results(trial(0.8), objective={"min_accuracy": 0.9}), "The search has no winner"),
+        (replace(results(trial(state="running")), live=True), "The search has no winner yet"),
     ],
 )
 def test_other_outcomes_are_never_called_good(sweep, headline):
@@ -119,12 +160,10 @@ def test_a_confirmation_under_other_conditions_is_flagged():
 
 def test_the_terminal_and_mlflow_quote_the_verdict():
     checked = confirmed(SWEEP, {1: moved(0.02, -0.02), 0: START})
-    assert in_brief(checked)[1:] == [
-        "It is the only trial with an accuracy of at least 82.00%.",
-        "Noise is the 95% margin of 20,000 validation images. That of the seeds comes on top, and has not "
-        "been measured.",
-        "Trial 1 wins on validation, over 3 fresh seeds.",
-    ]
-    for sweep, opening in ((SWEEP, 0), (checked, -1)):
-        assert verdict_of(sweep).reasons.startswith(in_brief(sweep)[opening])
+    assert in_brief(checked)[0] == "The gain is real: trial 1 beats trial 0 in accuracy and forgetting."
+    assert in_brief(checked)[-2].startswith("Best in the search: trial 1, accuracy 83.00%")
+    assert "The noise between seeds comes on top, and has not been measured." in sweep_description(SWEEP)
+    assert printed(tables.confirmation_summary(confirmation_of(checked))).startswith(in_brief(checked)[0])
+    for sweep in (SWEEP, checked):
+        assert printed(tables.summary(sweep)).lstrip().startswith("\n".join(verdict_of(sweep).lines))
         assert verdict_of(sweep).reasons in sweep_description(sweep)

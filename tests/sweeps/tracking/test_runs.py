@@ -107,12 +107,12 @@ def test_names_and_states_say_how_each_trial_stands(original):
     assert [(run.info.run_name, run.info.status) for run in (parent, *trials.values())] == [
         ("sweep: trial 2 leads", "FINISHED"),
         ("trial 0 (start, tie): validation, one seed", "FINISHED"),
-        ("trial 1 (below threshold): validation, one seed", "FINISHED"),
+        ("trial 1 (not accurate enough): validation, one seed", "FINISHED"),
         ("trial 2 (leads): validation, one seed", "FINISHED"),
-        ("trial 3 (pruned at task 2): validation, one seed", "KILLED"),
+        ("trial 3 (stopped after task 2): validation, one seed", "KILLED"),
         ("trial 4 (failed)", "FAILED"),
     ]
-    assert "87.50% accuracy and 3.12 points of forgetting" in parent.data.tags["mlflow.note.content"]
+    assert "accuracy 87.50%, forgetting 3.12 points" in parent.data.tags["mlflow.note.content"]
     assert trials[4].data.tags["error"] == "the loss is nan"
     assert (folder_of(trials[4]) / "error.txt").read_text() == "Traceback: nan"
 

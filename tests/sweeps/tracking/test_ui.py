@@ -88,8 +88,8 @@ def test_sorting_all_trials_by_forgetting_puts_the_unfinished_last(page):
     choose_view(page, "All trials, by validation accuracy")
     expect(page.get_by_text("5 matching runs")).to_be_visible(**PATIENCE)
     heading(page, "average_forgetting").get_by_text("average_forgetting").click()
-    unfinished = ["trial 4 (failed)", f"trial 3 (pruned at task 2){BASIS}"]
-    complete = [f"trial 1 (below threshold){BASIS}", LED, WINNER]
+    unfinished = ["trial 4 (failed)", f"trial 3 (stopped after task 2){BASIS}"]
+    complete = [f"trial 1 (not accurate enough){BASIS}", LED, WINNER]
     expect_rows(page, *reversed(complete), *unfinished)
     heading(page, "average_forgetting").get_by_text("average_forgetting").click()
     expect_rows(page, *complete, *unfinished)
@@ -200,7 +200,7 @@ def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp
     add_trial(first, 0, matrix(0.5, 0))
     add_trial(second, 0, matrix(0.75, 0))
     set_threshold(second, 0.99)
-    rows = f"second: trial 0 (start, below threshold){BASIS}", f"first: trial 0 (start, leads){BASIS}"
+    rows = f"second: trial 0 (start, not accurate enough){BASIS}", f"first: trial 0 (start, leads){BASIS}"
     with ui(synced(first).path, synced(second).path, "--port", free_port(), log=tmp_path / "log") as (
         _,
         address,

@@ -1,11 +1,16 @@
+from dataclasses import replace
+
 import pytest
 from scipy import stats
 
 from sweep.reports.page import report_html
-from sweep.reports.side_by_side import labelled, side_by_side
 from sweep.results import interval
-from sweep.results.gaps import unbeaten
+from sweep.results import who_wins as judging
+from sweep.results.compared import ComparedSweeps, labelled
+from sweep.results.paper import main_table
 from sweep.results.quantities import ACCURACY, FORGETTING, METRICS
+from sweep.results.significance import unbeaten
+from sweep.results.table import Bold
 from tests.sweeps.reports.fabricated import confirmed, results, trial, words
 
 BACKWARD_TRANSFER = next(quantity for quantity in METRICS if quantity.name == "backward_transfer")
@@ -15,15 +20,23 @@ def seeds(accuracy, count=3):
     return {0: [(accuracy + 0.01 * (seed - 1), 0.02) for seed in range(count)]}
 
 
+def compared(**sweeps):
+    return ComparedSweeps.of([replace(own, spec=own.spec.changed(name=name)) for name, own in sweeps.items()])
+
+
+def headline(**sweeps):
+    return judging.who_wins(compared(**sweeps)).headline
+
+
 def differences(first, second):
-    found = side_by_side({"a": first, "b": second}).differences
+    found = compared(a=first, b=second).mismatches
     return [(difference.kind, difference.key, *difference.values.values()) for difference in found]
 
 
 @pytest.mark.parametrize(
     ("other", "expected"),
     [
-        (results(trial(), fingerprint="abba"), ("data or protocol", "data fingerprint", "f00d", "abba")),
+        (results(trial(), fingerprint="abba"), ("data or protocol", "checksum of the data", "f00d", "abba")),
         (
             results(trial(), protocol={"task_known": False}),
             ("data or protocol", "protocol.setting", "task_incremental", "class_incremental"),
@@ -34,10 +47,18 @@ def differences(first, second):
 )
 def test_each_unfair_difference_is_named(other, expected):
     assert differences(results(trial()), other) == [expected]
-    assert (
-        side_by_side({"a": results(trial()), "b": other}).verdict.headline
-        == "These sweeps are not like for like"
+    page = words(report_html([results(trial(), name="a"), replace(other, spec=other.spec.changed(name="b"))]))
+    assert f"They differ in {expected[0]}, so a gap need not come from their methods." in page
+    assert "{1}: {2} in a; {3} in b.".format(*expected) in page
+
+
+def test_on_other_data_no_sweep_wins_and_nothing_is_bold():
+    a, b = (
+        confirmed(results(trial()), seeds(0.9)),
+        confirmed(results(trial(), fingerprint="abba"), seeds(0.5)),
     )
+    assert headline(a=a, b=b) == "These sweeps are not like for like, so none can be said to win"
+    assert not any(isinstance(text, Bold) for row in main_table(compared(a=a, b=b)).rows for text in row)
 
 
 def test_the_same_data_from_another_file_is_no_difference():
@@ -62,7 +83,7 @@ def on_seeds(accuracies, forgettings, trials=1, **options):
 
 
 def findings(**sweeps):
-    found = side_by_side(sweeps).findings
+    found = judging.findings(compared(**sweeps), None)
     return [(f.gap.quantity.label, interval(f.gap.quantity, f.gap.difference), f.outcome) for f in found]
 
 
@@ -74,19 +95,16 @@ def test_a_gap_in_forgetting_is_found_where_accuracy_ties():
         ("accuracy", "0.33 [-3.46, 4.13]", "cannot be told from noise"),
         ("forgetting", "-2.50 [-3.74, -1.26]", "a is better, with +0.33 [-3.46, +4.13] points of accuracy"),
     ]
-    assert (
-        side_by_side({"a": a, "b": b}).verdict.headline
-        == "On test data, a is best in forgetting, with 80.00% accuracy against 79.67%"
-    )
+    assert headline(a=a, b=b) == "On test data, a wins in forgetting, with 80.00% accuracy against 79.67%"
 
 
 @pytest.mark.parametrize("accuracies", [[0.67, 0.70, 0.64], [0.52, 0.67, 0.82]], ids=["surely", "perhaps"])
 def test_a_sweep_that_is_13_points_less_accurate_does_not_win_in_forgetting(accuracies):
     a, b = on_seeds(accuracies, [0] * 3), on_seeds([0.80, 0.83, 0.77], [0.05, 0.051, 0.052])
-    found = side_by_side({"a": a, "b": b})
-    assert "forgetting" not in found.verdict.headline
-    assert found.findings[1].outcome.startswith("a forgets less, with -13.00 [")
-    assert found.findings[1].caveats == ["a may just have learned less"]
+    found = judging.findings(compared(a=a, b=b), None)
+    assert "forgetting" not in headline(a=a, b=b)
+    assert found[1].outcome.startswith("a forgets less, with -13.00 [")
+    assert found[1].caveats == ["a may just have learned less"]
     winners = {label: own.confirmation.contenders[0] for label, own in (("a", a), ("b", b))}
     assert unbeaten(FORGETTING, winners) == unbeaten(BACKWARD_TRANSFER, winners) == set()
 
@@ -97,17 +115,25 @@ def test_a_gap_on_which_the_seeds_agree_must_also_outweigh_the_test_images(image
         label: confirmed(results(trial()), {0: [(accuracy, 0)] * 3}, images=images)
         for label, accuracy in (("a", 0.91), ("b", 0.90))
     }
-    assert ("a is best in accuracy" in side_by_side(sweeps).verdict.headline) == (best == {"a"})
+    assert ("a wins in accuracy" in headline(**sweeps)) == (best == {"a"})
     assert (
         unbeaten(ACCURACY, {label: own.confirmation.contenders[0] for label, own in sweeps.items()}) == best
     )
+
+
+def test_a_lead_within_noise_is_no_win_and_the_next_line_says_so():
+    a, b = on_seeds([0.80, 0.83, 0.77], [0] * 3), on_seeds([0.81, 0.81, 0.77], [0] * 3)
+    assert judging.who_wins(compared(a=a, b=b)).lines == [
+        "On test data, no sweep clearly wins.",
+        "In accuracy, a has the highest mean, but b is within noise of it.",
+    ]
 
 
 def test_unequal_budgets_are_a_caveat_beside_the_difference():
     a = on_seeds([0.85, 0.88, 0.82], [0, 0, 0], trials=14, name="a")
     b = on_seeds([0.80, 0.82, 0.78], [0, 0, 0], trials=8, name="b")
     page = words(report_html([a, b]))
-    assert "On test data, a is best in accuracy, but they differ in budget" in page
+    assert "On test data, a wins in accuracy, but they differ in budget" in page
     assert "a minus b +5.00 [+2.52, +7.48] a is better finished trials: 14 against 8" in page
     assert "neither forgets" in page
 
@@ -123,7 +149,7 @@ def test_sweeps_on_other_seeds_are_not_paired():
     a, b = on_seeds(ours, [0] * 3), on_seeds(theirs, [0] * 3)
     runs = b.confirmation.contenders[0].runs
     runs[:] = [run.model_copy(update={"seed": run.seed + 100}) for run in runs]
-    found = side_by_side({"a": a, "b": b}).findings[0]
+    found = judging.findings(compared(a=a, b=b), None)[0]
     expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     assert (found.gap.difference.low, found.gap.difference.high) == pytest.approx(expected)
     assert found.caveats == ["not paired, since their seeds differ"]
@@ -140,11 +166,10 @@ def test_validation_metrics_never_stand_in_for_test_figures():
         "stored_bytes": {"buffer": 1_500_000, "labels": 500_000},
         "cpu_seconds": 42,
     }
-    tested = confirmed(results(trial(0.9, 0.01, measured=cost), name="a", method="replay"), seeds(0.8))
-    page = words(report_html([tested, results(trial(0.95, 0.03), name="b", method="ewc")]))
-    assert "These sweeps cannot be ranked yet" in page
-    assert (
-        "a replay, trial 0 80.00 [77.52, 82.48] 2.00 on every seed 3 90.00 1.00 1 12,345 2.0 MB 42 s 1 42 s"
-        in page
-    )
-    assert "b ewc, trial 0 – – – 95.00 3.00" in page
+    unconfirmed = results(trial(0.95, 0.03, measured=cost), name="b", method="ewc")
+    tested = confirmed(results(trial(0.9, 0.01), name="a", method="replay"), seeds(0.8))
+    page = words(report_html([tested, unconfirmed]))
+    assert "These sweeps cannot be ranked yet Test scores are missing for 1 of 2 sweeps." in page
+    assert "a 80.00 ± 2.48 2.00 on every seed b not confirmed not confirmed" in page
+    assert "a trial 0 of replay 90.00 1.00 1 b trial 0 of ewc 95.00 3.00 1" in page
+    assert "b 12,345 2.0 MB 42 s 30 runs 1 42 s" in page

@@ -1,4 +1,4 @@
-"""A race as its first round saw it: the one stream on which all its trials can be compared."""
+"""A race as its first rung saw it. Only by their short runs can all its trials be compared."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ from sweep.results import Results
 
 
 @dataclass(frozen=True, kw_only=True)
-class FirstRound(Results):
+class ShortRuns(Results):
     """The sweep as if its short runs were its trials. The winner is still that of the whole race."""
 
     samples_per_task: int | None
@@ -17,8 +17,8 @@ class FirstRound(Results):
         return self.final_winner
 
 
-def first_round(results: Results) -> FirstRound | None:
-    """None unless more trials have run on the short stream than on the whole one."""
+def short_runs(results: Results) -> ShortRuns | None:
+    """None unless more trials have a short run than a full one."""
     current = {number: trial for number, trial in results.trials.items() if number not in results.outdated}
     runs = {number: run for number, trial in current.items() if (run := trial.short_run)}
     if len(runs) <= len(results.complete):
@@ -27,7 +27,7 @@ def first_round(results: Results) -> FirstRound | None:
     for number, run in runs.items():
         as_if_full = run.changed(config=run.config.changed(short=False))
         trials[number] = replace(results.trials[number], runs=(as_if_full,))
-    return FirstRound(
+    return ShortRuns(
         directory=results.directory,
         manifest=results.manifest,
         spec=results.spec,

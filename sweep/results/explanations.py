@@ -1,0 +1,113 @@
+"""Says in plain words where each trial stands, and how the best one was chosen."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sweep.messages import counted, listed, percent
+from sweep.results.outcomes import Estimate
+from sweep.results.quantities import ACCURACY, FORGETTING
+from sweep.results.snapshot import Results
+from sweep.results.trials import TrialResult
+from sweep.spec.model import DEFAULT_ACCURACY_WITHIN
+
+
+def tally(results: Results) -> str:
+    """As in "8 trials (5 stopped early, 3 complete)"."""
+    states = results.states.most_common()
+    by_state = ", ".join(f"{count:,} {'stopped early' if s == 'pruned' else s}" for s, count in states)
+    return counted(len(results.trials), "trial") + f" ({by_state})" * bool(states)
+
+
+def standing(results: Results, trial: TrialResult) -> str:
+    """A few words for a row of a table, or for the name of a run in MLflow."""
+    number, ranks = trial.number, results.standings
+    if number in results.outdated:
+        return "earlier code"
+    if number == results.winner:
+        return "winner" if results.confirmation else "leads"
+    if number == ranks.best:
+        return "led the search"
+    if number in results.tied:
+        return "tie"
+    if number in ranks.finalists and ranks.threshold is not None:
+        return "accurate enough" if number in ranks.eligible else "not accurate enough"
+    if trial.state == "pruned":
+        tasks = len(trial.measurements.validation)
+        return f"stopped after task {tasks}" if tasks else "stopped after its short run"
+    return trial.state
+
+
+def negative_forgetting(shown: Iterable[Any]) -> list[str]:
+    """A sentence about it if any of these means, scores or estimates has it, and otherwise none."""
+    found = [FORGETTING.of(holder) for holder in shown]
+    means = [each.mean if isinstance(each, Estimate) else each for each in found if each is not None]
+    sentence = "Negative forgetting means that accuracy on earlier tasks rose as later ones were learned."
+    return [sentence] * any(FORGETTING.rounded(mean) < 0 for mean in means)
+
+
+def competitor(results: Results) -> str:
+    """What those that compete are called. In a race, they are only some of the complete trials."""
+    ranks = results.standings
+    return "leader" if len(ranks.finalists) < len(ranks.order) else "complete trial"
+
+
+def how_it_was_chosen(results: Results) -> Iterator[str]:
+    """The steps from all trials to the best one, each in a sentence or two. Nothing if there is no choice."""
+    ranks = results.standings
+    if len(results.trials) < 2 or not ranks.order:
+        return
+    if short := next((trial.short_run for trial in results.trials.values() if trial.short_run), None):
+        yield (
+            f"Trials get a short run first, on {counted(short.short_length or 0, 'image')} of each task, "
+            "and the best of them a full run."
+        )
+    if competitor(results) == "leader":
+        leaders = listed(sorted(ranks.finalists))
+        yield f"The leaders (trials {leaders}) run on further seeds, and only they can win."
+    if ranks.threshold is not None:
+        yield _threshold(results)
+    if ranks.best is not None and len(ranks.order) > 1:
+        yield _why_it_leads(results)
+        yield _noise(results)
+
+
+def _threshold(results: Results) -> str:
+    within = results.spec.objective.accuracy_within
+    opening = f"A trial is accurate enough to win from {percent(results.standings.threshold)}%"
+    if within is None:
+        return f"{opening}, as objective.min_accuracy says."
+    distance = f"{100 * within:g} point{'' if within == 0.01 else 's'}"
+    rule = f"{opening}, which is {distance} below the most accurate {competitor(results)}"
+    if within != DEFAULT_ACCURACY_WITHIN or results.goal != FORGETTING:
+        return f"{rule}, as objective.accuracy_within says."
+    return (
+        f"{rule}. That distance is the default of objective.accuracy_within. Without it, a trial that learns "
+        "nothing could win, since it forgets nothing."
+    )
+
+
+def _why_it_leads(results: Results) -> str:
+    ranks, goal, best = results.standings, results.goal, f"trial {results.standings.best}"
+    goals = [goal.rounded(goal.of(results.trials[number].means)) for number in ranks.eligible]
+    if len(goals) == 1:
+        return f"Of the {competitor(results)}s, only {best} is accurate enough."
+    among = f"Of the {len(goals)} {competitor(results)}s"
+    among += " that are accurate enough" * (ranks.threshold is not None)
+    extreme = f"the {'highest' if goal.higher_is_better else 'lowest'} {goal.label}"
+    if len(set(goals)) == 1 and goal != ACCURACY:
+        tie = "none forgets" if goal == FORGETTING and not goals[0] else f"all tie in {goal.label}"
+        return f"{among}, {tie}, and {best} is the most accurate."
+    if ranks.best != ranks.lowest_loss:
+        tie = f"several tie for {extreme} (within a standard error)"
+        return f"{among}, {tie}, and {best} is the most accurate of those."
+    return f"{among}, {best} has {extreme}."
+
+
+def _noise(results: Results) -> str:
+    images = sum(results.manifest.validation_images[results.spec.protocol.first_scored_task - 1 :])
+    noises = {q: noise for q in dict.fromkeys((ACCURACY, results.goal)) if (noise := results.noise(q))}
+    source = f"Noise is how far chance can move a score (at 95%), with {images:,} validation images"
+    if not noises:
+        return f"{source}. The noise between seeds comes on top, and has not been measured."
+    spreads = [f"{q.of_differences.with_unit(q.show(noise.std))} in {q.label}" for q, noise in noises.items()]
+    return f"{source} and a standard deviation between seeds of {listed(spreads)}."

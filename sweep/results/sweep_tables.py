@@ -1,0 +1,78 @@
+"""The tables of one sweep that both the terminal and the report show."""
+
+from collections.abc import Iterable, Iterator
+
+from sweep.messages import MISSING
+from sweep.results.estimates import interval
+from sweep.results.explanations import negative_forgetting, standing
+from sweep.results.outcomes import Confirmation, Estimate
+from sweep.results.quantities import Quantity
+from sweep.results.snapshot import Results
+from sweep.results.table import Bold, TextTable
+from sweep.results.trials import TrialResult
+from sweep.results.wording import cpu_time, value_text
+
+
+def trials_table(results: Results, numbers: Iterable[int], *, with_cpu_time: bool = False) -> TextTable:
+    space, raced = results.spec.search_space, results.raced
+    trials = [results.trials[number] for number in numbers]
+
+    def row(trial: TrialResult) -> list[str]:
+        active = space.point(trial.params.get)
+        return [
+            (Bold if trial.number == results.winner else str)(trial.number),
+            _progress(results, trial) or standing(results, trial),
+            *(quantity.show(quantity.of(trial.means)) for quantity in results.shown),
+            *[str(results.seeds(trial.number) or MISSING)] * raced,
+            *(value_text(active[name]) if name in active else MISSING for name in space),
+            *[cpu_time(trial.cpu_seconds)] * with_cpu_time,
+        ]
+
+    caption = f"Validation scores, {'as means over seeds' if raced else 'on one seed'}."
+    scores = [*(quantity.heading for quantity in results.shown), *["seeds"] * raced]
+    return TextTable(
+        " ".join([caption, *negative_forgetting(trial.means for trial in trials)]),
+        ["trial", "state", *scores, *space, *["CPU time"] * with_cpu_time],
+        [*map(row, trials)],
+        words=2,
+    )
+
+
+def _progress(results: Results, trial: TrialResult) -> str | None:
+    """How many tasks its present run has learned. None unless it has one."""
+    if (run := next((run for run in trial.runs if run.state == "running"), None)) is None:
+        return None
+    which = "short run" if run.short_length else f"seed {run.seed}" if trial.raced else "running"
+    return f"{which}: {len(run.measurements.validation)}/{results.task_count} tasks"
+
+
+def fresh_seed_tables(confirmation: Confirmation) -> Iterator[TextTable]:
+    shown = confirmation._shown  # noqa: SLF001 - hidden only from the public API
+    captions = {
+        "validation": f"Validation, which chose the winner: means over {len(confirmation.seeds)} fresh "
+        "seeds, with 95% intervals in brackets. The standard deviation between seeds is std.",
+        "test": "Test, which was scored only after that choice.",
+        "test_minus_trial_0": "Test, minus trial 0, where the search started. These intervals also cover "
+        "the noise of the test images.",
+    }
+    notes = negative_forgetting(
+        own for trial in confirmation.trials for own in (trial.validation, trial.test)
+    )
+    for field, caption in captions.items():
+        differences = field == "test_minus_trial_0"
+        estimates = {t.number: getattr(t, field) for t in confirmation.trials if t.number or not differences}
+        rows = [
+            [
+                Bold(f"{number} (winner)") if number == confirmation.winner else str(number),
+                *(text for q in shown for text in _with_std(q, q.of(own), sign=differences)),
+            ]
+            for number, own in estimates.items()
+        ]
+        headings = [text for q in shown for text in ((q.of_differences if differences else q).heading, "std")]
+        if any(estimates.values()):
+            yield TextTable(" ".join([caption, *notes]), ["trial", *headings], rows)
+            notes = []  # once is enough
+
+
+def _with_std(quantity: Quantity, found: Estimate | None, *, sign: bool) -> list[str]:
+    return [interval(quantity, found, sign=sign), quantity.show(found.std)] if found else [MISSING] * 2
