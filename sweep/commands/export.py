@@ -13,7 +13,7 @@ from sweep.exports.typesetting import latex, markdown
 from sweep.messages import listed
 from sweep.results import Results
 from sweep.results.compared import Compared
-from sweep.results.paper import paper_tables, warnings_of
+from sweep.results.comparison_tables import paper_tables, warnings_of
 from sweep.spec import Overrides
 from sweep.store.code import code_of
 from sweep.store.edits import edited_files, have_changed

@@ -9,7 +9,7 @@ from rich.text import Text
 from sweep.display.tables import next_commands, table, warnings
 from sweep.messages import counted
 from sweep.results.compared import Compared
-from sweep.results.paper import main_table, warnings_of
+from sweep.results.comparison_tables import main_table, warnings_of
 from sweep.results.table import Bold
 from sweep.results.who_wins import who_wins
 from sweep.store.comparison import ComparisonRecord

@@ -18,8 +18,8 @@ from sweep.reports.short_runs import short_runs
 from sweep.reports.winner import Winner
 from sweep.results import Results, confirmation_of, verdict_of
 from sweep.results.compared import Compared, ComparedSweeps, labelled
+from sweep.results.comparison_tables import report_tables, warnings_of
 from sweep.results.explanations import how_it_was_chosen, tally
-from sweep.results.paper import report_tables, warnings_of
 from sweep.results.quantities import METRICS, defined_in, with_goal
 from sweep.results.sweep_tables import fresh_seed_tables, trials_table
 from sweep.results.table import Bold, TextTable

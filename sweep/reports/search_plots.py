@@ -179,7 +179,7 @@ def _against(
 
 
 def _mark_trials(axes: Axes, results: Results, points: Mapping[int, tuple[float, float]]) -> None:
-    leaders, eligible, winner = results.standings.finalists, results.standings.eligible, results.winner
+    leaders, eligible, winner = results.standings.leaders, results.standings.eligible, results.winner
     dot = {"marker": "o", "ms": 5 if len(points) < 200 else 2.5, "mew": 0, "alpha": 0.85}
     marks: list[tuple[str, Collection[int | None], dict[str, Any]]] = [
         ("on fewer seeds", points.keys() - leaders, dot | {"mfc": "white", "mew": 0.8}),

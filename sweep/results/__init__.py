@@ -2,5 +2,5 @@
 
 from sweep.results.estimates import interval
 from sweep.results.outcomes import Confirmation, Estimate, Estimates, Run, Status, status_of
-from sweep.results.snapshot import Results
+from sweep.results.sweep_results import Results
 from sweep.results.verdict import Verdict, confirmation_of, confirmed_quantities, in_brief, verdict_of

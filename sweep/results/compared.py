@@ -17,7 +17,7 @@ from sweep.results.mismatches import DATA_OR_PROTOCOL, Mismatch, mismatches, mis
 from sweep.results.outcomes import ConfirmedTrial, Estimates, Outcome
 from sweep.results.quantities import CPU_TIME, METRICS, Quantity
 from sweep.results.significance import unbeaten
-from sweep.results.snapshot import Results
+from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
 from sweep.store.migrate import comparison_record_of

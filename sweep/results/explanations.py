@@ -6,7 +6,7 @@ from typing import Any
 from sweep.messages import counted, listed, percent
 from sweep.results.outcomes import Estimate
 from sweep.results.quantities import ACCURACY, FORGETTING
-from sweep.results.snapshot import Results
+from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
 from sweep.spec.model import DEFAULT_ACCURACY_WITHIN
 
@@ -29,7 +29,7 @@ def standing(results: Results, trial: TrialResult) -> str:
         return "led the search"
     if number in results.tied:
         return "tie"
-    if number in ranks.finalists and ranks.threshold is not None:
+    if number in ranks.leaders and ranks.threshold is not None:
         return "accurate enough" if number in ranks.eligible else "not accurate enough"
     if trial.state == "pruned":
         tasks = len(trial.measurements.validation)
@@ -48,7 +48,7 @@ def negative_forgetting(shown: Iterable[Any]) -> list[str]:
 def competitor(results: Results) -> str:
     """What those that compete are called. In a race, they are only some of the complete trials."""
     ranks = results.standings
-    return "leader" if len(ranks.finalists) < len(ranks.order) else "complete trial"
+    return "leader" if len(ranks.leaders) < len(ranks.order) else "complete trial"
 
 
 def how_it_was_chosen(results: Results) -> Iterator[str]:
@@ -62,7 +62,7 @@ def how_it_was_chosen(results: Results) -> Iterator[str]:
             "and the best of them a full run."
         )
     if competitor(results) == "leader":
-        leaders = listed(sorted(ranks.finalists))
+        leaders = listed(sorted(ranks.leaders))
         yield f"The leaders (trials {leaders}) run on further seeds, and only they can win."
     if ranks.threshold is not None:
         yield _threshold(results)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.results.snapshot import Results
+from sweep.results.sweep_results import Results
 from sweep.results.wording import stream_keys, value_text
 from sweep.store.records import ConfirmationRecord
 

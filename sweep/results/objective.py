@@ -63,12 +63,12 @@ def student(degrees_of_freedom: float, comparisons: int = 1) -> float:
 class Standings:
     order: list[int]
     """Trial numbers: the eligible ones by the objective, then the others by their seeds and accuracy."""
-    finalists: frozenset[int]
-    """Those with the most seeds. Outside a race, all."""
+    leaders: frozenset[int]
+    """Those that have run on the most seeds, which alone compete. Outside a race, all."""
     eligible: frozenset[int]
-    """The finalists that reach the threshold."""
+    """The leaders that are accurate enough."""
     threshold: float | None
-    """The accuracy that makes a trial eligible."""
+    """The least accuracy that is enough."""
     pareto_front: frozenset[int]
     lowest_loss: int | None
     """The eligible trial with the best mean. It loses to a more accurate one that is within noise of it."""
@@ -79,7 +79,7 @@ class Standings:
 
 
 def standings_in(spec: Spec, runs: Mapping[int, Sequence[Point]]) -> Standings:
-    """Only a race has finalists, and takes a difference within noise for a tie."""
+    """Only a race has leaders, and takes a difference within noise for a tie."""
     if spec.search.pruner != "race":
         runs = {number: [Point.mean(points)] for number, points in runs.items()}
     return standings(runs, spec.objective)
@@ -91,14 +91,14 @@ def standings(runs: Mapping[int, Sequence[Point]], objective: Objective) -> Stan
     goal, means = goal_of(objective), {number: Point.mean(points) for number, points in runs.items()}
     means = {n: Point(ACCURACY.rounded(mean.accuracy), goal.rounded(mean.loss)) for n, mean in means.items()}
     by_accuracy = sorted(means, key=lambda n: (-means[n].accuracy, means[n].loss, n))
-    # A trial on fewer seeds may owe its means to luck, so it neither wins nor sets the threshold. It takes
-    # two to make a final, so one that is a seed ahead of the others does not rule them out.
+    # A trial on fewer seeds may owe its means to luck, so it neither wins nor sets the threshold. There are
+    # at least two leaders, so one that is a seed ahead of the others does not rule them out.
     seeds = min(sorted(map(len, runs.values()))[-2:], default=0)
-    finalists = [number for number in by_accuracy if len(runs[number]) >= seeds]
+    leaders = [number for number in by_accuracy if len(runs[number]) >= seeds]
     least = objective.min_accuracy
     if objective.accuracy_within is not None and means:
-        least = ACCURACY.rounded(means[finalists[0]].accuracy - objective.accuracy_within)
-    eligible = [n for n in finalists if least is None or means[n].accuracy >= least]
+        least = ACCURACY.rounded(means[leaders[0]].accuracy - objective.accuracy_within)
+    eligible = [n for n in leaders if least is None or means[n].accuracy >= least]
 
     lowest = min(eligible, key=lambda n: means[n].loss, default=None)
     noise = Noise.among([[point.loss for point in points] for points in runs.values()])
@@ -116,4 +116,4 @@ def standings(runs: Mapping[int, Sequence[Point]], objective: Objective) -> Stan
     for number in by_accuracy:
         if not front or means[number].loss < means[front[-1]].loss:
             front.append(number)
-    return Standings(order, frozenset(finalists), frozenset(eligible), least, frozenset(front), lowest)
+    return Standings(order, frozenset(leaders), frozenset(eligible), least, frozenset(front), lowest)

@@ -9,7 +9,7 @@ from optuna.trial import FrozenTrial, TrialState
 from search_spaces import Space
 from sweep.results.history import EARLIER_CODE
 from sweep.results.quantities import ACCURACY, Quantity, with_goal
-from sweep.results.snapshot import Results
+from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
 from sweep.spec import Spec
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from instaparam_core.measurements import CurvePoint
 from instaparam_core.metrics import METRIC_NAMES, Matrix, Scores
 from sweep.results.quantities import Quantity
-from sweep.results.snapshot import Results
+from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
 from sweep.store.records import State
 

@@ -7,7 +7,7 @@ from sweep.results.estimates import interval
 from sweep.results.explanations import negative_forgetting, standing
 from sweep.results.outcomes import Confirmation, Estimate
 from sweep.results.quantities import Quantity
-from sweep.results.snapshot import Results
+from sweep.results.sweep_results import Results
 from sweep.results.table import Bold, TextTable
 from sweep.results.trials import TrialResult
 from sweep.results.wording import cpu_time, value_text

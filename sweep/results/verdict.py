@@ -17,7 +17,7 @@ from sweep.results.estimates import (
 from sweep.results.explanations import competitor, negative_forgetting
 from sweep.results.outcomes import Confirmation, ConfirmedTrial, Estimate
 from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION, Quantity, shown_for
-from sweep.results.snapshot import Results
+from sweep.results.sweep_results import Results
 from sweep.results.wording import over_seeds
 from sweep.store.records import ConfirmationRecord
 

@@ -92,7 +92,7 @@ def seed_rung(history: History, size: int, affordable: float) -> list[Request]:
         numbers.append(0)
     # In an extended race, two leaders get as many seeds as the earlier ones had, whatever that costs. They
     # could not win otherwise.
-    earlier = min(map(history.seeds, history.standings.finalists), default=1) - 1
+    earlier = min(map(history.seeds, history.standings.leaders), default=1) - 1
     count = max(_further_seeds(size), earlier)
     while len(numbers) > 1 and count:
         seeds = [(history.spec.seed + n * _SEED_STEP) % 2**32 for n in range(1, count + 1)]

@@ -7,7 +7,7 @@ from sweep.reports.page import report_html
 from sweep.results import interval
 from sweep.results import who_wins as judging
 from sweep.results.compared import ComparedSweeps, labelled
-from sweep.results.paper import main_table
+from sweep.results.comparison_tables import main_table
 from sweep.results.quantities import ACCURACY, FORGETTING, METRICS
 from sweep.results.significance import unbeaten
 from sweep.results.table import Bold
