@@ -270,7 +270,7 @@ def status(
     if isinstance(found := read(directory, confirmation), Compared):
         if trial is not None:
             example = found.sweeps[0].directory.command("status", "--trial", str(trial))
-            raise InputError(f"--trial is for a sweep, such as a cell of this comparison: {example}")
+            raise InputError(f"--trial is for a sweep, such as one of this comparison's: {example}")
         _print_json(comparison_of(found)) if as_json else console().print(comparison_status(found))
     elif trial is None:
         _print_json(status_of(found)) if as_json else console().print(tables.status(found))

@@ -99,12 +99,12 @@ def compare(
 ) -> Comparison:
     """Tunes every method in every setting on one budget, and tests each winner on the same fresh seeds.
 
-    Run again, it trains only what is new. A cell that fails has an `error`, and the others go on.
+    Run again, it trains only what is new. A method that fails has an `error`, and the others go on.
 
     Args:
         spec: A file or a mapping with `methods`, a preset's name, or a comparison's directory to go on with.
         out: The comparison's directory. By default, sweeps/<name>.
-        trials: Each cell's budget, in whole runs.
+        trials: The budget of each method in each setting, in full runs.
         seeds: How many fresh seeds each winner gets. At least 2.
         overrides: Changes to the spec. One of a parameter goes to each method that has it.
         address, storage, tracking_uri, same_code, quiet: As for `sweep`.
@@ -175,7 +175,7 @@ def submit(
 
 
 def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet: bool = False) -> Run:
-    """One run on the whole stream, in this process. Returns its validation and test scores, and its cost.
+    """One full run, in this process. Returns its validation and test scores, and its cost.
 
     Args:
         spec: A spec file, a preset's name or a mapping. Its space is ignored.
@@ -210,7 +210,7 @@ def check(method: type | StrPath | Mapping[str, Any], *, overrides: Overrides = 
 
 
 def status(directory: StrPath, *, confirmation: int | None = None) -> Status | Comparison:
-    """A sweep's trials so far, or a comparison's cells, also while it runs.
+    """A sweep's trials so far, or a comparison's table, also while it runs.
 
     Args:
         directory: The directory of a sweep or a comparison.

@@ -72,7 +72,7 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
         launch.run(Schedule(lanes), supplies)
     compared = Compared.read(directory.as_given)
     if all(cell.state == "failed" for cell in compared.cells):
-        raise SweepError(f"Every cell failed. {compared.sweeps[0].spec.name}: {record.cells[0].error}")
+        raise SweepError(f"Every method failed. {compared.sweeps[0].spec.name}: {record.cells[0].error}")
     return compared
 
 

@@ -56,7 +56,7 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
     total = math.ceil(forecast.runs / slots) * fmean(forecast.seconds)
     images = sum(len(task.train) for task in stream.tasks)
     racing = spec.search.pruner == "race" and forecast.trials
-    as_race = f" in a race that costs about {counted(forecast.runs, 'whole run')}" if racing else ""
+    as_race = f" in a race that costs about {counted(forecast.runs, 'full run')}" if racing else ""
     work = (
         "As many trials as the CPU budget pays for"
         if spec.search.cpu_budget_seconds
@@ -83,7 +83,7 @@ def estimate_comparison(
     slots = _slots(
         [Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code) for sweep in sweeps], launch
     )
-    rows, problems, total = table("sweep", "searched", "whole runs to go", "a run", "in all", left=2), [], 0.0
+    rows, problems, total = table("sweep", "searched", "full runs to go", "a run", "in all", left=2), [], 0.0
     for sweep in sweeps:
         spec = sweep.spec
         forecast = _Forecast(spec, sweep.directory, sweep.stream, launch, _SAMPLES_OF_A_CELL)

@@ -103,7 +103,7 @@ def _comparison(compared: Compared, out: Path | None, kind: str | None) -> str |
     if kind not in (*_TYPESETTERS, *_PLOTS, "csv"):
         raise InputError(
             f"A comparison is exported as markdown, latex, csv, pdf or svg. For a winner as {kind}, "
-            f"export its cell: {compared.sweeps[0].directory.command('export')}"
+            f"export its sweep: {compared.sweeps[0].directory.command('export')}"
         )
     if out is None:
         _require_text(kind)

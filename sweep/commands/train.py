@@ -83,7 +83,9 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
             )
         with run.project.entered(), LiveView() as view:
             trainer = build_trainer(run, dataset)
-            view.say(f"No checkpoint holds trial {number} after the whole stream, so it is trained again.")
+            view.say(
+                f"No checkpoint holds trial {number} at the end of its full run, so it is trained again."
+            )
             _train_to_the_end(trainer, view)
             return _if_whole(run, trainer.state_dict(), trainer.probe())
 

@@ -107,7 +107,7 @@ class TrialResult:
     def error(self) -> str | None:
         if (run := self.failed_run) is None:
             return self.record.error
-        return run.error if run is self.main_run else f"{run.error} (at {run.label})"
+        return run.error if run is self.main_run else f"{run.error} ({run.label})"
 
     @property
     def traceback(self) -> str | None:

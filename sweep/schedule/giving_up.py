@@ -54,7 +54,7 @@ class EarlyFailures:
             return
         cause = f"{first[0].error}\n{first[0].traceback or ''}".rstrip()
         if all(run.short_length for run in failures):
-            cause += "\nIf the method needs the whole stream, add --set search.pruner=median."
+            cause += "\nIf the method cannot do a short run, add --set search.pruner=median."
         raise SweepError(
             f"The sweep stopped because its first {len(first)} trials all failed for one reason: " + cause
         )

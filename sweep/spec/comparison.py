@@ -85,7 +85,7 @@ def load_comparison(
         _check_keys(document)
         methods, settings = _methods(document), _settings(document, folder)
         if len(methods) * len(settings) > MAX_CELLS:
-            raise SpecError(("methods",), f"with the settings, they make more than {MAX_CELLS} cells.")
+            raise SpecError(("methods",), f"with the settings, they make more than {MAX_CELLS} sweeps.")
         shared = list(_written(document, (), "params"))
         for override in (*_written(document, (), "search"), *flags):
             _check_override(override, (*_OF_A_SETTING, "resources"))

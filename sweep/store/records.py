@@ -141,7 +141,9 @@ class RunRecord(_Stored):
     @property
     def label(self) -> str:
         """What tells it from its trial's other runs."""
-        return f"{self.short_length:,} images a task" if self.short_length else f"seed {self.seed}"
+        return (
+            f"short run of {self.short_length:,} images a task" if self.short_length else f"seed {self.seed}"
+        )
 
     @cached_property
     def share_done(self) -> float:

@@ -84,7 +84,7 @@ def require_same_data(directory: SweepDirectory, data: DataConfig, fingerprint: 
         where = data.path or data.source
         raise InputError(
             f"data: {where} does not hold the training images that {directory.as_given} was run on "
-            f"(fingerprint {stored} before, {fingerprint} now). "
+            f"(the checksum of the data was {stored}, and is now {fingerprint}). "
             "Point data.path at those, or start a new sweep."
         )
 

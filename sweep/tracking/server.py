@@ -86,7 +86,7 @@ def serve(sweeps: Sequence[Results], port: int | None, home: Folder | None) -> N
 
         for results in follower.sweeps:
             if not results.standings.eligible:
-                _say(f"No trial of {results.directory.as_given} is eligible, so all trials are shown.")
+                _say(f"No trial of {results.directory.as_given} can win, so all trials are shown.")
         origin = f"http://{_HOST}:{listener.getsockname()[1]}"
         trials = origin + route_to(trials_view(follower.sweeps), experiment_ids)
         is_tested = isinstance(home, ComparisonDirectory) and any(map(compared_records, follower.sweeps))

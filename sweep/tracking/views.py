@@ -31,7 +31,7 @@ def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
     trials = _table(columns) | _charts(searched, shown, max(results.task_count for results in sweeps))
     views = {
         "eligible": (
-            f"Eligible trials, by {'validation ' * goal.is_fraction}{goal.label[:_LONGEST_LABEL]}",
+            f"Trials that can win, by {'validation ' * goal.is_fraction}{goal.label[:_LONGEST_LABEL]}",
             trials | _best_first("tags.eligible = 'true'", goal),
         ),
         # By forgetting, a trial that learned nothing would come first here.

@@ -136,7 +136,7 @@ def test_the_report_says_who_wins_shows_labels_as_text_and_fits_six_settings(ren
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["export", "--format", "yaml"], "export its cell: instaparam export"),
+        (["export", "--format", "yaml"], "export its sweep: instaparam export"),
         (["export", "--format", "pdf"], "add --out plot.pdf"),
         (["export", "--top", 2], "are for a sweep"),
         (["report", "--out", "x.tex"], "a report is HTML. For that format: instaparam export"),

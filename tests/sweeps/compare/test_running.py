@@ -176,7 +176,7 @@ def test_a_failed_cell_does_not_stop_the_others_and_runs_once_it_is_mended(tmp_p
     assert "ZeroDivisionError" in mine.error
     assert "| mine | failed | failed |" in sweep.export(tmp_path / "out")
     spec = toy_comparison(tmp_path, methods={"mine": methods["mine"]}, params={}, settings={})
-    with pytest.raises(sweep.SweepError, match="Every cell failed"):
+    with pytest.raises(sweep.SweepError, match="Every method failed"):
         compare_in_process(spec, tmp_path / "out")
 
     (tmp_path / "mended.py").write_text("from toy_method import Toy as Mine\n")

@@ -162,7 +162,7 @@ def test_flags_reach_a_listed_method_and_a_settings_path_starts_at_the_spec(load
         ("methods: [replay]\nsearch: {time_budget_seconds: 9}", "Use cpu_budget_seconds"),
         ("methods: [replay]\nseeds: [1, 2]", "seeds: must be a valid integer"),
         ("methods: [replay]\nseeds: 1", ":3: seeds: must be greater than or equal to 2"),
-        (f"methods: [replay]\nsettings: {dict.fromkeys(range(501), 'null')}".replace("'", ""), "500 cells"),
+        (f"methods: [replay]\nsettings: {dict.fromkeys(range(501), 'null')}".replace("'", ""), "500 sweeps"),
     ],
     ids=lambda text: text[:40],
 )

@@ -128,7 +128,7 @@ def test_a_leader_that_fails_on_a_seed_gives_its_place_to_the_next(unbroken, slo
 
     sweep = race(unstarted(), outcome, slots=slots)
     failed = sweep.trials[unbroken.winner]
-    assert (failed.state, failed.error, failed.means) == ("failed", "the loss became nan (at seed 10000)", {})
+    assert (failed.state, failed.error, failed.means) == ("failed", "the loss became nan (seed 10000)", {})
     assert (len(sweep.standings.leaders), sweep.seeds(sweep.winner), sweep.unfinished) == (4, 3, 0)
 
 

@@ -40,6 +40,10 @@ def assert_holds(now, then):
             if key == "test_minus_trial_0" and value:
                 for name, old in value.items():
                     assert_widened(now[key][name], old)
+            elif key == "error" and value:  # the run in which it failed is now named in other words
+                assert now[key] == re.sub(r"\(at (?=\d)", "(short run of ", value).replace(
+                    "(at seed", "(seed"
+                )
             elif key == "verdict":
                 ours, theirs = (re.sub(r"\[.*?\]", "", text) for text in (now[key], value))
                 assert ours.startswith(theirs)
