@@ -22,7 +22,7 @@ from instaparam_core.data.sources import load_dataset
 from sweep.commands.opening import read, sweeps_in
 from sweep.results import Results, confirmation_of
 from sweep.store.migrate import stored_state, upgrade
-from sweep.tracking.mirror import _KEY
+from sweep.tracking.mirrored_sweep import _KEY
 from tests.sweeps.in_process import in_process, with_runner, without_mlflow
 from tests.sweeps.store.test_format_1 import assert_holds
 from tests.sweeps.toy import mlflow_runs, sweep_in_process
