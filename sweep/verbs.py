@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from instaparam_core.errors import InputError
+from instaparam_core.project import modules_below, users_modules
 from search_spaces import preset_description, preset_names, preset_text
 from sweep.commands.opening import (
     StrPath,
@@ -25,15 +26,16 @@ from sweep.commands.opening import (
     resolve_sweep,
     sweeps_in,
 )
-from sweep.commands.passed import with_names
+from sweep.commands.python_objects import with_names
 from sweep.commands.slurm import requeued_when_stopped, submit_to_slurm
 from sweep.display import notebook  # noqa: F401 - makes notebooks show outcomes as tables
 from sweep.display.live import LiveView
+from sweep.process.child import in_this_process
 from sweep.process.signals import interruptible
 from sweep.results import Confirmation, Results, Run, Status, status_of
 from sweep.results.compared import Compared, Comparison, comparison_of
 from sweep.spec import Overrides, did_you_mean
-from sweep.spec.live_code import name_in_this_process
+from sweep.spec.notebook_code import name_in_this_process
 from sweep.store.directory import SweepDirectory
 
 if TYPE_CHECKING:
@@ -186,10 +188,12 @@ def train(spec: StrPath | Mapping[str, Any], *, overrides: Overrides = (), quiet
         >>> train("digits", overrides={"data.tasks": 2}, quiet=True).test.average_accuracy > 0.9
         True
     """
-    resolved = read_spec(*with_names(spec, overrides, name_in_this_process), searching=False)
-    from sweep.commands.train import train_once
+    callers = modules_below(users_modules())
+    with in_this_process():
+        resolved = read_spec(*with_names(spec, overrides, name_in_this_process), searching=False)
+        from sweep.commands.train import train_once
 
-    return train_once(resolved.run().on_whole_stream(), quiet=quiet)
+        return train_once(resolved, callers, quiet=quiet)
 
 
 def check(method: type | StrPath | Mapping[str, Any], *, overrides: Overrides = ()) -> None:

@@ -15,7 +15,6 @@ from instaparam_core.config import DataConfig
 from instaparam_core.errors import DivergedError, InputError, users_line
 from instaparam_core.global_state import seeded, torch_settings_restored
 from instaparam_core.learner import Learner
-from instaparam_core.likeness import alike, differing
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import logits_of
 from instaparam_core.training.modes import being_evaluated
@@ -30,6 +29,10 @@ _HELD_OUT = 24
 _TO_RESTORE = (
     "A learner that is fresh from __init__ must take the state of any later task. If a tensor or a layer "
     "grows, give it its full size in __init__ (stream_info.num_classes), or rebuild it in load_state_dict."
+)
+_TO_COPY = (
+    "Your code runs in a copy that has only the modules that it imports and the files that it names. "
+    "List any other file or folder that it needs under `files` in the spec."
 )
 _TO_COMPLETE = "Put all that it has learned into state_dict, and restore that in load_state_dict."
 
@@ -120,20 +123,20 @@ def _faults(build: Build, stream: TaskStream, reference: _Reference) -> Iterator
         restored = _restored(build(stream), reference.states[-1])
     with _blaming(learner, "state_dict", "Once restored, it cannot predict", _TO_COMPLETE):
         logits = _logits(restored)
-    if not alike(logits, reference.logits):
+    if not same_logits(logits, reference.logits):
         cause = "Once restored, it predicts otherwise, so an export would be wrong."
         yield Fault(
-            _at(learner, "state_dict", cause + _differing(learner, restored), _TO_COMPLETE), fatal=True
+            _at(learner, "state_dict", cause + _differing(reference.trainer, restored), _TO_COMPLETE),
+            fatal=True,
         )
         return
 
     try:
         with _blaming(learner, "__init__", "A second run in one process fails"):
             again = _reference(build, stream)
-        if not alike(again.logits, reference.logits):
-            cause = (
-                f"Two runs on one seed differ, so no result would repeat.{_differing(learner, again.trainer)}"
-            )
+        if not same_logits(again.logits, reference.logits):
+            differing = _differing(reference.trainer, again.trainer)
+            cause = f"Two runs on one seed differ, so no result would repeat.{differing}"
             fix = "Seed each generator of your own from `seed`, and keep nothing in a global or on the class."
             raise _FaultError(_at(learner, "__init__", cause, fix))
         if len(reference.states) > 1:
@@ -148,10 +151,10 @@ def _require_exact_resume(fresh: Trainer, reference: _Reference) -> None:
     with _blaming(learner, "state_dict", "A trial that is resumed fails", fix):
         _restored(fresh, reference.states[-2]).step()
         logits = _logits(fresh)
-    if not alike(logits, reference.logits):
+    if not same_logits(logits, reference.logits):
         cause = (
             "A trial that is resumed ends otherwise than an unbroken one, so an interrupted one starts over."
-            + _differing(learner, fresh)
+            + _differing(reference.trainer, fresh)
         )
         raise _FaultError(_at(learner, "state_dict", cause, fix))
 
@@ -191,7 +194,13 @@ def _blaming(learner: Learner, member: str, what: str, fix: str = "") -> Iterato
 
 def _described(error: BaseException) -> str:
     notes = "".join(f"\n  {note}" for note in getattr(error, "__notes__", ()))
-    return f"{type(error).__name__}: {error}{users_line(error)}{notes}"
+    return f"{type(error).__name__}: {error}{users_line(error)}{notes}{advice_on_files(error)}"
+
+
+def advice_on_files(error: BaseException) -> str:
+    """For an error that may come from a file which the copy of a user's code lacks."""
+    missing = any(isinstance(each, OSError | ModuleNotFoundError) for each in (error, error.__cause__))
+    return f"\n  {_TO_COPY}" if missing else ""
 
 
 def _at(learner: Learner, member: str, cause: str, fix: str) -> str:
@@ -207,6 +216,12 @@ def _at(learner: Learner, member: str, cause: str, fix: str) -> str:
     return "\n  ".join(filter(None, [cause, line, fix]))
 
 
-def _differing(learner: Learner, other: Trainer) -> str:
-    names = [f"self.{name}" for name in differing(vars(learner), vars(other.learner))]
+def same_logits(first: Tensor, second: Tensor) -> bool:
+    """Up to rounding, which on a GPU may vary."""
+    return first.shape == second.shape and first.double().allclose(second.double(), 1e-3, 1e-5, True)
+
+
+def _differing(reference: Trainer, other: Trainer) -> str:
+    theirs = other.attribute_digests()
+    names = [f"self.{name}" for name, own in reference.attribute_digests().items() if own != theirs.get(name)]
     return f" What differs: {', '.join(names[:8])}." if names else ""

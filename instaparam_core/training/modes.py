@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FunctionType
 
 import torch
 from torch import nn
@@ -23,6 +24,13 @@ def being_evaluated(learner: Learner) -> Iterator[None]:
 
 def _global_networks(learner: Learner) -> list[nn.Module]:
     """Those that its classes hold, or the files that define them. A frozen extractor often lies there."""
-    owners = [owner for kind in type(learner).__mro__ for owner in (kind, sys.modules.get(kind.__module__))]
-    values = (value for owner in owners for value in getattr(owner, "__dict__", {}).values())
+    kinds = type(learner).__mro__
+    members = [member for kind in kinds for member in vars(kind).values()]
+    # A class that was pickled in a notebook has no file. Its functions bring their global variables along.
+    namespaces = [member.__globals__ for member in members if isinstance(member, FunctionType)]
+    namespaces += [getattr(sys.modules.get(kind.__module__), "__dict__", {}) for kind in kinds]
+    values = [
+        *members,
+        *(value for space in {id(n): n for n in namespaces}.values() for value in space.values()),
+    ]
     return [value for value in values if isinstance(value, nn.Module)]

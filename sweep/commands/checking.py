@@ -1,23 +1,34 @@
 """What is settled and checked once the data has been read, before anything is started."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-from instaparam_core.config import IN_MEMORY, DataConfig, Protocol
+from instaparam_core.config import IN_MEMORY
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import InputError
 from instaparam_core.params import validated_params
 from instaparam_core.scenarios.stream import TaskStream
-from instaparam_core.training.contract import Fault
+from instaparam_core.stream_info import StreamInfo
+from instaparam_core.training.contract import Fault, contract_faults
 from instaparam_core.training.loading import load_method
-from instaparam_core.training.trainer import require_served
-from sweep.commands.rehearsal import rehearsed
+from instaparam_core.training.trainer import Trainer, require_served
+from sweep.commands.module_values import modules_of, refuse_set_values
 from sweep.messages import SweepError
-from sweep.runner.training import settled_by, stream_of
-from sweep.spec import Spec
+from sweep.process.child import ChildDiedError, in_child
+from sweep.runner.machine import can_use_cuda, on_this_machine
+from sweep.runner.training import dataset_of, settled_by, stream_of
+from sweep.runner.workspace import temporary_workspace
+from sweep.search.rungs import StreamLengths
+from sweep.search.sampling import Sampler
+from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.loading import check_sweep_settings
 from sweep.store.code import Code, code_of
+
+_CONFIGURATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -43,39 +54,93 @@ def settled_for_a_sweep(spec: Spec, dataset: Dataset) -> Spec:
 
 
 def check_alone(spec: Spec, warn: Callable[[str], None]) -> None:
-    dataset = load_dataset(spec.data, spec.method_folder).without_test()
+    dataset = dataset_of(spec).without_test()
     spec = settled_by(dataset, spec)
     spec = spec.changed(data=spec.data.changed(validation=spec.data.validation or 0.1))
     checked_method(spec, stream_of(spec.run(), dataset), warn, always=True).enforce(warn, lambda _: True)
 
 
 def code_to_submit(spec: Spec, warn: Callable[[str], None]) -> Code:
-    """The data is on the cluster, so the method shows on digits which files it reads. The head checks it."""
+    """The data is on the cluster, so its head checks the method."""
     if spec.data.source == IN_MEMORY:
         raise InputError(
             "data: the head cannot read what is passed from Python. Save it there, as an npz file."
         )
-    if spec.project.folder is None:
-        return code_of(spec)
-    here = spec.changed(
-        data=DataConfig(source="digits"),
-        protocol=Protocol.model_validate({"task_known": spec.protocol.task_known}),
-    )
-    _, read = rehearsed(here, stream_of(here.run(), load_dataset(here.data)))
-    return code_of(spec, read, warn)
+    refuse_set_values(modules_of(spec), spec.method_folder)
+    return code_of(spec, warn=warn)
 
 
 def checked_method(
     spec: Spec, stream: TaskStream, warn: Callable[[str], None], *, always: bool = False
 ) -> Checked:
-    """Refuses a stream that the method cannot serve, tries a user's code, and notes which files it reads."""
-    project = spec.project
-    method = load_method(spec.method, project)
-    with project.entered():
-        require_served(method, validated_params(method.Params, spec.params), stream.info)
-    if project.folder is None and not always:
-        return Checked(spec.method, code_of(spec), [])
+    """Refuses a stream that the method cannot serve, takes a copy of a user's code, and tries that copy."""
+    refuse_set_values(modules_of(spec), spec.method_folder)
+    in_child(spec.project, _require_served, spec.run(), stream.info)
+    code = code_of(spec, warn=warn)
+    if code.folder is None and not always:
+        return Checked(spec.method, code, [])
 
-    faults, read = rehearsed(spec, stream)
-    code = replace(code_of(spec, read, warn), resumes=not faults)
-    return Checked(spec.method.rpartition(":")[2], code, faults)
+    # A cluster's head or a login node may lack the GPU, without which a sound method may fail.
+    lacks_gpu = bool(spec.resources.gpus) and not can_use_cuda()
+    run = spec.run(resources=spec.resources.changed(gpus=0.0)) if lacks_gpu else spec.run()
+    short = StreamLengths.of(stream).short if spec.search.pruner == "race" else None
+    check = partial(_faults, configurations=list(_configurations(spec)), stream=stream, short=short)
+    if code.folder is None:
+        faults = check(run)
+    else:
+        faults, outputs = _checked_in_a_copy(check, run, code, spec.search.trial_timeout_seconds)
+        code = code_of(spec, outputs) if outputs else code
+    if lacks_gpu:
+        faults = [Fault(f"On this machine's CPU: {fault.text}", fatal=False) for fault in faults]
+    return Checked(spec.method.rpartition(":")[2], replace(code, resumes=not faults), faults)
+
+
+def _require_served(run: RunSpec, info: StreamInfo) -> None:
+    method = load_method(run.method, run.project)
+    require_served(method, validated_params(method.Params, run.params), info)
+
+
+def _configurations(spec: Spec) -> Iterator[dict[str, Any]]:
+    """Trial 0 may fail for its own values, which is no reason to refuse the others."""
+    yield spec.params
+    sampler = Sampler(spec)
+    for number in range(1, min(_CONFIGURATIONS, sampler.total(None))):
+        with suppress(InputError):
+            yield trial_params(spec, sampler.propose(number, None))
+
+
+def _checked_in_a_copy(
+    check: Callable[[RunSpec], list[Fault]], run: RunSpec, code: Code, seconds: float | None
+) -> tuple[list[Fault], list[Path]]:
+    """What is wrong with the code, and those of its files that it writes: its outputs, such as a log."""
+    with temporary_workspace(code) as workspace:
+
+        def times() -> dict[Path, list[int]]:
+            return {
+                file: [
+                    place.stat().st_mtime_ns for place in (file, *workspace.copies(name)) if place.exists()
+                ]
+                for name, file in code.sources.items()
+                if file.suffix != ".py"
+            }
+
+        before = times()
+        try:
+            faults = workspace.call(check, run, quiet=True, timeout=seconds)
+        except TimeoutError:
+            faults = [Fault("It was not checked, since that ran past search.trial_timeout_seconds.", False)]
+        except ChildDiedError:
+            faults = [Fault("It was not checked, since it crashed its process or ran out of memory.", False)]
+        faults = [fault._replace(text=workspace.with_real_paths(fault.text)) for fault in faults]
+        return faults, [file for file, after in times().items() if after != before[file]]
+
+
+def _faults(
+    run: RunSpec, configurations: list[dict[str, Any]], stream: TaskStream, short: int | None
+) -> list[Fault]:
+    def build(params: dict[str, Any], stream: TaskStream) -> Trainer:
+        method, device = load_method(run.method, run.project), "cuda" if run.resources.gpus else "cpu"
+        return Trainer(stream, method, params, seed=run.seed, device=device)
+
+    with on_this_machine(run), run.project.entered():
+        return contract_faults([partial(build, params) for params in configurations], stream, run.data, short)

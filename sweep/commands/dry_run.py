@@ -18,18 +18,19 @@ from instaparam_core.training.modes import being_evaluated
 from sweep.commands.cells import planned
 from sweep.commands.launch import Launch
 from sweep.commands.search import checked
-from sweep.commands.train import on_this_machine
 from sweep.display.comparison import outline
 from sweep.display.tables import table
 from sweep.messages import MISSING, SweepError, counted, duration, listed, value
 from sweep.results import Results
 from sweep.runner.jobs import Supplies
-from sweep.runner.machine import check_this_machine
+from sweep.runner.machine import check_this_machine, on_this_machine
 from sweep.runner.training import build_trainer
+from sweep.runner.workspace import call_in_a_copy
 from sweep.search.rungs import StreamLengths
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.comparison import ComparisonSpec
+from sweep.store.code import Code
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 
@@ -44,7 +45,7 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
     slots = _slots(
         [Supplies(spec, stream.dataset, launch.checkpoints(directory, "dry-run"), method.code)], launch
     )
-    forecast = _Forecast(spec, directory, stream, launch, _SAMPLES)
+    forecast = _Forecast(spec, method.code, directory, stream, launch, _SAMPLES)
     if not forecast.seconds:
         raise SweepError(forecast.problems[0])
     samples = table("trial", "time", *spec.space)
@@ -86,7 +87,9 @@ def estimate_comparison(
     rows, problems, total = table("sweep", "searched", "full runs to go", "a run", "in all", left=2), [], 0.0
     for sweep in sweeps:
         spec = sweep.spec
-        forecast = _Forecast(spec, sweep.directory, sweep.stream, launch, _SAMPLES_OF_A_CELL)
+        forecast = _Forecast(
+            spec, sweep.method.code, sweep.directory, sweep.stream, launch, _SAMPLES_OF_A_CELL
+        )
         problems += [f"{spec.name}: {problem}" for problem in forecast.problems]
         each = fmean(forecast.seconds or [0])
         runs = forecast.runs + record.seeds - _seeds_done(sweep.directory, record.seeds) * (not forecast.runs)
@@ -141,7 +144,13 @@ class _Forecast:
     """What is left of one search, and how long its first trials would take."""
 
     def __init__(
-        self, spec: Spec, directory: SweepDirectory, stream: TaskStream, launch: Launch, samples: int
+        self,
+        spec: Spec,
+        code: Code,
+        directory: SweepDirectory,
+        stream: TaskStream,
+        launch: Launch,
+        samples: int,
     ) -> None:
         if launch.address is not None:
             spec = spec.changed(resources=spec.resources.changed(gpus=0.0))
@@ -152,7 +161,8 @@ class _Forecast:
         for number in range(min(samples, total)):
             searched, seconds = sampler.propose(number, None) if number else None, None
             try:
-                seconds = _trial_seconds(spec.run(params=trial_params(spec, searched)), stream)
+                run = spec.run(params=trial_params(spec, searched))
+                seconds = call_in_a_copy(code, partial(_trial_seconds, stream=stream), run, quiet=True)
             except Exception as error:
                 self.problems.append(f"Trial {number} would fail: {type(error).__name__}: {error}")
             self.samples.append((spec.params if searched is None else searched, seconds))

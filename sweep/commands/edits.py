@@ -7,21 +7,18 @@ from sweep.results import Results
 from sweep.spec import Spec
 from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
-from sweep.store.directory import SweepDirectory
 from sweep.store.edits import REVISED, SAME_CODE, edited_files, have_changed, record_after
 
 
 def edits_since(stored: Results, code: Code) -> list[str]:
     """The files that have changed since the sweep's last launch."""
-    return edited_files(stored.directory, stored.code, stored.runs, code)
+    return edited_files(stored.code, stored.runs, code)
 
 
-def launch_record(
-    directory: SweepDirectory, stored: Results | None, code: Code, launch: Launch
-) -> CodeRecord:
+def launch_record(stored: Results | None, code: Code, launch: Launch) -> CodeRecord:
     """The record to store for a launch of `code`. `stored` is None for a new sweep."""
     before, runs = (stored.code, stored.runs) if stored else (CodeRecord(), [])
-    return record_after(directory, before, runs, code, same_code=launch.same_code)
+    return record_after(before, runs, code, same_code=launch.same_code)
 
 
 def going_on(stored: Results, spec: Spec, code: Code, launch: Launch) -> tuple[Spec, CodeRecord]:
@@ -30,7 +27,7 @@ def going_on(stored: Results, spec: Spec, code: Code, launch: Launch) -> tuple[S
     nothing_to_run = trials >= spec.search.trials and not stored.unfinished
     if nothing_to_run and stored.code.superseded_runs_count and not (edited or launch.same_code):
         return spec, stored.code
-    record = launch_record(directory, stored, code, launch)
+    record = launch_record(stored, code, launch)
     outdated = stored.with_code(record).outdated
     if spec.search.sampler == "grid":  # by default it is run again, whole
         spec = spec.changed(search=spec.search.with_defaults(trials=spec.search.trials + len(outdated)))

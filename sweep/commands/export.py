@@ -15,6 +15,7 @@ from sweep.results import Results
 from sweep.results.compared import Compared
 from sweep.results.comparison_tables import paper_tables, warnings_of
 from sweep.spec import Overrides
+from sweep.spec.notebook_code import is_pickled_code
 from sweep.store.code import code_of
 from sweep.store.edits import edited_files, have_changed
 from sweep.store.files import write_file
@@ -143,16 +144,11 @@ def _require_text(kind: str) -> None:
 def _warnings(results: Results) -> list[str]:
     warnings = [results.confirmation_note(), results.confirmation_warning(), results.revision_warning()]
     winner = results.winner
-    if winner is not None and (
-        edited := edited_files(results.directory, results.code, results.runs, code_of(results.spec))
-    ):
+    if winner is not None and (edited := edited_files(results.code, results.runs, code_of(results.spec))):
         warnings.append(f"{have_changed(edited)} since trial {winner} ran, so it may not repeat.")
-    runs = () if winner is None else results.trials[winner].runs
-    stored = tuple(f"/{name}" for name in results.spec.files)
-    if files := sorted({file for run in runs for file in run.uncopied if not file.endswith(stored)}):
+    if files := results.code.uncopied:
         warnings.append(
-            f"trial {winner} read {listed(files)}, which the export lacks. Copy that beside it, and list it "
-            "under `files`."
+            f"the method names {listed(files)}, which the export lacks. If it reads that, copy it along."
         )
     if winner is not None and (error := results.trials[winner].error):
         warnings.append(f"trial {winner} has failed since `confirm` chose it: {error}")
@@ -188,7 +184,7 @@ def _method_files(results: Results, folder: Path) -> dict[Path, str | bytes]:
     for path, content in results.directory.read_method_files().items():
         if not (folder / path).exists():
             missing[folder / path] = content
-        elif (folder / path).read_bytes() != content:
+        elif (folder / path).read_bytes() != content and not is_pickled_code(path):
             raise InputError(
                 f"{folder / path} is not the file that the sweep ran, so the export would run other code "
                 "beside it. Give --out a file in another folder."

@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 import ray
 
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import InputError
 from sweep.cluster.head import joinable_address
 from sweep.cluster.joining import joined_cluster
@@ -23,6 +22,7 @@ from sweep.results import Results
 from sweep.runner.jobs import JobSource, Runner, Supplies
 from sweep.runner.machine import check_this_machine, memory_warning
 from sweep.runner.session import local_session, quiet_ray, store_bytes_for
+from sweep.runner.training import dataset_of
 from sweep.runner.tuner import TuneRunner
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
@@ -90,7 +90,7 @@ class Launch:
 
     def dataset(self, spec: Spec) -> Dataset:
         with self.view.aside("Reading the data"):  # downloads and image folders draw their own progress
-            return load_dataset(spec.data, spec.method_folder)
+            return dataset_of(spec)
 
     @contextmanager
     def mirrored(

@@ -1,43 +1,36 @@
-"""One run, in this process."""
+"""One run outside a sweep: for `train`, and for the weights of an export."""
 
-import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+import io
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from itertools import count
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError, InputError
-from instaparam_core.global_state import torch_settings_restored
-from instaparam_core.likeness import alike
+from instaparam_core.project import Project
+from instaparam_core.training.contract import same_logits
 from instaparam_core.training.evaluation import probe
 from instaparam_core.training.trained import TrainedModel
 from instaparam_core.training.trainer import Trainer
-from sweep.commands.set_values import running_here
+from sweep.commands.module_values import running_here
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
-from sweep.runner.machine import require_cuda
-from sweep.runner.training import build_trainer, settled_by
-from sweep.spec import RunSpec
+from sweep.runner.machine import on_this_machine
+from sweep.runner.training import build_trainer, dataset_of, settled_by
+from sweep.runner.workspace import call_in_a_copy
+from sweep.spec import RunSpec, Spec
 from sweep.store.code import code_of
 from sweep.store.edits import edited_files, have_changed
 from sweep.store.migrate import stored_state
 from sweep.store.resuming import require_same_data
-
-
-@contextmanager
-def on_this_machine(run: RunSpec) -> Iterator[None]:
-    """Runs torch on the run's number of threads, on which the last bits of a result depend."""
-    if run.resources.gpus:
-        require_cuda()
-    with torch_settings_restored():
-        torch.set_num_threads(run.resources.cpus)
-        yield
 
 
 def _train_to_the_end(trainer: Trainer, view: LiveView) -> None:
@@ -64,53 +57,62 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
     """The trainer's state after `run`: from the trial's checkpoint if that holds it, and else by training."""
     # An outdated trial may have been chosen by `confirm`, on runs of the present code.
     main_run = None if number in results.outdated else results.trials[number].main_run
+    code = code_of(results.spec)
     if main_run and main_run.config.describes(run):
         checkpoint = stored_state(results.directory, main_run)
         if checkpoint is not None and checkpoint["trainer"]["tasks_done"] == run.data.tasks:
-            return _if_whole(run, checkpoint["trainer"], checkpoint.get("probe"))
-    if edited := edited_files(results.directory, results.code, results.runs, code_of(results.spec)):
+            state: dict[str, Any] = checkpoint["trainer"]
+            if (logits := checkpoint.get("probe")) is not None:
+                call_in_a_copy(code, partial(_require_whole, state=state, logits=logits), run, quiet=True)
+            return state
+    if edited := edited_files(results.code, results.runs, code):
         raise InputError(
             f"No checkpoint holds trial {number}, and {have_changed(edited)} since it ran, so training it "
             "again would give the weights of other code. Undo the edit, or sweep again."
         )
-    with on_this_machine(run):
-        dataset = load_dataset(run.data, run.method_folder).without_test()
-        require_same_data(results.directory, run.data, dataset.fingerprint())
-        if main_run and Results.of(results.directory, dataset=dataset).trials[number].superseded:
-            raise InputError(
-                f"No checkpoint holds trial {number}, and this release trains it otherwise than the one that "
-                "scored it (see CHANGELOG.md). Sweep again, or export with that release."
-            )
-        with run.project.entered(), LiveView() as view:
-            trainer = build_trainer(run, dataset)
-            view.say(
-                f"No checkpoint holds trial {number} at the end of its full run, so it is trained again."
-            )
-            _train_to_the_end(trainer, view)
-            return _if_whole(run, trainer.state_dict(), trainer.probe())
+    dataset = dataset_of(run).without_test()
+    require_same_data(results.directory, run.data, dataset.fingerprint())
+    if main_run and Results.of(results.directory, dataset=dataset).trials[number].superseded:
+        raise InputError(
+            f"No checkpoint holds trial {number}, and this release trains it otherwise than the one that "
+            "scored it (see CHANGELOG.md). Sweep again, or export with that release."
+        )
+    LiveView().say(f"No checkpoint holds trial {number} at the end of its full run, so it is trained again.")
+    stored = call_in_a_copy(code, partial(_trained_again, dataset=dataset), run, quiet=False)
+    return dict(torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True))
 
 
-def _if_whole(run: RunSpec, state: dict[str, Any], logits: Tensor | None) -> dict[str, Any]:
+def _trained_again(run: RunSpec, dataset: Dataset) -> bytes:
+    with on_this_machine(run), run.project.entered(), LiveView() as view:
+        trainer = build_trainer(run, dataset)
+        _train_to_the_end(trainer, view)
+        if (logits := trainer.probe()) is not None:
+            _require_whole(run, trainer.state_dict(), logits)
+        torch.save(trainer.state_dict(), stored := io.BytesIO())
+    return stored.getvalue()
+
+
+def _require_whole(run: RunSpec, state: dict[str, Any], logits: Tensor) -> None:
     """The check before a sweep has tried only the first parameters, and only on a few batches."""
-    if logits is None:
-        return state
     with on_this_machine(run.changed(resources=run.resources.changed(gpus=0.0))), run.project.entered():
-        weights = run.model_dump(include={"method", "params", "seed"}) | {"state": copy.deepcopy(state)}
-        if not alike(probe(TrainedModel(weights, run.project, torch.device("cpu")).learner), logits):
+        weights = run.model_dump(include={"method", "params", "seed"}) | {"state": deepcopy(state)}
+        if not same_logits(probe(TrainedModel(weights, run.project, torch.device("cpu")).learner), logits):
             raise SweepError(
                 f"Once restored from its state, {run.method} predicts otherwise than it did, so its weights "
                 "are not exported. Put all that it has learned into state_dict, and restore that in "
                 "load_state_dict."
             )
-    return state
 
 
-def train_once(run: RunSpec, *, quiet: bool) -> Run:
-    with on_this_machine(run):
+def train_once(spec: Spec, callers: Mapping[str, ModuleType], *, quiet: bool) -> Run:
+    """`callers` are the user's modules that were loaded before the spec was read."""
+    run, has_code = spec.run().on_whole_stream(), spec.modules or spec.data.function
+    project = Project(run.method_folder if has_code else None)
+    with on_this_machine(run), project.entered(), running_here(spec, callers):
         dataset = load_dataset(run.data, run.method_folder)
         run = settled_by(dataset, run)
         splits = ("validation", "test") if run.data.validation else ("test",)
-        with run.project.entered(), running_here(run):
+        with run.project.entered():
             trainer = build_trainer(run, dataset, splits=splits)
             with LiveView(quiet=quiet) as view:
                 _train_to_the_end(trainer, view)

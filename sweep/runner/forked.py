@@ -24,16 +24,12 @@ from typing import cast
 import psutil
 
 from sweep.messages.output import extended
+from sweep.process.child import SLOW_IMPORTS
 from sweep.runner.jobs import RESTARTS, Job, Progress, Supplies, timeout_error
 from sweep.runner.training import JobRun
 from sweep.runner.workspace import Workspace
 
 _SECONDS_BETWEEN_OUTPUTS = 5.0
-_SLOW_IMPORTS = ("torch._dynamo", "torchvision")
-"""Once a job has needed one of these, the worker imports it, which saves later jobs seconds.
-
-Not with a GPU, which an import might ask for, and so keep every later fork from using.
-"""
 
 
 class ForkedRun:
@@ -168,15 +164,14 @@ def _serve(
     if workspace:
         workspace.enter()
     run = JobRun(job, supplies.dataset, supplies.checkpoints)
-    while True:
-        line.recv()
-        progress = run.step()
-        if workspace:
-            progress = replace(progress, uncopied=workspace.reached_by_links(run.read))
-        sys.stdout.flush()
-        line.send(
-            (progress, [name for name in _SLOW_IMPORTS if name in sys.modules and not job.run.resources.gpus])
-        )
+    # With a GPU the worker imports nothing, since an import might ask for it and keep later forks from it.
+    slow_imports = () if job.run.resources.gpus else SLOW_IMPORTS
+    with job.run.project.entered():
+        while True:
+            line.recv()
+            progress = run.step()
+            sys.stdout.flush()
+            line.send((progress, [name for name in slow_imports if name in sys.modules]))
 
 
 def _end_with_the_worker() -> None:

@@ -1,9 +1,10 @@
 """What goes to a worker, and what comes back."""
 
+import json
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import Measurements
@@ -12,12 +13,12 @@ from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import pretraining_key
 from sweep.messages import redact
 from sweep.messages.output import extended
+from sweep.process.child import in_child
 from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.code import Code
 from sweep.store.records import RunConfig, RunRecord, checkpoint_owner
 
-_MOST_UNCOPIED = 20
 RESTARTS = 3
 """How often a job goes on from its checkpoint when its process dies."""
 
@@ -56,17 +57,23 @@ class Job:
     def checkpoint_owner(self) -> str:
         return checkpoint_owner(self.name, self.run.resources)
 
-    @property
+    @cached_property
     def pretraining(self) -> str | None:
         """Equal for jobs that can share their pre-training. It names the checkpoint that they share."""
         run = self.run
         if not run.protocol.pretrain_epochs:
             return None
-        method = load_method(run.method, run.project)
-        with run.project.entered():
-            key = pretraining_key(method, run.params)
-        shared = {"key": key, "on": checkpoint_owner("", run.resources)}
+        shared = {
+            "key": in_child(run.project, _pretraining_key, run),
+            "on": checkpoint_owner("", run.resources),
+        }
         return f"pretraining-{self.config.changed(params=shared).digest()}"
+
+
+def _pretraining_key(run: RunSpec) -> Any:
+    """As plain data, since the key may hold objects of the user's own classes."""
+    key = pretraining_key(load_method(run.method, run.project), run.params)
+    return json.loads(json.dumps(key, default=str))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +93,6 @@ class Progress:
     """Under `predict_test`, once the job has finished."""
     output: str = ""
     """What it has printed since its last report."""
-    uncopied: list[str] = field(default_factory=list)
-    """Files that it has read, and that the copy of its code lacks."""
     node: str | None = None
 
 
@@ -127,8 +132,6 @@ def with_progress(record: RunRecord, progress: Progress) -> RunRecord:
     record = record.changed(
         measurements=measurements, row_times=times, output=output, node=progress.node or record.node
     )
-    if progress.uncopied:
-        record = record.changed(uncopied=sorted({*record.uncopied, *progress.uncopied})[:_MOST_UNCOPIED])
     if progress.error is not None:
         error, trace = redact(progress.error), progress.traceback and redact(progress.traceback)
         limit = progress.exceeded_seconds

@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -9,8 +11,9 @@ import psutil
 import torch
 
 from instaparam_core.errors import InputError
+from instaparam_core.global_state import torch_settings_restored
 from sweep.messages import size
-from sweep.spec import Resources
+from sweep.spec import Resources, RunSpec
 
 # Measured on Linux with a small model: the driver with Ray's daemons, and a worker.
 _LEAST_BYTES_OF_A_DRIVER, _LEAST_BYTES_OF_A_TRIAL = 2**30, 500 * 2**20
@@ -64,6 +67,16 @@ def memory_warning(resources: Resources) -> str | None:
     if share.memory is None or (usable := share.within_memory(resources).cpus) == share.cpus:
         return None
     return f"{size(share.memory)} of memory is enough for trials on {usable} of the job's {share.cpus} cores."
+
+
+@contextmanager
+def on_this_machine(run: RunSpec) -> Iterator[None]:
+    """Runs torch on the run's number of threads, on which the last bits of a result depend."""
+    if run.resources.gpus:
+        require_cuda()
+    with torch_settings_restored():
+        torch.set_num_threads(run.resources.cpus)
+        yield
 
 
 def can_use_cuda() -> bool:

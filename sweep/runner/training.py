@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,14 +10,16 @@ import numpy as np
 import torch
 
 from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError
-from instaparam_core.project import Read
 from instaparam_core.scenarios.data_defaults import with_data_defaults
 from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.training.contract import advice_on_files
 from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer, Weights
 from sweep.messages import listed
+from sweep.process.child import Child
 from sweep.runner.jobs import Job, Progress
 from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
@@ -29,6 +31,14 @@ def settled_by(dataset: Dataset, spec: AnySpec) -> AnySpec:
     """The spec, with what it has left for the data to decide."""
     data, protocol = with_data_defaults(dataset, spec.data, spec.protocol)
     return spec.changed(data=data, protocol=protocol)
+
+
+def dataset_of(spec: Spec | RunSpec) -> Dataset:
+    """A user's data function is called in a child, which takes what it has left in memory with it."""
+    if not spec.data.function:
+        return load_dataset(spec.data)
+    with closing(Child()) as child:
+        return child.call(partial(load_dataset, spec.data, spec.method_folder))
 
 
 def stream_of(run: RunSpec, dataset: Dataset) -> TaskStream:
@@ -61,13 +71,12 @@ class JobRun:
         self._dataset = dataset if job.predict_test else dataset.without_test()
         self._checkpoints = checkpoints
         self._trainer: Trainer | None = None
-        self.read: set[Read] = set()
-        """The files that a user's code has opened in the last step."""
+        self._project = job.run.project
 
     def step(self) -> Progress:
         """Never raises: Tune would take an exception for a lost worker, and run the job again."""
         try:
-            with self._job.run.project.entered() as self.read:
+            with self._project.entered():
                 return self._learn_a_task()
         except _StorageError as error:
             return Progress(
@@ -76,7 +85,10 @@ class JobRun:
         except DivergedError as error:
             return Progress(error=str(error))
         except (Exception, SystemExit) as error:
-            return Progress(error=f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
+            advice = advice_on_files(error) if self._project.folder else ""
+            return Progress(
+                error=f"{type(error).__name__}: {error}{advice}", traceback=traceback.format_exc()
+            )
 
     def _learn_a_task(self) -> Progress:
         trainer = self._trainer = self._trainer or self._restored()

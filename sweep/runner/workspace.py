@@ -1,70 +1,104 @@
-"""A job's own copy of a user's code, which no edit during the launch can reach."""
+"""A run's own copy of a user's code, which no edit during the launch can reach."""
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
+from itertools import islice
 from pathlib import Path
 
-from instaparam_core.project import Read, top_of
+from sweep.process.child import Child, Result
+from sweep.spec import RunSpec
 from sweep.store.code import Code
+
+_MOST_LISTED = 200
 
 
 class Workspace:
-    """Each file lies at its own path, below `root`. On the driver's machine, all around them are links."""
+    """Each file lies at its own absolute path below `root`, so that paths such as ../lib keep working."""
 
     def __init__(self, code: Code, root: Path) -> None:
         assert code.folder is not None
-        self._code, self._root = code, root
-        self.folder = self._working_directory = self._write(code.folder, code.files)
-        if code.working_directory and code.working_directory != code.folder:
-            read = {path: content for path, content in code.files.items() if path.suffix != ".py"}
-            self._working_directory = self._write(code.working_directory, read)
-        self._homes: dict[str, str] = {}
-        for folder, files in code.installed.items():
-            self._homes |= dict.fromkeys(
-                {top_of(path.parts[0]) for path in files}, str(self._write(folder, files))
-            )
-        if code.search_path:
-            _link_the_rest(root, Path("/"))
+        self._root = root
+        self.folder = self._write(code.folder, code.files)
+        listed = {Path(name): code.files[Path(name)] for name in code.listed}
+        self._working_directory = self._write(code.working_directory or code.folder, listed)
+        self._write(Path("/"), code.installed)
+        self._module_folders = {name: self._copy_of(folder) for name, folder in code.module_folders.items()}
+        self._search_path = code.search_path
+        self._original = code.folder
+        if not code.search_path:  # on another machine
+            return
+        for file in filter(Path.is_file, code.links):
+            self._copy_of(file.parent).mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                self._copy_of(file).symlink_to(file)
+        for folder in filter(Path.is_dir, (code.folder, *code.links)):
+            self._list_the_rest(folder)
 
     def enter(self) -> None:
-        """For a process that runs nothing else."""
+        """For a process that runs nothing else. It can no longer import from the user's own folder."""
         os.chdir(self._working_directory)
-        sys.path[:] = dict.fromkeys([*sys.path, *self._code.search_path])
+        entries = dict.fromkeys([*sys.path, *self._search_path])
+        sys.path[:] = [entry for entry in entries if Path(entry) != self._original]
         sys.meta_path.insert(0, self)
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        """Finds the copy of an installed module, wherever the method points `sys.path`."""
-        return PathFinder.find_spec(name, [self._homes[name]]) if name in self._homes else None
+    def call(
+        self, function: Callable[..., Result], run: RunSpec, *, quiet: bool, timeout: float | None = None
+    ) -> Result:
+        """Calls `function(run)` in a new child process, in this copy."""
+        with closing(Child(quiet=quiet)) as child:
+            child.call(self.enter)
+            return child.call(partial(function, run.changed(method_folder=self.folder)), timeout)
 
-    def reached_by_links(self, read: Iterable[Read]) -> list[str]:
-        """Those of these files that the copy lacks."""
-        inside = (file.path for file in read if file.path.is_relative_to(self._root) and file.path.is_file())
-        return sorted(
-            {str(real) for path in inside if not (real := path.resolve()).is_relative_to(self._root)}
-        )
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        """Finds the copy of a module, wherever the method points `sys.path`."""
+        folder = self._module_folders.get(name)
+        return PathFinder.find_spec(name, [str(folder)]) if folder else None
 
     def with_real_paths(self, text: str) -> str:
         return text.replace(str(self._root), "")
 
+    def copies(self, name: str) -> list[Path]:
+        """Where the copy has a listed file."""
+        return [self.folder / name, self._working_directory / name]
+
+    def _list_the_rest(self, folder: Path) -> None:
+        """Code that reads all the files in a folder must fail, and not go on with those that were copied.
+
+        So the others are there as broken links, which can be listed and written but not read.
+        """
+        (copy := self._copy_of(folder)).mkdir(parents=True, exist_ok=True)
+        with suppress(PermissionError), os.scandir(folder) as entries:
+            for entry in islice(entries, _MOST_LISTED):
+                if entry.is_file() and not os.path.lexists(copy / entry.name):
+                    (copy / entry.name).symlink_to(self._root / uuid.uuid4().hex)
+
+    def _copy_of(self, path: Path) -> Path:
+        return self._root / path.relative_to("/")
+
     def _write(self, folder: Path, files: Mapping[Path, bytes]) -> Path:
-        copy = self._root / folder.relative_to("/")
-        copy.mkdir(parents=True, exist_ok=True)
+        self._copy_of(folder).mkdir(parents=True, exist_ok=True)
         for path, content in files.items():
-            (copy / path).parent.mkdir(parents=True, exist_ok=True)
-            (copy / path).write_bytes(content)
-        return copy
+            if not (copy := self._copy_of(folder / path)).exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(content)
+        return self._copy_of(folder)
 
 
-def _link_the_rest(copy: Path, original: Path) -> None:
-    """So a method finds what was not copied, as it does under `train`."""
-    copied = {entry.name: entry for entry in copy.iterdir()}
-    for name, entry in copied.items():
-        if entry.is_dir():
-            _link_the_rest(entry, original / name)
-    with suppress(OSError):  # it is not on this node, or cannot be listed
-        for entry in original.iterdir():
-            if entry.name not in copied and entry.name != "__pycache__":
-                (copy / entry.name).symlink_to(entry)
+@contextmanager
+def temporary_workspace(code: Code) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="instaparam-copy-") as scratch:
+        yield Workspace(code, Path(scratch).resolve())
+
+
+def call_in_a_copy(code: Code, function: Callable[..., Result], run: RunSpec, *, quiet: bool) -> Result:
+    """Calls `function(run)` as a trial would run. Without a user's code, that is in this process."""
+    if code.folder is None:
+        return function(run)
+    with temporary_workspace(code) as workspace:
+        return workspace.call(function, run, quiet=quiet)

@@ -11,6 +11,7 @@ from instaparam_core.methods import BUILT_IN
 from instaparam_core.metrics import BUILT_IN_VALUES, needs_two_tasks
 from instaparam_core.project import has_module, top_of
 from search_spaces import Space, preset_names, preset_text
+from sweep.process.child import end_children, in_child
 from sweep.spec.document import Document, Place, SpecError
 from sweep.spec.model import SECTIONS, Spec, modules_named, project_of
 from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
@@ -53,21 +54,20 @@ def resolve_document(
         if searching:
             _check_sweep_settings(spec)
 
-        parameters = fresh_parameters(spec, changes)
+    values = [document.data.get("params"), document.data.get("space"), *(change.value for change in changes)]
+    project = project_of(spec, modules_named(spec.method, values))
+    return in_child(project, _resolve_parameters, spec, document, changes, searching=searching)
+
+
+def _resolve_parameters(
+    spec: Spec, document: Document, changes: Sequence[Override], *, searching: bool
+) -> Spec:
+    with document.pointing():
+        parameters = Parameters(spec)
         if searching and "space" not in document.data:
             use_default_space(document, changes, parameters)
-        with spec.project.entered():  # once, and not for each value that is tried
-            spec = resolve(spec, document, changes, parameters)
-            return fit_search(spec, parameters.for_space(spec.space)) if searching else spec
-
-
-def fresh_parameters(spec: Spec, changes: Sequence[Override] = ()) -> Parameters:
-    """With the user's code as it is now, which is how it stays until a spec is read again."""
-    named = spec.modules | modules_named(
-        spec.method, [spec.data.source, *(change.value for change in changes)]
-    )
-    project_of(spec, named).refresh(named)
-    return Parameters(spec)
+        spec = resolve(spec, document, changes, parameters)
+        return fit_search(spec, parameters.for_space(spec.space)) if searching else spec
 
 
 def read_stored_spec(source: str | os.PathLike[str] | Document) -> Spec:
@@ -91,11 +91,16 @@ def written_params(document: Document) -> dict[str, Any]:
 
 def enqueued(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
     """A configuration, checked and completed as those of `search.enqueue` are."""
+    return in_child(spec.project, _enqueued, spec, point)
+
+
+def _enqueued(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
     with Document({}).pointing():
         return whole_point(spec, point, (), Parameters(spec).for_space(spec.space))
 
 
 def open_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> Opened:
+    end_children()  # whoever reads a spec also reads the user's code as it is now
     if isinstance(source, Mapping):
         document, name, folder = Document(read_python(source, (), Place(""))), "sweep", Path.cwd()
     # Unlike Path's methods, these answer False for a name that is too long or out of reach.

@@ -1,28 +1,30 @@
-"""The files of a user's method, as they were when a launch began.
+"""Which files are a user's code, and their contents as they were when a launch began.
 
-Workers run a copy of them, and further copies let a sweep directory or an export run wherever it is taken.
+The code is the modules that the spec leads to, the files that these or the spec's parameters name, and the
+spec's `files`. A run gets a copy with nothing else in it, so it cannot depend on a file that was left out.
 """
 
-import ast
-import hashlib
-import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 
+from pathspec import GitIgnoreSpec
+
 from instaparam_core.errors import InputError
-from instaparam_core.project import Read, is_installed, read_on_import, top_of, users_modules
-from sweep.messages import size
+from sweep.messages import listed, size
 from sweep.spec import Spec
-from sweep.spec.live_code import generated_folders
+from sweep.spec.model import strings_in
+from sweep.spec.notebook_code import is_pickled_code
+from sweep.store.code_record import code_label, file_digest
 from sweep.store.directory import SweepDirectory
-from sweep.store.imports import compiled_files, files_of, python_files, roots_of, syntax_nodes
+from sweep.store.imports import compiled_files, files_of, python_files
+from sweep.store.user_modules import LEVELS_UP, Modules
 
 MAX_BYTES = 400 * 10**6
 """Of the files besides modules. Ray ships little more."""
-_READ_UNSEEN = (".safetensors", ".h5", ".hdf5", ".onnx")
-"""Their libraries open them in compiled code, of which Python hears nothing."""
+IGNORE_FILE = ".instaparamignore"
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,22 @@ class Code:
     """Where it came from. None if no user's code runs in a trial."""
     files: dict[Path, bytes] = field(default_factory=dict)
     """What is stored and exported, by its path from the folder."""
-    packages: tuple[Path, ...] = ()
-    """The file or folder of each module of the user's that the method leads to, and that lies elsewhere."""
-    uncopied: dict[str, Path] = field(default_factory=dict)
-    """By name, the other files that its results depend on: those of the packages, and those that it reads."""
+    listed: tuple[str, ...] = ()
+    """Those of them that no import statement leads to, which a stored spec lists under `files`."""
+    sources: dict[str, Path] = field(default_factory=dict)
+    """By name, where each file lies that results depend on, whether it is copied or not."""
     digests: dict[str, str] = field(default_factory=dict)
-    """By name, of all files, copied or not."""
+    """Of those files, by the same names."""
     named: frozenset[str] = frozenset()
     """The modules, files and choices that the spec names, and that lead to all the others."""
-    installed: dict[Path, dict[Path, bytes]] = field(default_factory=dict)
-    """The user's other modules, such as an editable package's, by their folder on the path."""
+    packages: tuple[Path, ...] = ()
+    """The file or folder of each module of the user's that the method leads to, and that lies elsewhere."""
+    installed: dict[Path, bytes] = field(default_factory=dict)
+    """The Python files of those packages, by their absolute paths."""
+    module_folders: dict[str, Path] = field(default_factory=dict)
+    """By a top-level module's name, the folder whose copy it is imported from."""
+    links: tuple[Path, ...] = ()
+    """The files and folders that it names, and that are not copied. Runs on this machine still find them."""
     search_path: tuple[str, ...] = ()
     """The driver's. Empty for workers on other machines."""
     working_directory: Path | None = None
@@ -48,124 +56,122 @@ class Code:
     """Whether the check has seen a resumed run end as an unbroken one does."""
 
     @property
-    def modules(self) -> set[str]:
-        return {path.parts[0].removesuffix(".py") for path in self.files if path.suffix == ".py"}
+    def label(self) -> str:
+        """Equal for equal code. It is empty if there is none."""
+        copied = {path: content for path, content in self.files.items() if path.as_posix() in self.digests}
+        others = {Path(name): digest.encode() for name, digest in self.digests.items()}
+        return code_label(others | copied)
 
     def stored_with(self, spec: Spec) -> Spec:
         """The spec to go beside a copy."""
-        return spec.changed(files=sorted(path.as_posix() for path in self.files if path.suffix != ".py"))
+        return spec.changed(files=list(self.listed))
 
 
-def code_of(spec: Spec, read: Collection[Read] = (), warn: Callable[[str], None] = lambda _: None) -> Code:
-    """Its modules, and the other files that it needs. `read` are those that it was seen to open."""
+def code_of(spec: Spec, outputs: Collection[Path] = (), warn: Callable[[str], None] = lambda _: None) -> Code:
+    """`outputs` are files that it names, but that the check has seen it write."""
     if (folder := spec.method_folder) is None:
         return Code()
-    script = getattr(sys.modules["__main__"], "__file__", None)
-    homes = [folder, *generated_folders(), *([Path(script).resolve().parent] if script else [])]
-    modules, packages = _modules(spec, homes, warn)
-    elsewhere = {
-        file.relative_to(root.parent).as_posix(): file
-        for root in packages
-        for file in (*python_files(root), *compiled_files(root))
-    }
-    texts = list(_named_files(spec, modules.values()))
-    named = [Read(Path(text), start / text) for text in texts for start in (Path.cwd(), folder)]
-    imported = (*modules.values(), *elsewhere.values())
-    opened = [*read, *(found for file in imported for found in read_on_import(file)), *named]
-    others = _declared(spec, folder) | _copyable(opened, homes, warn)
-    files = modules | _within_limit(
-        {path: file for path, file in others.items() if path not in modules}, warn
-    )
-    contents = {path: files[path].read_bytes() for path in sorted(files)}
-    needed = {*others.values(), *filter(os.path.isfile, (path for _, path in opened if not _is_hidden(path)))}
-    uncopied = elsewhere | {str(file): file for file in sorted(needed - {*files.values(), *imported})}
-    leads = frozenset({*spec.modules, *spec.files, *texts})
-    code = Code(spec.project.folder, contents, tuple(packages), uncopied, _digests(contents, uncopied), leads)
-    if code.folder is None:
-        return code
-    installed = _installed(code.modules, packages)
-    return replace(code, installed=installed, search_path=tuple(sys.path), working_directory=Path.cwd())
-
-
-def _modules(
-    spec: Spec, homes: list[Path], warn: Callable[[str], None]
-) -> tuple[dict[Path, Path], list[Path]]:
-    """The files of the modules that are copied, by their paths in a copy, and the roots of the others."""
-    found, packages = dict[Path, Path](), []
-    for root in roots_of(spec, spec.modules | ({top_of(spec.data.source)} if spec.data.function else set())):
-        below = (home for home in homes if root.is_relative_to(home) and not is_installed(root))
-        if home := max(below, key=lambda home: len(home.parts), default=None):
-            found |= {file.relative_to(home): file for file in python_files(root)}
+    found = Modules(spec, folder)
+    modules = {path: file for root in found.roots.values() for path, file in found.copied_files(root)}
+    packages = tuple(root for root in found.roots.values() if found.home_of(root) is None)
+    for root in packages:
+        if root in found.off_the_path:
+            warn(f"no export will get {root}, which is imported. Move it to {folder}.")
+    others, outside, links = _other_files(spec, found, outputs)
+    if too_large := _over_the_limit(others):
+        outside += map(others.pop, too_large)
+        warn(
+            f"only {size(MAX_BYTES)} of the method's files are copied, so no cluster or export will get "
+            f"{listed([*map(str, too_large[:3]), *['others'] * (len(too_large) > 3)])}. Read large files by "
+            f"an absolute path that all machines have, and put those that it does not need in {IGNORE_FILE}."
+        )
+    files = {path: file.read_bytes() for path, file in (*sorted(modules.items()), *sorted(others.items()))}
+    sources = {path.as_posix(): file for path, file in (modules | others).items()}
+    installed, module_folders = dict[Path, bytes](), dict[str, Path]()
+    for name, root in found.roots.items():
+        home, compiled = found.home_of(root), compiled_files(root)
+        if home:
+            module_folders[name] = folder / root.parent.relative_to(home)
+            outside += [file for file in compiled if file not in others.values()]
             continue
-        packages.append(root)
-        if any(b"sys.path" in file.read_bytes() for file in found.values()):
-            warn(f"no export will get {root}, which is imported. Move it to {homes[0]}.")
-    return found, packages
-
-
-def _digests(copied: Mapping[Path, bytes], uncopied: Mapping[str, Path]) -> dict[str, str]:
-    found = {path.as_posix(): hashlib.sha256(content) for path, content in copied.items()}
-    for name, path in uncopied.items():
-        with path.open("rb") as file:
-            found[name] = hashlib.file_digest(file, "sha256")
-    return {name: digest.hexdigest()[:16] for name, digest in found.items()}
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
-
-
-def _named_files(spec: Spec, modules: Iterable[Path]) -> Iterator[str]:
-    """What the check cannot see being read: other trials' choices, and files that compiled code opens."""
-    nodes = (node for file in modules for node in syntax_nodes(file.read_bytes()))
-    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
-    yield from (
-        text
-        for text in (*constants, *spec.params.values())
-        if isinstance(text, str) and text.endswith(_READ_UNSEEN)
+        own = python_files(root)
+        sources |= {file.relative_to(root.parent).as_posix(): file for file in (*own, *compiled)}
+        if not compiled:  # a package with compiled modules runs where it was built
+            module_folders[name] = root.parent
+            installed |= {file: file.read_bytes() for file in own}
+    sources |= {str(file): file for file in outside}
+    return Code(
+        folder=spec.project.folder,
+        files=files,
+        listed=tuple(sorted(map(Path.as_posix, others))),
+        sources=sources,
+        digests={
+            name: file_digest(files.get(Path(name), installed.get(file, file)))
+            for name, file in sources.items()
+            if not is_pickled_code(file)
+        },
+        named=frozenset({*spec.modules, *spec.files, *strings_in(spec.choices)}),
+        packages=packages,
+        installed=installed,
+        module_folders=module_folders,
+        links=tuple(dict.fromkeys([*outside, *links])),
+        search_path=tuple(sys.path),
+        working_directory=Path.cwd(),
     )
-    yield from (choice for choice in spec.choices if isinstance(choice, str) and spec.project.folder)
 
 
-def _declared(spec: Spec, folder: Path) -> dict[Path, Path]:
+def _other_files(
+    spec: Spec, modules: Modules, left_out: Collection[Path]
+) -> tuple[dict[Path, Path], list[Path], list[Path]]:
+    """The files to copy by their paths, those that count as code but lie outside, and what is only linked."""
+    folder, ignore_file = modules.folder, modules.folder / IGNORE_FILE
+    patterns = ignore_file.read_text(encoding="utf-8").splitlines() if ignore_file.is_file() else []
+    ignored = GitIgnoreSpec.from_lines([".*", *patterns])
+    copied, outside, links = dict[Path, Path](), list[Path](), list[Path]()
     for name in spec.files:
         if not (folder / name).exists():
             raise InputError(f"files: there is no {folder / name}.")
-    return {file.relative_to(folder): file for name in spec.files for file in files_of(folder / name)}
+        own = {file.relative_to(folder): file for file in files_of(folder / name) if file not in left_out}
+        copied |= {p: file for p, file in own.items() if p == Path(name) or not ignored.match_file(p)}
+    seen = {*left_out, *copied.values()}
+    guessed = set(folder.parents) - set(modules.names_with_libraries.other_folders)
+    for start, home in _starts(spec, modules).items():
+        for file in (modules.names if home else modules.names_with_libraries).below(start):
+            path = file.relative_to(home or start)
+            # Of files with one relative path the nearest is meant, such as a sweep directory's copy.
+            is_hidden_by_another = path in copied and (home or start in guessed)
+            if file in seen or is_hidden_by_another or file.suffix == ".py" or _is_input(spec, file):
+                continue
+            seen.add(file)
+            if file.is_dir() or ignored.match_file(path):
+                links.append(file)
+            elif home is None or SweepDirectory.reserves(path):
+                outside.append(file)
+            else:
+                copied[path] = file
+    return copied, outside, links
 
 
-def _copyable(opened: Iterable[Read], homes: list[Path], warn: Callable[[str], None]) -> dict[Path, Path]:
-    """Hidden files stay behind, since they are caches or secrets. So do those that lie elsewhere."""
-    found: dict[Path, Path] = {}
-    for written, file in dict.fromkeys(opened):
-        home = next((home for home in homes if file.is_relative_to(home)), None)
-        path = file.relative_to(home) if home and written.is_absolute() else Path(os.path.normpath(written))
-        if path.is_absolute() or not os.path.isfile(file):  # noqa: PTH113 - never raises
-            continue
-        if path.parts[0] == ".." or SweepDirectory.reserves(path):
-            why = "it lies above the folder" if path.parts[0] == ".." else "a sweep has a file of that name"
-            warn(f"the method reads {written}, which no cluster or export will get, since {why}. Move it.")
-        elif not _is_hidden(path):
-            found.setdefault(path, file)
-    return found
+def _starts(spec: Spec, modules: Modules) -> dict[Path, Path | None]:
+    """The folders where a path may start, nearest first. Each has the folder that its copy is a part of."""
+    if spec.project.folder is None:
+        return {}
+    folder, working = modules.folder, modules.folder if spec.files else Path.cwd()
+    beside = {file.parent for root in modules.roots.values() for file in python_files(root)}
+    near = {folder: folder, working: working} | {p: modules.home_of(p) for p in sorted(beside - {working})}
+    far = [*folder.parents[:LEVELS_UP], *modules.names_with_libraries.other_folders]
+    return near | {start: None for start in far if start not in near}
 
 
-def _within_limit(files: dict[Path, Path], warn: Callable[[str], None]) -> dict[Path, Path]:
-    if (total := sum(file.stat().st_size for file in files.values())) <= MAX_BYTES:
-        return files
-    largest = max(files, key=lambda path: files[path].stat().st_size)
-    warn(
-        f"the method's files take {size(total)}, and only {size(MAX_BYTES)} are copied, so no cluster "
-        f"or export will get {largest}. Read it by an absolute path that all machines have."
-    )
-    return _within_limit({path: file for path, file in files.items() if path != largest}, warn)
+def _over_the_limit(files: dict[Path, Path]) -> list[Path]:
+    """The largest files, without which the rest fits."""
+    sizes = sorted((file.stat().st_size, path) for path, file in files.items())
+    totals = accumulate(count for count, _ in sizes)
+    return [path for (_, path), total in zip(sizes, totals, strict=True) if total > MAX_BYTES][::-1]
 
 
-def _installed(stored: Collection[str], packages: Iterable[Path]) -> dict[Path, dict[Path, bytes]]:
-    loaded = (root for name, root in users_modules().items() if name not in stored)
-    found: dict[Path, dict[Path, bytes]] = {}
-    for root in dict.fromkeys([*loaded, *packages]):
-        if not compiled_files(root):
-            own = {file.relative_to(root.parent): file.read_bytes() for file in python_files(root)}
-            found.setdefault(root.parent, {}).update(own)
-    return found
+def _is_input(spec: Spec, file: Path) -> bool:
+    """Whether it is the spec, or a part of the data set. `data.path` may also be the code's own folder."""
+    data = Path(spec.data.path or "/").expanduser()
+    is_data = file.is_relative_to(data) and not Path(spec.method_folder or "/").is_relative_to(data)
+    return is_data or file.name in ("spec.yaml", f"{spec.name}.yaml")

@@ -1,6 +1,9 @@
 """Which code a sweep runs now. Each run carries a label of the code that it ran, and only like competes."""
 
-from collections.abc import Iterable
+import hashlib
+import io
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
@@ -19,20 +22,28 @@ class CodeRecord(BaseModel):
     """The labels from before the last edit."""
     alike: list[list[str]] = []
     """Each set of labels that the user has said to stand for the same code, in case they come back to it."""
-    named: list[str] = []
-    """All that its specs have named, as in `Code`."""
+    named: list[str] | None = None
+    """All that its specs have named, as in `Code`. None in a record that was inferred."""
     launched_at: float = 0.0
-    digests: dict[str, str] | None = None
-    """Of each file of the user's. None in a record that was inferred, until a launch adds to the sweep."""
+    digests: dict[str, str] = {}
+    """Of each file of the user's."""
+    uncopied: list[str] = []
+    """The files that its code names, and that are not stored with it."""
     superseded_runs_count: bool = False
     """They keep their ranking for as long as no run of this release is added beside them."""
 
     @classmethod
-    def inferred(cls, runs: Iterable[RunRecord]) -> Self:
-        """For a sweep without a record: its code is that of its latest run."""
-        latest_first = sorted(runs, key=_last_heard_of, reverse=True)
+    def inferred(cls, runs: Iterable[RunRecord], copies: Mapping[Path, bytes], began: float) -> Self:
+        """For a sweep without a record: its code is that of its latest run.
+
+        That is the stored copies, unless the run has another label. Of any other file it is known only that
+        one which is newer than the sweep has been edited.
+        """
+        latest_first = sorted(runs, key=last_heard_of, reverse=True)
         labels = list(dict.fromkeys(run.config.code for run in latest_first)) or [""]
-        return cls(labels=labels[:1], earlier=labels[1:])
+        ran = labels[0] in ("", code_label(copies))
+        digests = {path.as_posix(): file_digest(content) if ran else "" for path, content in copies.items()}
+        return cls(labels=labels[:1], earlier=labels[1:], launched_at=began, digests=digests)
 
     def is_the_users(self, run: RunRecord) -> bool:
         """Whether a run had the user's code as it is now."""
@@ -43,5 +54,19 @@ class CodeRecord(BaseModel):
         return self.is_the_users(run) and (self.superseded_runs_count or not run.config.superseded)
 
 
-def _last_heard_of(run: RunRecord) -> float:
+def code_label(files: Mapping[Path, bytes]) -> str:
+    """A digest of a method's files. It is empty for a method that has none."""
+    named = sorted(
+        (path.as_posix(), content if path.suffix == ".py" else hashlib.sha256(content).digest())
+        for path, content in files.items()
+    )
+    return hashlib.sha256(repr(named).encode()).hexdigest()[:12] if named else ""
+
+
+def file_digest(content: bytes | Path) -> str:
+    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def last_heard_of(run: RunRecord) -> float:
     return run.ended_at or max(run.row_times, default=run.created_at)

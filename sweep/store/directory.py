@@ -1,11 +1,10 @@
 """Reads and writes a sweep directory in the present format. migrate.py reads the others."""
 
-import hashlib
 import io
 import os
 import shutil
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -107,7 +106,7 @@ class SweepDirectory(Folder):
             trials=trials,
             runs=runs,
             confirmations=confirmations,
-            code=self._read_code() or CodeRecord.inferred(run for run in runs.values() if not run.is_fresh),
+            code=self._read_code() or self.inferred_code(run for run in runs.values() if not run.is_fresh),
         )
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -135,6 +134,9 @@ class SweepDirectory(Folder):
         if not self._code_file.exists():
             return None
         return read_model(self._code_file, CodeRecord, "Delete it, and it is written again when you resume.")
+
+    def inferred_code(self, runs: Iterable[RunRecord]) -> CodeRecord:
+        return CodeRecord.inferred(runs, self.read_method_files(), self.read_manifest().created_at)
 
     def write_code(self, record: CodeRecord) -> None:
         write_file(self._code_file, record.model_dump_json(indent=2))
@@ -185,15 +187,6 @@ class SweepDirectory(Folder):
         record = record.changed(number=number, turn=turn)
         self.write_confirmation(record)
         return record
-
-
-def code_label(files: Mapping[Path, bytes]) -> str:
-    """A digest of a method's files. It is empty for a method that has none."""
-    named = sorted(
-        (path.as_posix(), content if path.suffix == ".py" else hashlib.sha256(content).digest())
-        for path, content in files.items()
-    )
-    return hashlib.sha256(repr(named).encode()).hexdigest()[:12] if named else ""
 
 
 def write_arrays(path: Path, arrays: "Sequence[NDArray[Any]]", **named: Any) -> None:

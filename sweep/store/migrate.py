@@ -31,7 +31,6 @@ from instaparam_core.methods import BUILT_IN
 from sweep.spec import Resources, RunSpec, read_stored_spec
 from sweep.spec.comparison import ComparisonSpec
 from sweep.spec.loading import Opened, open_document
-from sweep.store.code_record import CodeRecord
 from sweep.store.comparison import ComparisonDirectory, ComparisonRecord
 from sweep.store.directory import Contents, SweepDirectory
 from sweep.store.files import read_model, write_file
@@ -379,6 +378,7 @@ class _OldSweep:
         self._runs: dict[str, RunRecord] = {}
         self._main_runs: dict[str, tuple[int, _OldRun]] = {}
         """By its new name: the trial's number, and the old record."""
+        self._uncopied: set[str] = set()
         self._fresh_names: dict[str, str] = {}
         """The new name of each run on a fresh seed, by its old one."""
 
@@ -386,7 +386,7 @@ class _OldSweep:
         old_trials = (read_model(file, _OldTrial, advice) for file in directory.trials.glob("[0-9]*.json"))
         by_number = {trial.number: trial for trial in old_trials}
         trials = {number: self._trial(by_number[number]) for number in sorted(by_number)}
-        code = CodeRecord.inferred(run for run in self._runs.values() if run.versions)
+        code = directory.inferred_code(run for run in self._runs.values() if run.versions)
         confirmations = self._old_confirmations()
         for file in sorted(directory.path.glob("confirm/trial-*.json")):
             if (old := read_model(file, _SeedRun, advice)).trial in trials:
@@ -403,7 +403,7 @@ class _OldSweep:
                 record.changed(turn=turn, contenders=[*map(self._contender, record.contenders)])
                 for turn, record in enumerate(confirmations, start=1)
             ],
-            code=code.model_copy(update={"superseded_runs_count": True}),
+            code=code.model_copy(update={"superseded_runs_count": True, "uncopied": sorted(self._uncopied)}),
         )
 
     def write(self) -> None:
@@ -496,6 +496,7 @@ class _OldSweep:
 
     def _add(self, config: RunConfig, old: _OldRun, tracked_as: str | None = None) -> str:
         name = config.digest()
+        self._uncopied.update(old.uncopied)
         if name in self._runs:  # the old formats could train a run twice, and each result is kept
             name += f"-{len(self._runs)}"
         timeout = _TIMEOUT.match(old.error or "")
@@ -504,7 +505,10 @@ class _OldSweep:
             config=config,
             exceeded_seconds=timeout and timeout[1],
             tracked_as=tracked_as,
-            **{key: getattr(old, key) for key in _OldRun.model_fields.keys() - {"params", "method_code"}},
+            **{
+                key: getattr(old, key)
+                for key in _OldRun.model_fields.keys() - {"params", "method_code", "uncopied"}
+            },
         )
         return name
 

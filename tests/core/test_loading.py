@@ -38,10 +38,6 @@ def test_a_package_beside_the_spec_and_what_it_imports_from_there(tmp_path):
         "x.py": "",
     }
     assert load_method("mine.method:Mine", write(tmp_path, files)).__name__ == "Mine"
-    assert Project(tmp_path).imported() == {
-        "mine": tmp_path / "mine",
-        "mine_layers": tmp_path / "mine_layers.py",
-    }
 
 
 def test_two_specs_may_each_have_a_module_of_one_name(tmp_path):

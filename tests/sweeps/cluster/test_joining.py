@@ -95,7 +95,7 @@ def test_helpers_and_weights_are_sent_with_the_method(cluster):
     (project.parent / "checkpoints").symlink_to("research/checkpoints")  # the command runs in the home folder
     run_instaparam(cluster.head, *command, "--set", "data.samples_per_task=60")
     results = Results.read(cluster.head.disk.parent / "shared/research")
-    assert [trial.uncopied for trial in results.complete.values()] == [[]] * 3
+    assert (len(results.complete), results.code.uncopied) == (3, [])
     assert train(results.directory.spec_file, quiet=True).validation == results.trials[0].scores
 
 

@@ -48,12 +48,9 @@ def installed(tmp_path, monkeypatch):
     package = toy_spec(tmp_path / "site/lab_methods").parent
     (package / "__init__.py").touch()
     monkeypatch.syspath_prepend(package.parent)
-    yield (
-        load_spec(toy_spec(tmp_path / "specs", method="lab_methods.toy_method:Toy"), searching=True),
-        package,
-    )
-    for name in ("lab_methods", "lab_methods.toy_method"):
-        del sys.modules[name]
+    return load_spec(
+        toy_spec(tmp_path / "specs", method="lab_methods.toy_method:Toy"), searching=True
+    ), package
 
 
 def test_an_installed_package_goes_whole(installed):

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import sweep
-from instaparam_core.project import running
-from sweep.runner import forked
-from sweep.spec import live_code
+from sweep.spec import notebook_code
 from sweep.store import code
+from tests.commands import instaparam
+from tests.core.builders import digits
 from tests.sweeps.in_process import WorkerRunner, with_runner
 from tests.sweeps.own.methods import accuracies, write_method
 
@@ -64,16 +64,8 @@ def test_a_helper_that_is_edited_during_training_is_new_the_next_time(project):
     assert accuracy(spec) < 0.1
 
 
-def test_a_launch_runs_the_code_that_it_started_with(signed, monkeypatch):
-    (spec, file), serve = signed, forked._serve
-
-    def serve_without_the_drivers_imports(*arguments):
-        running._imported.clear()
-        for name in ("mine", "signs", "lab_signs"):
-            sys.modules.pop(name, None)
-        serve(*arguments)
-
-    monkeypatch.setattr(forked, "_serve", serve_without_the_drivers_imports)
+def test_a_launch_runs_the_code_that_it_started_with(signed):
+    spec, file = signed
 
     def editing_first(supplies):
         file.write_text(file.read_text().replace("+1", " -1"))
@@ -83,23 +75,56 @@ def test_a_launch_runs_the_code_that_it_started_with(signed, monkeypatch):
         assert min(accuracies(sweep.sweep(spec, quiet=True))) > 0.8
 
 
-def test_unchanged_code_is_imported_once_and_an_export_does_not_take_its_place(project):
-    spec = write_method(project)
+def test_only_train_and_load_model_import_a_users_code_into_this_process(project):
+    log = project.parent / "importers"
+    top = f"import os; print(os.getpid(), file=open({str(log)!r}, 'a'), flush=True)"
+    (project / "nets.py").write_text(f"{top}\nimport torch\ndef flat(info): return torch.nn.Flatten()")
+    (project / "own_data.py").write_text(
+        f"{top}\nfrom instaparam_core.data.sources.digits import load_digits as d\n"
+        "def load(): return (d().x_train, d().y_train), (d().x_test, d().y_test)"
+    )
+    data = {"source": "own_data:load", "tasks": 3, "samples_per_task": 30}
+    body = "@classmethod\ndef pretrain_key(cls, params): return {'kind': cls}"
+    spec = write_method(project, body, top, data=data, protocol={"pretrain_epochs": 1})
+    sweep.check(spec)
+    instaparam("sweep", spec, "--dry-run")
+    for trials in (1, 2):
+        sweep.sweep(spec, trials=trials, overrides={"search.enqueue": {"rate": 0.3}}, quiet=True)
+    sweep.confirm("sweeps/mine", top=1, seeds=2, quiet=True)
+    sweep.export("sweeps/mine", "export/best.pt")
+    shutil.rmtree("sweeps/mine/checkpoints")
+    sweep.export("sweeps/mine", "export/best.pt")
+    methods = {"Mine": {"method": "mine:Mine"}, "slda": {"params": {"backbone": "nets:flat"}}}
+    compared = sweep.compare({"data": data, "methods": methods}, trials=1, seeds=2, quiet=True)
+    assert [cell.state for cell in compared.cells] == ["complete"] * 2
+    assert str(os.getpid()) not in log.read_text().split()
+    assert not {"mine", "nets", "own_data"} & sys.modules.keys()
+    sweep.load_model("export/best.pt")
+    assert log.read_text().split()[-1] == str(os.getpid())
+
+
+def test_a_project_and_its_export_each_run_their_own_files(project):
+    (project / "signs.py").write_text("sign = +1")
+    spec = write_method(project, SIGNED.format("from signs import sign"))
     sweep.sweep(spec, trials=1, quiet=True)
-    module = sys.modules["mine"]
-    [weights, _] = sweep.export("sweeps/mine", "export/best.pt")
-    assert type(sweep.load_model(weights).learner) is not module.Mine
-    accuracy(spec)
-    assert sys.modules["mine"] is module
+    model = sweep.load_model(sweep.export("sweeps/mine", "export/best.pt")[0])
+    edit(project / "signs.py", "+1", "-1")
+    assert accuracy(spec) < 0.1
+    images = digits().x_test[digits().y_test == 0]
+    assert model.predict(images, 0).count("0") > 0.8 * len(images)
+    assert accuracy(spec) < 0.1
 
 
 READS = {
     "a lazy import": "from lib.signs import sign",
-    "a computed import": "sign = __import__('importlib').import_module('li' + 'b.signs').sign",
+    "a computed import": "sign = __import__('importlib').import_module(f'lib.{\"signs\"}').sign",
     "a folder on the path": "import sys; sys.path.append(__file__[:-7] + 'lib'); from signs import sign",
     "a cached read": "sign = cached('weights/sign.pt')",
     "a relative path": "sign = torch.load('weights/sign.pt')",
     "a path from its own file": "sign = torch.load(__file__.replace('mine.py', 'weights/sign.pt'))",
+    "a path in parts": "sign = torch.load(__import__('pathlib').Path('weights') / 'sign.pt')",
+    "a pattern": "[sign] = map(torch.load, __import__('glob').glob('weights/*.pt'))",
+    "a name that is worked out": "sign = torch.load(f'weights/si{chr(103)}n.pt')",
     "compiled code": "from safetensors.torch import load_file; sign = load_file('sign.safetensors')['sign']",
 }
 
@@ -155,7 +180,7 @@ def test_the_file_that_any_searched_word_stands_for_is_copied(project):
         open(f"{params.start}.txt").close()
     """
     sweep.sweep(write_method(project, body, space={"start": ["a", "b"]}), trials=1, quiet=True)
-    assert (project / "sweeps/mine/method_files.txt").read_text().split() == ["a.txt", "b.txt", "mine.py"]
+    assert (project / "sweeps/mine/method_files.txt").read_text().split() == ["mine.py", "a.txt", "b.txt"]
 
 
 def test_neither_the_check_nor_a_trial_leaves_a_file_for_the_next_run(project):
@@ -178,32 +203,71 @@ def test_a_constant_that_is_drawn_on_import_is_the_same_in_every_process(project
     assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [accuracy(spec)]
 
 
-def test_files_are_copied_if_the_spec_lists_them_but_not_if_they_are_written_or_hidden(project):
-    for name in ("late/a.txt", ".env", "unread.txt"):
+def test_only_what_the_code_or_the_spec_names_is_copied(project):
+    names = "late/a.txt late/a.bak .env ignored.txt log.txt notes.txt token data.npz results/all.txt"
+    for name in (*names.split(), "venv/pyvenv.cfg", "venv/log.txt", "results/old/log.txt"):
         (project / name).parent.mkdir(exist_ok=True)
         (project / name).write_text("1")
-    body = (
-        "def end_task(self, task):\n    open('.env').read(), open('log', 'a').write('x'), open('log').read()"
-    )
-    stored = sweep.sweep(write_method(project, body, files="late"), trials=1, quiet=True).directory
-    assert (stored / "method_files.txt").read_text().split() == ["late/a.txt", "mine.py"]
+    (project / ".instaparamignore").write_text("*.bak\nignored.txt")
+    top = "KEYS = 'token', 'venv', '*.txt'\nif __name__ == '__main__': print('notes.txt')"
+    body = """
+    def end_task(self, task):
+        open(".env").read(), open("ignored.txt").read(), open("log.txt", "a").write("x")
+        open(f"results/{task}", "w").write("x")
+    """
+    stored = sweep.sweep(write_method(project, body, top, files="late"), trials=1, quiet=True).directory
+    assert (stored / "method_files.txt").read_text().split() == ["mine.py", "late/a.txt"]
     with pytest.raises(sweep.InputError, match=r"files: there is no .*absent"):
         sweep.sweep(write_method(project, files=["absent"]), out="other", quiet=True)
 
 
 @pytest.mark.parametrize(
-    ("name", "said"), [("../sign.txt", "above the folder"), ("large.txt", "only 0.0 kB are copied")]
+    ("name", "reading"), [("sign.txt", "open('txt.ngis'[::-1])"), ("sign.py", "__import__('ngis'[::-1])")]
 )
-def test_a_file_that_cannot_be_copied_is_named_and_still_found_here(project, monkeypatch, capsys, name, said):
-    monkeypatch.setattr(code, "MAX_BYTES", 5)
-    (project / name).write_text("1" + " " * 10)
-    spec = write_method(project, SIGNED.format(f"sign = int(open({name!r}).read())"))
+def test_a_file_that_is_not_named_is_out_of_reach_until_the_spec_lists_it(
+    project, monkeypatch, name, reading
+):
+    (project / name).touch()
+    monkeypatch.syspath_prepend(project)
+    spec = write_method(project, f"def end_task(self, task): {reading}")
+    with pytest.raises(sweep.SweepError, match=r"(?s)'sign.*under `files`"):
+        sweep.sweep(spec, trials=1, quiet=True)
+    sweep.sweep(spec, trials=1, overrides={"files": name}, quiet=True)
+    assert min(accuracies(sweep.sweep("sweeps/mine", trials=2, quiet=True))) > 0.8
+
+
+def test_a_folder_that_is_read_whole_is_not_taken_for_an_empty_one(project):
+    (project / "signs").mkdir()
+    (project / "signs/first.txt").write_text("1")
+    reading = "sign = sum(int(file.read_text()) for file in pathlib.Path('signs').iterdir())"
+    spec = write_method(project, SIGNED.format(reading), "import pathlib")
+    with pytest.raises(sweep.SweepError, match=r"(?s)signs/first\.txt.*under `files`"):
+        sweep.check(spec)
+    assert accuracies(sweep.sweep(spec, trials=1, overrides=["files=signs"], quiet=True))[0] > 0.8
+
+
+def test_a_module_above_the_spec_is_found_through_the_codes_own_path(project, monkeypatch, capsys):
+    (project / "signs.py").write_text("sign = 1")
+    top = (
+        "import pathlib, sys; sys.path.append(str(pathlib.Path(__file__).parents[1])); from signs import sign"
+    )
+    spec = write_method(project / "methods", SIGNED.format("pass"), top)
     assert accuracies(sweep.sweep(spec, trials=1, quiet=True))[0] > 0.8
-    assert said in capsys.readouterr().err
+    assert f"no export will get {project / 'signs.py'}" in capsys.readouterr().err
+
+
+def test_a_file_that_is_too_large_to_copy_is_named_and_still_found_here(project, monkeypatch, capsys):
+    monkeypatch.setattr(code, "MAX_BYTES", 5)
+    (project / "large.txt").write_text("1" + " " * 10)
+    spec = write_method(project, SIGNED.format("sign = int(open('large.txt').read())"))
+    assert accuracies(sweep.sweep(spec, trials=1, quiet=True))[0] > 0.8
+    assert "no cluster or export will get large.txt" in capsys.readouterr().err
 
 
 def test_a_method_in_a_file_needs_no_temporary_folder_that_a_killed_driver_would_leave(project, monkeypatch):
-    monkeypatch.setattr(live_code, "_scratch", cache(live_code._scratch.__wrapped__))  # as in a new process
+    monkeypatch.setattr(
+        notebook_code, "_scratch", cache(notebook_code._scratch.__wrapped__)
+    )  # as in a new process
     monkeypatch.setattr(tempfile, "tempdir", str(project.parent))
     assert accuracies(sweep.sweep(write_method(project), trials=1, quiet=True))[0] > 0.8
     assert not list(project.parent.glob("instaparam-*"))

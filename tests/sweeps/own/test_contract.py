@@ -1,7 +1,6 @@
 """The check that comes before a sweep."""
 
 import re
-import sys
 
 import pytest
 
@@ -119,20 +118,13 @@ def test_a_method_that_diverges_on_a_few_batches_is_still_checked(project):
             )
 
 
-def test_a_module_that_cannot_be_imported_twice_is_checked_as_it_is(project, monkeypatch):
-    monkeypatch.setattr(sys, "registry", [], raising=False)
-    top = "import sys; assert not sys.registry; sys.registry.append(1)"
-    assert sweep.check(write_method(project, "def end_task(self, task): import mine", top)) is None
-
-
-def test_a_logger_that_is_made_during_the_check_goes_on_working(project, capsys):
-    body = """
-    def end_task(self, task):
-        print("hidden", file=vars(sys).setdefault("kept", sys.stderr))
-    """
-    sweep.check(write_method(project, body, "import sys"))
-    print("shown", file=vars(sys).pop("kept"))
-    assert capsys.readouterr().err == "shown\n"
+def test_the_check_prints_nothing_and_survives_a_crash(project, capfd):
+    spec = write_method(
+        project, "def end_task(self, task): print('hidden', flush=True), os.abort()", "import os"
+    )
+    with pytest.raises(sweep.SweepError, match="crashed its process"):
+        sweep.check(spec)
+    assert "hidden" not in "".join(capfd.readouterr())
 
 
 def test_values_that_fail_only_trial_0_do_not_stop_the_sweep(project):
@@ -147,19 +139,10 @@ def test_values_that_fail_only_trial_0_do_not_stop_the_sweep(project):
 def test_a_stored_sweep_goes_on_with_the_code_that_it_ran(project, monkeypatch, capsys):
     spec = write_method(project, GROWING)
     with monkeypatch.context() as before_there_was_a_check:
-        before_there_was_a_check.setattr("sweep.commands.rehearsal.contract_faults", lambda *_: [])
+        before_there_was_a_check.setattr("sweep.commands.checking._checked_in_a_copy", lambda *_: ([], []))
         sweep.sweep(spec, trials=1, quiet=True)
     assert len(sweep.sweep(spec, trials=2, quiet=True).trials) == 2
     assert "does not load" in capsys.readouterr().err
-
-
-def test_trials_that_format_1_evaluated_in_training_mode_do_not_compete_with_new_ones(project):
-    directory = sweep.sweep(spec := write_method(project), trials=1, quiet=True).directory
-    (directory / "method_code.json").unlink()
-    manifest = directory / "sweep.json"
-    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 1'))
-    for trials, outdated in ((1, [False]), (2, [True, False]), (3, [True, False, False])):
-        assert [trial.outdated for trial in sweep.sweep(spec, trials=trials, quiet=True).trials] == outdated
 
 
 def test_in_a_comparison_only_its_own_cell_fails(project):

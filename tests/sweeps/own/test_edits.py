@@ -2,12 +2,13 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
 
 import sweep
-from instaparam_core.project import modules
+from instaparam_core import project as modules
 from sweep.store import imports
 from tests.commands import instaparam
 from tests.sweeps.own.methods import MEANS, write_method
@@ -40,9 +41,23 @@ def in_a_package(project, library):
 
 
 def in_a_file_elsewhere(project, library):
-    (library / "sign.txt").write_text("+1")
+    for folder in (library, project):  # the one beside the spec must not be taken for it
+        (folder / "sign.txt").write_text("+1")
     top = f"sign = int(open({str(library / 'sign.txt')!r}).read())"
     return write_method(project, PREDICT, top, objective=OBJECTIVE), library / "sign.txt"
+
+
+def in_a_packages_own_file(project, library):
+    spec, module = in_a_package(project, library)
+    module.write_text("import pathlib; sign = int(pathlib.Path(__file__).with_name('sign.txt').read_text())")
+    (library / "sign.txt").write_text("+1")
+    return spec, library / "sign.txt"
+
+
+def in_a_file_beside_it(project, library):
+    (project / "sign.txt").write_text("+1")
+    top = "sign = int(open('sign.txt').read())"
+    return write_method(project, PREDICT, top, objective=OBJECTIVE), project / "sign.txt"
 
 
 def edit(file, old="+1", new="-1"):
@@ -54,7 +69,9 @@ def competing(status):
     return [trial.number for trial in status.trials if trial.state == "complete" and not trial.outdated]
 
 
-@pytest.mark.parametrize("place", [in_its_file, in_a_package, in_a_file_elsewhere])
+@pytest.mark.parametrize(
+    "place", [in_its_file, in_a_packages_own_file, in_a_file_beside_it, in_a_file_elsewhere]
+)
 def test_after_an_edit_the_earlier_trials_stay_on_view_and_do_not_compete(project, library, place):
     spec, file = place(project, library)
     before = sweep.sweep(spec, trials=2, quiet=True)
@@ -117,6 +134,22 @@ def test_a_grid_is_run_again_and_a_confirmation_of_the_earlier_code_chooses_no_w
     assert max(trial.test.average_accuracy.mean for trial in again.trials) < 0.1
 
 
+def test_notes_the_spec_a_script_and_what_the_runs_write_are_no_part_of_the_code(project, library):
+    body = f"""
+    def end_task(self, task):
+        print(task, file=open({str(library / "runs.log")!r}, "a"))
+        if self.stream_info.batches_per_task[0] > 5:
+            open({str(library / "cache.txt")!r}, "a")
+    """
+    for trials in (1, 2, 3):
+        for name in ("notes.txt", "plot.py"):
+            (project / name).write_text(f"{trials}")
+        status = sweep.sweep(
+            write_method(project, body, search={"trials": trials, "pruner": "none"}), quiet=True
+        )
+    assert competing(status) == [0, 1, 2]
+
+
 def test_a_file_that_only_new_trials_need_is_no_edit(project, library):
     spec, _ = in_its_file(project, library)
     sweep.sweep(spec, trials=1, quiet=True)
@@ -159,7 +192,7 @@ def test_other_code_is_not_confirmed_nor_trained_for_its_weights(project, librar
     with pytest.raises(sweep.InputError, match=r"lab_signs\.py has changed since the trials ran"):
         sweep.confirm(directory, seeds=2, quiet=True)
     assert sweep.confirm(directory, seeds=2, same_code=True, quiet=True).winner == 0
-    (directory / "checkpoints/trial-0.checkpoint").unlink()
+    shutil.rmtree(directory / "checkpoints")
     with pytest.raises(sweep.InputError, match="would give the weights of other code"):
         sweep.export(directory, "export/best.pt")
     assert "lab_signs.py has changed since trial 0 ran" in capsys.readouterr().err
@@ -203,29 +236,11 @@ def test_a_package_that_was_installed_from_a_folder_is_the_users(library):
     assert {"lab_own", "lab_wheel"} & imports._installed_from_source.__wrapped__() == {"lab_own"}
 
 
-def as_an_earlier_release_left_it(directory):
-    (directory / "method_code.json").unlink()
-    for file in (directory / "trials").iterdir():
-        file.write_text(file.read_text().replace("+revised", ""))
-
-
-def test_of_an_earlier_releases_sweep_a_package_counts_as_edited_if_it_is_newer(project, library):
+def test_without_a_record_of_the_code_a_package_counts_as_edited_if_it_is_newer(project, library):
     spec, file = in_a_package(project, library)
-    directory = sweep.sweep(spec, trials=1, quiet=True).directory
-    as_an_earlier_release_left_it(directory)
+    record = sweep.sweep(spec, trials=1, quiet=True).directory / "method_code.json"
+    record.unlink()
     assert competing(sweep.sweep(spec, trials=1, quiet=True)) == [0]
+    record.unlink()
     edit(file, "+1", "+1  # a comment")
     assert competing(sweep.sweep(spec, trials=2, quiet=True)) == [1]
-
-
-def test_an_earlier_releases_trials_stand_until_new_ones_would_be_trained_otherwise(project):
-    spec = {
-        "data": {"source": "digits", "tasks": 2, "samples_per_task": 20},
-        "method": "ewc",
-        "params": {"backbone": "identity", "ewc_lambda": 0},
-        "space": {"ewc_lambda": {"low": 1, "high": 10}},
-        "search": {"pruner": "none"},
-    }
-    as_an_earlier_release_left_it(sweep.sweep(spec, trials=2, quiet=True).directory)
-    assert competing(sweep.sweep(spec, trials=2, quiet=True)) == [0, 1]
-    assert competing(sweep.sweep(spec, trials=3, quiet=True)) == [0, 2]

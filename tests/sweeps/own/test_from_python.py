@@ -3,6 +3,7 @@
 import importlib
 import linecache
 import os
+import subprocess
 import sys
 import uuid
 from contextlib import nullcontext
@@ -15,15 +16,18 @@ from torch.utils.data import TensorDataset
 
 import sweep
 from instaparam_core.data.sources.objects import held
+from instaparam_core.project import modules_below, users_modules
 from tests.core.builders import digits
 from tests.sweeps.own.methods import MEANS, accuracies, write_method
 
 SMALL = {"tasks": 2, "samples_per_task": 60}
 CELLS = [
     "import torch\nimport torch.nn.functional as F",
+    "import enum\nMode = enum.Enum('Mode', 'FLAT')",
     "SHIFT, WEIGHTS, SECRET = 1.5, torch.linspace(1, 2, 64), 'unused'",
     "import dataclasses\n@dataclasses.dataclass\nclass Config:\n    power: int = 2\nCONFIG = Config(1)",
-    "def weighted(x):\n    return F.relu(x.flatten(1) + SHIFT) * WEIGHTS**CONFIG.power  # as in the paper",
+    "def weighted(x):\n"
+    "    return F.relu(x.flatten(Mode.FLAT.value) + SHIFT) * WEIGHTS**CONFIG.power  # as in the paper",
     MEANS + "    def observe(self, x, y): super().observe(weighted(x), y)\n"
     "    def predict(self, x, task): return super().predict(weighted(x), task)",
 ]
@@ -44,6 +48,8 @@ def signed(sign):
 @pytest.fixture
 def notebook(project, monkeypatch):
     """Starts a kernel, runs cells in it, and returns its namespace."""
+    for name in modules_below(users_modules()):  # what earlier tests have imported
+        monkeypatch.delitem(sys.modules, name)
 
     def run(*cells, with_source=True):
         monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))
@@ -71,10 +77,18 @@ def test_a_class_from_cells_sweeps_resumes_in_a_new_kernel_and_exports_as_source
     notebook()
     exported, module, _ = sweep.export("out", "export/best.yaml")
     assert "# as in the paper" in module.read_text()
-    assert "from instaparam_core import Learner" in module.read_text()
+    assert "class Means(Learner):" in module.read_text()
     assert "SECRET" not in module.read_text()
     status = sweep.status("out")
     assert sweep.train(exported, quiet=True).validation == status.trials[status.best].validation
+
+
+def test_loading_an_export_leaves_the_kernels_class_as_it_is(notebook):
+    cells = notebook("SIGN = 1", signed("SIGN"))
+    sweep.sweep(spec_of(cells.Mine), out="out", trials=1, quiet=True)
+    sweep.load_model(sweep.export("out", "export/best.pt")[0])
+    cells.SIGN = -1
+    assert sweep.train(spec_of(cells.Mine), quiet=True).test.average_accuracy < 0.1
 
 
 def test_a_class_that_was_edited_is_not_mixed_into_the_old_sweep(notebook):
@@ -196,6 +210,70 @@ def test_what_an_import_draws_or_a_run_leaves_or_an_edit_changes_is_not_taken_fo
     assert accuracies(sweep.sweep(spec, trials=1, quiet=True)) == [trained]
     (project / "mine.py").write_text((project / "mine.py").read_text().replace("+1", "-1"))
     assert sweep.train(spec, quiet=True).validation.average_accuracy == trained
+
+
+def test_a_library_that_wraps_a_function_of_another_on_import_is_not_taken_for_a_set_value(
+    notebook, project, monkeypatch
+):
+    """Avalanche does so. In a second import, the wrapper encloses the first wrapper and not the original."""
+    (library := project.parent / "library/snowslide").mkdir(parents=True)
+    (library / "__init__.py").write_text(
+        "import torch\n"
+        "def wrapped(inner):\n"
+        "    def add(self, other): return inner(self, other)\n"
+        "    return add\n"
+        "add = torch.utils.data.Dataset.__add__ = wrapped(torch.utils.data.Dataset.__add__)"
+    )
+    monkeypatch.setattr(torch.utils.data.Dataset, "__add__", torch.utils.data.Dataset.__add__)
+    monkeypatch.syspath_prepend(library.parent)
+    spec = write_method(project, top="import snowslide")
+    assert sweep.check(spec) is None
+    notebook("import snowslide")
+    assert sweep.check(spec) is None
+    del sys.modules["snowslide"]
+
+
+def test_a_value_in_the_module_of_a_data_function_is_refused_too(notebook, project, monkeypatch):
+    (project / "own_data.py").write_text(
+        "import numpy as np\nCOUNT = 80\n"
+        "def load(): return [(np.random.rand(COUNT, 64), np.arange(COUNT) % 4) for _ in 'ab']"
+    )
+    monkeypatch.syspath_prepend(project)
+    notebook("import own_data", "own_data.COUNT = 40")
+    with pytest.raises(sweep.InputError, match=r"^own_data\.COUNT in this process"):
+        sweep.sweep({"data": {"source": "own_data:load", "tasks": 2}, "method": "slda"}, quiet=True)
+    del sys.modules["own_data"]
+
+
+def test_a_class_from_cells_takes_along_its_helper_its_weights_and_a_global_network(
+    notebook, project, monkeypatch
+):
+    (project / "lab_scale.py").write_text("SCALE = 2")
+    torch.save(torch.ones(1), project / "sign.pt")
+    monkeypatch.syspath_prepend(project)
+    cells = "import lab_scale, torch; NOISE = torch.nn.Dropout(0.9)"
+    spec = spec_of(notebook(cells, signed("NOISE(lab_scale.SCALE * torch.load('sign.pt'))")).Mine)
+    assert accuracies(sweep.sweep(spec, out="out", trials=1, quiet=True))[0] > 0.8
+    assert {"lab_scale.py", "sign.pt"} < {file.name for file in sweep.export("out", "export/best.yaml")}
+    del sys.modules["lab_scale"]
+
+
+def test_a_script_is_not_run_again_and_its_class_has_one_name_in_every_process(project):
+    cells = [
+        *CELLS,
+        "Mine.words = {'a', 'b', 'c', 'd'}",
+        "from sweep.spec import load_spec, notebook_code",
+        "print(name := notebook_code.importable_name(Mine))",
+    ]
+    resolving = "load_spec({'data': {'source': 'digits'}, 'method': name}, searching=True)"
+    printed = []
+    for hashes, more in (("1", []), ("2", [resolving])):
+        (script := project / f"script_{hashes}.py").write_text("\n".join([*cells, *more]))
+        environment = os.environ | {"PYTHONHASHSEED": hashes}
+        printed.append(
+            subprocess.check_output([sys.executable, script], env=environment, stderr=subprocess.STDOUT)
+        )
+    assert printed[0] == printed[1]
 
 
 def test_a_backbone_may_be_a_function_from_a_cell(notebook):

@@ -12,6 +12,7 @@ import sweep
 from sweep.messages.output import FIRST_CHARACTERS, LAST_CHARACTERS, extended
 from sweep.results import Results
 from sweep.runner import forked
+from sweep.spec import load_spec
 from sweep.tracking import artifacts
 from tests.commands import instaparam
 from tests.sweeps.own.methods import accuracies, line_of, write_method
@@ -112,6 +113,7 @@ def test_a_hung_trial_fails_where_it_hung_and_the_sweep_goes_on(project, rate):
             while True: pass
     """
     spec = write_method(project, body, search={"pruner": "median", "trial_timeout_seconds": 3})
+    load_spec(spec, searching=True)  # starts the fork server, which stays
     before = psutil.Process().children()
     trials = sweep.sweep(spec, out="out", quiet=True).trials
     [hung] = (trial for trial in trials if trial.state == "failed")

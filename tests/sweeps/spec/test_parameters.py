@@ -1,6 +1,5 @@
 """A user's method may declare its parameters in any pydantic model."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -33,7 +32,6 @@ def test_a_stored_spec_is_read_without_its_method(method, load):
     spec = load(method("depth: int = 1") + "space: {depth: {low: 1, high: 3}}")
     Path("stored.yaml").write_text(dump_spec(spec))
     Path("spec_method.py").unlink()
-    del sys.modules["spec_method"]
 
     stored = read_stored_spec("stored.yaml")
 
