@@ -66,7 +66,7 @@ def planned(
     for index, (spec, own, stream, method) in enumerate(zip(specs, read, streams, methods, strict=True)):
         taken, stored = [sweep.directory.as_given.name for sweep in sweeps], found.get(index)
         place = stored.directory if stored else directory.new_sweep(spec.name, taken)
-        record = launch_record(place, stored, method.code, launch)
+        record = launch_record(stored, method.code, launch)
         sweeps.append(CellSweep(spec, place, own.dataset, own.test_fingerprint, stream, method, record))
     records = [
         CellRecord(
@@ -137,7 +137,7 @@ def _stored_sweeps(
     for index, (spec, own, code) in enumerate(zip(specs, read, codes, strict=True)):
         on_this_data = (r for r in stored if r.manifest.data_fingerprint == own.fingerprint)
         alike = [results for results in on_this_data if is_same_search(results.spec, spec)]
-        same = [r for r in alike if not r.with_code(launch_record(r.directory, r, code, launch)).outdated]
+        same = [r for r in alike if not r.with_code(launch_record(r, code, launch)).outdated]
         if alike and not same:
             if any(trial.superseded for trial in alike[0].trials.values()):
                 launch.view.warn(f"{spec.name} is tuned afresh, since {REVISED}.")

@@ -82,7 +82,7 @@ def store_sweep(
     if stored:
         spec, record = going_on(stored, spec, method.code, launch)
     else:
-        record = launch_record(directory, None, method.code, launch)
+        record = launch_record(None, method.code, launch)
     if not resuming:
         locks.enter_context(directory.locked())
         directory.require_room()  # another driver may have come and gone while the data was read

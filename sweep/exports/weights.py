@@ -38,5 +38,4 @@ def read_weights(path: Path, device: str) -> TrainedModel:
     content = upgraded_weights(content)
     modules = modules_named(content["method"], content["params"].values())
     project = Project(path.resolve().parent if modules else None, bool(content.get("files")))
-    project.refresh(modules)
     return TrainedModel(content, project, torch.device(device))

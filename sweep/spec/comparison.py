@@ -14,12 +14,14 @@ from pydantic import Field, TypeAdapter
 from instaparam_core.config import IN_MEMORY
 from instaparam_core.errors import InputError
 from instaparam_core.metrics import ACCURACY, NOT_OF_A_JOINT_PASS
+from instaparam_core.project import Project
 from search_spaces import show
 from sweep.messages import listed
+from sweep.process.child import in_child
 from sweep.spec.document import Document, KeyPath, Place, SpecError
 from sweep.spec.groups import is_within, leaves, member_names, overlap, value_at
-from sweep.spec.loading import fresh_parameters, open_document, resolve_document
-from sweep.spec.model import MAX_NAME_BYTES, SECTIONS, Objective, Spec
+from sweep.spec.loading import open_document, resolve_document
+from sweep.spec.model import MAX_NAME_BYTES, SECTIONS, Objective, Spec, strings_in
 from sweep.spec.overrides import Override, Overrides, apply_to_parameter, parse_overrides
 from sweep.spec.parameters import KEYS_OF_AN_ENTRY, Parameters, spellings
 from sweep.spec.spelling import did_you_mean
@@ -74,9 +76,16 @@ def load_comparison(
 ) -> ComparisonSpec:
     """Reads a comparison's spec, and checks every cell. Any fault is an InputError."""
     document, folder = open_document(source)
+    changes = parse_overrides(overrides)
+    values = [document.data | {"data": None}, *(change.value for change in changes)]
+    names_code = any(":" in text for text in strings_in(values))  # as in module:Class
+    return in_child(Project(folder if names_code else None), _load_comparison, document, folder, changes)
+
+
+def _load_comparison(document: Document, folder: Path, changes: Sequence[Override]) -> ComparisonSpec:
     flags = []
     with document.pointing():
-        for flag in parse_overrides(overrides):
+        for flag in changes:
             _list_to_mapping(document)
             if flag.path[0] in _OWN_KEYS:
                 document.set(flag.path, flag.value, flag.place)
@@ -347,7 +356,7 @@ def _parameters(document: Document, folder: Path) -> Parameters:
     with document.pointing():
         own: dict[str, Any] = {key: document.data[key] for key in ("method", "files") if key in document.data}
         spec = validate_spec({"name": "cell", "data": {"source": "digits"}, **own})
-        return fresh_parameters(
+        return Parameters(
             spec.changed(method_folder=Path.cwd() if document.place(("method",)).sets else folder)
         )
 

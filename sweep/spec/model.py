@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -287,9 +287,18 @@ class Spec(Config):
         return method
 
 
+def strings_in(value: Any) -> Iterator[str]:
+    """Those in a value of a spec, however deep, and also as keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
 def modules_named(method: str, values: Iterable[Any]) -> set[str]:
     """That of a user's method, and any that a parameter names as `module:name`, such as a backbone's."""
-    references = [v for v in values if isinstance(v, str) and re.fullmatch(r"(?!timm:|\d)[\w.]+:\w+", v)]
+    references = [v for v in strings_in(list(values)) if re.fullmatch(r"(?!timm:|\d)[\w.]+:\w+", v)]
     return set(map(top_of, references if method in BUILT_IN else [method, *references]))
 
 

@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 from instaparam_core.errors import InputError
 from instaparam_core.params import MIRRORS, lifted, nested, validated_params
 from search_spaces import Choice, Entry, Range, show
+from sweep.process.child import in_child
 from sweep.spec.document import Document, KeyPath, SpecError
 from sweep.spec.groups import member_field, member_names, options, value_at, written_default
 from sweep.spec.model import Spec, modules_named, project_of
@@ -49,7 +50,11 @@ def trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, A
 
     An entry of the space that `suggested` leaves out gets the method's default.
     """
-    with Document({}).pointing(), spec.project.entered():
+    return in_child(spec.project, _trial_params, spec, suggested)
+
+
+def _trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, Any]:
+    with Document({}).pointing():
         parameters = Parameters(spec).for_space(spec.space)
         if suggested is None:
             return parameters.resolve(spec.params)
@@ -58,7 +63,11 @@ def trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, A
 
 def is_stored_as(spec: Spec, name: str, stored: Any) -> bool:
     """Whether `stored` is the spec's own value of a parameter, in the form that validation gives it."""
-    with suppress(SpecError), spec.project.entered():
+    return in_child(spec.project, _is_stored_as, spec, name, stored)
+
+
+def _is_stored_as(spec: Spec, name: str, stored: Any) -> bool:
+    with suppress(SpecError):
         return Parameters(spec).is_stored_as(spec.params, name, stored)
     return False
 

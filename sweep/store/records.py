@@ -104,8 +104,6 @@ class RunRecord(_Stored):
     """The time limit that it ran past, if that is why it failed."""
     output: str = ""
     """What it printed: of much, the beginning and the end."""
-    uncopied: list[str] = []
-    """Some of the files that it read, and that are not stored with its method."""
     node: str | None = None
     """The Ray node that last reported on it."""
     versions: dict[str, str] = {}
