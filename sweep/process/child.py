@@ -4,6 +4,7 @@ Children are forks of one server that has imported torch, so each starts in mill
 own fork server is of no use here, since its children run the user's script again.
 """
 
+import atexit
 import faulthandler
 import gc
 import importlib
@@ -53,6 +54,13 @@ class _Server:
                 stdout=subprocess.DEVNULL,
                 process_group=0,
             )
+        atexit.register(self._end)
+
+    def _end(self) -> None:
+        """It would end by itself, with its children, but only once the driver's command has returned."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
 
     def fork(self, output: int) -> tuple[Connection, int]:
         """The line to a new child whose output goes to that file descriptor, and the child's process id."""

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from statistics import fmean
 
 import pytest
@@ -180,7 +179,6 @@ def test_a_failed_cell_does_not_stop_the_others_and_runs_once_it_is_mended(tmp_p
         compare_in_process(spec, tmp_path / "out")
 
     (tmp_path / "mended.py").write_text("from toy_method import Toy as Mine\n")
-    del sys.modules["mended"]
     assert [cell.state for cell in compare_in_process(spec, tmp_path / "out").cells] == ["complete"]
 
 
