@@ -1,0 +1,55 @@
+"""Directories and exports of format 3. Every later release must open them, so never regenerate them.
+
+`format_3.tar.xz` holds a confirmed race of a user's method, a race that was extended and interrupted, and
+a comparison, each beside its spec and the JSON of its `status`. `exports/` has a spec and two files of
+weights, whose logits are in `logits.json`.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sweep
+from sweep.results import Results
+from tests.releases.test_60f163c import assert_as_stored, assert_logits
+from tests.sweeps.in_process import with_runner, without_mlflow
+from tests.sweeps.toy import sweep_in_process
+
+
+@pytest.fixture
+def stored(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format_3.tar.xz"), tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["own", "interrupted", "comparison"])
+def test_it_shows_what_it_showed(stored, name):
+    assert_as_stored(stored / name)
+
+
+def test_its_runs_are_found_again_by_their_names(stored):
+    with with_runner(pytest.fail), without_mlflow():
+        sweep.sweep(stored / "own.yaml", out=stored / "own", quiet=True)
+        sweep.confirm(stored / "own", top=1, seeds=2, quiet=True)
+        sweep.compare(stored / "comparison.yaml", out=stored / "comparison", quiet=True)
+    assert_as_stored(stored / "own")
+    assert_as_stored(stored / "comparison")
+
+
+def test_its_race_goes_on(stored):
+    before = Results.read(stored / "interrupted")
+    after = sweep_in_process(stored / "interrupted", stored / "interrupted")
+    assert (before.unfinished > 0, after.unfinished, len(after.trials)) == (True, 0, 12)
+    assert all(run in after.runs for run in before.runs if run.finished)
+    assert {run.name for run in before.runs} <= {run.name for run in after.runs}
+
+
+def test_its_exports_load_and_train(stored):
+    for name in ("own", "replay"):
+        assert_logits(stored / f"exports/{name}.pt", stored, name)
+    status = json.loads((stored / "own.json").read_text())
+    accuracy = status["trials"][status["confirmed"]]["validation"]["average_accuracy"]
+    trained = sweep.train(stored / "exports/own.yaml", quiet=True).validation
+    assert trained.average_accuracy == pytest.approx(accuracy, abs=0.02)
