@@ -120,7 +120,8 @@ def users_modules() -> dict[str, Path]:
 
 def modules_below(tops: Collection[str]) -> dict[str, ModuleType]:
     """The loaded modules of these top-level packages, in the order in which they were imported."""
-    starts = tuple(tops)
+    if not (starts := tuple(tops)):
+        return {}
     found = ((name, m) for name, m in sys.modules.copy().items() if name.startswith(starts))
     return {name: m for name, m in found if top_of(name) in tops and isinstance(m, ModuleType)}
 

@@ -8,7 +8,8 @@ In a mapping, as a spec or as overrides, `method` may be a class, and `data.sour
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,9 +38,11 @@ from sweep.results.compared import Compared, Comparison, comparison_of
 from sweep.spec import Overrides, did_you_mean
 from sweep.spec.notebook_code import name_in_this_process
 from sweep.store.directory import SweepDirectory
+from sweep.store.folder import Folder
 
 if TYPE_CHECKING:
     from instaparam_core.training.trained import TrainedModel
+    from sweep.commands.launch import Launch
 
 
 def sweep(
@@ -76,13 +79,9 @@ def sweep(
     view = LiveView(quiet=quiet)  # its clock starts now, but a refused spec gets its one message alone
     spec, overrides = with_names(spec, overrides)
     resolved, directory = resolve_sweep(spec, out, trials, overrides)
-    with requeued_when_stopped(address, directory), interruptible(), view:
-        from sweep.commands.launch import Launch
+    with _launching(directory, view, address, storage, tracking_uri, same_code) as launch:
         from sweep.commands.search import run_sweep
 
-        launch = Launch(
-            address=address, storage=storage, tracking_uri=tracking_uri, same_code=same_code, view=view
-        )
         return status_of(run_sweep(resolved, directory, launch))
 
 
@@ -119,13 +118,9 @@ def compare(
     view = LiveView(quiet=quiet)
     spec, overrides = with_names(spec, overrides)
     resolved, directory = resolve_comparison(spec, out, trials, seeds, overrides)
-    with requeued_when_stopped(address, directory), interruptible(), view:
+    with _launching(directory, view, address, storage, tracking_uri, same_code) as launch:
         from sweep.commands.compare import run_comparison
-        from sweep.commands.launch import Launch
 
-        launch = Launch(
-            address=address, storage=storage, tracking_uri=tracking_uri, same_code=same_code, view=view
-        )
         return comparison_of(run_comparison(resolved, directory, launch))
 
 
@@ -290,13 +285,9 @@ def confirm(
     require_at_least(1, top=top)
     require_at_least(2, seeds=seeds)
     opened, (_, overrides) = SweepDirectory.open(directory), with_names("", overrides)
-    with requeued_when_stopped(address, opened), interruptible(), LiveView(quiet=quiet) as view:
+    with _launching(opened, LiveView(quiet=quiet), address, storage, tracking_uri, same_code) as launch:
         from sweep.commands.confirm import run_confirmation
-        from sweep.commands.launch import Launch
 
-        launch = Launch(
-            address=address, storage=storage, tracking_uri=tracking_uri, same_code=same_code, view=view
-        )
         return run_confirmation(
             opened, launch, top=top, seeds=seeds, fresh_class_orders=fresh_class_orders, overrides=overrides
         )
@@ -393,3 +384,21 @@ def load_model(path: StrPath, *, device: str = "cpu") -> "TrainedModel":
     from sweep.exports.weights import read_weights
 
     return read_weights(Path(path).expanduser(), device)
+
+
+@contextmanager
+def _launching(
+    directory: Folder,
+    view: LiveView,
+    address: str | None,
+    storage: str | None,
+    tracking_uri: str | None,
+    same_code: bool,
+) -> Iterator["Launch"]:
+    """The view is on, and a signal stops the work in order, from before the heavy libraries are imported."""
+    with requeued_when_stopped(address, directory), interruptible(), view:
+        from sweep.commands.launch import Launch
+
+        yield Launch(
+            address=address, storage=storage, tracking_uri=tracking_uri, same_code=same_code, view=view
+        )

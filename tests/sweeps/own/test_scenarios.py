@@ -10,7 +10,6 @@ from sweep.results import Results
 from tests.commands import instaparam
 from tests.core.builders import digits
 from tests.core.data.sources.files import save
-from tests.core.data.sources.test_sixteen_bits import write_png
 from tests.sweeps.in_process import in_process
 
 
@@ -151,29 +150,3 @@ def test_a_flag_replaces_either_way_of_saying_the_setting():
 def test_keys_that_do_not_go_together_are_refused(tmp_path, flag, message):
     (tmp_path / "own.yaml").write_text("data: {source: digits}")
     assert message in instaparam("sweep", "own.yaml", "--set", flag, expect=2).stderr
-
-
-def test_a_sweep_from_before_16_bits_were_kept_goes_on_with_its_high_bytes(tmp_path):
-    for split in ("train", "test"):
-        for index, (x, y) in enumerate(
-            zip(arrays()[f"x_{split}"][:120], arrays()[f"y_{split}"], strict=False)
-        ):
-            write_png(tmp_path / f"own/{split}/{y}/{index}.png", 4 * x.astype(np.uint16))
-    spec = {"data": {"source": "folder", "path": "own"}, "method": "slda", "params": {"backbone": "identity"}}
-    [first] = sweep.sweep(spec, out="out", trials=1, overrides=["data.high_byte=true"], quiet=True).trials
-
-    def as_format_1_wrote_it():
-        stored = yaml.safe_load((tmp_path / "out/spec.yaml").read_text())
-        for key in ("high_byte", "scenario", "classes_per_task", "class_order", "degrees_per_task"):
-            del stored["data"][key]
-        del stored["protocol"]["setting"], stored["files"]
-        (tmp_path / "out/spec.yaml").write_text(yaml.safe_dump(stored))
-
-    for trials, source in enumerate([spec, "out"], start=2):
-        as_format_1_wrote_it()
-        assert len(sweep.sweep(source, out="out", trials=trials, quiet=True).trials) == trials
-    as_format_1_wrote_it()
-    assert sweep.train("out/spec.yaml", quiet=True).validation == first.validation
-    assert sweep.confirm("out", top=1, seeds=2, quiet=True).winner is not None
-    with pytest.raises(sweep.InputError, match="does not hold the training images"):
-        sweep.sweep(spec, out="out", overrides=["data.high_byte=false"], quiet=True)

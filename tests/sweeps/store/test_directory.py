@@ -77,7 +77,9 @@ def test_the_threshold_the_resources_and_the_datas_place_may_change(stored, tmp_
     ]
     assert sweep.status(directory).best is not None
     assert sweep.sweep(spec, out=directory, overrides=overrides, quiet=True).best is None
-    with pytest.raises(sweep.SweepError, match=r"No trial reaches objective.min_accuracy \(99.90%\)"):
+    with pytest.raises(
+        sweep.SweepError, match=r"No complete trial reaches objective.min_accuracy \(99.90%\)"
+    ):
         sweep.export(directory)
 
 
