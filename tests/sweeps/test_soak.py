@@ -138,8 +138,9 @@ def test_a_race_and_its_confirmation(make_sweep, tmp_path):
 
 def test_a_comparison(make_sweep, tmp_path):
     running = make_sweep()
-    toy = {"method": "toy_method:Toy", "space": SPACE}
+    toy = {"method": "toy_method:Toy", "space": {"lr": SPACE["lr"]}}
     methods = {f"decay {decay}": toy | {"params": {"decay": decay}} for decay in (0.0, 0.01, 0.02)}
+    methods["another start"] = toy | {"params": {"lr": 0.02}}  # it shares most runs with the first
     table = {"data": {"source": "digits"}, "methods": methods, "params": {"seconds_a_task": 0.4}}
     (spec := tmp_path / "table.yaml").write_text(
         yaml.safe_dump(table | {"search": {"trials": 14}, "seeds": 8})
