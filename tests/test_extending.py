@@ -59,7 +59,7 @@ def test_a_new_metric_and_a_new_method_reach_every_output(tmp_path):
     assert trial["params"]["lr_decay"] in (0.25, 0.5)
     assert trial["validation"]["worst_accuracy"] == pytest.approx(worst)
     assert [name for name, text in printed.items() if "worst" not in text] == []
-    assert "<th>worst task (%)</th>" in (tmp_path / "report.html").read_text()
+    assert ">worst task (%)</th>" in (tmp_path / "report.html").read_text()
     runs = Store.in_folder(tmp_path / "out").connect().search_runs(["1"])
     logged = {name for run in runs for name in run.data.metrics}
     assert {"worst_accuracy", "so_far/worst_accuracy", "confirm/test/worst_accuracy"} <= logged

@@ -66,7 +66,7 @@ def test_trials_run_on_every_node_with_the_drivers_code_and_outlast_a_lost_node(
     late = start_worker(cluster.network.add("late"))
     with GatedSweep(cluster.network, cluster.head, "lost", trials=4) as sweep:
         held = sweep.held(3)
-        assert len({trial.node for trial in held}) == 3
+        assert len({trial.main_run.node for trial in held}) == 3
         [orphan] = [trial for trial in held if tasks_begun(late, trial)]
         late.power_off()
         wait_until(lambda: "has lost node late" in sweep.output)

@@ -176,7 +176,7 @@ def test_a_race_is_a_tree_of_trials_and_their_runs(tab, tmp_path, quick_pictures
         below = tab.get_by_role("link", name=re.compile("^trial 7, "))
         expect(below).to_have_count(3, **PATIENCE)
         names = ["trial 7, short run of 30 images a task", "trial 7, seed 0", "trial 7, seed 10000"]
-        assert sorted(below.all_inner_texts()) == [f"{name}: validation" for name in names]
+        assert sorted(below.all_inner_texts()) == sorted(f"{name}: validation" for name in names)
         assert heading(tab, "Run Name").bounding_box()["width"] > 300  # the UI's own cuts these names short
 
 
