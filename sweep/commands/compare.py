@@ -66,7 +66,7 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
             checkpoints = launch.checkpoints(sweep.directory, results.manifest.shared_id)
             cell = _RunningCell(sweep, ledger, checkpoints, board)
             if cell.passes_the_check():
-                stack.enter_context(searching(cell.lane, checkpoints))
+                stack.enter_context(searching(cell.lane))
                 lanes.append(cell.lane)
                 supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
         launch.run(Schedule(lanes), supplies)

@@ -135,7 +135,7 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             lane = Lane(ledger, search, checkpoints, spec.search.time_budget_seconds)
             lane.listener = shown = _Shown(lane, search, view, mirror)
             shown.show(lane.results)
-            with searching(lane, checkpoints):
+            with searching(lane):
                 launch.run(Schedule([lane]), [Supplies(spec, stream.dataset, checkpoints, code)])
             for note in search.closing_notes(lane.results, lane.seconds):
                 view.say(note)
@@ -164,7 +164,7 @@ def searcher_for(history: History, lengths: StreamLengths) -> TrialSearcher:
 
 
 @contextmanager
-def searching(lane: Lane, checkpoints: Checkpoints) -> Iterator[None]:
+def searching(lane: Lane) -> Iterator[None]:
     """Meanwhile the stored Optuna study follows the lane. Afterwards its checkpoints are tidied."""
     study = StoredStudy(lane.results)
     lane.ledger.followers.append(lambda trial, _: study.follow(lane.results, trial))
@@ -174,8 +174,8 @@ def searching(lane: Lane, checkpoints: Checkpoints) -> Iterator[None]:
         with suppress(OSError):  # on a full disk, the next launch does it
             study.settle(lane.results)
     lane.tidy_checkpoints()
-    if checkpoints.location != str(lane.results.directory.checkpoints):
-        _copy_best_checkpoint(lane.results, checkpoints)
+    if lane.checkpoints.location != str(lane.results.directory.checkpoints):
+        _copy_best_checkpoint(lane.results, lane.checkpoints)
 
 
 def failure_of(results: Results) -> str | None:

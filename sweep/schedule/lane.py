@@ -37,7 +37,7 @@ class Lane:
         self, ledger: Ledger, searcher: Searcher, checkpoints: Checkpoints, seconds: float | None = None
     ) -> None:
         self.ledger, self.listener, self.over = ledger, Listener(), False
-        self._searcher, self._checkpoints = searcher, checkpoints
+        self._searcher, self.checkpoints = searcher, checkpoints
         self._began, self._time_limit = time.monotonic(), seconds or math.inf
         self._versions = versions(ledger.spec.method_folder)
         self._waiting: dict[str, Job] = {}
@@ -96,7 +96,7 @@ class Lane:
         if run.finished:
             self._running.remove(run.name)
             if not self._is_main(run):
-                self._checkpoints.delete([run.name])
+                self.checkpoints.delete([run.name])
             if not self._running:
                 self.advance()
         return not run.finished
@@ -107,9 +107,9 @@ class Lane:
         needed = self._main_runs(results.exportable)
         needed |= {run.name for trial in results.unfinished_trials for run in trial.runs}
         needed |= {run.name for run in results.fresh_runs.values() if not run.finished}
-        stored = self._checkpoints.names() - needed
-        self._checkpoints.delete([name for name in stored if results.directory.read_run(name)])
-        self._checkpoints.delete_drafts()
+        stored = self.checkpoints.names() - needed
+        self.checkpoints.delete([name for name in stored if results.directory.read_run(name)])
+        self.checkpoints.delete_drafts()
 
     @property
     def _out_of_time(self) -> bool:
@@ -134,9 +134,8 @@ class Lane:
         trial = self.results.trials[request.trial]
         if request.fresh and job.name in self._started and job.name in trial.record.fresh_runs:
             return
-        if (
-            trial.failed_run and not request.fresh
-        ):  # as when a kill came before its other runs were called off
+        if trial.failed_run and not request.fresh:
+            # A kill may have come between its failure and the calling off of its other runs.
             self._after(trial.failed_run)
             return
         run = self.ledger.enter(request, job)
@@ -187,7 +186,7 @@ class Lane:
         if self._is_main(run):
             candidates = self._may_win | {trial.number for trial in trials}
             self._may_win = self._searcher.may_win(self.results.among(candidates))
-            self._checkpoints.delete(self._main_runs(candidates) - self._main_runs(self._may_win))
+            self.checkpoints.delete(self._main_runs(candidates) - self._main_runs(self._may_win))
 
     def _main_runs(self, numbers: set[int]) -> set[str]:
         return {run.name for number in numbers if (run := self.results.trials[number].main_run)}

@@ -39,7 +39,7 @@ class Ledger:
         self.runs = {run.name: run for t in results.trials.values() for run in (*t.runs, *t.fresh_runs)}
         self._trials_of: defaultdict[str, set[int]] = defaultdict(set)
         for number, trial in results.trials.items():
-            for name in (*trial.record.runs, *trial.record.fresh_runs):
+            for name in trial.record.run_names:
                 self._trials_of[name].add(number)
 
     def trials_of(self, name: str) -> list[TrialResult]:
@@ -131,9 +131,9 @@ class Ledger:
     def _put_trial(self, record: TrialRecord) -> None:
         self.results.directory.write_trial(record)
         if before := self.results.trials.get(record.number):
-            for name in (*before.record.runs, *before.record.fresh_runs):
+            for name in before.record.run_names:
                 self._trials_of[name].discard(record.number)
-        for name in (*record.runs, *record.fresh_runs):
+        for name in record.run_names:
             self._trials_of[name].add(record.number)
         self._show(record, None)
 

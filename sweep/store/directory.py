@@ -98,7 +98,7 @@ class SweepDirectory(Folder):
         confirmations = self._read_confirmations()
         trials = [read_model(file, TrialRecord, _RUN_AGAIN) for file in self.trials.glob("trial-*.json")]
         trials = sorted({trial.number: trial for trial in trials}.values(), key=lambda trial: trial.number)
-        names = dict.fromkeys(name for trial in trials for name in (*trial.runs, *trial.fresh_runs))
+        names = dict.fromkeys(name for trial in trials for name in trial.run_names)
         runs = {name: run for name in names if (run := self.read_run(name))}
         return Contents(
             manifest=self.read_manifest(),

@@ -192,6 +192,11 @@ class TrialRecord(_Stored):
     pruned_at: float | None = None
     """When a race decided that it would get no full run."""
 
+    @property
+    def run_names(self) -> list[str]:
+        """Of both kinds."""
+        return [*self.runs, *self.fresh_runs]
+
 
 class SeedResult(_Stored):
     name: str
