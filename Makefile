@@ -27,7 +27,7 @@ test-slurm: install
 
 # Long repetitions of what the first two check. It prints what was killed.
 test-soak: install
-	$(PYTEST) -m soak -rP
+	$(PYTEST) -m soak -rP -o faulthandler_timeout=3600
 
 # `make test` at the two ends of what pyproject.toml admits, each in an environment of its own.
 test-oldest:
