@@ -3,19 +3,16 @@
 import os
 import sys
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
-from itertools import islice
 from pathlib import Path
 
 from sweep.process.child import Child, Result
+from sweep.runner import placeholders
 from sweep.spec import RunSpec
 from sweep.store.code import Code
-
-_MOST_LISTED = 200
 
 
 class Workspace:
@@ -31,14 +28,10 @@ class Workspace:
         self._module_folders = {name: self._copy_of(folder) for name, folder in code.module_folders.items()}
         self._search_path = code.search_path
         self._original = code.folder
-        if not code.search_path:  # on another machine
-            return
-        for file in filter(Path.is_file, code.links):
-            self._copy_of(file.parent).mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                self._copy_of(file).symlink_to(file)
-        for folder in filter(Path.is_dir, (code.folder, *code.links)):
-            self._list_the_rest(folder)
+        for path in code.links if code.search_path else ():  # another machine has none of them
+            self._link(path)
+        for file in code.left_out:
+            placeholders.write(self._copy_of(file))
 
     def enter(self) -> None:
         """For a process that runs nothing else. It can no longer import from the user's own folder."""
@@ -46,6 +39,7 @@ class Workspace:
         entries = dict.fromkeys([*sys.path, *self._search_path])
         sys.path[:] = [entry for entry in entries if Path(entry) != self._original]
         sys.meta_path.insert(0, self)
+        placeholders.refuse_reading(self.with_real_paths)
 
     def call(
         self, function: Callable[..., Result], run: RunSpec, *, quiet: bool, timeout: float | None = None
@@ -67,16 +61,11 @@ class Workspace:
         """Where the copy has a listed file."""
         return [self.folder / name, self._working_directory / name]
 
-    def _list_the_rest(self, folder: Path) -> None:
-        """Code that reads all the files in a folder must fail, and not go on with those that were copied.
-
-        So the others are there as broken links, which can be listed and written but not read.
-        """
-        (copy := self._copy_of(folder)).mkdir(parents=True, exist_ok=True)
-        with suppress(PermissionError), os.scandir(folder) as entries:
-            for entry in islice(entries, _MOST_LISTED):
-                if entry.is_file() and not os.path.lexists(copy / entry.name):
-                    (copy / entry.name).symlink_to(self._root / uuid.uuid4().hex)
+    def _link(self, path: Path) -> None:
+        self._copy_of(path if path.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
+        if path.is_file():
+            with suppress(FileExistsError):
+                self._copy_of(path).symlink_to(path)
 
     def _copy_of(self, path: Path) -> Path:
         return self._root / path.relative_to("/")

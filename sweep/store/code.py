@@ -1,7 +1,7 @@
 """Which files are a user's code, and their contents as they were when a launch began.
 
 The code is the modules that the spec leads to, the files that these or the spec's parameters name, and the
-spec's `files`. A run gets a copy with nothing else in it, so it cannot depend on a file that was left out.
+spec's `files`. A run can read nothing else in its copy, so it cannot depend on a file that was left out.
 """
 
 import sys
@@ -20,6 +20,7 @@ from sweep.spec.notebook_code import is_pickled_code
 from sweep.store.code_record import code_label, file_digest
 from sweep.store.directory import SweepDirectory
 from sweep.store.imports import compiled_files, files_of, python_files
+from sweep.store.nearby_files import files_below
 from sweep.store.user_modules import LEVELS_UP, Modules
 
 MAX_BYTES = 400 * 10**6
@@ -49,6 +50,8 @@ class Code:
     """By a top-level module's name, the folder whose copy it is imported from."""
     links: tuple[Path, ...] = ()
     """The files and folders that it names, and that are not copied. Runs on this machine still find them."""
+    left_out: tuple[Path, ...] = field(default=(), compare=False)
+    """Other files near it, which runs can see but not read."""
     search_path: tuple[str, ...] = ()
     """The driver's. Empty for workers on other machines."""
     working_directory: Path | None = None
@@ -77,7 +80,8 @@ def code_of(spec: Spec, outputs: Collection[Path] = (), warn: Callable[[str], No
     for root in packages:
         if root in found.off_the_path:
             warn(f"no export will get {root}, which is imported. Move it to {folder}.")
-    others, outside, links = _other_files(spec, found, outputs)
+    ignored = _ignored(folder)
+    others, outside, links = _other_files(spec, found, outputs, ignored)
     if too_large := _over_the_limit(others):
         outside += map(others.pop, too_large)
         warn(
@@ -100,6 +104,13 @@ def code_of(spec: Spec, outputs: Collection[Path] = (), warn: Callable[[str], No
             module_folders[name] = root.parent
             installed |= {file: file.read_bytes() for file in own}
     sources |= {str(file): file for file in outside}
+    for name, file in found.names_with_libraries.in_variables():
+        if not (file in outputs or file.suffix == ".py" or _is_input(spec, file)):
+            sources |= {} if ignored.match_file(name) else {name: file}
+            links += [] if file in others.values() else [file]
+    nearby = files_below([folder, Path.cwd(), *packages, *links], ignored) if spec.project.folder else []
+    # A run may write its outputs anew, and imports a package with compiled modules from where it lies.
+    elsewhere = {*outputs, *(root for name, root in found.roots.items() if name not in module_folders)}
     return Code(
         folder=spec.project.folder,
         files=files,
@@ -115,25 +126,30 @@ def code_of(spec: Spec, outputs: Collection[Path] = (), warn: Callable[[str], No
         installed=installed,
         module_folders=module_folders,
         links=tuple(dict.fromkeys([*outside, *links])),
+        left_out=tuple(file for file in nearby if elsewhere.isdisjoint([file, *file.parents])),
         search_path=tuple(sys.path),
         working_directory=Path.cwd(),
     )
 
 
+def _ignored(folder: Path) -> GitIgnoreSpec:
+    file = folder / IGNORE_FILE
+    patterns = file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
+    return GitIgnoreSpec.from_lines([".*", "*.egg-info", *patterns])
+
+
 def _other_files(
-    spec: Spec, modules: Modules, left_out: Collection[Path]
+    spec: Spec, modules: Modules, outputs: Collection[Path], ignored: GitIgnoreSpec
 ) -> tuple[dict[Path, Path], list[Path], list[Path]]:
     """The files to copy by their paths, those that count as code but lie outside, and what is only linked."""
-    folder, ignore_file = modules.folder, modules.folder / IGNORE_FILE
-    patterns = ignore_file.read_text(encoding="utf-8").splitlines() if ignore_file.is_file() else []
-    ignored = GitIgnoreSpec.from_lines([".*", *patterns])
+    folder = modules.folder
     copied, outside, links = dict[Path, Path](), list[Path](), list[Path]()
     for name in spec.files:
         if not (folder / name).exists():
             raise InputError(f"files: there is no {folder / name}.")
-        own = {file.relative_to(folder): file for file in files_of(folder / name) if file not in left_out}
+        own = {file.relative_to(folder): file for file in files_of(folder / name) if file not in outputs}
         copied |= {p: file for p, file in own.items() if p == Path(name) or not ignored.match_file(p)}
-    seen = {*left_out, *copied.values()}
+    seen = {*outputs, *copied.values()}
     guessed = set(folder.parents) - set(modules.names_with_libraries.other_folders)
     for start, home in _starts(spec, modules).items():
         for file in (modules.names if home else modules.names_with_libraries).below(start):

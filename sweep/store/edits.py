@@ -40,7 +40,7 @@ def _appeared(record: CodeRecord, code: Code, last_run: float) -> list[str]:
     return [
         name
         for name in sorted(code.digests.keys() - record.digests.keys())
-        if code.sources[name].stat().st_ctime > (last_run if Path(name).is_absolute() else record.launched_at)
+        if code.sources[name].stat().st_ctime > (last_run if name[0] in "/$" else record.launched_at)
     ]
 
 

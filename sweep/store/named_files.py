@@ -14,6 +14,8 @@ from sweep.store.imports import may_hold_code
 
 _PATTERN = re.compile(r"(?=.*\*)[\w./*-]*[A-Za-z][\w./*-]*\.\w+")
 """Such as weights/*.pt or trunk_*.pt. A bare *.txt would also take the user's notes."""
+_VARIABLE = re.compile(r"(?:\$\{?)?([A-Za-z]\w+)\}?")
+"""Such as TRUNK, $TRUNK or ${TRUNK}."""
 
 
 class Names:
@@ -36,6 +38,15 @@ class Names:
                         yield from self.below(path)
                 elif self._is_named(path) and entry.is_file():
                     yield path
+
+    def in_variables(self) -> Iterator[tuple[str, Path]]:
+        """The files that the named environment variables lead to, under names such as $MODELS/trunk.pt."""
+        named = {match[1] for match in map(_VARIABLE.fullmatch, self._words) if match}
+        for variable in sorted(filter(os.environ.get, named)):
+            start = Path(os.path.abspath(os.path.expanduser(os.environ[variable])))  # noqa: PTH100, PTH111
+            for path in (start, *self.below(start)):
+                if "." in path.name and os.path.isfile(path):  # noqa: PTH113 - Path raises on a long value
+                    yield Path(f"${variable}", path.relative_to(start)).as_posix(), path
 
     def _is_named(self, file: Path) -> bool:
         """A plain word such as "token" is more likely a key than the name of a file."""

@@ -230,10 +230,60 @@ def test_a_file_that_is_not_named_is_out_of_reach_until_the_spec_lists_it(
     (project / name).touch()
     monkeypatch.syspath_prepend(project)
     spec = write_method(project, f"def end_task(self, task): {reading}")
-    with pytest.raises(sweep.SweepError, match=r"(?s)'sign.*under `files`"):
+    with pytest.raises(sweep.SweepError, match=rf"(?s){project / name} is not in the copy.*under `files`"):
         sweep.sweep(spec, trials=1, quiet=True)
     sweep.sweep(spec, trials=1, overrides={"files": name}, quiet=True)
     assert min(accuracies(sweep.sweep("sweeps/mine", trials=2, quiet=True))) > 0.8
+
+
+@pytest.mark.parametrize("name", ["sign.txt", "signs/of/sign.txt"])
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "sign = int(open(path).read()) if os.path.exists(path) else 1",
+        "sign = int(pathlib.Path(path).read_text()) if pathlib.Path(path).is_file() else 1",
+        "sign = 1\n    with contextlib.suppress(Exception): sign = int(numpy.loadtxt(path))",
+    ],
+    ids=["exists", "is_file", "except"],
+)
+def test_an_optional_file_with_a_computed_name_is_not_taken_for_absent(project, name, reading):
+    (project / name).parent.mkdir(parents=True, exist_ok=True)
+    (project / name).write_text("-1")
+    top = f"import contextlib, numpy, os, pathlib; path = {name[::-1]!r}[::-1]"
+    spec = write_method(project, SIGNED.format(reading), top)
+    with pytest.raises(sweep.SweepError, match=rf"(?s){project / name} is not in the copy.*under `files`"):
+        sweep.sweep(spec, trials=1, quiet=True)
+    listed = sweep.sweep(spec, out="listed", trials=1, overrides={"files": name}, quiet=True)
+    assert accuracies(listed) == [accuracy(spec)]
+    assert accuracy(spec) < 0.1
+    (project / ".instaparamignore").write_text(name)
+    assert accuracies(sweep.sweep(spec, out="without", trials=1, quiet=True))[0] > 0.8
+
+
+def test_a_trial_that_the_check_did_not_try_fails_rather_than_go_without_its_file(project):
+    (project / "9").write_text("-1")
+    reading = "path = str(round(self.params.rate * 10)); sign = int(open(path).read()) if exists(path) else 1"
+    rates = {"rate": [0.1, 0.2, 0.3, 0.9]}
+    spec = write_method(project, SIGNED.format(reading), "from os.path import exists", space=rates)
+    trials = sweep.sweep(spec, overrides=["search.sampler=grid"], quiet=True).trials
+    [failed] = (trial for trial in trials if trial.state != "complete")
+    assert failed.params == {"rate": 0.9}
+    assert f"{project / '9'} is not in the copy" in failed.error
+
+
+def test_a_run_reads_what_it_has_written_over_a_file_that_was_not_copied(project):
+    (project / "0").write_text("the user's")
+    (project / "mine.egg-info").mkdir()
+    (project / "mine.egg-info/entry_points.txt").touch()
+    body = """
+    def end_task(self, task):
+        torch.save(self.means, str(task))
+        assert torch.load(str(task)).equal(self.means)
+        importlib.metadata.entry_points(group="plugins")
+    """
+    status = sweep.sweep(write_method(project, body, "import importlib.metadata"), trials=1, quiet=True)
+    assert accuracies(status)[0] > 0.8
+    assert (project / "0").read_text() == "the user's"
 
 
 def test_a_folder_that_is_read_whole_is_not_taken_for_an_empty_one(project):

@@ -22,6 +22,8 @@ def library(project, monkeypatch):
     """A folder on the path, away from the spec."""
     (folder := project.parent / "library").mkdir()
     monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("LAB", str(folder))
+    monkeypatch.setenv("LAB_SIGN", str(folder / "first.txt"))
     yield folder
     for name in [name for name in sys.modules if name.startswith("lab")]:
         del sys.modules[name]
@@ -60,6 +62,18 @@ def in_a_file_beside_it(project, library):
     return write_method(project, PREDICT, top, objective=OBJECTIVE), project / "sign.txt"
 
 
+def in_a_file_that_a_variable_names(project, library):
+    (library / "first.txt").write_text("+1")
+    top = "import os; sign = int(open(os.environ['LAB_SIGN']).read())"
+    return write_method(project, PREDICT, top, objective=OBJECTIVE), library / "first.txt"
+
+
+def in_a_folder_that_a_variable_names(project, library):
+    (library / "sign.txt").write_text("+1")
+    top = "import os; sign = int(open(os.path.expandvars('${LAB}/sign.txt')).read())"
+    return write_method(project, PREDICT, top, objective=OBJECTIVE), library / "sign.txt"
+
+
 def edit(file, old="+1", new="-1"):
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
@@ -70,7 +84,14 @@ def competing(status):
 
 
 @pytest.mark.parametrize(
-    "place", [in_its_file, in_a_packages_own_file, in_a_file_beside_it, in_a_file_elsewhere]
+    "place",
+    [
+        in_its_file,
+        in_a_packages_own_file,
+        in_a_file_beside_it,
+        in_a_file_elsewhere,
+        in_a_folder_that_a_variable_names,
+    ],
 )
 def test_after_an_edit_the_earlier_trials_stay_on_view_and_do_not_compete(project, library, place):
     spec, file = place(project, library)
@@ -140,6 +161,7 @@ def test_notes_the_spec_a_script_and_what_the_runs_write_are_no_part_of_the_code
         print(task, file=open({str(library / "runs.log")!r}, "a"))
         if self.stream_info.batches_per_task[0] > 5:
             open({str(library / "cache.txt")!r}, "a")
+        print(task, file=open(__import__("os").environ["LAB"] + "/tasks.log", "a"))
     """
     for trials in (1, 2, 3):
         for name in ("notes.txt", "plot.py"):
@@ -148,6 +170,23 @@ def test_notes_the_spec_a_script_and_what_the_runs_write_are_no_part_of_the_code
             write_method(project, body, search={"trials": trials, "pruner": "none"}), quiet=True
         )
     assert competing(status) == [0, 1, 2]
+
+
+def test_the_file_that_a_variable_names_counts_by_its_content_and_is_not_copied(
+    project, library, monkeypatch
+):
+    spec, _ = in_a_file_that_a_variable_names(project, library)
+    (project / "same.txt").write_text("+1")
+    (library / "other.txt").write_text("-1")
+    sweep.sweep(spec, trials=1, quiet=True)
+    monkeypatch.setenv("LAB_SIGN", "same.txt")
+    status = sweep.sweep(spec, trials=2, quiet=True)
+    assert competing(status) == [0, 1]
+    assert (status.directory / "method_files.txt").read_text().split() == ["mine.py"]
+
+    monkeypatch.setenv("LAB_SIGN", str(library / "other.txt"))
+    with pytest.raises(sweep.InputError, match=r"\$LAB_SIGN has changed"):
+        sweep.sweep(spec, trials=2, quiet=True)
 
 
 def test_a_file_that_only_new_trials_need_is_no_edit(project, library):

@@ -1,0 +1,35 @@
+"""Lists the files around a user's code, nearest first, however many a data set there may have."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from sweep.store.imports import may_hold_code
+
+_MOST_ENTRIES, _MOST_OF_A_FOLDER = 1000, 200
+
+
+def files_below(starts: Iterable[Path], ignored: GitIgnoreSpec) -> list[Path]:
+    """`ignored` applies to the path from each start."""
+    entries = islice(_breadth_first(starts, ignored), _MOST_ENTRIES)
+    return [path for path, is_file in entries if is_file]
+
+
+def _breadth_first(starts: Iterable[Path], ignored: GitIgnoreSpec) -> Iterator[tuple[Path, bool]]:
+    seen = dict.fromkeys(starts)
+    waiting = deque((start, start) for start in seen)
+    while waiting:
+        start, folder = waiting.popleft()
+        with suppress(OSError), os.scandir(folder) as entries:  # it may be a file, or be closed to us
+            for entry in islice(entries, _MOST_OF_A_FOLDER if may_hold_code(folder) else 0):
+                path, is_folder = Path(entry), entry.is_dir()
+                if path in seen or ignored.match_file(f"{path.relative_to(start)}{'/' * is_folder}"):
+                    continue
+                if is_folder:
+                    waiting.append((start, path))
+                yield path, entry.is_file()
