@@ -172,5 +172,8 @@ class Learner(ABC):
         return sum(each.numel() for each in weights) if weights else None
 
     def stored_bytes(self) -> dict[str, int]:
-        """Optional. What is kept besides the model and its optimiser, by name: a buffer, a Fisher."""
+        """Optional. What is kept besides the model and its optimiser, by name: a buffer, a Fisher.
+
+        Unless you define it, the tensors and arrays in the learner's attributes are counted.
+        """
         return {}

@@ -26,6 +26,7 @@ from instaparam_core.training import evaluation
 from instaparam_core.training.evaluation import Kind, Prediction
 from instaparam_core.training.logbook import Logbook, take_logged
 from instaparam_core.training.modes import being_evaluated
+from instaparam_core.training.stored_bytes import stored_bytes
 
 Weights = dict[str, Any]
 PretrainingCache = Callable[[Callable[[], Weights]], Weights]
@@ -112,8 +113,8 @@ class Trainer:
                 measured.routes = evaluation.routes(self.learner, self.stream)
         count = self.learner.parameter_count()
         measured.parameter_count = None if count is None else int(count)
-        measured.stored_bytes = {name: int(size) for name, size in self.learner.stored_bytes().items()}
         take_logged(self.learner)  # so that the next task is the same after a resume
+        measured.stored_bytes = stored_bytes(self.learner)
         measured.cpu_seconds += time.process_time() - started
 
     def state_dict(self) -> dict[str, Any]:
