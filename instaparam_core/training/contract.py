@@ -78,7 +78,8 @@ def contract_faults(
         ]
     if short:
         cause += (
-            f"\n  That is on a race's {short:,} images a task. If it needs more, set search.pruner=median."
+            f"\n  It was given a short run, of {short:,} images a task. If that is too few for it, "
+            "set search.pruner=median."
         )
     return [Fault(cause, fatal=True)]
 

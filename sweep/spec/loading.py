@@ -1,5 +1,6 @@
 """From what a user wrote to a resolved Spec. The cheap checks come first: the method brings in torch."""
 
+import glob
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -110,7 +111,8 @@ def open_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> Opened:
     else:
         name, folder = respell(os.fspath(source), preset_names()), Path.cwd()
         if name not in preset_names():
-            advice = did_you_mean(name, preset_names(), otherwise="The presets are")
+            beside = glob.glob(f"{glob.escape(os.path.splitext(name)[0])}.y*ml")  # noqa: PTH122, PTH207
+            advice = did_you_mean(name, [*beside, *preset_names()], otherwise="The presets are")
             raise InputError(f"{name}: there is no such file or preset. {advice}")
         document = read_text(preset_text(name), name)
     if document.data.get("name") is None:

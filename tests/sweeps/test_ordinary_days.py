@@ -19,7 +19,17 @@ from tests.sweeps.toy import assert_whole, mlflow_runs
 def test_a_terminal_that_hangs_up_stops_the_sweep_cleanly(make_sweep):
     running, (ours, theirs) = make_sweep(), pty.openpty()
     driver = subprocess.Popen(
-        ["env", "--default-signal=HUP", "setsid", "--ctty", *COMMAND, "sweep", running.spec, "--out", running.out],
+        [
+            "env",
+            "--default-signal=HUP",
+            "setsid",
+            "--ctty",
+            *COMMAND,
+            "sweep",
+            running.spec,
+            "--out",
+            running.out,
+        ],
         env=os.environ | running.env | {"TERM": "xterm"},
         **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
     )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.data.sources.checks import listing
-from instaparam_core.data.sources.directories import composed, files_in, subfolders
+from instaparam_core.data.sources.directories import composed, subfolders
 from instaparam_core.data.sources.labels import as_text
 from instaparam_core.data.sources.synonyms import column_of, find_splits
 from instaparam_core.errors import InputError
@@ -17,9 +17,9 @@ from instaparam_core.errors import InputError
 _Row = tuple[int, list[str]]
 
 
-def find_lists(root: Path) -> tuple[Path, Path] | None:
+def find_lists(files: list[Path]) -> tuple[Path, Path] | None:
     """The lists of the training and the test images. A contest's test.csv has no labels, and gives way."""
-    found = {file.stem: file for file in files_in(root) if file.suffix.lower() == ".csv"}
+    found = {file.stem: file for file in files if file.suffix.lower() == ".csv"}
     if (names := find_splits(found)) is None:
         return None
     tests = [found[name] for name in names[1]]

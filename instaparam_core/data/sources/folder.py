@@ -35,8 +35,9 @@ def load_folder(root: Path, config: DataConfig) -> Dataset:
 
 def _find_lists(root: Path) -> _Splits | None:
     """Class folders count for more than lists, which must then agree with them."""
+    files = files_in(root)
     try:
-        lists = find_lists(root)
+        lists = find_lists(files)
     except InputError as error:
         raise InputError(f"{root}: {error}") from None
     if lists is None:

@@ -72,6 +72,13 @@ def test_an_unknown_source_names_the_nearest_preset():
         load_spec("digit", searching=True)
 
 
+@pytest.mark.parametrize("typed", ["mine.yml", "mine"])
+def test_a_file_with_another_suffix_is_offered(tmp_path, typed):
+    (tmp_path / "mine.yaml").touch()
+    with pytest.raises(InputError, match=rf"Did you mean {tmp_path}/mine\.yaml\?$"):
+        load_spec(tmp_path / typed, searching=True)
+
+
 def test_names_may_be_in_another_case(load):
     spec = load("""
         data: {source: CIFAR-10}

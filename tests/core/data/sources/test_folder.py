@@ -184,7 +184,7 @@ def test_broken_images_are_named_together_and_nothing_is_written(pets, cache):
         ),
         (lambda root: (root / "train/cat/up").symlink_to(".."), "cannot list this folder"),
         (lambda root: write_pets(root, size=(3, 8)), "3×8, which is smaller than 4×4. Set data.image_size"),
-        (shutil.rmtree, "No such file or directory.*data.path"),
+        (shutil.rmtree, "^[^:]*: cannot list this folder .No such file or directory.*data.path"),
     ],
 )
 def test_a_wrong_layout_is_refused(pets, spoil, message):
