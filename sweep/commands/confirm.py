@@ -64,7 +64,7 @@ def run_confirmation(
         upgrade(directory, dataset)
         directory.go_on_here()
         ledger = Ledger(replace(Results.of(directory), live=True), spec, dataset.fingerprint("test"))
-        numbers = dict.fromkeys([*results.standings.order[:top], 0])
+        numbers = dict.fromkeys([*results.standings.order[:top], results.start])
         requests = fresh_requests(spec, numbers, seeds, class_orders=fresh_class_orders)
         fresh = FreshRuns(ledger, requests, dataset)
         checkpoints = launch.checkpoints(directory, ledger.results.manifest.shared_id)

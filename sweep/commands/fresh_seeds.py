@@ -69,6 +69,7 @@ class FreshRuns:
                 contenders=[contenders[number] for number in order],
                 spec=self._spec.model_dump(mode="json"),
                 sweep_best=results.standings.best,
+                start=results.start,
                 compared=compared,
             )
         )

@@ -88,8 +88,8 @@ def summary(results: Results) -> RenderableType:
     parts: list[RenderableType] = ["", *in_brief(results)]
     if (best := results.standings.best) is not None:
         shown = {f"best: trial {best}": results.trials[best]}
-        if best != 0 and 0 not in results.outdated:
-            shown["start: trial 0"] = results.trials[0]
+        if results.start not in (best, *results.outdated):
+            shown[f"start: trial {results.start}"] = results.trials[results.start]
         rows = with_goal(METRICS, results.spec.objective)
         made = _metrics_table({name: trial.means for name, trial in shown.items()}, rows, "on validation")
         made.add_row("seeds", *(str(len(trial.full_runs)) for trial in shown.values()))

@@ -12,9 +12,10 @@ from sweep.results.wording import conditions
 
 
 def results_table(results: Results, top: int) -> TextTable:
-    """The leaders and trial 0: on test data after `confirm`, and on validation before."""
-    start_counts = results.confirmation is not None or 0 not in results.outdated
-    numbers = dict.fromkeys([*leaders(results, top), *[0] * start_counts])
+    """The leaders and the start: on test data after `confirm`, and on validation before."""
+    start = (results.confirmation or results).start
+    start_counts = results.confirmation is not None or start not in results.outdated
+    numbers = dict.fromkeys([*leaders(results, top), *[start] * start_counts])
     subject = f"{results.spec.method} in sweep {results.spec.name}"
     if results.confirmation and (confirmation := confirmation_of(results)):
         shown = confirmed_quantities(results.confirmation)
@@ -52,7 +53,7 @@ def results_table(results: Results, top: int) -> TextTable:
         first = " (winner)" if results.confirmation else " (leads)"
         label = f"{number}{first if number == results.winner else ' (tie)' if ties else ''}"
         rows.append([label, *cells[number], *(value(active.get(name)) for name in space)])
-    notes += ["Trial 0 is where the search started."] * (0 in cells)
+    notes += [f"Trial {start} is where the search started."] * (start in cells)
     return TextTable(" ".join([caption, *notes]), ["trial", *headings, *space], rows)
 
 

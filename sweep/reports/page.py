@@ -117,9 +117,11 @@ class _Section:
 
 
 def _listed(results: Results) -> TextTable:
-    """The first in rank, and the winner and trial 0 wherever they stand."""
+    """The first in rank, and the winner and the start wherever they stand."""
     ranked = dict.fromkeys([*results.ranking, *results.trials])
-    numbers = [n for rank, n in enumerate(ranked) if rank < _LISTED_TRIALS or n in (results.winner, 0)]
+    numbers = [
+        n for rank, n in enumerate(ranked) if rank < _LISTED_TRIALS or n in (results.winner, results.start)
+    ]
     return trials_table(results, numbers, with_cpu_time=True)
 
 

@@ -190,7 +190,7 @@ def _mark_trials(axes: Axes, results: Results, points: Mapping[int, tuple[float,
             dot | {"color": _BLUE},
         ),
         (f"chosen: trial {winner}", [winner], {"marker": "*", "ms": 14, "mfc": _ORANGE, "mew": 0.6}),
-        ("trial 0", [0], {"marker": "s", "ms": 10, "mfc": "none", "mew": 1.2}),
+        (f"trial {results.start}", [results.start], {"marker": "s", "ms": 10, "mfc": "none", "mew": 1.2}),
     ]
     for label, numbers, style in marks:
         if marked := [point for number, point in points.items() if number in numbers]:

@@ -88,13 +88,13 @@ def too_few_seeds(seeds: int, estimates: Iterable[tuple[Quantity, Estimate | Non
 
 def confirmed_trials(record: ConfirmationRecord) -> list[ConfirmedTrial]:
     quantities = with_goal(METRICS, record.settings.objective)
-    start = next((contender for contender in record.contenders if contender.trial == 0), None)
+    start = next((contender for contender in record.contenders if contender.trial == record.start), None)
     return [
         ConfirmedTrial(
             number=c.trial,
             validation=_estimates(quantities, values_by_seed(c, "validation")),
             test=_estimates(quantities, values_by_seed(c, "test")),
-            test_minus_trial_0=_differences(quantities, c, start) if c.trial and start else None,
+            test_minus_trial_0=_differences(quantities, c, start) if start and c is not start else None,
             error=c.error,
             cpu_seconds=fmean(run.cpu_seconds for run in c.runs),
         )

@@ -30,6 +30,15 @@ class History:
         return EARLIER_CODE if number in self.outdated else self.trials[number].state
 
     @cached_property
+    def start(self) -> int:
+        """The reference for the gain: trial 0 or, after an edit, the trial that ran its parameters again."""
+        if 0 not in self.outdated:
+            return 0
+        point = self.spec.search_space.point
+        present = (trial for number, trial in self.trials.items() if number not in self.outdated)
+        return next((t.number for t in present if point(t.params.get) == point(self.spec.params.get)), 0)
+
+    @cached_property
     def runs(self) -> list[RunRecord]:
         """Those of the search."""
         return [run for trial in self.trials.values() for run in trial.runs]

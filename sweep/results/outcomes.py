@@ -129,6 +129,7 @@ class Confirmation(Outcome):
     """From best to worst on validation."""
     verdict: str
 
+    _start: int = PrivateAttr()
     _shown: list[Quantity] = PrivateAttr()
     _summary: list[str] = PrivateAttr()
 

@@ -195,7 +195,17 @@ class Results(History):
         )
 
     def revision_warning(self) -> str | None:
-        """Says so when an earlier release scored the winner, and this one would train it otherwise."""
+        """Says so when other code scored the winner in the sweep: the user's, or an earlier release's."""
+        # That is the start, in an upgraded sweep that has not run it again.
+        if (
+            self.winner in self.outdated
+            and self.confirmation
+            and self.ran_the_present_code(self.confirmation)
+        ):
+            return (
+                f"trial {self.winner} ran earlier code in the sweep than in `confirm`, so quote only its "
+                "scores on fresh seeds."
+            )
         if self.winner not in self.complete or not self.trials[self.winner].superseded:
             return None
         return (
@@ -204,7 +214,7 @@ class Results(History):
         )
 
     def threshold_warning(self) -> str | None:
-        """Says so when `accuracy_within` is much finer than the validation split can measure."""
+        """Says so when `accuracy_within` is finer than the validation split can measure, and that matters."""
         within = self.spec.objective.accuracy_within
         if within is None or self.standings.best is None:
             return None
@@ -212,7 +222,8 @@ class Results(History):
         tasks = list(zip(scores.accuracy_matrix[-1], self.manifest.validation_images, strict=True))
         tasks = tasks[scores.first_scored_task - 1 :]
         error = math.sqrt(sum(p * (1 - p) / images for p, images in tasks)) / len(tasks)
-        if within >= error / 2:
+        accuracies = sorted(ACCURACY.of(self.trials[number].means) for number in self.standings.order)
+        if within >= error / 2 or all(accuracies[-1] - other > 3 * error for other in accuracies[:-1]):
             return None
         return (
             "chance decides which trials are accurate enough, since objective.accuracy_within "

@@ -47,20 +47,21 @@ def _progress(results: Results, trial: TrialResult) -> str | None:
 
 
 def fresh_seed_tables(confirmation: Confirmation) -> Iterator[TextTable]:
-    shown = confirmation._shown  # noqa: SLF001 - hidden only from the public API
+    shown, start = confirmation._shown, confirmation._start  # noqa: SLF001 - hidden only from the public API
     captions = {
         "validation": f"Validation, which chose the winner: means over {len(confirmation.seeds)} fresh "
         "seeds, with 95% intervals in brackets. The standard deviation between seeds is std.",
         "test": "Test, which was scored only after that choice.",
-        "test_minus_trial_0": "Test, minus trial 0, where the search started. These intervals also cover "
-        "the noise of the test images.",
+        "test_minus_trial_0": f"Test, minus trial {start}, where the search started. These intervals also "
+        "cover the noise of the test images.",
     }
     notes = negative_forgetting(
         own for trial in confirmation.trials for own in (trial.validation, trial.test)
     )
     for field, caption in captions.items():
         differences = field == "test_minus_trial_0"
-        estimates = {t.number: getattr(t, field) for t in confirmation.trials if t.number or not differences}
+        trials = (trial for trial in confirmation.trials if trial.number != start or not differences)
+        estimates = {trial.number: getattr(trial, field) for trial in trials}
         rows = [
             [
                 Bold(f"{number} (winner)") if number == confirmation.winner else str(number),

@@ -67,7 +67,7 @@ def confirmation_of(results: Results) -> Confirmation | None:
     verdict = verdict_of(results)
     found = Confirmation(winner=record.winner, seeds=seeds, trials=trials, verdict=verdict.reasons)
     found._shown = confirmed_quantities(record)  # noqa: SLF001 - hidden only from the public API
-    found._summary = verdict.lines  # noqa: SLF001
+    found._summary, found._start = verdict.lines, record.start  # noqa: SLF001
     return found
 
 
@@ -81,7 +81,7 @@ def _of_the_search(results: Results, title: str) -> Verdict:
     luck = ": the best of several trials is partly the luckiest, so its scores tend to be too good"
     doubts = [
         " ".join(_how_sure(results, best)),
-        _against_trial_0(results, best),
+        _against_the_start(results, best),
         *negative_forgetting([means]),
         f"This is not confirmed on test data{luck * (len(results.complete) > 1)}.",
     ]
@@ -110,29 +110,30 @@ def _how_sure(results: Results, best: int) -> Iterator[str]:
         yield "It beats the other complete trials by more than noise."
 
 
-def _against_trial_0(results: Results, best: int) -> str:
-    if best == 0:
+def _against_the_start(results: Results, best: int) -> str:
+    start = results.start
+    if best == start:
         return "It is the configuration that the search started from."
-    if 0 in results.outdated:
+    if start in results.outdated:
         return "Trial 0, where the search started, ran earlier code. `confirm` measures the gain over it."
-    if 0 not in results.standings.order:
-        return "Trial 0, where the search started, has not completed, so the gain is unknown."
+    if start not in results.standings.order:
+        return f"Trial {start}, where the search started, has not completed, so the gain is unknown."
 
     def lead(quantity: Quantity) -> str:
-        own, start = (quantity.of(results.trials[number].means) for number in (best, 0))
-        if own is None or start is None:
+        own, before = (quantity.of(results.trials[number].means) for number in (best, start))
+        if own is None or before is None:
             return f"{quantity.label} unknown"
-        if quantity == FORGETTING and own == start == 0:
+        if quantity == FORGETTING and own == before == 0:
             return "neither forgets"
         change = quantity.of_differences
-        text = f"{quantity.label} {change.with_unit(change.show(own - start, sign=True))}"
-        if (noise := results.noise(quantity)) and (margin := results.margin(quantity, best, 0)):
-            found = around(change, own - start, noise.std, margin)
+        text = f"{quantity.label} {change.with_unit(change.show(own - before, sign=True))}"
+        if (noise := results.noise(quantity)) and (margin := results.margin(quantity, best, start)):
+            found = around(change, own - before, noise.std, margin)
             low, high = (change.show(end, sign=True) for end in (found.low, found.high))
             return f"{text} (95% interval {low} to {high})"
         return text
 
-    return f"Against trial 0, where the search started: {', '.join(map(lead, results.shown))}."
+    return f"Against trial {start}, where the search started: {', '.join(map(lead, results.shown))}."
 
 
 def _why_none_leads(results: Results) -> str:
@@ -178,7 +179,7 @@ def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
 
 
 def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) -> Verdict:
-    name, reasons = f"Trial {record.winner}", [_choice_of_confirm(record)]
+    name, start, reasons = f"Trial {record.winner}", f"trial {record.start}", [_choice_of_confirm(record)]
 
     def unsure(gist: str, more: str = "", command: str | None = None) -> Verdict:
         return Verdict("unsure", f"{name} {gist}", [*reasons, *filter(None, [more])], command, gist)
@@ -187,24 +188,25 @@ def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) ->
         return Verdict("bad", "No trial held up on fresh seeds", reasons)
     if record.compared:
         return unsure("was tested")
-    if record.winner == 0:
-        found = unsure("was not improved on", "The search found nothing better than its starting point.")
-        return replace(found, headline="The search did not improve on trial 0")
+    if record.winner == record.start:
+        found = unsure("was not improved on", f"The search started from {start}.")
+        return replace(found, headline=f"The search did not improve on {start}")
     if leader.test is None:
         return unsure(
             "leads, but is not yet tested", "Its test scores are not in yet: run `confirm` again.", confirm
         )
     if (differences := leader.test_minus_trial_0) is None:
         return unsure(
-            "wins, but its gain is unknown", "Trial 0 failed, so there is nothing to compare it with."
+            "wins, but its gain is unknown",
+            f"Trial {record.start} failed, so there is nothing to compare it with.",
         )
 
     leads = {q: q.of(differences) for q in confirmed_quantities(record) if q.of(differences)}
     parts = [_difference(q, difference, q.of(leader.test)) for q, difference in leads.items()]
-    reasons.append(f"Against trial 0 on test data, {', and '.join(parts)}.{_unknown_size(record)}")
+    reasons.append(f"Against {start} on test data, {', and '.join(parts)}.{_unknown_size(record)}")
     better, worse = (" and ".join(q.label for q in leads if gain(q, leads[q]) == s) for s in (1, -1))
     if all(is_nil(*item) for item in leads.items()):
-        return unsure("tests the same as trial 0")
+        return unsure(f"tests the same as {start}")
     accuracy = ACCURACY.of(differences)
     # A trial that learns less forgets less, so such a lead is never stated without the accuracy.
     needs_accuracy = gain(ACCURACY, accuracy) == 0 and any(
@@ -212,21 +214,21 @@ def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) ->
     )
     beside = f"{interval(ACCURACY.of_differences, accuracy, sign=True, unit=True)} of accuracy"
     if needs_accuracy and not worse and not keeps_accuracy(accuracy):
-        headline = f"{name} may be a trade: better than trial 0 in {better}, with {beside}"
+        headline = f"{name} may be a trade: better than {start} in {better}, with {beside}"
         return Verdict("unsure", headline, reasons, gist="may be a trade")
     if better and worse:
-        headline = f"{name} is a trade: better than trial 0 in {better}, worse in {worse}"
+        headline = f"{name} is a trade: better than {start} in {better}, worse in {worse}"
         return Verdict("unsure", headline, reasons, gist="is a trade")
     if better:
         headline = (
-            f"The gain is real: {name.lower()} beats trial 0 in {better}"
+            f"The gain is real: {name.lower()} beats {start} in {better}"
             + f", with {beside}" * needs_accuracy
         )
         return Verdict("good", headline, reasons, gist="is confirmed")
     if worse:
-        headline = f"{name} won on validation, but tests worse than trial 0 in {worse}"
-        return Verdict("bad", headline, reasons, gist="tests worse than trial 0")
-    headline = f"{name}'s lead over trial 0 cannot be told from noise"
+        headline = f"{name} won on validation, but tests worse than {start} in {worse}"
+        return Verdict("bad", headline, reasons, gist=f"tests worse than {start}")
+    headline = f"{name}'s lead over {start} cannot be told from noise"
     return Verdict("unsure", headline, reasons, gist="leads within noise")
 
 

@@ -18,7 +18,7 @@ class FullRuns(TrialSearcher):
         return Answer()
 
     def stops(self, history: History, trial: int, run: RunRecord) -> bool:
-        if history.spec.search.pruner != "median" or trial == 0:  # which is the reference for the gain
+        if history.spec.search.pruner != "median" or trial == history.start:
             return False
         complete = (other.main_run for other in history.complete.values() if other.main_run)
         return should_prune(run, complete, history.spec.objective)

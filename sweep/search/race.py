@@ -49,7 +49,8 @@ class Race(TrialSearcher):
         return self._new_trial(history) if has_room else Answer(runs=seed_rung(history, size, affordable))
 
     def may_win(self, history: History) -> set[int]:
-        return super().may_win(history).union(leaders(history, self._budget), {0} & history.complete.keys())
+        start = {history.start} & history.complete.keys()
+        return super().may_win(history).union(leaders(history, self._budget), start)
 
     def standing(self, history: History) -> Standing:
         costs = [(self._cost(run), run.share_done) for run in history.runs]
@@ -78,7 +79,7 @@ class Race(TrialSearcher):
 
     def _first_runs(self, history: History, trial: TrialResult) -> list[Request]:
         competes = trial.state != "failed" and trial.number not in history.outdated
-        return first_rung(trial, self._lengths) if competes else []
+        return first_rung(history, trial, self._lengths) if competes else []
 
     def _cost(self, run: RunRecord) -> float:
         return self._lengths.cost(run.short_length)

@@ -21,7 +21,7 @@ FIRST_BRACKET = 20
 _SHORTENING = 9
 _LEAST_BATCHES = 4
 _TRIALS_FOR_A_FULL_RUN = 5
-_TRIALS_FOR_THREE_SEEDS = 20  # trial 0 then gets them too, so that the gain over it is measured as well
+_TRIALS_FOR_THREE_SEEDS = 20  # the start then gets them too, so that the gain over it is measured
 _SEED_STEP = 10_000  # `confirm` takes the seeds just after the spec's, and those must be fresh
 
 
@@ -71,9 +71,9 @@ def bracket_start(number: int, history: History) -> int:
     return next(others, start - 1) + 1
 
 
-def first_rung(trial: TrialResult, lengths: StreamLengths) -> list[Request]:
-    """Trial 0 is the reference for the gain, so it always gets a full run too."""
-    wanted = dict.fromkeys([None, lengths.short] if trial.number == 0 else [lengths.short])
+def first_rung(history: History, trial: TrialResult, lengths: StreamLengths) -> list[Request]:
+    """The start is the reference for the gain, so it always gets a full run too."""
+    wanted = dict.fromkeys([None, lengths.short] if trial.number == history.start else [lengths.short])
     return [Request(trial.number, trial.seed, n) for n in wanted if _lacks(trial, trial.seed, n)]
 
 
@@ -88,8 +88,8 @@ def full_rung(history: History, size: int, affordable: float) -> list[Request]:
 def seed_rung(history: History, size: int, affordable: float) -> list[Request]:
     """Further seeds for the leaders: as many as so many full runs pay for, and the same for all."""
     numbers = leaders(history, size)
-    if size >= _TRIALS_FOR_THREE_SEEDS and 0 in history.complete.keys() - numbers:
-        numbers.append(0)
+    if size >= _TRIALS_FOR_THREE_SEEDS and history.start in history.complete.keys() - numbers:
+        numbers.append(history.start)
     # In an extended race, two leaders get as many seeds as the earlier ones had, whatever that costs. They
     # could not win otherwise.
     earlier = min(map(history.seeds, history.standings.leaders), default=1) - 1
@@ -119,7 +119,7 @@ def ranking_before(start: int, history: History) -> list[int]:
     """
     earlier = {number: trial for number, trial in history.trials.items() if number < start}
     short = _by_short_runs(history, earlier)
-    left_behind = set(short[_promoted_count(start) :]) - {0}
+    left_behind = set(short[_promoted_count(start) :]) - {history.start}
     full = _by_full_runs(
         history, {n: t for n, t in earlier.items() if n in history.complete and n not in left_behind}
     )
@@ -127,7 +127,7 @@ def ranking_before(start: int, history: History) -> list[int]:
 
 
 def _by_short_runs(history: History, trials: Mapping[int, TrialResult]) -> list[int]:
-    objective, start = history.spec.objective, history.complete.get(0)
+    objective, start = history.spec.objective, history.complete.get(history.start)
     racing = {n: t for n, t in trials.items() if t.state != "failed" and n not in history.outdated}
     values = {number: run.values for number, trial in racing.items() if (run := trial.short_run)}
     if objective.min_accuracy is not None and start and start.main_run and start.short_run:

@@ -126,9 +126,10 @@ class Sampler:
         view = []
         # In order of age, since from 29 trials on, TPE gives less weight to those that it was shown first.
         for n, rank in sorted(self._ranks(number, history).items()):
-            # One that a narrowed range has left outside counts at its edge. Trial 0 may never have been in.
+            # One that a narrowed range has left outside counts at its edge. The start may never have been in.
             params = history.trials[n].params
-            if (point := self._space.nearest(params) if n else self._space.locate(params)) is not None:
+            point = self._space.locate(params) if n == history.start else self._space.nearest(params)
+            if point is not None:
                 state = TrialState.RUNNING if rank is None else TrialState.COMPLETE
                 view.append(optuna_trial(self._space, point, state=state, value=rank))
         return view

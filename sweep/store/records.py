@@ -236,6 +236,8 @@ class ConfirmationRecord(_Stored):
     """The sweep's spec, with the overrides that `confirm` was given."""
     sweep_best: int | None
     """The sweep's own best trial at the time."""
+    start: int = 0
+    """The trial that the others are measured against."""
     test_fingerprint: str | None = None
     """None until the test scores are in."""
     number: int = 1

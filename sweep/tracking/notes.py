@@ -18,7 +18,8 @@ def trial_name(results: Results, trial: TrialResult) -> str:
 
     A verdict from test data is left to the parent, or it would stand beside validation scores.
     """
-    name = f"trial {trial.number} ({'start, ' if trial.number == 0 else ''}{standing(results, trial)})"
+    start = "start, " if trial.number == results.start else ""
+    name = f"trial {trial.number} ({start}{standing(results, trial)})"
     if (seeds := results.seeds(trial.number)) > 1:
         return f"{name}: validation, {over_seeds(seeds)}; curves of seed {results.spec.seed}"
     return f"{name}: validation, one seed" if trial.measurements.validation else name

@@ -2,6 +2,7 @@ import math
 
 from sweep.results.objective import Point, standings
 from sweep.spec import Objective
+from tests.sweeps.reports import fabricated
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
 
@@ -42,13 +43,12 @@ def test_a_trial_that_learns_nothing_cannot_win(tmp_path):
     assert results.standings.best == 0
 
 
-def test_a_threshold_far_below_the_noise_is_warned_of(tmp_path):
-    spec = toy_spec(tmp_path, params={"decay": 0.1}, search={"trials": 1})
-    warning = sweep_in_process(
-        spec, tmp_path / "out", ["objective.accuracy_within=0.001"]
-    ).threshold_warning()
-    assert "(0.10 points) is well below the standard error" in warning
-    assert (
-        sweep_in_process(spec, tmp_path / "out", ["objective.accuracy_within=0.05"]).threshold_warning()
-        is None
-    )
+def test_a_threshold_far_below_the_noise_is_warned_of_if_a_trial_lies_near_it():
+    def warning(within, *accuracies):
+        objective = {"minimize": "average_forgetting", "accuracy_within": within}
+        trials = map(fabricated.trial, accuracies)
+        return fabricated.results(*trials, images=200, objective=objective).threshold_warning()
+
+    # The standard error of 80% on 400 images is 2 points.
+    assert "(0.10 points) is well below the standard error" in warning(0.001, 0.8, 0.77)
+    assert [warning(0.05, 0.8, 0.77), warning(0.001, 0.8, 0.5), warning(0.001, 0.8)] == [None] * 3

@@ -140,6 +140,44 @@ def test_a_race_neither_promotes_an_earlier_trial_nor_gives_it_seeds_of_the_new_
     assert "earlier code" in sweep.report(after.directory).read_text()
 
 
+@pytest.mark.parametrize("pruner", ["race", "median"])
+def test_the_trial_that_runs_the_start_again_takes_the_place_of_trial_0(project, pruner):
+    body = "def predict(self, x, task):\n    return sign(self.params.rate) * super().predict(x, task)"
+    space, search = {"rate": {"low": 0.2, "high": 0.9}}, {"pruner": pruner}
+    spec = write_method(
+        project, body, "sign = lambda rate: +1", objective=OBJECTIVE, space=space, search=search
+    )
+    sweep.sweep(spec, trials=2, quiet=True)
+    edit(project / "mine.py", "+1", "1 if rate > 0.1 else -1")
+    after = sweep.sweep(spec, trials=10, quiet=True)
+    assert (after.trials[2].params, after.trials[2].state) == ({"rate": 0.1}, "complete")
+    assert (
+        "Against trial 2, where the search started: accuracy +"
+        in instaparam("status", after.directory).stdout
+    )
+
+    winner, start = sweep.confirm(after.directory, top=1, seeds=2, quiet=True).trials
+    assert (start.number, start.test_minus_trial_0) == (2, None)
+    gain = winner.test.average_accuracy.mean - start.test.average_accuracy.mean
+    assert winner.test_minus_trial_0.average_accuracy.mean == pytest.approx(gain)
+    assert "trial 2" in (table := instaparam("export", after.directory, "--format", "markdown").stdout)
+    assert "trial 0" not in (table + instaparam("status", after.directory).stdout).lower()
+
+
+def test_a_start_that_wins_after_an_edit_is_confirmed_once_and_shown_with_the_new_codes_scores(
+    project, library
+):
+    spec, file = in_its_file(project, library)
+    sweep.sweep(spec, trials=2, quiet=True)
+    edit(file)
+    directory = sweep.sweep(spec, trials=3, quiet=True).directory
+    confirmed = sweep.confirm(directory, top=1, seeds=2, quiet=True)
+    assert (confirmed.winner, [trial.number for trial in confirmed.trials]) == (2, [2])
+    assert "The search did not improve on trial 2." in instaparam("status", directory).stdout
+    exported = sweep.train(sweep.export(directory, "export/best.yaml")[0], quiet=True)
+    assert exported.validation == sweep.status(directory).trials[confirmed.winner].validation
+
+
 def test_a_grid_is_run_again_and_a_confirmation_of_the_earlier_code_chooses_no_winner(project, library):
     spec, file = in_its_file(project, library)
     grid = ["search.sampler=grid"]
