@@ -16,7 +16,7 @@ from sweep.results.compared import Compared
 from sweep.results.comparison_tables import paper_tables, warnings_of
 from sweep.spec import Overrides
 from sweep.spec.notebook_code import is_pickled_code
-from sweep.store.code import code_of
+from sweep.store.code import IGNORE_FILE, code_of
 from sweep.store.edits import edited_files, have_changed
 from sweep.store.files import write_file
 
@@ -181,7 +181,9 @@ def _runnable(results: Results, number: int, kind: str, folder: Path, overrides:
 def _method_files(results: Results, folder: Path) -> dict[Path, str | bytes]:
     """A user's method goes beside what needs it. A file of theirs is never overwritten."""
     missing: dict[Path, str | bytes] = {}
-    for path, content in results.directory.read_method_files().items():
+    stored = results.directory.read_method_files()
+    stored.pop(Path(IGNORE_FILE), None)  # the user may have changed theirs, which is no edit
+    for path, content in stored.items():
         if not (folder / path).exists():
             missing[folder / path] = content
         elif (folder / path).read_bytes() != content and not is_pickled_code(path):

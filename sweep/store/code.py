@@ -90,6 +90,8 @@ def code_of(spec: Spec, outputs: Collection[Path] = (), warn: Callable[[str], No
             f"an absolute path that all machines have, and put those that it does not need in {IGNORE_FILE}."
         )
     files = {path: file.read_bytes() for path, file in (*sorted(modules.items()), *sorted(others.items()))}
+    if (folder / IGNORE_FILE).is_file():  # it also holds for `confirm`, which starts from the stored copy
+        files[Path(IGNORE_FILE)] = (folder / IGNORE_FILE).read_bytes()
     sources = {path.as_posix(): file for path, file in (modules | others).items()}
     installed, module_folders = dict[Path, bytes](), dict[str, Path]()
     for name, root in found.roots.items():

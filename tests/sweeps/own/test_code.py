@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -216,7 +217,7 @@ def test_only_what_the_code_or_the_spec_names_is_copied(project):
         open(f"results/{task}", "w").write("x")
     """
     stored = sweep.sweep(write_method(project, body, top, files="late"), trials=1, quiet=True).directory
-    assert (stored / "method_files.txt").read_text().split() == ["mine.py", "late/a.txt"]
+    assert (stored / "method_files.txt").read_text().split() == ["mine.py", "late/a.txt", ".instaparamignore"]
     with pytest.raises(sweep.InputError, match=r"files: there is no .*absent"):
         sweep.sweep(write_method(project, files=["absent"]), out="other", quiet=True)
 
@@ -258,6 +259,9 @@ def test_an_optional_file_with_a_computed_name_is_not_taken_for_absent(project, 
     assert accuracy(spec) < 0.1
     (project / ".instaparamignore").write_text(name)
     assert accuracies(sweep.sweep(spec, out="without", trials=1, quiet=True))[0] > 0.8
+    assert sweep.confirm("without", seeds=2, quiet=True).trials[0].test.average_accuracy.mean > 0.8
+    (project / ".instaparamignore").write_text("other.txt")
+    assert sweep.export("without", "best.yaml") == [Path("best.yaml")]
 
 
 def test_a_trial_that_the_check_did_not_try_fails_rather_than_go_without_its_file(project):
