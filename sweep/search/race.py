@@ -39,6 +39,7 @@ class Race(TrialSearcher):
             return Answer()
 
         size = count if count < self.total else self._budget  # a small space leaves more for each trial
+        size -= len(history.outdated)  # they have spent their part of the budget, and cannot be promoted
         affordable = self._budget - sum(map(self._cost, history.runs)) + 1e-9
         if (most := _full_runs_within_cpu_budget(history)) is not None:
             affordable = min(affordable, most)

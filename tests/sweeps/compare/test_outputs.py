@@ -61,7 +61,7 @@ def test_the_export_has_costs_budgets_spaces_and_chosen_values(finished):
 def test_a_size_that_is_not_known_leaves_the_other_costs(finished):
     cell = next(cell for cell in sweep.status(finished / "out").cells if cell.method == "toy")
     assert (cell.parameter_count, cell.stored_bytes) == (None, 10 * 64 * 4)
-    assert re.search(r"\| toy \| all \| – \| 0 \| [\d.]+ s \|", sweep.export(finished / "out"))
+    assert re.search(r"\| toy \| all \| – \| 2\.6 kB \| [\d.]+ s \|", sweep.export(finished / "out"))
 
 
 def test_a_method_that_learns_nothing_is_not_best_in_forgetting(finished):
