@@ -3,7 +3,8 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,11 @@ def digests_of(images: Images) -> Digests:
     # Adding 0 turns -0.0 into 0.0, and gives the contiguous array that hashlib needs.
     digests = (hashlib.sha256(np.add(image, 0, order="C").data).digest()[:8] for image in images)
     return np.frombuffer(b"".join(digests), dtype="<u8")
+
+
+def mapped(file: Path) -> Images:
+    """The array of an .npy file, read-only. The system reads it as it is used, and may drop it again."""
+    return np.asarray(np.lib.format.open_memmap(file, mode="r"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +41,20 @@ class Dataset:
     t_train: Labels | None = None
     t_test: Labels | None = None
     """Each example's task, counted from 0 without gaps, if the data has tasks of its own."""
+    file: Path | None = None
+    """For images that are too large to be copied: the .npy file that has those of both splits.
+
+    Such a data set is pickled without its images, and maps them again where it is unpickled.
+    """
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"x_train": None, "x_test": None} if self.file else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.file:
+            x_train, rest = np.split(mapped(self.file), [len(self.y_train)])
+            vars(self).update(x_train=x_train, x_test=rest[: len(self.y_test)])
 
     @property
     def task_count(self) -> int | None:

@@ -1,36 +1,90 @@
-"""Keeps decoded images on disk. The cache only saves time, so none of its failures is an error."""
+"""Keeps decoded images on disk. For images that fit in memory it only saves time, and may fail."""
 
 import hashlib
+import math
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from instaparam_core.data.dataset import Images
-from instaparam_core.data.sources.checks import note
+from instaparam_core.data.dataset import Images, mapped
+from instaparam_core.data.sources.checks import note, require_memory
+from instaparam_core.data.sources.memory import free_bytes
 
 # Raise it whenever the same files would decode to other pixels.
 _FORMAT_VERSION = 2
+_SHARE_OF_MEMORY = 0.25
+"""Larger images than this, of the free memory, stay on disk. A sweep would hold several copies of them."""
+
+Allocate = Callable[[tuple[int, ...], DTypeLike], NDArray[Any]]
 
 
-def cached(name: str, files: Sequence[Path], decode: Callable[[], Images]) -> Images:
+class Cached(NamedTuple):
+    images: Images
+    file: Path | None
+    """Where they lie, if they are too large to be copied."""
+
+
+def cached(name: str, files: Sequence[Path], decode: Callable[[Allocate], Images]) -> Cached:
     """What `decode` makes of `files`, mapped from disk if they are as they were when it last ran.
 
-    One entry is kept for each `name`, so a folder that is often edited does not fill the disk.
+    `decode` gets its arrays from the function that it is given. One entry is kept for each `name`, so a
+    folder that is often edited does not fill the disk.
     """
     entry = _folder() / f"{_digest(name)}-{_digest(str(_FORMAT_VERSION), *map(_stamp, files))}.npy"
-    if (images := _load(entry)) is not None:
-        return images
-    decoded = decode()
+    if (images := _load(entry)) is None:
+        decoded = _decoded_into(entry, decode)
+        if (images := _load(entry)) is None:
+            return Cached(decoded, None)
+    return Cached(images, entry if _is_large(images.nbytes) else None)
+
+
+def require_room(size: int, what: str, advice: str) -> None:
+    """In the cache or in memory."""
+    if not _fits_on_disk(size):
+        require_memory(size, what, f"{advice} Or set XDG_CACHE_HOME to a disk that has room for them.")
+
+
+def _is_large(size: int) -> bool:
+    return size > _SHARE_OF_MEMORY * free_bytes()
+
+
+def _fits_on_disk(size: int) -> bool:
+    nearest = next(filter(os.path.exists, (_folder(), *_folder().parents)))
+    return nearest.is_dir() and os.access(nearest, os.W_OK) and size < shutil.disk_usage(nearest).free
+
+
+def _decoded_into(entry: Path, decode: Callable[[Allocate], Images]) -> Images:
+    name, drafts = entry.stem.partition("-")[0], list[Path]()
+
+    def new_draft() -> Path:
+        drafts.append(entry.with_name(f"{name}-{uuid.uuid4().hex}.partial"))
+        return drafts[-1]
+
+    def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if _is_large(size) and _fits_on_disk(size):
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            return np.lib.format.open_memmap(new_draft(), "w+", dtype, shape)
+        return np.empty(shape, dtype)
+
     try:
-        _store(entry, decoded)
-    except OSError as error:
-        note(f"Could not cache the images ({error}). Set XDG_CACHE_HOME to a folder that can take them.")
-    images = _load(entry)
-    return decoded if images is None else images
+        images = decode(allocate)
+        try:
+            _store(images, drafts[-1] if isinstance(images, np.memmap) else new_draft(), entry)
+        except OSError as error:
+            note(f"Could not cache the images ({error}). Set XDG_CACHE_HOME to a folder that can take them.")
+    finally:
+        for draft in drafts:
+            with suppress(OSError):
+                draft.unlink()
+    return images
 
 
 def _folder() -> Path:
@@ -52,26 +106,26 @@ def _digest(*lines: str) -> str:
 
 def _load(entry: Path) -> Images | None:
     try:
-        return np.asarray(np.lib.format.open_memmap(entry, mode="r"))
+        return mapped(entry)
     except (OSError, ValueError):
         return None
 
 
-def _store(entry: Path, images: Images) -> None:
+def _store(images: Images, draft: Path, entry: Path) -> None:
+    """Images that are mapped lie in the draft already."""
     entry.parent.mkdir(parents=True, exist_ok=True)
-    name, _, _ = entry.stem.partition("-")
-    partial = entry.with_name(f"{name}-{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
-            np.save(file, images)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(entry)
+        if isinstance(images, np.memmap):
+            images.flush()
+        else:
+            with draft.open("wb") as file:
+                np.save(file, images)
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(entry)
     except FileNotFoundError:
-        # Another process stored these images first, and cleared our partial file away.
+        # Another process stored these images first, and cleared our draft away.
         return
-    finally:
-        partial.unlink(missing_ok=True)
-    for outdated in set(entry.parent.glob(f"{name}-*")) - {entry}:
+    for outdated in set(entry.parent.glob(f"{entry.stem.partition('-')[0]}-*")) - {entry}:
         with suppress(OSError):
             outdated.unlink()

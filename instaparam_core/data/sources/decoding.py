@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from instaparam_core.data.dataset import Images
+from instaparam_core.data.sources.cache import Allocate
 from instaparam_core.data.sources.checks import listing, track
 from instaparam_core.data.sources.sixteen_bits import high_bytes, is_deep, low_bytes
 from instaparam_core.errors import InputError
@@ -54,7 +55,9 @@ def usual_shape(files: Sequence[Path]) -> Shape:
     return Shape(height, width, max(shape.channels for shape in shapes), any(shape.deep for shape in shapes))
 
 
-def decode(files: Sequence[Path], shape: Shape, *, high_byte: bool = False) -> Images:
+def decode(
+    files: Sequence[Path], shape: Shape, allocate: Allocate = np.empty, *, high_byte: bool = False
+) -> Images:
     """The images upright, scaled to cover `shape`, and cropped to it about their centres."""
 
     def read(image: Image.Image) -> tuple[bool, NDArray[Any]]:
@@ -63,7 +66,7 @@ def decode(files: Sequence[Path], shape: Shape, *, high_byte: bool = False) -> I
             return deep, _deep_pixels(image, shape)
         return deep, _pixels(image, shape) * (np.float32(_BYTE_TO_16_BITS) if shape.deep else np.uint8(1))
 
-    images = np.empty((len(files), *shape[:3]), dtype=np.float32 if shape.deep else np.uint8)
+    images = allocate((len(files), *shape[:3]), np.float32 if shape.deep else np.uint8)
     examples, brightest = {}, 0.0
     for index, (deep, pixels) in enumerate(_read_each(files, "Decoding images", read)):
         images[index], examples[deep] = pixels, files[index]
@@ -74,7 +77,9 @@ def decode(files: Sequence[Path], shape: Shape, *, high_byte: bool = False) -> I
             "Their scales could be matched in several ways, so save all images with one depth."
         )
     if shape.deep and not any((image % _BYTE_TO_16_BITS).any() for image in images):
-        return np.floor_divide(images, _BYTE_TO_16_BITS, out=images).astype(np.uint8)  # they were bytes once
+        as_bytes = allocate(images.shape, np.uint8)  # which they once were
+        np.floor_divide(images, _BYTE_TO_16_BITS, out=as_bytes, casting="unsafe")
+        return as_bytes
     return images
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset, Images, Labels
 from instaparam_core.data.sources.arrays import labels_for
-from instaparam_core.data.sources.cache import cached
-from instaparam_core.data.sources.checks import SMALLEST_SIDE, require_memory
+from instaparam_core.data.sources.cache import Allocate, cached, require_room
+from instaparam_core.data.sources.checks import SMALLEST_SIDE
 from instaparam_core.data.sources.decoding import Shape, decode, usual_shape
 from instaparam_core.errors import InputError
 
@@ -63,21 +63,24 @@ class ImageFiles:
         """Decodes them, by default to the shape that `config` and the training images call for."""
         name = repr((self.train[0].parent, self.test[0].parent, config.image_size, config.high_byte, shape))
         # The first test image is named twice, so that an image which changes sides renews the entry.
-        images = cached(name, [*self.train, self.test[0], *self.test], lambda: self._decoded(config, shape))
+        images, file = cached(
+            name, [*self.train, self.test[0], *self.test], partial(self._decoded, config, shape)
+        )
         return Dataset(
             x_train=images[: len(self.train)],
             y_train=self.y_train,
             x_test=images[len(self.train) :],
             y_test=self.y_test,
             class_names=self.class_names,
+            file=file,
         )
 
-    def _decoded(self, config: DataConfig, shape: Shape | None) -> Images:
+    def _decoded(self, config: DataConfig, shape: Shape | None, allocate: Allocate) -> Images:
         """The training images and then the test images."""
         advice = "Free some memory." if shape else _SMALLER
         shape = shape or self._usual_shape(config)
         self._require_room(shape, advice)
-        return decode(self.train + self.test, shape, high_byte=config.high_byte)
+        return decode(self.train + self.test, shape, allocate, high_byte=config.high_byte)
 
     def _usual_shape(self, config: DataConfig) -> Shape:
         """Test images have no say, so that the training data does not depend on them."""
@@ -97,7 +100,7 @@ class ImageFiles:
     def _require_room(self, shape: Shape, advice: str) -> None:
         count = len(self.train) + len(self.test)
         what = f"{self._folder}: {count:,} images of {shape.width}×{shape.height}"
-        require_memory(count * shape.bytes, what, advice)
+        require_room(count * shape.bytes, what, advice)
 
     @cached_property
     def _folder(self) -> str:

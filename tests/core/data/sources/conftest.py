@@ -1,3 +1,4 @@
+import shutil
 from types import SimpleNamespace
 
 import psutil
@@ -17,7 +18,9 @@ def cache(tmp_path_factory, monkeypatch):
 def set_free_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")  # or this machine's own limit would count
 
-    def set_to(available):
+    def set_to(available, on_disk=None):
+        if on_disk is not None:
+            monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=on_disk))
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=available))
 
     return set_to

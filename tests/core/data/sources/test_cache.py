@@ -1,4 +1,7 @@
 import os
+import pickle
+import shutil
+import tracemalloc
 
 import pytest
 from PIL import Image
@@ -59,3 +62,30 @@ def test_the_cache_is_in_the_home_folder_by_default(pets, monkeypatch):
     monkeypatch.setenv("HOME", str(pets))
     load("folder", pets)
     assert len(list(pets.glob(".cache/instaparam/*.npy"))) == 1
+
+
+@pytest.mark.parametrize("mode", ["L", "I;16"])
+def test_images_larger_than_the_memory_stay_on_disk_and_travel_by_name(tmp_path, cache, set_free_bytes, mode):
+    for split, count in (("train", 20), ("test", 4)):
+        for number in range(count):
+            level = (number + 100 * (split == "test")) * (257 if mode == "I;16" else 1)
+            save(Image.new(mode, (512, 512), level), tmp_path / f"pets/{split}/{number % 2}/{number:02}.png")
+    small = load("folder", tmp_path / "pets")
+    assert small.file is None
+    shutil.rmtree(cache)
+
+    set_free_bytes(2**20)
+    tracemalloc.start()
+    try:
+        large = load("folder", tmp_path / "pets")
+        sent = [pickle.dumps(large), pickle.dumps(large.without_test())]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < small.x_train.size * (4 if mode == "I;16" else 1) / 3
+    assert list(cache.iterdir()) == [large.file]
+    whole, without_test = map(pickle.loads, sent)
+    assert [whole.fingerprint(split) for split in ("train", "test")] == [
+        *map(small.fingerprint, ("train", "test"))
+    ]
+    assert (without_test.fingerprint(), len(without_test.x_test)) == (small.fingerprint(), 0)

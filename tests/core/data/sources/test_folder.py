@@ -203,7 +203,7 @@ def test_classes_that_differ_only_in_encoding_are_refused(pets):
 
 
 def test_what_would_not_fit_points_at_image_size(pets, set_free_bytes):
-    set_free_bytes(4 * 8 * 8 * 3 - 1)
+    set_free_bytes(4 * 8 * 8 * 3 - 1, on_disk=0)
     with pytest.raises(InputError, match=r"4 images of 8×8 would take .* Set data\.image_size"):
         load("folder", pets)
     assert load("folder", pets, image_size=7).x_train.shape == (2, 7, 7, 3)

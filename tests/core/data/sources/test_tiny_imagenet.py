@@ -64,6 +64,6 @@ def test_a_partial_copy_is_refused(root, annotations, message):
 
 
 def test_what_would_not_fit_is_refused(root, set_free_bytes):
-    set_free_bytes(1000)
+    set_free_bytes(1000, on_disk=1000)
     with pytest.raises(InputError, match=r"64×64 would take .* Free some memory"):
         load("tiny_imagenet", root)
