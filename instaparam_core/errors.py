@@ -1,6 +1,7 @@
 """The errors that callers tell apart, and where in a user's code an error arose."""
 
 import traceback
+from functools import cache
 from pathlib import Path
 
 _NOT_USERS = ("site-packages", "dist-packages", "instaparam_core")
@@ -34,11 +35,12 @@ class DivergedError(ArithmeticError):
 
 def users_line(error: BaseException) -> str:
     """The innermost line of a user's code that the error passed through, to go below a message."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     return f"\n  {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
 
 
-def _is_users(file: str) -> bool:
+@cache
+def is_users_file(file: str) -> bool:
     others = (Path(traceback.__file__).parent, Path(__file__).parents[1] / "sweep")
     return not (
         file.startswith("<frozen")

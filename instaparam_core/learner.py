@@ -61,6 +61,8 @@ class Learner(ABC):
     """Optional. False leaves its torch modules in the mode that they are in while it is evaluated."""
     transient: ClassVar[tuple[str, ...]] = ()
     """Optional. Attributes that each task sets anew. A run can resume though `state_dict` lacks them."""
+    capturable: ClassVar[bool] = False
+    """Optional. True lets a GPU record `observe` once a task and replay it, if it passes a check."""
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         self.params = params
@@ -127,8 +129,8 @@ class Learner(ABC):
             raise TypeError(f"log takes a name and then a number, but the name is {name!r}")
         if name in BUILT_IN_VALUES:
             raise ValueError(f"{name} is built in, and cannot be logged. Choose another name.")
-        try:
-            number = float(value.detach() if isinstance(value, Tensor) else value)
+        try:  # a tensor is read later, so that a step need not wait for a GPU
+            number = value.detach().reshape(()).clone() if isinstance(value, Tensor) else float(value)
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f"log({name!r}, …) takes one number: {error}") from None
         vars(self).setdefault(NEWLY_LOGGED, {})[name] = number

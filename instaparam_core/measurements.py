@@ -10,6 +10,9 @@ from instaparam_core.metrics import COSTS, Looks, Matrix, Scores, score
 SAMPLES_PER_TASK = 64
 """Validation images of each task whose routes are recorded."""
 
+OF_A_GPU = ("gpu", "gpu_memory_bytes")
+"""What is reported of a run on a GPU, besides its costs."""
+
 Split = Literal["validation", "test"]
 Logged = dict[str, list[tuple[int, float | None]]]
 """What a method logged in one task: by name, the batches seen and the value. None is not a finite number."""
@@ -44,6 +47,7 @@ class Measurements(BaseModel):
     """Without what the curve holds."""
     routes: list[Routes] = []
     cpu_seconds: float = 0.0
+    """On a GPU, the run's share of the card's time."""
     pretraining_seconds: float = 0.0
     """The part of that time which went into a pre-training that other runs may share."""
     parameter_count: int | None = 0
@@ -51,6 +55,11 @@ class Measurements(BaseModel):
     stored_bytes: dict[str, int] = {}
     logged: list[Logged] = []
     """For each task."""
+    gpu: str | None = None
+    """The name of the card that it ran on."""
+    gpu_memory_bytes: int | None = None
+    not_captured: str | None = None
+    """What kept the steps of its latest task from being replayed on the GPU."""
 
     @property
     def joint(self) -> bool:

@@ -47,18 +47,31 @@ def runs_users_code(held: Iterable[Any]) -> bool:
 @contextmanager
 def restored_afterwards(held: Iterable[Any]) -> Iterator[None]:
     """Puts these objects back as they were. That is done in place, since hooks and closures point at them."""
-    undo = [step for each in held for step in _undoing(each)]
+    restore = restorer(held)
     try:
         yield
     finally:
+        restore()
+
+
+def restorer(held: Iterable[Any]) -> Callable[[], None]:
+    """A function that puts these objects back as they are now."""
+    undo = [step for each in held for step in _undoing(each)]
+
+    def restore() -> None:
         for step in undo:
             step()
 
+    return restore
 
-def digests(values: dict[str, Any], leaving_out: Iterable[object]) -> dict[str, str]:
-    """By name, a digest that is equal for equal values, also in another process."""
+
+def digests(values: dict[str, Any], leaving_out: Iterable[object], *, tensors: bool = True) -> dict[str, str]:
+    """By name, a digest that is equal for equal values, also in another process.
+
+    Without `tensors`, one tensor counts as equal to any other.
+    """
     ignored = {id(each) for each in leaving_out}
-    tensors: dict[int, tuple[Tensor, bytes]] = {}  # several names often lead to one network
+    known: dict[int, tuple[Tensor, bytes]] = {}  # several names often lead to one network
 
     def digest(root: Any) -> str:
         found, waiting = hashlib.sha256(), [root]
@@ -68,9 +81,9 @@ def digests(values: dict[str, Any], leaving_out: Iterable[object]) -> dict[str, 
             if isinstance(value, (*_SCALARS, torch.device, torch.dtype)):
                 found.update(f"{value!r},".encode())
             elif isinstance(value, Tensor):
-                if id(value) not in tensors:
-                    tensors[id(value)] = value, _tensor_digest(value)
-                found.update(tensors[id(value)][1])
+                if id(value) not in known:
+                    known[id(value)] = value, _tensor_digest(value) if tensors else b"a tensor,"
+                found.update(known[id(value)][1])
             elif isinstance(value, np.ndarray) and value.dtype != object:
                 found.update(value.tobytes())
             elif isinstance(value, tuple) or id(value) not in seen:  # equal tuples may or may not be one

@@ -1,7 +1,8 @@
 """What a learner is told about its stream."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -58,13 +59,25 @@ class StreamInfo:
 
     @cached_property
     def task_of_class(self) -> Tensor:
-        """The task that brings each label, of shape (classes,)."""
+        """The task that brings each label, of shape (classes,). It lies on the learner's device."""
         return torch.repeat_interleave(torch.tensor(self.classes_per_task))
+
+    @cached_property
+    def _pixel_statistics(self) -> Tensor:
+        statistics = torch.tensor([self.pixel_mean, self.pixel_std], dtype=torch.float64)
+        return statistics.view(2, -1, *[1] * (len(self.image_shape) - 1))
+
+    def on(self, device: torch.device) -> Self:
+        """A copy whose tensors lie on that device, since a captured step cannot copy them there."""
+        moved = replace(self)
+        vars(moved).update(
+            task_of_class=self.task_of_class.to(device), _pixel_statistics=self._pixel_statistics.to(device)
+        )
+        return moved
 
     def pixels(self, x: Tensor) -> Tensor:
         """Normalised images, back on a scale from 0 to 1."""
-        by_channel = (-1, *[1] * (len(self.image_shape) - 1))
-        mean, std = (x.new_tensor(values).view(by_channel) for values in (self.pixel_mean, self.pixel_std))
+        mean, std = self._pixel_statistics.to(x).unbind()
         return x * std + mean
 
     def cross_entropy(self, logits: Tensor, y: Tensor, task: int, label_smoothing: float = 0.0) -> Tensor:

@@ -15,7 +15,7 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_settings(tmp_path_factory):
-    """The user's own cache, MLflow server, Ray cluster and Slurm job stay out of the tests."""
+    """The user's own cache, MLflow server, Ray cluster, Slurm job and GPU stay out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         for name in (
@@ -24,6 +24,10 @@ def _private_settings(tmp_path_factory):
             *(n for n in os.environ if n.startswith("SLURM_")),
         ):
             patch.delenv(name, raising=False)
+        if torch.cuda.is_available():  # only the tests that ask for it get it
+            torch.cuda.init()
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+            patch.setattr("sweep.runner.machine.can_use_cuda", lambda: False)
         patch.setenv("RAY_worker_niceness", "0")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")

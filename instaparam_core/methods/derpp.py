@@ -29,7 +29,7 @@ class DerPlusPlus(ReplayLearner):
         logits = self.logits(x)
         self._latest_logits = logits.detach()
         loss = self.cross_entropy(logits, y)
-        if not len(self.buffer):
+        if not self.buffer:
             return loss
         old_x, _, old_logits = self.buffer.sample(self.params.replay_batch_size)
         loss = loss + self.params.alpha * F.mse_loss(self.logits(old_x), old_logits)

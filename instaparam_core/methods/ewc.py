@@ -43,7 +43,7 @@ class OnlineEWC(BackboneLearner):
         return loss
 
     def end_task(self, task: int) -> None:
-        self.elastic.consolidate(keep=self.params.fisher_decay)
+        self.elastic.end_task(keep=self.params.fisher_decay)
 
     def stored_bytes(self) -> dict[str, int]:
         return self.elastic.stored_bytes()

@@ -9,32 +9,53 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-Architecture = NDArray[np.bool_]
+Routed = NDArray[np.bool_]
+Architecture = Routed | Tensor
 """Which modules each image passes through: (batch, layers, modules), or (batch, modules) for one layer.
 
-It is a numpy array on every device, since it decides which operations are launched.
+A numpy array routes: it decides which operations are launched, and a module that no image picked is not
+called. A tensor masks: every module runs on every image, so the step is static. The outputs are the same.
 """
 
 
 def sum_picked(
-    module: Callable[..., Tensor], picked: Architecture, *inputs: Tensor, whole_batch: bool = False
+    module: Callable[..., Tensor],
+    picked: Architecture,
+    *inputs: Tensor,
+    batch_norms: Sequence[nn.Module] = (),
 ) -> Tensor:
     """For each image, the sum of `module(k, *inputs)` over the modules k that it picked.
 
-    A module that no image picked is never called, so its gradient stays None. Under `whole_batch`, the
-    others are given every image, as BatchNorm needs for its statistics.
+    `batch_norms` has, for each k, what holds the statistics that it updates. Modules are then given every
+    image, and one that no image picked leaves its statistics as they are.
     """
+    if isinstance(picked, Tensor):
+        return _sum_all(module, picked, inputs, batch_norms)
     counts = picked.sum(axis=0).tolist()
+    if batch_norms:
+        return _sum_masked(module, {k: picked[:, k] for k, count in enumerate(counts) if count}, inputs)
     terms = [module(k, *inputs) for k, count in enumerate(counts) if count == len(picked)]
     if partly := {k: picked[:, k] for k, count in enumerate(counts) if 0 < count < len(picked)}:
         # Gathering saves arithmetic, which is what limits a CPU. Masking saves calls, which limit a GPU.
-        gather = inputs[0].is_cpu and not whole_batch
-        terms.append((_sum_gathered if gather else _sum_masked)(module, partly, inputs))
+        terms.append((_sum_gathered if inputs[0].is_cpu else _sum_masked)(module, partly, inputs))
+    return sum(terms[1:], terms[0])
+
+
+def _sum_all(
+    module: Callable[..., Tensor], picked: Tensor, inputs: Sequence[Tensor], batch_norms: Sequence[nn.Module]
+) -> Tensor:
+    terms: list[Tensor] = []
+    for k, (mask, used) in enumerate(zip(picked.T[..., None, None, None], picked.any(dim=0), strict=True)):
+        # Through `data`, since autograd has saved the statistics, and would refuse a change to them.
+        before = [(held.data, held.clone()) for held in batch_norms[k].buffers()] if batch_norms else []
+        terms.append(mask * module(k, *inputs))
+        for held, values in before:
+            torch.where(used, held, values, out=held)
     return sum(terms[1:], terms[0])
 
 
 def _sum_gathered(
-    module: Callable[..., Tensor], images_of: dict[int, NDArray[np.bool_]], inputs: Sequence[Tensor]
+    module: Callable[..., Tensor], images_of: dict[int, Routed], inputs: Sequence[Tensor]
 ) -> Tensor:
     """Runs each module on its own images. Rows are moved as (height, width, channels): channels-last."""
     total: Tensor | None = None
@@ -49,7 +70,7 @@ def _sum_gathered(
 
 
 def _sum_masked(
-    module: Callable[..., Tensor], images_of: dict[int, NDArray[np.bool_]], inputs: Sequence[Tensor]
+    module: Callable[..., Tensor], images_of: dict[int, Routed], inputs: Sequence[Tensor]
 ) -> Tensor:
     """Runs each module on all images, and keeps the outputs of its own."""
     masks = torch.from_numpy(np.stack(list(images_of.values()))[..., None, None, None]).to(inputs[0])
@@ -66,6 +87,10 @@ class RoutedLayer(nn.Module, ABC):
     def unused_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
         """Where modules share a parameter: a mask of its entries that no picked module uses."""
         return {}
+
+    def idle_parts(self, idle: Tensor) -> dict[nn.Module, Tensor]:
+        """By the part that holds their weights, whether modules are idle. `idle` has a 0 or 1 for each."""
+        return dict(zip(cast(nn.ModuleList, self.branches), idle, strict=True))
 
 
 class MetaGraph(nn.Module):
@@ -84,6 +109,11 @@ class MetaGraph(nn.Module):
         return self.from_stem(self.stem(x.contiguous(memory_format=torch.channels_last)), architecture)
 
     def from_stem(self, x: Tensor, architecture: Architecture) -> Tensor:
+        walk = self._masked if isinstance(architecture, Tensor) else self._routed
+        features: Tensor = self.pool(walk(x, architecture))  # type: ignore[arg-type]
+        return features
+
+    def _routed(self, x: Tensor, architecture: Routed) -> Tensor:
         entering = np.asarray(architecture.any(axis=2))
         for index, (layer, count) in enumerate(zip(self.layers, entering.sum(axis=0).tolist(), strict=True)):
             if count == len(x):
@@ -91,11 +121,24 @@ class MetaGraph(nn.Module):
             elif count:
                 mask = torch.from_numpy(entering[:, index, None, None, None]).to(x.device)
                 x = torch.where(mask, layer(x, architecture[:, index]), x)
-        features: Tensor = self.pool(x)
-        return features
+        return x
 
-    def all_modules(self, batch: int) -> Architecture:
-        return np.ones((batch, *self.shape), dtype=np.bool_)
+    def _masked(self, x: Tensor, architecture: Tensor) -> Tensor:
+        entering = architecture.any(dim=2)[..., None, None, None]
+        for index, layer in enumerate(self.layers):
+            output = layer(x, architecture[:, index])
+            # No image can skip a layer that changes the shape of its map.
+            x = torch.where(entering[:, index], output, x) if output.shape == x.shape else output
+        return x
+
+    def idle_parts(self, architecture: Tensor) -> dict[nn.Module, Tensor]:
+        """For the optimiser of a static step."""
+        layers = zip(self.layers, (~architecture.any(dim=0)).float(), strict=True)
+        return {
+            part: flag
+            for layer, idle in layers
+            for part, flag in cast(RoutedLayer, layer).idle_parts(idle).items()
+        }
 
     def unused_taps(self, architecture: Architecture) -> dict[Tensor, Tensor]:
         return {

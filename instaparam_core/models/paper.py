@@ -35,8 +35,8 @@ class PaperLayer(RoutedLayer):
         self._batch_norm = norm is BatchNorm
 
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
-        whole_batch = self._batch_norm and self.training
-        return sum_picked(lambda k, rows: self.branches[k](rows), picked, x, whole_batch=whole_batch)
+        batch_norms = list(self.branches) if self._batch_norm and self.training else []
+        return sum_picked(lambda k, rows: self.branches[k](rows), picked, x, batch_norms=batch_norms)
 
 
 def backbone(shape: ImageShape, width: int) -> Backbone:

@@ -2,9 +2,10 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from instaparam_core.models.blocks import Backbone, ImageShape
+from instaparam_core.models.fitted import FittedOnce
 from instaparam_core.models.whitening import whitening_matrix
 
 _SIDE = 4
@@ -13,9 +14,10 @@ _THRESHOLD = 0.5  # whitened responses have a variance near 1
 _CONTRAST_FLOOR = 0.05  # of a normalised pixel's variance, so that a flat patch is not blown up into noise
 _BLANK = 1e-6
 _PIXELS_AT_ONCE = 1024  # their responses fit a core's cache
+_PIXELS_AT_ONCE_ON_A_GPU = 2**16
 
 
-class PatchFeatures(nn.Module):
+class PatchFeatures(FittedOnce):
     """Each filter's positive and negative responses, pooled over a 3×3 grid, under a square root.
 
     The filters are patches of the first training batch, and are then fixed. Under `mirrored`, an image and
@@ -23,7 +25,6 @@ class PatchFeatures(nn.Module):
     """
 
     filters: Tensor
-    fitted: Tensor
     pooling: Tensor
 
     def __init__(self, shape: ImageShape, filters: int, *, mirrored: bool) -> None:
@@ -32,16 +33,15 @@ class PatchFeatures(nn.Module):
         self._mirrored = mirrored
         height, width = (min(_SIDE, side, max(2, (side + 1) // 2)) for side in (rows, columns))
         self.register_buffer("filters", torch.zeros(filters, channels, height, width))
-        self.register_buffer("fitted", torch.tensor(False))
         pooling = torch.kron(_windows(rows - height + 1), _windows(columns - width + 1))
         self.register_buffer("pooling", pooling, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        if torch.is_grad_enabled() and not self.fitted:
+        if torch.is_grad_enabled() and not self._is_fitted():
             self._fit(x.detach())
         # Mirroring the filters, and afterwards the grid, is the same as mirroring the image.
         bank = torch.cat([self.filters, self.filters.flip(3)]) if self._mirrored else self.filters
-        some = max(1, _PIXELS_AT_ONCE // self.pooling.shape[1])
+        some = max(1, (_PIXELS_AT_ONCE if x.is_cpu else _PIXELS_AT_ONCE_ON_A_GPU) // self.pooling.shape[1])
         pooled = torch.cat([self._pooled(images, bank.flatten(1)) for images in x.split(some)])
         if self._mirrored:
             plain, mirror = pooled.chunk(2, dim=-1)
@@ -73,7 +73,7 @@ class PatchFeatures(nn.Module):
         whitening = whitening_matrix(patches)
         drawn = patches[torch.randint(len(patches), (len(self.filters),))]
         self.filters.copy_((F.normalize(drawn @ whitening) @ whitening).view_as(self.filters))
-        self.fitted.fill_(True)
+        self._mark_fitted()
 
 
 def _windows(places: int) -> Tensor:

@@ -10,6 +10,7 @@ from instaparam_core.models import blocks
 from instaparam_core.models.blocks import Backbone, BatchNorm, ImageShape, Norm, Shortcut, group_norm
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 from instaparam_core.models.paper import resnet_shaped
+from instaparam_core.models.small_maps import convolve
 
 KERNEL_SIZES = (7, 5, 3, 1)
 _GROUPS = 4
@@ -26,7 +27,7 @@ def _convolve_with_centre(convolution: nn.Conv2d, x: Tensor, size: int) -> Tenso
     stride = convolution.stride[0]
     if size == 1:
         x, stride = blocks.subsampled(x, stride), 1
-    return F.conv2d(x, centre(convolution.weight, size), None, stride, size // 2, groups=_GROUPS)
+    return convolve(x, centre(convolution.weight, size), stride, _GROUPS)
 
 
 class SingleBlock(nn.Module):
@@ -55,16 +56,23 @@ class SingleLayer(SingleBlock, RoutedLayer):
     """The sum of the picked modules: that block at each kernel size. They share norms and the shortcut."""
 
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:  # type: ignore[override]
-        whole_batch = self.training and isinstance(self.first_norm, BatchNorm)
-        return sum_picked(self._module, picked, x, self.shortcut(x), whole_batch=whole_batch)
+        updating = self.training and isinstance(self.first_norm, BatchNorm)
+        batch_norms = (
+            [nn.ModuleList([self.first_norm, self.second_norm])] * len(KERNEL_SIZES) if updating else []
+        )
+        return sum_picked(self._module, picked, x, self.shortcut(x), batch_norms=batch_norms)
 
     def unused_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
-        full, largest = KERNEL_SIZES[0], KERNEL_SIZES[picked.any(axis=0).argmax()]
-        if largest == full or not picked.any():
+        if not isinstance(picked, Tensor) and (picked[:, 0].any() or not picked.any()):
             return {}
-        unused = torch.ones(full, full, dtype=torch.bool, device=self.first.weight.device)
-        centre(unused, largest).fill_(False)
-        return {self.first.weight: unused, self.second.weight: unused}
+        device, reach = self.first.weight.device, KERNEL_SIZES[0] // 2
+        # Each module reaches one tap less far from the centre than the one before it.
+        reached = reach - torch.as_tensor(picked, device=device).any(dim=0).byte().argmax()
+        beyond = torch.arange(-reach, reach + 1, device=device).abs() > reached
+        return dict.fromkeys([self.first.weight, self.second.weight], beyond | beyond[:, None])
+
+    def idle_parts(self, idle: Tensor) -> dict[nn.Module, Tensor]:
+        return {self: idle.amin()}
 
 
 def backbone(shape: ImageShape, width: int) -> Backbone:

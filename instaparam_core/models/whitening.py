@@ -4,10 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from instaparam_core.models.fitted import FittedOnce
+
 _RIDGE = 0.01  # of a normalised pixel's variance: no direction is stretched more than tenfold
 
 
-class WhitenedConvolution(nn.Conv2d):
+class WhitenedConvolution(FittedOnce, nn.Conv2d):
     """A 3×3 convolution that learns its kernel in the space of whitened patches.
 
     Neighbouring pixels are nearly equal, so a plain kernel spends much of one pass on learning to
@@ -16,15 +18,13 @@ class WhitenedConvolution(nn.Conv2d):
     """
 
     whitening: Tensor
-    fitted: Tensor
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, kernel_size=3, padding=1, bias=False)
         self.register_buffer("whitening", torch.eye(self.weight[0].numel()))
-        self.register_buffer("fitted", torch.tensor(False))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.weight.requires_grad and torch.is_grad_enabled() and not self.fitted:
+        if self.weight.requires_grad and torch.is_grad_enabled() and not self._is_fitted():
             self._fit(x.detach())
         taps = self.weight.movedim(1, -1)
         whitened = (taps.flatten(1) @ self.whitening).view_as(taps)
@@ -35,7 +35,7 @@ class WhitenedConvolution(nn.Conv2d):
         padded = F.pad(x.cpu().double(), [1] * 4, mode="replicate")
         patches = padded.unfold(2, 3, 1).unfold(3, 3, 1).movedim(1, -1).flatten(3).flatten(0, 2)
         self.whitening.copy_(whitening_matrix(patches))
-        self.fitted.fill_(True)
+        self._mark_fitted()
 
 
 def whitening_matrix(patches: Tensor) -> Tensor:

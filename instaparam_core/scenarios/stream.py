@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from instaparam_core import gpu
 from instaparam_core.config import DataConfig, Protocol
 from instaparam_core.data.dataset import Dataset, Images, Labels
 from instaparam_core.errors import InputError
@@ -21,6 +23,10 @@ from instaparam_core.stream_info import StreamInfo
 _NORMALISER_IMAGES = 1000
 _EVALUATION_PIXELS = 50 * 32 * 32  # a larger batch is hardly faster, and sets the peak of a trial's memory
 _EVALUATION_FEATURES = 500
+_EVALUATION_BATCHES_ON_A_GPU = 10  # it takes so many at once, since each pass waits for Python
+_VALUES_AT_ONCE = 2**19
+"""The stream is read, sent and normalised in pieces of about this size."""
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,12 @@ class Normaliser:
         std = np.where(std == 0, 1.0, std)
         return cls(*(torch.tensor(values, dtype=torch.float32).view(shape) for values in (mean, std)))
 
-    def __call__(self, images: Images) -> Tensor:
-        channels_first = np.array(np.moveaxis(images, -1, 1), dtype=np.float32, order="C")
-        return torch.from_numpy(channels_first).sub_(self.mean).div_(self.std)
+    def __call__(self, images: Images, device: torch.device = _CPU) -> Tensor:
+        """Bytes are sent as they are, and become floats on the device."""
+        stored = np.array(images, dtype=np.uint8 if images.dtype == np.uint8 else np.float32)
+        x = gpu.send(torch.from_numpy(stored), device).movedim(-1, 1)
+        x = x.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        return x.sub_(gpu.send(self.mean, device)).div_(gpu.send(self.std, device))
 
 
 def _black_and_white(images: Images) -> tuple[float, float]:
@@ -53,13 +62,14 @@ def _black_and_white(images: Images) -> tuple[float, float]:
     return min(float(images.min()), 0.0), max(float(images.max()), 1.0)
 
 
-def mixed_batches(count: int, image_shape: Sequence[int]) -> list[Indices]:
+def mixed_batches(count: int, image_shape: Sequence[int], device: torch.device = _CPU) -> list[Indices]:
     """Places from 0 to `count` in a fixed random order, cut evenly into batches that suit evaluation.
 
     A network may use a batch's statistics, so neither an image's place nor its neighbours may tell its label.
     """
     pixels = math.prod(image_shape[1:])
     size = max(3, _EVALUATION_PIXELS // pixels) if len(image_shape) > 1 else _EVALUATION_FEATURES
+    size *= _EVALUATION_BATCHES_ON_A_GPU if gpu.is_gpu(device) else 1
     return (
         np.array_split(np.random.RandomState(3).permutation(count), math.ceil(count / size)) if count else []
     )
@@ -70,7 +80,7 @@ class TaskStream:
 
     If tasks are known, a class that comes again gets a new label, as it has a new head.
     `limit` keeps only the first tasks; nothing of the others is read. No image is copied until
-    its batch is served, so any number of streams can share one data set.
+    shortly before it is served, so any number of streams can share one data set.
     """
 
     def __init__(
@@ -125,25 +135,27 @@ class TaskStream:
             fraction_per_task=tuple(len(task.train) / task.available for task in self.tasks),
         )
 
-    def batches(self, task: int) -> Batches:
+    def batches(self, task: int, device: torch.device = _CPU) -> Batches:
         """The one pass over a task."""
-        return self._serve(self._streams[task], self.protocol.batch_size)
+        return self._serve(self._streams[task], self.protocol.batch_size, device)
 
-    def all_batches(self) -> Batches:
+    def all_batches(self, device: torch.device = _CPU) -> Batches:
         """One pass over all tasks at once, shuffled by torch's global generator."""
         places = np.concatenate(self._streams)
-        return self._serve(places[torch.randperm(len(places)).numpy()], self.protocol.batch_size)
+        return self._serve(places[torch.randperm(len(places)).numpy()], self.protocol.batch_size, device)
 
-    def pretraining_epoch(self, batch_size: int) -> Batches:
+    def pretraining_epoch(self, batch_size: int, device: torch.device = _CPU) -> Batches:
         """A pass over the first task, shuffled by torch's global generator."""
-        return self._serve(torch.randperm(len(self.tasks[0].train)).numpy(), batch_size)
+        return self._serve(torch.randperm(len(self.tasks[0].train)).numpy(), batch_size, device)
 
-    def held_out_batches(self, split: Split, tasks: Sequence[int]) -> Iterator[tuple[Indices, Tensor]]:
+    def held_out_batches(
+        self, split: Split, tasks: Sequence[int], device: torch.device = _CPU
+    ) -> Iterator[tuple[Indices, Tensor]]:
         """The validation or test images of some tasks, mixed, each with its place among their labels."""
         images = self.dataset.x_test if split == "test" else self.dataset.x_train
         indices = np.concatenate([getattr(self.tasks[task], split) for task in tasks])
-        for places in mixed_batches(len(indices), self.info.image_shape):
-            yield places, self.normalise(self._read(images, indices[places]))
+        for places in mixed_batches(len(indices), self.info.image_shape, device):
+            yield places, self.normalise(self._read(images, indices[places]), device)
 
     def held_out_labels(self, split: Split, task: int) -> Labels:
         labels = self.dataset.y_test if split == "test" else self.dataset.y_train
@@ -158,10 +170,20 @@ class TaskStream:
         domains, rows = np.divmod(indices, len(images))
         return self._in_domains(images[rows], domains)
 
-    def _serve(self, places: Indices, batch_size: int) -> Batches:
+    def _serve(self, places: Indices, batch_size: int, device: torch.device) -> Batches:
+        """While one piece is served, a thread reads the next, which may have to come from a disk."""
+        size = batch_size * max(1, _VALUES_AT_ONCE // (batch_size * math.prod(self.info.image_shape)))
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(self._training_piece, places[:size])
+            for start in range(0, len(places), size):
+                images, labels = coming.result()
+                coming = reader.submit(self._training_piece, places[start + size : start + 2 * size])
+                x, y = self.normalise(images, device), gpu.send(torch.from_numpy(labels), device)
+                # Copies, since a learner that kept a view would keep the whole piece.
+                for own_x, own_y in zip(x.split(batch_size), y.split(batch_size), strict=True):
+                    yield own_x.clone(), own_y.clone()
+
+    def _training_piece(self, places: Indices) -> tuple[Images, Labels]:
         x, y = self.dataset.x_train, self.dataset.y_train
-        for start in range(0, len(places), batch_size):
-            batch = places[start : start + batch_size]
-            indices, tasks = self._images[batch], np.searchsorted(self._ends, batch, side="right")
-            labels = self._renumber[tasks, y[indices % len(y)]]
-            yield self.normalise(self._read(x, indices)), torch.from_numpy(labels)
+        indices, tasks = self._images[places], np.searchsorted(self._ends, places, side="right")
+        return self._read(x, indices), self._renumber[tasks, y[indices % len(y)]]

@@ -18,7 +18,8 @@ from instaparam_core.learner import Learner
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import logits_of
 from instaparam_core.training.modes import being_evaluated
-from instaparam_core.training.trainer import SmallerBatchNote, Trainer
+from instaparam_core.training.observing import SmallerBatchNote
+from instaparam_core.training.trainer import Trainer
 
 Build = Callable[[TaskStream], Trainer]
 """Makes a fresh trainer of one configuration, always with the same seed."""

@@ -49,7 +49,7 @@ def predictions(
         for group in [[task] for task in tasks] if told else [list(tasks)]:
             task_of = np.repeat(group, [len(getattr(stream.tasks[task], split)) for task in group])
             read = np.empty((len(readings), len(task_of)), np.min_scalar_type(-info.num_classes))
-            for places, x in stream.held_out_batches(split, group):
+            for places, x in stream.held_out_batches(split, group, learner.device):
                 logits = logits_of(learner, x, group[0] if told else None)
                 for row, reading in zip(read, readings, strict=True):
                     among = own[task_of[places]] if told or reading == "task_known" else seen
@@ -99,7 +99,7 @@ def probe(learner: Learner) -> Tensor:
     task = info.num_tasks - 1 if info.task_known else None
     with seeded(learner.device), being_evaluated(learner):
         logits = logits_of(learner, torch.randn(8, *info.image_shape), task)
-    return logits if task is None else logits[:, info.task_of_class == task]
+    return logits if task is None else logits[:, info.task_of_class.cpu() == task]
 
 
 def most_likely(logits: Tensor, among: Tensor, after_task: int) -> Labels:

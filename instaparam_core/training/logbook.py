@@ -2,6 +2,8 @@
 
 import math
 
+from torch import Tensor
+
 from instaparam_core.learner import NEWLY_LOGGED, Learner
 from instaparam_core.measurements import Logged
 
@@ -10,9 +12,9 @@ POINTS_A_TASK = 50
 _DIVERGED = 1e150  # counts as infinite, since its square would be
 
 
-def take_logged(learner: Learner) -> dict[str, float]:
+def take_logged(learner: Learner) -> dict[str, float | Tensor]:
     """What the learner has logged since this was last called."""
-    values: dict[str, float] = vars(learner).pop(NEWLY_LOGGED, {})
+    values: dict[str, float | Tensor] = vars(learner).pop(NEWLY_LOGGED, {})
     return values
 
 
@@ -22,15 +24,21 @@ class Logbook:
     def __init__(self, batches_before: int, batches: int) -> None:
         self._before = batches_before
         self._stretch = max(1, math.ceil(batches / POINTS_A_TASK))
-        self._points: dict[str, dict[int, tuple[int, float | None]]] = {}
+        self._points: dict[str, dict[int, tuple[int, float | Tensor]]] = {}
 
     def collect(self, learner: Learner, batch: int) -> None:
         """`batch` counts from 1 within the task."""
         for name, value in take_logged(learner).items():
-            point = (self._before + batch, value if abs(value) < _DIVERGED else None)
-            self._points.setdefault(name, {})[(batch - 1) // self._stretch] = point
+            self._points.setdefault(name, {})[(batch - 1) // self._stretch] = (self._before + batch, value)
         if len(self._points) > MAX_NAMES:
             raise ValueError(f"more than {MAX_NAMES} names were logged in one task. Log under fixed names.")
 
     def logged(self) -> Logged:
-        return {name: list(points.values()) for name, points in self._points.items()}
+        return {
+            name: [(batch, _if_finite(float(value))) for batch, value in points.values()]
+            for name, points in self._points.items()
+        }
+
+
+def _if_finite(value: float) -> float | None:
+    return value if abs(value) < _DIVERGED else None

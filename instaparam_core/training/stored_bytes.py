@@ -20,7 +20,9 @@ def stored_bytes(learner: Learner) -> dict[str, int]:
     everything = reachable(learner)
     model = nn.ModuleList(held for held in everything if isinstance(held, nn.Module))
     moments = [held.state for held in everything if isinstance(held, torch.optim.Optimizer)]
-    given = [*model.parameters(), *model.buffers(), moments, learner.stream_info, learner.params]
+    ours = (name for base in kind.__mro__ if _is_ours(base) for name in vars(base).get("transient", ()))
+    scratch = [getattr(learner, name, None) for name in ours]
+    given = [*model.parameters(), *model.buffers(), moments, scratch, learner.stream_info, learner.params]
     counted = set(map(id, reachable(given)))
     sizes = {}
     for name, value in vars(learner).items():

@@ -28,7 +28,7 @@ class TrainedModel:
         method = load_method(weights["method"], project)
         with project.entered(), seeded(device, weights["seed"]):
             params = validated_params(method.Params, weights["params"])
-            self.learner = method.variant_for(params)(params, info, weights["seed"], device)
+            self.learner = method.variant_for(params)(params, info.on(device), weights["seed"], device)
             self.learner.load_state_dict(state["learner"])
         self.learner.task = info.num_tasks - 1
         self._project = project

@@ -3,9 +3,9 @@
 import copy
 import math
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from instaparam_core.errors import DivergedError, InputError
+from instaparam_core import gpu
+from instaparam_core.errors import InputError
 from instaparam_core.global_state import seeded
 from instaparam_core.learner import NEWLY_LOGGED, Batches, Learner
 from instaparam_core.measurements import CurvePoint, Measurements, Split
@@ -26,6 +27,7 @@ from instaparam_core.training import evaluation
 from instaparam_core.training.evaluation import Kind, Prediction
 from instaparam_core.training.logbook import Logbook, take_logged
 from instaparam_core.training.modes import being_evaluated
+from instaparam_core.training.observing import Observer, Turns
 from instaparam_core.training.stored_bytes import stored_bytes
 
 Weights = dict[str, Any]
@@ -33,15 +35,7 @@ PretrainingCache = Callable[[Callable[[], Weights]], Weights]
 """Given a function that pre-trains, returns its result, perhaps from an earlier call."""
 
 _OURS = "instaparam_core."
-_MASKED_LOGITS = (
-    ". If the loss smooths labels or distils on masked logits, that is the cause: `mask_logits` gives -inf. "
-    "Use cross_entropy(…, label_smoothing=0.1), or distil on the unmasked logits of the classes that you mean"
-)
 _BUILDING, _TRAINING, _EVALUATING, _AFTER_PRETRAINING = range(4)
-
-
-class SmallerBatchNote(str):
-    """Added to an error that a learner raised on a task's last batch, which was smaller than the others."""
 
 
 class Trainer:
@@ -51,6 +45,7 @@ class Trainer:
     extra evaluations do not change what is learned.
 
     Under `predict_test`, test images are predicted at each evaluation, but not compared with their labels.
+    On a GPU it is used inside a `gpu.Seat`, and `clock` gives the seconds of the card that are the run's.
     """
 
     def __init__(
@@ -60,7 +55,9 @@ class Trainer:
         params: Mapping[str, Any],
         *,
         seed: int,
-        device: str = "cpu",
+        device: str | torch.device = "cpu",
+        capture: bool = True,
+        clock: Callable[[], float] | None = None,
         splits: tuple[Split, ...] = ("validation",),
         predict_test: bool = False,
         pretraining_cache: PretrainingCache = lambda pretrain: pretrain(),
@@ -75,10 +72,13 @@ class Trainer:
         require_served(method, self._params, stream.info)
         self._seed = seed
         self._device = torch.device(device)
+        self._on_gpu = gpu.is_gpu(self._device)
+        self._clock = clock or (time.perf_counter if self._on_gpu else time.process_time)
         self._splits = splits
         self._pretraining_cache = pretraining_cache
         # A learner that has `pretrain` takes its weights from another, and gets the first task only once.
         self.learner = self._build_learner(1 if _pretrains(method) else stream.protocol.pretrain_epochs)
+        self._observer = Observer(self.learner, stream.protocol.batch_size, capture=capture)
 
     @property
     def finished(self) -> bool:
@@ -86,7 +86,12 @@ class Trainer:
 
     def step(self, after_batch: Callable[[], None] = lambda: None) -> None:
         """Learns the next task, and adds a row to the accuracy matrix of each split."""
-        started = time.process_time()
+        with closing(self.step_in_turns(after_batch)) as turns:
+            deque(turns, maxlen=0)
+
+    def step_in_turns(self, after_batch: Callable[[], None] = lambda: None) -> Turns:
+        """As `step`, with pauses in which other runs may use the process."""
+        started = self._clock()
         task, measured, protocol = self.tasks_done, self.measurements, self.stream.protocol
         batches = self._batches_before(task + 1) - self._batches_before(task)
         if protocol.forward_transfer and not self._method.joint:
@@ -95,11 +100,12 @@ class Trainer:
         logbook = Logbook(self._batches_before(task), batches)
         with seeded(self._device, self._seed, _TRAINING, task):
             if task == 0 and protocol.pretrain_epochs:
-                self._pretrain(after_batch)
+                yield from self._pretrain(after_batch)
             elif not self._method.joint:
-                self._learn_online(task, logbook, after_batch)
+                yield from self._learn_online(task, logbook, after_batch)
             elif task + 1 == protocol.first_scored_task:
-                logbook = self._learn_jointly(after_batch)
+                logbook = Logbook(0, sum(self.stream.info.batches_per_task))
+                yield from self._learn_jointly(logbook, after_batch)
         logbook.collect(self.learner, batches)
         measured.logged.append(logbook.logged())
         self.tasks_done += 1
@@ -115,7 +121,10 @@ class Trainer:
         measured.parameter_count = None if count is None else int(count)
         take_logged(self.learner)  # so that the next task is the same after a resume
         measured.stored_bytes = stored_bytes(self.learner)
-        measured.cpu_seconds += time.process_time() - started
+        if self._on_gpu:
+            measured.gpu, measured.not_captured = torch.cuda.get_device_name(), self._observer.obstacle
+            measured.gpu_memory_bytes = max(gpu.memory_bytes(), measured.gpu_memory_bytes or 0)
+        measured.cpu_seconds += self._clock() - started
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -156,8 +165,9 @@ class Trainer:
 
     def _build_learner(self, epochs: int) -> Learner:
         params = copy.deepcopy(self._params)  # a learner may change its own
+        info = self._told(epochs).on(self._device)
         with seeded(self._device, self._seed, _BUILDING):
-            return self._method.variant_for(params)(params, self._told(epochs), self._seed, self._device)
+            return self._method.variant_for(params)(params, info, self._seed, self._device)
 
     def _told(self, epochs: int) -> StreamInfo:
         """The stream as a learner gets it, with so many passes over a pre-trained task."""
@@ -168,38 +178,37 @@ class Trainer:
             batches = [0] * (len(batches) - 1) + [math.ceil(images / stream.protocol.batch_size)]
         return replace(stream.info, batches_per_task=(*offline, *batches[len(offline) :]))
 
-    def _learn_online(self, task: int, logbook: Logbook, after_batch: Callable[[], None]) -> None:
+    def _learn_online(self, task: int, logbook: Logbook, after_batch: Callable[[], None]) -> Turns:
         every = self.stream.protocol.evaluate_every
-        self._begin(task)
-        for number, (x, y) in enumerate(self.stream.batches(task), start=1):
-            self._observe(x, y, f"batch {number} of task {task + 1}")
+        self._observer.begin_task(task)
+        for number, (x, y) in enumerate(self.stream.batches(task, self._device), start=1):
+            yield from self._observer.observe(x, y, f"batch {number} of task {task + 1}")
             logbook.collect(self.learner, number)
             after_batch()
             if every and number % every == 0 and number < self.stream.info.batches_per_task[task]:
+                yield from self._observer.read_losses()
                 self._evaluate("within", range(task + 1))
                 row = self.measurements.looks[self._splits[0]].within.pop()
                 point = CurvePoint(batch=self._batches_before(task) + number, accuracies=row)
                 self.measurements.curve.append(point)
-        self.learner.end_task(task)
+        yield from self._observer.end_task(task)
 
-    def _learn_jointly(self, after_batch: Callable[[], None]) -> Logbook:
+    def _learn_jointly(self, logbook: Logbook, after_batch: Callable[[], None]) -> Turns:
         """The steps that follow only evaluate, so each row repeats the one before, and adds a task."""
-        info = self.stream.info
-        logbook = Logbook(0, sum(info.batches_per_task))
-        self._begin(info.num_tasks - 1)
-        for number, (x, y) in enumerate(self.stream.all_batches(), start=1):
-            self._observe(x, y, f"batch {number} of the shuffled pass")
+        last = self.stream.info.num_tasks - 1
+        self._observer.begin_task(last)
+        for number, (x, y) in enumerate(self.stream.all_batches(self._device), start=1):
+            yield from self._observer.observe(x, y, f"batch {number} of the shuffled pass")
             logbook.collect(self.learner, number)
             after_batch()
-        self.learner.end_task(info.num_tasks - 1)
-        return logbook
+        yield from self._observer.end_task(last)
 
-    def _pretrain(self, after_batch: Callable[[], None]) -> None:
+    def _pretrain(self, after_batch: Callable[[], None]) -> Turns:
         protocol = self.stream.protocol
 
         def epoch(batch_size: int) -> Batches:
-            for x, y in self.stream.pretraining_epoch(batch_size):
-                yield x.to(self._device), y.to(self._device)
+            for batch in self.stream.pretraining_epoch(batch_size, self._device):
+                yield batch
                 after_batch()
 
         if _pretrains(self._method):
@@ -209,37 +218,17 @@ class Trainer:
                 weights = self._build_learner(epochs).pretrain(epoch, epochs)
                 return dict(_plain(weights, "pretrain()"))
 
-            started = time.process_time()
+            started = self._clock()
             self.learner.load_pretrained(self._pretraining_cache(pretrain))
             with seeded(self._device, self._seed, _AFTER_PRETRAINING):
                 self.learner.after_pretraining(epoch(protocol.batch_size))
-            self.measurements.pretraining_seconds = time.process_time() - started
+            self.measurements.pretraining_seconds = self._clock() - started
             return
-        self._begin(0)
+        self._observer.begin_task(0)
         for number in range(1, protocol.pretrain_epochs + 1):
             for x, y in epoch(protocol.batch_size):
-                self._observe(x, y, f"epoch {number} of pre-training")
-        self.learner.end_task(0)
-
-    def _begin(self, task: int) -> None:
-        self.learner.task = task  # also for a learner whose begin_task does not call the base class's
-        self.learner.begin_task(task)
-
-    def _observe(self, x: Tensor, y: Tensor, where: str) -> None:
-        try:
-            loss = self.learner.observe(x.to(self._device), y.to(self._device))
-        except Exception as error:
-            if len(x) < self.stream.protocol.batch_size:
-                note = SmallerBatchNote(
-                    "The last batch of a task may have fewer images than protocol.batch_size: "
-                    f"this one had {len(x)}. Have observe handle that, or skip it."
-                )
-                error.add_note(note)
-            raise
-        value = loss.item() if isinstance(loss, Tensor) else loss
-        if value is not None and not math.isfinite(value):
-            own_loss = not self._method.__module__.startswith(_OURS) and self.learner.parameter_count()
-            raise DivergedError(f"the loss became {value} in {where}{_MASKED_LOGITS if own_loss else ''}")
+                yield from self._observer.observe(x, y, f"epoch {number} of pre-training")
+        yield from self._observer.end_task(0)
 
     def _evaluate(self, kind: Kind, tasks: range) -> None:
         for split in self._splits:
@@ -247,9 +236,9 @@ class Trainer:
                 self.measurements, self.stream, split, self._predict(split, kind, tasks)
             )
         if self._predict_test:
-            started = time.process_time()
+            started = self._clock()
             self.test_predictions += self._predict("test", kind, tasks)
-            self.measurements.cpu_seconds -= time.process_time() - started  # a run costs what its trial did
+            self.measurements.cpu_seconds -= self._clock() - started  # a run costs what its trial did
 
     def _predict(self, split: Split, kind: Kind, tasks: range) -> list[Prediction]:
         logged = take_logged(self.learner)

@@ -43,12 +43,12 @@ def with_its_rate(method, params):
     return {"graph_lr" if (name, method) == ("lr", "instaparam") else name: v for name, v in params.items()}
 
 
-def learner(method="instaparam", stream_info=None, **params):
+def learner(method="instaparam", stream_info=None, device="cpu", **params):
     """A fresh learner at the start of its first task."""
     torch.manual_seed(0)
-    kind = load_method(method)
+    kind, device = load_method(method) if isinstance(method, str) else method, torch.device(device)
     chosen = kind.Params(**{"width": 8} | with_its_rate(method, params))
-    made = kind.variant_for(chosen)(chosen, stream_info or info(), 0, torch.device("cpu"))
+    made = kind.variant_for(chosen)(chosen, (stream_info or info()).on(device), 0, device)
     made.begin_task(0)
     return made
 

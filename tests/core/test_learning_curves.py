@@ -26,7 +26,8 @@ def losses(name):
     torch.set_default_dtype(torch.float64)
     try:
         run, seen = trainer(method, digit_stream(limit=3, samples_per_task=40), **params), []
-        run.stream.normalise = lambda images, normalise=run.stream.normalise: normalise(images).double()
+        normalise = run.stream.normalise
+        run.stream.normalise = lambda *arguments: normalise(*arguments).double()
         observe = run.learner.observe
         run.learner.observe = lambda x, y: seen.append(observe(x, y).item())
         finish(run)

@@ -10,6 +10,7 @@ from instaparam_core.training.trainer import Trainer
 from tests.core.builders import digit_stream, finish
 
 IMAGE, LABEL = 64 * 4, 8
+COUNT = 8  # of the images that a reservoir has seen
 
 
 def measured(method, **params):
@@ -48,7 +49,7 @@ class Hoarder(Learner):
 
 
 def test_each_tensor_and_array_counts_once_but_for_the_model_and_its_optimiser():
-    assert measured(Hoarder) == {"buffer": 5 * (IMAGE + LABEL), "kept": 4 * IMAGE + 10 * 2}
+    assert measured(Hoarder) == {"buffer": 5 * (IMAGE + LABEL) + COUNT, "kept": 4 * IMAGE + 10 * 2}
 
 
 def test_a_methods_own_figure_stands():
@@ -70,4 +71,7 @@ def test_a_subclass_of_a_baseline_counts_what_the_baseline_does_and_what_it_adds
 
     params = {"backbone": backbone, "width": 4}
     assert measured(Plain, **params) == {}
-    assert measured(Adding, **params, buffer_size=5) == {"buffer": 5 * (IMAGE + LABEL), "prototypes": 120}
+    assert measured(Adding, **params, buffer_size=5) == {
+        "buffer": 5 * (IMAGE + LABEL) + COUNT,
+        "prototypes": 120,
+    }

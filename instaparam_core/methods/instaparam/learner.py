@@ -14,14 +14,9 @@ from instaparam_core.learner import Learner
 from instaparam_core.methods.instaparam import routing
 from instaparam_core.methods.instaparam.params import InstAParamParams
 from instaparam_core.methods.instaparam.paths import MAX_PATHS, DiscriminantPaths
+from instaparam_core.methods.parts import optimizers
 from instaparam_core.methods.parts.elastic import ElasticPenalty
-from instaparam_core.methods.parts.network import (
-    ITERATIONS,
-    LEARNING_RATES,
-    NetworkLearner,
-    load_moments,
-    moments_of,
-)
+from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner
 from instaparam_core.models import MODELS
 from instaparam_core.models.blocks import BatchNorm, evaluating
 from instaparam_core.models.controller import Controller
@@ -55,7 +50,7 @@ class InstAParam(NetworkLearner):
                 f"{type(self).__name__} has the policy controller. Set params.controller: policy."
             )
         super().__init__(params, stream_info, seed, device)
-        self.history = torch.zeros(self.backbone.shape, dtype=torch.int64)
+        self.history = torch.zeros(self.backbone.shape, dtype=torch.int64, device=device)
         self._start_controller()
         self.elastic = ElasticPenalty(dict(self.network.named_parameters()), params.ewc_lambda)
         self.pretrained = False
@@ -63,10 +58,10 @@ class InstAParam(NetworkLearner):
         self.kept: dict[int, Controller] = {}
         # For each task, its images and how many went through each module. The history cannot tell that,
         # since it is summed over tasks and may leave out forced modules.
-        self.images = torch.zeros(stream_info.num_tasks, dtype=torch.int64)
-        self.traffic = torch.zeros(stream_info.num_tasks, *self.backbone.shape, dtype=torch.int64)
+        self.images = self.history.new_zeros(stream_info.num_tasks)
+        self.traffic = self.history.new_zeros(stream_info.num_tasks, *self.backbone.shape)
         # The modules that routes went through as a task ended. Those are the routes that it is tested on.
-        self.reached_late = torch.zeros(self.backbone.shape, dtype=torch.bool)
+        self.reached_late = torch.zeros_like(self.history, dtype=torch.bool)
 
     @classmethod
     def variant_for(cls, params: Any) -> type[Learner]:
@@ -132,15 +127,16 @@ class InstAParam(NetworkLearner):
             loss = self._step(self.augment(x), y, first=iteration == 0)
         if self.params.consolidate == "batch" and self.params.ewc_lambda:
             self._consolidate_on_predictions(x, y)
-        if self.params.inherit_modules and self._batches_left * len(x) < _LAST_IMAGES:
-            self.reached_late.numpy()[:] |= self._route(x, self.task)[1].any(axis=0)
+        late = self._batches_left * len(x) < _LAST_IMAGES
+        if self.params.inherit_modules and (self._static or late):
+            self.reached_late |= late & self._route(x, self.task)[1].any(dim=0)
         return loss
 
     def _step(self, x: Tensor, y: Tensor, *, first: bool) -> Tensor:
         params, penalty = self.params, self.controller.penalty
 
         # Draw an architecture for each image, steered away from modules that have been used.
-        p = self.controller(x)
+        p: Tensor = self.controller(x)
         q = routing.explore(p, penalty, params.alpha)
         drawn = routing.draw(q)
         architecture = routing.force(drawn, p, penalty, params)
@@ -175,28 +171,27 @@ class InstAParam(NetworkLearner):
         if self.kept:  # the penalty applies once a task has ended
             self.elastic.add_gradient()
         self._step_picked(architecture)
-        return loss.detach()
+        return loss.detach() + 0 * p.detach().sum()  # which is NaN if the controller has diverged, too
 
     def end_task(self, task: int) -> None:
-        self.elastic.consolidate()
+        self.elastic.end_task()
         self.controller.zero_grad()
         self.kept[task] = copy.deepcopy(self.controller)
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
         if task is None:  # each task's classes are scored on that task's own route
             return torch.stack([self.predict(x, known) for known in range(self.task + 1)]).amax(dim=0)
-        logits: Tensor = self.heads(self.backbone(x, self._route(x, task)[1]), [task])
+        logits: Tensor = self.heads(self.backbone(x, self._route(x, task)[1].cpu().numpy()), [task])
         return logits
 
     def architectures(self, x: Tensor, task: int) -> tuple[Tensor, Tensor]:
-        p, architecture = self._route(x, task)
-        return p, torch.from_numpy(architecture)
+        return self._route(x, task)
 
     def backpropagate_offline(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
         """All modules are on for half of the epochs; then each is kept with a chance that falls to 0.5."""
-        draws = torch.rand(len(x), *self.backbone.shape)
+        draws = torch.rand(len(x), *self.backbone.shape, device=x.device)
         kept = (draws < 1.5 - progress) | (draws == draws.amin(dim=2, keepdim=True))
-        return self.backpropagate(x, y, kept.numpy())
+        return self.backpropagate(x, y, self._in_training(kept))
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
@@ -218,7 +213,7 @@ class InstAParam(NetworkLearner):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
             "controller": self.controller.state_dict(),
-            "controller_optimizer": moments_of(self.controller_optimizer),
+            "controller_optimizer": optimizers.moments_of(self.controller_optimizer),
             "kept": {task: controller.state_dict() for task, controller in self.kept.items()},
             "elastic": self.elastic.state_dict(),
             "history": self.history,
@@ -235,7 +230,7 @@ class InstAParam(NetworkLearner):
             self.kept[task] = copy.deepcopy(self.controller)
             self.kept[task].load_state_dict(weights)
         self.controller.load_state_dict(state["controller"])
-        load_moments(self.controller_optimizer, state["controller_optimizer"])
+        optimizers.load_moments(self.controller_optimizer, state["controller_optimizer"])
         self.elastic.load_state_dict(state["elastic"])
         self.history.copy_(state["history"])
         self.traffic.copy_(state["traffic"])
@@ -246,16 +241,17 @@ class InstAParam(NetworkLearner):
     def _start_controller(self) -> None:
         body, features = MODELS[self.params.model].controller_body(self.stream_info.image_shape)
         self.controller = Controller(body, features, self.backbone.shape, self.params.controller_bias)
+        self.controller.to(self.device)
         self._renew_penalty()
         self.controller.favour_least_penalised(self.params.head_start)
-        self.controller.to(self.device)
         weights, lr = self.controller.parameters(), self.params.controller_lr
-        self.controller_optimizer = torch.optim.Adam(weights, lr, fused=True)
+        self.controller_optimizer = optimizers.adam(weights, lr, self.device)
 
-    def _route(self, x: Tensor, task: int) -> tuple[Tensor, Architecture]:
+    def _route(self, x: Tensor, task: int) -> tuple[Tensor, Tensor]:
         """A task's probabilities and greedy architectures, as at test time."""
         if self.pretrained and task == 0:
-            return x.new_ones(len(x), *self.backbone.shape), self.backbone.all_modules(len(x))
+            p = x.new_ones(len(x), *self.backbone.shape)
+            return p, p.bool()
         controller = self.kept.get(task, self.controller)
         with torch.no_grad():
             p = controller(x)
@@ -271,63 +267,68 @@ class InstAParam(NetworkLearner):
         else:
             yield
 
-    def _child_logits(self, stem: Tensor, y: Tensor, architecture: Architecture) -> Tensor:
-        logits = self.heads(self.backbone.from_stem(stem, architecture), self.heads_for(y))
+    def _in_training(self, architecture: Tensor) -> Architecture:
+        """A static step masks the modules' outputs. Any other routes, and runs only the picked modules."""
+        return architecture if self._static else architecture.cpu().numpy()
+
+    def _child_logits(self, stem: Tensor, y: Tensor, architecture: Tensor) -> Tensor:
+        logits = self._competing_logits(self.backbone.from_stem(stem, self._in_training(architecture)), y)
         return self.stream_info.mask_logits(logits, y, self.task)
 
     @torch.no_grad()
     def _greedy_reward(
-        self, stem: Tensor, y: Tensor, greedy: Architecture, sampled: Architecture, sampled_reward: Tensor
+        self, stem: Tensor, y: Tensor, greedy: Tensor, sampled: Tensor, sampled_reward: Tensor
     ) -> Tensor:
-        """Only the images whose greedy architecture differs from the sampled one are run again."""
+        """Only the images whose greedy architecture differs from the sampled one need to run again."""
         reward = sampled_reward.clone()
-        rows = (greedy != sampled).any(axis=(1, 2)).nonzero()[0]
-        if len(rows):
+        rows = slice(None) if self._static else (greedy != sampled).flatten(1).any(dim=1).nonzero()[:, 0]
+        if len(y[rows]):
             correct = self._child_logits(stem[rows], y[rows], greedy[rows]).argmax(dim=1) == y[rows]
             reward[rows] = routing.reward(correct, greedy[rows], self.params)
         return reward
 
-    def _step_controller(self, q: Tensor, drawn: Architecture, advantage: Tensor) -> None:
+    def _step_controller(self, q: Tensor, drawn: Tensor, advantage: Tensor) -> None:
         self.controller_optimizer.zero_grad()
-        if self.params.beta or advantage.any():
+        if self._static or self.params.beta or advantage.any():
             routing.policy_loss(q, drawn, advantage, self.params.beta).backward()
         else:  # The gradient is 0, so the backward pass is skipped. Adam's momentum still moves the weights.
             for parameter in self.controller.parameters():
                 parameter.grad = torch.zeros_like(parameter)
         self.controller_optimizer.step()
 
-    def _count(self, drawn: Architecture, chosen: Architecture, greedy: Architecture, *, first: bool) -> None:
+    def _count(self, drawn: Tensor, chosen: Tensor, greedy: Tensor, *, first: bool) -> None:
         """Updates the history and the traffic. `chosen` is the greedy architecture before forcing."""
         if self.params.history == "sampled":
-            self.history.numpy()[:] += drawn.sum(axis=0)
+            self.history += drawn.sum(dim=0)
             self._renew_penalty()
         elif first:
-            self.history.numpy()[:] += (chosen if self.params.history == "greedy" else greedy).sum(axis=0)
+            self.history += (chosen if self.params.history == "greedy" else greedy).sum(dim=0)
         if first:
-            self.traffic.numpy()[self.task] += greedy.sum(axis=0)
-            self.images.numpy()[self.task] += len(greedy)
+            self.traffic[self.task].add_(greedy.sum(dim=0))
+            self.images[self.task].add_(len(greedy))
 
     def _renew_penalty(self) -> None:
         self.controller.penalty.copy_(routing.exploration_penalty(self.history.float(), self.params.gamma))
 
-    def _step_picked(self, architecture: Architecture) -> None:
+    def _step_picked(self, architecture: Tensor) -> None:
         """An optimiser step that leaves in place the taps of a superkernel that no image used."""
         params = self.params
         moves_without_gradient = params.optimizer == "adam" or params.momentum or params.ewc_lambda
-        unused = self.backbone.unused_taps(architecture) if moves_without_gradient else {}
+        unused = self.backbone.unused_taps(self._in_training(architecture)) if moves_without_gradient else {}
         before = {kernel: kernel.detach().clone() for kernel in unused}
         for kernel, mask in unused.items():
             cast(Tensor, kernel.grad).masked_fill_(mask, 0.0)
-        self.optimizer.step()
+        optimizers.step(self.optimizer, self.backbone.idle_parts(architecture) if self._static else {})
         for kernel, mask in unused.items():
             kernel.detach().copy_(torch.where(mask, before[kernel], kernel.detach()))
 
     def _consolidate_on_predictions(self, x: Tensor, y: Tensor) -> None:
         """The authors' rule: θ* and F move after every batch, with F from the labels that are predicted."""
-        with evaluating(self.backbone):
-            logits = self._child_logits(self.backbone.stem(x), y, self._route(x, self.task)[1])
-        self.optimizer.zero_grad()
-        F.cross_entropy(logits, logits.argmax(dim=1)).backward()
+        with self._head_use.aside():
+            with evaluating(self.backbone):
+                logits = self._child_logits(self.backbone.stem(x), y, self._route(x, self.task)[1])
+            self.optimizer.zero_grad()
+            F.cross_entropy(logits, logits.argmax(dim=1)).backward()
         self.elastic.accumulate(self.stream_info.fraction_per_task[self.task])
         self.elastic.consolidate()
 

@@ -10,14 +10,16 @@ from torch import Tensor, nn
 
 from instaparam_core.learner import Batches
 from instaparam_core.methods.instaparam.params import InstAParamParams
+from instaparam_core.methods.parts import optimizers
 from instaparam_core.methods.parts.discriminant import Discriminant
 from instaparam_core.methods.parts.network import NetworkLearner
 from instaparam_core.models import compact, patches
 from instaparam_core.models.blocks import channels_last
-from instaparam_core.models.meta_graph import Architecture, MetaGraph
+from instaparam_core.models.meta_graph import MetaGraph, Routed
 from instaparam_core.stream_info import StreamInfo
 
 MAX_PATHS = 100
+_IGNORED = -100
 
 
 class DiscriminantPaths(NetworkLearner):
@@ -56,19 +58,27 @@ class DiscriminantPaths(NetworkLearner):
         self.begin_batch()
         self.discriminant.add(self.features(x), y)
         # Under blur, other tasks' images arrive too. Only the discriminant learns from those.
-        own = self.stream_info.task_of_class.to(y.device)[y] == self.task
-        if not own.any():
+        own = self.stream_info.task_of_class[y] == self.task
+        idle: dict[nn.Module, Tensor] = {}
+        if self._static:
+            y, idle = y.masked_fill(~own, _IGNORED), {self.backbone: (~own.any()).float()}
+        elif own.any():
+            x, y = x[own], y[own]
+        else:
             return None
-        x, y = x[own], y[own]
         for _ in range(self.params.iterations):
             loss = self._backpropagate_path(x, y)
-            self.optimizer.step()
+            optimizers.step(self.optimizer, idle)
         return loss
 
     def _backpropagate_path(self, x: Tensor, y: Tensor) -> Tensor:
         with self._autocast():
             features = self.backbone(self.augment(x), self._path(self.task, len(x)))
-            loss = F.cross_entropy(self.heads(features, [self.task]), y)
+            logits = self.heads(features, [self.task])
+        loss = F.cross_entropy(logits, y, ignore_index=_IGNORED, reduction="sum")
+        images = (y != _IGNORED).sum()
+        loss = loss / images.clamp(min=1)
+        self._head_use.mark((torch.arange(len(self.heads), device=y.device) == self.task) & (images > 0))
         self.optimizer.zero_grad()
         loss.backward()
         return loss.detach()
@@ -79,10 +89,10 @@ class DiscriminantPaths(NetworkLearner):
         _, runs = self._route(logits, task)
         stem, task_of_class = self.backbone.stem(channels_last(x)), self.stream_info.task_of_class
         # A path that does not run counts as a blind guess among its classes.
-        sizes = torch.tensor(self.stream_info.classes_per_task)[task_of_class]
+        sizes = torch.tensor(self.stream_info.classes_per_task, device=x.device)[task_of_class]
         answers = -sizes.to(logits).log().repeat(len(x), 1)
         for path in runs.any(dim=0).nonzero().flatten().tolist():
-            rows, classes = runs[:, path].nonzero(), (task_of_class == path).nonzero()[:, 0].to(x.device)
+            rows, classes = runs[:, path].nonzero(), (task_of_class == path).nonzero()[:, 0]
             features = self.backbone.from_stem(stem[rows[:, 0]], self._path(path, len(rows)))
             answers[rows, classes] = self.heads[path](features).log_softmax(dim=1).double()
         return logits + self.params.path_weight * answers
@@ -105,7 +115,7 @@ class DiscriminantPaths(NetworkLearner):
         runs[:, self.task + 1 :] = False
         return p, runs
 
-    def _path(self, task: int, images: int) -> Architecture:
+    def _path(self, task: int, images: int) -> Routed:
         architecture = np.zeros((images, *self.backbone.shape), dtype=np.bool_)
         architecture[:, :, task] = True
         return architecture

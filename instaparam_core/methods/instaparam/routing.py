@@ -1,15 +1,14 @@
 """InstAParam's equations, from a controller's output to an architecture and its loss.
 
-`p` and `q` have shape (batch, layers, modules); `history` and `penalty` have shape (layers, modules).
+`p`, `q` and the boolean architectures have shape (batch, layers, modules); `history` and `penalty` have shape
+(layers, modules).
 """
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from instaparam_core.methods.instaparam.params import InstAParamParams
-from instaparam_core.models.meta_graph import Architecture
 
 _REWARD = 30.0
 _EPSILON = 1e-6
@@ -17,10 +16,8 @@ _EPSILON = 1e-6
 
 def exploration_penalty(history: Tensor, gamma: float) -> Tensor:
     """Equation 9: near γ for the most used modules, and near 0 for unused ones."""
-    if not history.any():
-        return torch.zeros_like(history)
     root = history.sqrt()
-    return gamma * torch.sigmoid(10 * (root / root.max() - 0.5))
+    return torch.where(history.any(), gamma * torch.sigmoid(10 * (root / root.max() - 0.5)), 0)
 
 
 def explore(p: Tensor, penalty: Tensor, alpha: float) -> Tensor:
@@ -30,45 +27,39 @@ def explore(p: Tensor, penalty: Tensor, alpha: float) -> Tensor:
     return (p - penalty).clamp(0, 1)
 
 
-def draw(q: Tensor) -> Architecture:
-    return (torch.rand(q.shape) < q.detach().cpu()).numpy()
+def draw(q: Tensor) -> Tensor:
+    return torch.rand(q.shape, device=q.device) < q
 
 
-def greedy(p: Tensor, penalty: Tensor, params: InstAParamParams) -> Architecture:
+def greedy(p: Tensor, penalty: Tensor, params: InstAParamParams) -> Tensor:
     """The modules that pass the threshold μ."""
-    p = p.detach()
-    return ((p - penalty if params.greedy_penalty else p) >= params.mu).cpu().numpy()
+    return (p.detach() - penalty if params.greedy_penalty else p) >= params.mu
 
 
-def force(architecture: Architecture, p: Tensor, penalty: Tensor, params: InstAParamParams) -> Architecture:
+def force(architecture: Tensor, p: Tensor, penalty: Tensor, params: InstAParamParams) -> Tensor:
     """Gives each image a module in every layer in which it has none, unless it may skip that layer."""
-    modules = np.arange(architecture.shape[2])
-    empty = architecture.sum(axis=2, keepdims=True) == 0
+    empty = ~architecture.any(dim=2, keepdim=True)
     if params.skip_layers:
-        empty[:, 1::2] = False
-    if params.forced_module == "third":
-        fallback = modules == 2
-    else:
-        fallback = modules == (p.detach() - penalty).cpu().numpy().argmax(axis=2, keepdims=True)
-    forced: Architecture = architecture | (fallback & empty)
-    return forced
+        empty[:, 1::2].zero_()
+    forced = 2 if params.forced_module == "third" else (p.detach() - penalty).argmax(dim=2, keepdim=True)
+    return architecture | ((torch.arange(p.shape[2], device=p.device) == forced) & empty)
 
 
-def reward(correct: Tensor, architecture: Architecture, params: InstAParamParams) -> Tensor:
+def reward(correct: Tensor, architecture: Tensor, params: InstAParamParams) -> Tensor:
     """Equation 3, for each image."""
     earned = _REWARD * correct
     if params.sparsity_reward:
-        unused = (~architecture).sum(axis=(1, 2)).clip(min=1)
-        earned = earned * torch.from_numpy(np.log(unused)).to(earned)
+        earned = earned * (~architecture).sum(dim=(1, 2)).clamp(min=1).double().log().to(earned)
     return earned
 
 
-def policy_loss(q: Tensor, drawn: Architecture, advantage: Tensor, beta: float) -> Tensor:
+def policy_loss(q: Tensor, drawn: Tensor, advantage: Tensor, beta: float) -> Tensor:
     """REINFORCE on the architectures as they were drawn, before forcing, less β times an entropy."""
-    q = q.clamp(_EPSILON, 1 - _EPSILON)
+    # On a GPU, a NaN would fail an assertion in the cross-entropy, and with it all runs of the process.
+    q = q.nan_to_num().clamp(_EPSILON, 1 - _EPSILON)
     # The cross-entropy of a draw is minus its log-likelihood.
     weights = advantage.to(q).view(-1, 1, 1)
-    loss = F.binary_cross_entropy(q, torch.from_numpy(drawn).to(q), weights, reduction="sum")
+    loss = F.binary_cross_entropy(q, drawn.to(q), weights, reduction="sum")
     if beta:
         loss = loss + beta * (q * q.log()).sum()
     return loss / len(q)

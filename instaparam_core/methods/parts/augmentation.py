@@ -1,7 +1,7 @@
 """Flip, crop and cutout, drawn for each image of a batch of shape (batch, channels, height, width).
 
-Random numbers come from the CPU's generator on every device. Images are normalised, so the
-zeros that fill a border or a hole are the mean colour.
+Random numbers are drawn on the images' device. Images are normalised, so the zeros that fill a border or a
+hole are the mean colour.
 """
 
 import torch
@@ -34,22 +34,22 @@ def augment(x: Tensor, *, flip: bool = False, crop: int = 0, cutout: int = 0) ->
 
 
 def _flip(x: Tensor) -> Tensor:
-    mirrored = (torch.rand(len(x), 1, 1, 1) < 0.5).to(x.device)
+    mirrored = torch.rand(len(x), 1, 1, 1, device=x.device) < 0.5
     return torch.where(mirrored, x.flip(3), x)
 
 
 def _crop(x: Tensor, padding: int) -> Tensor:
     height, width = x.shape[2:]
-    corners = torch.randint(2 * padding + 1, (len(x), 2)).tolist()
-    padded = F.pad(x, [padding] * 4)
-    crops = [padded[i, :, top : top + height, left : left + width] for i, (top, left) in enumerate(corners)]
-    return torch.stack(crops)
+    top, left = torch.randint(2 * padding + 1, (len(x), 2), device=x.device).unbind(dim=1)
+    windows = F.pad(x, [padding] * 4).unfold(2, height, 1).unfold(3, width, 1)
+    return windows[torch.arange(len(x), device=x.device), :, top, left].contiguous()
 
 
 def _cutout(x: Tensor, side: int) -> Tensor:
     def covered(length: int) -> Tensor:
-        offset = torch.arange(length) - (torch.randint(length, (len(x), 1)) - side // 2)
+        centres = torch.randint(length, (len(x), 1), device=x.device)
+        offset = torch.arange(length, device=x.device) - (centres - side // 2)
         return (offset >= 0) & (offset < side)
 
     hole = covered(x.shape[2])[:, None, :, None] & covered(x.shape[3])[:, None, None, :]
-    return x.masked_fill(hole.to(x.device), 0.0)
+    return x.masked_fill(hole, 0.0)

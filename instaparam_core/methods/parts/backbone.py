@@ -84,14 +84,13 @@ class BackboneLearner(NetworkLearner):
         """What one step lowers, for a batch of the stream. By default, the protocol's cross-entropy."""
         if not len(y):
             return x.sum()
-        return self.cross_entropy(self.heads(self.backbone(self.augment(x)), self.heads_for(y)), y)
+        return self.cross_entropy(self._competing_logits(self.backbone(self.augment(x)), y), y)
 
     def logits(self, x: Tensor) -> Tensor:
         """Augments images, and gives their logits over all classes."""
         if not len(x):
             return x.new_zeros(0, self.stream_info.num_classes)
-        logits: Tensor = self.heads(self.backbone(self.augment(x)), range(self.stream_info.num_tasks))
-        return logits
+        return self._all_logits(self.backbone(self.augment(x)))
 
     def cross_entropy(self, logits: Tensor, y: Tensor, label_smoothing: float = 0.0) -> Tensor:
         """Among the classes that compete with each label. It is 0 for no images, as of an empty buffer."""

@@ -26,11 +26,15 @@ class Reservoir:
     def __init__(self, size: int, image_shape: tuple[int, ...], device: torch.device) -> None:
         self.images = torch.zeros(size, *image_shape, device=device)
         self.labels = torch.zeros(size, dtype=torch.int64, device=device)
-        self._extras: list[Tensor] = []
-        self._seen = 0
+        self._extras: list[Tensor] | None = None
+        self._seen = torch.zeros((), dtype=torch.int64, device=device)
+        self._known_length = 0
 
     def __len__(self) -> int:
-        return min(self._seen, len(self.labels))
+        return self._at_most(len(self.labels))
+
+    def __bool__(self) -> bool:
+        return bool(self._at_most(1))
 
     @property
     def nbytes(self) -> int:
@@ -38,30 +42,57 @@ class Reservoir:
 
     def add(self, x: Tensor, y: Tensor, *extras: Tensor) -> None:
         """`extras` have a row for each image, such as its logits. `sample` returns them after the labels."""
-        if not self._seen:
-            self._extras = [extra.new_zeros(len(self.labels), *extra.shape[1:]) for extra in extras]
-        for row in zip(x.detach(), y, *(extra.detach() for extra in extras), strict=True):
-            slot = self._seen if self._seen < len(self.labels) else int(torch.randint(self._seen + 1, ()))
-            if slot < len(self.labels):
-                for column, value in zip(self._columns, row, strict=True):
-                    column[slot] = value
-            self._seen += 1
+        size, device = len(self.labels), self.labels.device
+        if not len(x):
+            return
+        if any(len(column) != len(x) for column in (y, *extras)):
+            raise ValueError(f"add takes a label, and a row of each extra, for each of the {len(x)} images")
+        if self._extras is None:
+            self._extras = [extra.new_zeros(size, *extra.shape[1:], device=device) for extra in extras]
+        rows = torch.arange(len(x), device=device)
+        numbers = self._seen + rows
+        drawn = (torch.rand(len(x), dtype=torch.float64, device=device) * (numbers + 1)).long()
+        slots = torch.where(numbers < size, numbers, drawn).clamp(max=size)  # `size` stands for none
+        # Every image writes a slot, so that shapes are fixed. Those that write the same slot write the same
+        # values: of the last image that drew it, or else what it holds.
+        last = rows.new_full((size + 1,), -1).scatter_reduce_(0, slots, rows, "amax")
+        slots = slots.clamp(max=size - 1)
+        sources = last[slots]
+        sources = torch.where(sources < 0, len(x) + rows, sources)
+        for column, new in zip(self._columns, (x, y, *extras), strict=True):
+            either = torch.cat([new.detach().to(column), column.index_select(0, slots)])
+            column.index_copy_(0, slots, either.index_select(0, sources))
+        self._seen += len(x)
 
     def sample(self, count: int) -> tuple[Tensor, ...]:
         """That many images and their labels, without replacement, or all that it has."""
-        slots = torch.randperm(len(self))[:count]
-        return tuple(column[slots] for column in self._columns)
+        size, device = len(self.labels), self.labels.device
+        empty = torch.arange(size, device=device) >= self._seen
+        slots = torch.rand(size, device=device).masked_fill_(empty, -1).topk(self._at_most(count)).indices
+        return tuple(column.index_select(0, slots) for column in self._columns)
 
     def state_dict(self) -> dict[str, Any]:
+        self._learn_length()  # as a buffer that is restored from this state does
         extras = {"extras": self._extras} if self._extras else {}
-        return {"images": self.images, "labels": self.labels, "seen": self._seen} | extras
+        return {"images": self.images, "labels": self.labels, "seen": int(self._seen)} | extras
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.images.copy_(state["images"])
         self.labels.copy_(state["labels"])
-        self._extras = [extra.to(self.labels.device, copy=True) for extra in state.get("extras", [])]
-        self._seen = state["seen"]
+        extras = [extra.to(self.labels.device, copy=True) for extra in state.get("extras", [])]
+        self._extras = extras if state["seen"] else None
+        self._seen.fill_(state["seen"])
+        self._learn_length()
+
+    def _at_most(self, count: int) -> int:
+        """How many images it holds, up to `count`. The device is asked only while the answer may grow."""
+        if self._known_length < min(count, len(self.labels)):
+            self._learn_length()
+        return min(count, self._known_length)
+
+    def _learn_length(self) -> None:
+        self._known_length = min(int(self._seen), len(self.labels))
 
     @property
     def _columns(self) -> list[Tensor]:
-        return [self.images, self.labels, *self._extras]
+        return [self.images, self.labels, *(self._extras or ())]

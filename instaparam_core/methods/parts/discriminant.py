@@ -28,7 +28,8 @@ class Discriminant:
             for start in range(0, features, rows)
         }
         self._weights = torch.zeros_like(self.means)
-        self._solved = False
+        self._solved_for: int | None = None
+        """How many images the weights have been computed from."""
 
     @property
     def nbytes(self) -> int:
@@ -36,20 +37,20 @@ class Discriminant:
 
     def add(self, features: Tensor, y: Tensor) -> None:
         """Welford's update. Plain sums of products would lose the covariance to rounding in float32."""
-        features, members = features.to(self.means), F.one_hot(y, len(self.counts))
+        features = features.to(self.means)
+        members = y[:, None] == torch.arange(len(self.counts), device=y.device)
         before = features - self.means[y]
         self.counts += members.sum(dim=0)
         self.means.addmm_(members.T.to(before) / self.counts.clamp(min=1)[:, None], before)
         after = features - self.means[y]
         for start, strip in self._strips.items():
             strip.addmm_(before[:, start : start + len(strip)].T, after[:, start:])
-        self._solved = False
 
     def logits(self, features: Tensor) -> Tensor:
         """In float64. All classes count as equally likely, but one that has not been seen cannot win."""
-        if not self._solved:
+        if self._solved_for != (images := int(self.counts.sum())):
             self._weights.copy_(torch.linalg.solve(self._covariance(), self.means.double().T).T)
-            self._solved = True
+            self._solved_for = images
         weights = self._weights.double()
         logits = F.linear(features.double(), weights, -0.5 * (weights * self.means).sum(dim=1))
         return logits.masked_fill(self.counts == 0, torch.finfo(logits.dtype).min)
@@ -72,4 +73,4 @@ class Discriminant:
         self.means.copy_(state["means"])
         for start, strip in self._strips.items():
             strip.copy_(state["scatter"][start])
-        self._solved = False
+        self._solved_for = None

@@ -38,9 +38,18 @@ class ElasticPenalty:
             for fisher in self._fisher.values():
                 fisher.mul_(keep)
         for name, pending in self._pending.items():
-            self._fisher[name] = pending.add_(self._fisher[name]) if name in self._fisher else pending
+            if name in self._fisher:
+                self._fisher[name].add_(pending)
+            else:
+                self._fisher[name], self._anchor[name] = pending, torch.empty_like(pending)
         self._pending = {}
-        self._anchor = {name: self._parameters[name].detach().clone() for name in self._fisher}
+        for name, anchor in self._anchor.items():
+            anchor.copy_(self._parameters[name].detach())
+
+    def end_task(self, keep: float = 1.0) -> None:
+        """Consolidates, and drops each Fisher that is 0, as a static step gives to what it has not used."""
+        self.consolidate(keep)
+        self.release([self._parameters[name] for name, fisher in self._fisher.items() if not fisher.any()])
 
     def add_gradient(self) -> None:
         """Adds the penalty's gradient, λ · F · (θ − θ*), without building a graph for it."""

@@ -1,8 +1,7 @@
 """What InstAParam and the baselines share: heads, an optimiser's schedule, augmentation, pre-training."""
 
-import copy
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,9 +10,11 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from instaparam_core.config import Config
-from instaparam_core.errors import ConflictError, DivergedError, InputError
+from instaparam_core.errors import ConflictError, DivergedError
 from instaparam_core.learner import Batches, Learner
+from instaparam_core.methods.parts import optimizers
 from instaparam_core.methods.parts.augmentation import augment
+from instaparam_core.methods.parts.head_use import HeadUse
 from instaparam_core.models.blocks import Backbone, Heads, channels_last, evaluating
 from instaparam_core.params import Flip
 from instaparam_core.stream_info import StreamInfo
@@ -59,7 +60,7 @@ class NetworkParams(Config):
     cutout: int = Field(0, ge=0, le=1024)
     """Blank a square of this side in each image."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of training's forward and backward passes, on a CPU. Weights and evaluation stay in float32."""
+    """Of training's forward and backward passes. Weights and evaluation stay in float32."""
     pretrain_lr: float = Field(1e-3, ge=0)
     """The learning rate under `protocol.pretrain_epochs`."""
     pretrain_batch_size: int = Field(200, ge=1)
@@ -80,12 +81,16 @@ class NetworkParams(Config):
 
 
 class NetworkLearner(Learner):
-    """A subclass writes `build_backbone` and `observe`."""
+    """A subclass writes `build_backbone` and `observe`.
+
+    On a GPU its steps are static: they have fixed shapes and read nothing back, so they can be captured.
+    """
 
     params: NetworkParams
+    capturable: ClassVar = True
     pretrain_only: ClassVar = ("pretrain_lr", "pretrain_batch_size")
     # The optimiser's moments are in the state, and its rate is set for each batch.
-    transient: ClassVar[tuple[str, ...]] = ("_batches_seen", "optimizer")
+    transient: ClassVar[tuple[str, ...]] = ("_batches_seen", "_head_use", "optimizer")
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)
@@ -93,9 +98,10 @@ class NetworkLearner(Learner):
         self.heads = self._build_heads(features)
         self.network = nn.ModuleDict({"backbone": self.backbone, "heads": self.heads}).to(device)
         self._peak_lr: float = params.lr
+        self._head_use = HeadUse(self.heads, device)
         self.optimizer = self._optimizer(params.lr)
-        self._task_of_class = stream_info.task_of_class.tolist()
-        self._batches_seen = 0
+        self._task_of_class = [task for task, n in enumerate(stream_info.classes_per_task) for _ in range(n)]
+        self._batches_seen = torch.zeros((), dtype=torch.float64, device=device)
 
     @abstractmethod
     def build_backbone(self) -> Backbone: ...
@@ -109,21 +115,27 @@ class NetworkLearner(Learner):
         return self.task
 
     @property
-    def _batches_left(self) -> int:
+    def _static(self) -> bool:
+        """A subclass may have brought its own optimiser, which only gradients of None keep from moving."""
+        return isinstance(self.optimizer, optimizers.Skipping)
+
+    @property
+    def _batches_left(self) -> Tensor:
         """How many of this task's batches have not begun."""
         return self.stream_info.batches_per_task[self.task] - self._batches_seen
 
     def begin_task(self, task: int) -> None:
         super().begin_task(task)
-        self._batches_seen = 0
+        self._batches_seen.zero_()
 
     def begin_batch(self) -> None:
-        """Moves the learning rate along its schedule."""
+        """Moves the learning rate along its schedule, and begins with no head in use."""
         params, batches = self.params, self.stream_info.batches_per_task[self.task]
-        risen = min(1.0, (self._batches_seen + 1) / max(1.0, params.lr_warmup * batches))
-        left = 1 - params.lr_decay * min(1.0, self._batches_seen / batches)
-        self.optimizer.param_groups[0]["lr"] = self._peak_lr * risen * left
+        risen = ((self._batches_seen + 1) / max(1.0, params.lr_warmup * batches)).clamp(max=1)
+        left = 1 - params.lr_decay * (self._batches_seen / batches).clamp(max=1)
+        optimizers.set_rate(self.optimizer, self._peak_lr * risen * left)
         self._batches_seen += 1
+        self._head_use.used.zero_()  # a pass that no step followed, as in `end_task`, has left its marks
 
     def augment(self, x: Tensor) -> Tensor:
         x = augment(x, flip=self.params.flip, crop=self.params.crop, cutout=self.params.cutout)
@@ -133,19 +145,29 @@ class NetworkLearner(Learner):
         """The context of a forward pass in training."""
         if self.params.precision == "float32":
             return nullcontext()
-        if self.device.type != "cpu":
-            raise InputError("params.precision: bfloat16 is only for a CPU. On a GPU, leave it out.")
-        return torch.autocast("cpu", torch.bfloat16)
+        return torch.autocast(self.device.type, torch.bfloat16)
 
-    def heads_for(self, y: Tensor) -> Collection[int]:
-        """The tasks whose classes compete with some label of the batch."""
-        tasks = {self._task_of_class[label] for label in y.tolist()}
-        return tasks if self.stream_info.task_known else tasks.union(range(self._last_competing + 1))
+    def _all_logits(self, features: Tensor) -> Tensor:
+        self._head_use.mark()
+        logits: Tensor = self.heads(features, range(self.stream_info.num_tasks))
+        return logits
+
+    def _competing_logits(self, features: Tensor, y: Tensor) -> Tensor:
+        """Only the heads whose classes compete with some label learn. The other logits must be masked."""
+        info = self.stream_info
+        always = range(0 if info.task_known else self._last_competing + 1)
+        if self._static:
+            tasks = torch.arange(info.num_tasks, device=y.device)
+            self._head_use.mark((info.task_of_class[y, None] == tasks).any(dim=0) | (tasks < len(always)))
+            logits: Tensor = self.heads(features, range(info.num_tasks))
+        else:
+            logits = self.heads(features, {self._task_of_class[label] for label in y.tolist()}.union(always))
+        return logits
 
     def backpropagate(self, x: Tensor, y: Tensor, *backbone_arguments: Any) -> Tensor:
         """Sets the gradients to those of the loss on a batch, and returns that loss."""
         with self._autocast():
-            logits = self.heads(self.backbone(self.augment(x), *backbone_arguments), self.heads_for(y))
+            logits = self._competing_logits(self.backbone(self.augment(x), *backbone_arguments), y)
         loss = self.stream_info.cross_entropy(logits, y, self._last_competing)
         self.optimizer.zero_grad()
         loss.backward()
@@ -183,28 +205,22 @@ class NetworkLearner(Learner):
         return set() if params.optimizer == "sgd" else {"momentum"}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"network": self.network.state_dict(), "optimizer": moments_of(self.optimizer)}
+        return {"network": self.network.state_dict(), "optimizer": optimizers.moments_of(self.optimizer)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        load_moments(self.optimizer, state["optimizer"])
+        optimizers.load_moments(self.optimizer, state["optimizer"])
 
     def _optimizer(self, lr: float) -> torch.optim.Optimizer:
-        """Both kinds leave alone a parameter whose gradient is None, and its moments too."""
+        weights = self.network.parameters()
         if self.params.optimizer == "adam":
-            return torch.optim.Adam(self.network.parameters(), lr, fused=True)
-        return torch.optim.SGD(self.network.parameters(), lr, self.params.momentum)
+            optimizer = optimizers.adam(weights, lr, self.device)
+        else:
+            optimizer = optimizers.sgd(weights, lr, self.params.momentum, self.device)
+        if isinstance(optimizer, optimizers.Skipping):
+            optimizer.idle_heads = self._head_use.take_idle
+        return optimizer
 
     def _forget_moments(self, module: nn.Module) -> None:
         for parameter in module.parameters():
             self.optimizer.state.pop(parameter, None)
-
-
-def moments_of(optimizer: torch.optim.Optimizer) -> Any:
-    """An optimiser's state without its settings, which come from the parameters."""
-    return optimizer.state_dict()["state"]
-
-
-def load_moments(optimizer: torch.optim.Optimizer, moments: Any) -> None:
-    # Without the copy, the optimiser would go on to update the caller's tensors in place.
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": copy.deepcopy(moments)})

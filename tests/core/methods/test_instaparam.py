@@ -25,7 +25,7 @@ OPTIMISERS = [{"optimizer": "adam"}, {"optimizer": "sgd"}, {"optimizer": "sgd", 
 
 def draw_only(monkeypatch, *modules):
     def draw(q):
-        drawn = np.zeros(q.shape, dtype=bool)
+        drawn = torch.zeros(q.shape, dtype=torch.bool)
         drawn[:, :, list(modules)] = True
         return drawn
 
@@ -126,7 +126,7 @@ def test_the_controller_learns_routes_where_only_routing_can_win():
 def test_a_batch_without_advantage_moves_the_controller_as_a_backward_pass_would():
     fast, plain = learner(), learner()
     x, _ = batch()
-    drawn = np.eye(fast.params.modules, dtype=bool)[np.zeros((len(x), 4), dtype=int)]
+    drawn = (torch.arange(fast.params.modules) == 0).expand(len(x), 4, -1)
     for advantage in (torch.linspace(-1, 1, len(x)), torch.zeros(len(x))):
         fast._step_controller(fast.controller(x), drawn, advantage)
         plain.controller_optimizer.zero_grad()
@@ -138,9 +138,9 @@ def test_a_batch_without_advantage_moves_the_controller_as_a_backward_pass_would
 def test_the_greedy_baseline_equals_a_second_pass_over_all_images():
     method = learner(model="paper")
     x, y = batch(size=40)
-    sampled = np.random.default_rng(0).random((40, 8, 5)) < 0.4
+    sampled = torch.from_numpy(np.random.default_rng(0).random((40, 8, 5)) < 0.4)
     sampled[:, :, 2] = True
-    greedy = np.concatenate([sampled[:20], sampled[:20]])
+    greedy = torch.cat([sampled[:20], sampled[:20]])
 
     def rewards(architecture):
         correct = method.heads(method.backbone(x, architecture), [0]).argmax(dim=1) == y

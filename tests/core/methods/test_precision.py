@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from instaparam_core.errors import InputError
 from tests.core.builders import batch, digit_stream, finish, learner, trainer
 
 
@@ -45,10 +44,3 @@ def test_it_learns_about_as_much_as_float32():
     )
     assert half > 0.85
     assert half == pytest.approx(full, abs=0.05)
-
-
-def test_it_is_refused_off_a_cpu():
-    method = learner("finetune", precision="bfloat16")
-    method.device = torch.device("cuda")
-    with pytest.raises(InputError, match="only for a CPU"):
-        method.observe(*batch())

@@ -115,3 +115,19 @@ def test_extras_stay_with_their_images():
     buffer.add(numbers[:, None].float(), numbers, -numbers)
     images, labels, extras = buffer.sample(20)
     assert images.flatten().tolist() == labels.tolist() == (-extras).tolist()
+
+
+def test_every_image_is_as_likely_to_be_kept_and_every_kept_one_to_be_drawn():
+    torch.manual_seed(0)
+    kept, drawn, repeats = torch.zeros(12), torch.zeros(6), 3000
+    half_full = Reservoir(12, (1,), torch.device("cpu"))
+    half_full.add(torch.zeros(6, 1), torch.arange(6))
+    for _ in range(repeats):
+        buffer = Reservoir(3, (1,), torch.device("cpu"))
+        for numbers in torch.arange(12).split([2, 6, 4]):  # so that images of one batch draw the same slot
+            buffer.add(numbers[:, None].float(), numbers)
+        kept[buffer.labels] += 1
+        drawn[half_full.sample(2)[1]] += 1
+    assert (kept / repeats).tolist() == pytest.approx([3 / 12] * 12, abs=0.025)
+    assert (drawn / repeats).tolist() == pytest.approx([2 / 6] * 6, abs=0.025)
+    assert (kept.sum(), drawn.sum()) == (3 * repeats, 2 * repeats)  # none twice

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 
@@ -26,7 +25,7 @@ def test_exploration():
 def test_draws_follow_q():
     torch.manual_seed(0)
     drawn = routing.draw(torch.tensor([0.0, 0.3, 1.0]).expand(5000, 1, 3))
-    assert drawn.mean(axis=0)[0] == pytest.approx([0.0, 0.3, 1.0], abs=0.02)
+    assert drawn.float().mean(dim=0)[0].tolist() == pytest.approx([0.0, 0.3, 1.0], abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -35,13 +34,11 @@ def test_draws_follow_q():
 def test_the_greedy_rule_and_the_forced_module(params, expected):
     p = torch.tensor([[[0.6, 0.5, 0.1, 0.1], [0.4, 0.1, 0.1, 0.3]]])
     penalty = torch.tensor([[0.2, 0.0, 0.0, 0.0], [0.2, 0.0, 0.0, 0.0]])
-    assert routing.force(routing.greedy(p, penalty, params), p, penalty, params).astype(int).tolist() == [
-        expected
-    ]
+    assert routing.force(routing.greedy(p, penalty, params), p, penalty, params).int().tolist() == [expected]
 
 
 def test_the_reward():
-    architecture = np.zeros((3, 2, 5), dtype=bool)
+    architecture = torch.zeros(3, 2, 5, dtype=torch.bool)
     architecture[:, :, 0] = architecture[2] = True
     correct = torch.tensor([True, False, True])
     assert routing.reward(correct, architecture, COMPACT).tolist() == [30, 0, 30]
@@ -50,7 +47,7 @@ def test_the_reward():
 
 def test_the_policy_loss():
     q = torch.tensor([[[0.5, 0.2]], [[0.1, 0.0]]])
-    drawn = np.array([[[True, False]], [[True, False]]])
+    drawn = torch.tensor([[[True, False]], [[True, False]]])
     loss = routing.policy_loss(q, drawn, advantage=torch.tensor([3.0, -1.0]), beta=0.8)
     entropy = sum(value * math.log(value) for value in (0.5, 0.2, 0.1))
     assert loss.item() == pytest.approx(

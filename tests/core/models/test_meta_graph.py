@@ -51,7 +51,7 @@ def test_batch_norm_and_skipped_layers_equal_the_dense_pass(model, training):
     """In training, a module's statistics are those of the whole batch, whichever images picked it."""
     network = learner(stream_info=info((3, 16, 16)), model=model, norm="batch").network.double()
     x = batch(size=6, shape=(3, 16, 16))[0].double()
-    network.backbone(x, network.backbone.all_modules(6))  # moves the running statistics
+    network.backbone(x, np.ones((6, *network.backbone.shape), bool))  # moves the running statistics
     dense = DenseGraph(network.train(training).backbone, network.heads)
     picked = random_architecture(network.backbone, 6, 0.4)
     picked[:3, 1], picked[:, 5] = False, False

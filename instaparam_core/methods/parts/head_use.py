@@ -1,0 +1,51 @@
+"""Which heads are in a static step's loss. Such a step runs them all, so their gradients cannot tell."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from instaparam_core import gpu
+from instaparam_core.methods.parts.optimizers import Idle
+from instaparam_core.models.blocks import Heads
+
+
+class HeadUse:
+    """`used`, of shape (tasks,), marks the heads that would have a gradient on a CPU."""
+
+    def __init__(self, heads: Heads, device: torch.device) -> None:
+        self._heads = heads
+        self.used = torch.zeros(len(heads), dtype=torch.bool, device=device)
+        # A loss may also reach a head's weights directly, as a penalty on all weights does.
+        for task, head in enumerate(heads if gpu.is_gpu(device) else ()):
+            for weights in head.parameters():
+                weights.register_post_accumulate_grad_hook(partial(_mark_if_reached, self.used[task]))
+
+    def mark(self, tasks: Tensor | None = None) -> None:
+        """Those of a mask, or all."""
+        if not torch.is_grad_enabled():
+            return
+        if tasks is None:
+            self.used.fill_(True)
+        else:
+            self.used.logical_or_(tasks)
+
+    @contextmanager
+    def aside(self) -> Iterator[Tensor]:
+        """For a pass that no step follows. Its marks end up in the tensor that is given, not in `used`."""
+        before, own = self.used.clone(), torch.empty_like(self.used)
+        yield own
+        own.copy_(self.used)
+        self.used.copy_(before)
+
+    def take_idle(self) -> Idle:
+        idle = (~self.used).float()
+        self.used.zero_()
+        return dict(zip(self._heads, idle, strict=True))
+
+
+def _mark_if_reached(used: Tensor, weights: Tensor) -> None:
+    if weights.grad is not None:
+        used.logical_or_(weights.grad.any())

@@ -1,0 +1,103 @@
+"""The optimisers of the built-in methods.
+
+A part of the network that is not in a batch's loss must not move, nor may its moments. On a CPU its
+gradients are None, which torch's optimisers skip. In a static step every part has gradients, and a tensor
+says which parts are idle.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from instaparam_core import gpu
+
+_RATE_TYPE = torch.float32  # the one that fused kernels read
+
+Idle = Mapping[nn.Module, Tensor]
+"""For some parts of a network, a float on the device: 1 if the part is to stand still, and else 0."""
+
+
+class Skipping(torch.optim.Optimizer):
+    """Skips idle parts through `found_inf`, by which a fused optimiser skips a step that has overflowed."""
+
+    idle_heads: Callable[[], Idle] = dict
+    found_inf: Tensor | None = None
+
+    def step(self, closure: Any = None, idle: Idle | None = None) -> Any:
+        groups, stepped = self.param_groups, set[Tensor]()
+        loss = torch.enable_grad()(closure)() if closure else None
+        try:
+            for part, is_idle in {**self.idle_heads(), **(idle or {})}.items():
+                own, self.found_inf = set(part.parameters()), is_idle
+                self._step_only(groups, own.__contains__)
+                stepped |= own
+            self.found_inf = None
+            self._step_only(groups, lambda weights: weights not in stepped)
+        finally:
+            self.param_groups, self.found_inf = groups, None
+        return loss
+
+    def _step_only(self, groups: list[dict[str, Any]], chosen: Callable[[Tensor], bool]) -> None:
+        self.param_groups = [group | {"params": list(filter(chosen, group["params"]))} for group in groups]
+        super().step()
+
+
+class _Adam(Skipping, torch.optim.Adam):
+    pass
+
+
+class _Sgd(Skipping, torch.optim.SGD):
+    def _step_only(self, groups: list[dict[str, Any]], chosen: Callable[[Tensor], bool]) -> None:
+        # torch's first step fills an empty buffer, which would be left as garbage if that step were skipped.
+        for weights in (weights for group in groups if group["momentum"] for weights in group["params"]):
+            if weights.grad is not None and "momentum_buffer" not in self.state[weights]:
+                self.state[weights]["momentum_buffer"] = torch.zeros_like(weights)
+        super()._step_only(groups, chosen)
+
+
+def adam(weights: Iterable[Tensor], lr: float, device: torch.device) -> torch.optim.Optimizer:
+    if not gpu.is_gpu(device):
+        return torch.optim.Adam(weights, lr, fused=True)
+    return _with_rate_on(device, _Adam(weights, lr, fused=True, capturable=True))
+
+
+def sgd(weights: Iterable[Tensor], lr: float, momentum: float, device: torch.device) -> torch.optim.Optimizer:
+    if not gpu.is_gpu(device):
+        return torch.optim.SGD(weights, lr, momentum)
+    return _with_rate_on(device, _Sgd(weights, lr, momentum, fused=True))
+
+
+def _with_rate_on(device: torch.device, optimizer: Skipping) -> Skipping:
+    """A number would be frozen into a captured step."""
+    [group] = optimizer.param_groups
+    group["lr"] = torch.full((), group["lr"], dtype=_RATE_TYPE, device=device)
+    return optimizer
+
+
+def set_rate(optimizer: torch.optim.Optimizer, lr: Tensor) -> None:
+    group = optimizer.param_groups[0]
+    if isinstance(group["lr"], Tensor):
+        group["lr"].copy_(lr)
+    else:
+        group["lr"] = lr.item()
+
+
+def step(optimizer: torch.optim.Optimizer, idle: Idle) -> None:
+    """Only a static step names idle parts, and only it has an optimiser that takes them."""
+    if isinstance(optimizer, Skipping):
+        optimizer.step(idle=idle)
+    else:
+        optimizer.step()
+
+
+def moments_of(optimizer: torch.optim.Optimizer) -> Any:
+    """An optimiser's state without its settings, which come from the parameters."""
+    return optimizer.state_dict()["state"]
+
+
+def load_moments(optimizer: torch.optim.Optimizer, moments: Any) -> None:
+    # Without the copy, the optimiser would go on to update the caller's tensors in place.
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": copy.deepcopy(moments)})

@@ -1,0 +1,20 @@
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+from instaparam_core import gpu
+from tests.stand_in_gpu import Graph, stand_in_gpu
+
+_NO_CARD = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=_NO_CARD)])
+def replays(request, monkeypatch):
+    """The test runs on `gpu.DEVICE`, in a seat. Gives a list that grows with each replay."""
+    made, real = [], request.param == "cuda"
+    graph = torch.cuda.CUDAGraph if real else Graph
+    replay = graph.replay
+    monkeypatch.setattr(graph, "replay", lambda self: made.append(None) or replay(self))
+    with nullcontext() if real else stand_in_gpu(), gpu.in_use(), gpu.Seat().taken():
+        yield made

@@ -1,0 +1,308 @@
+"""Replays give what plain steps do. A step that a replay could not repeat stays plain, and is told why."""
+
+import itertools
+import random
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+from instaparam_core import BackboneLearner, Learner, ReplayLearner, gpu
+from instaparam_core.errors import DivergedError
+from instaparam_core.training.loading import load_method
+from instaparam_core.training.trainer import Trainer
+from tests.core.builders import assert_identical, digit_stream, finish, through_a_file
+from tests.core.capture.cases import CASES
+
+SMALL = {"backbone": "mlp", "width": 8}
+
+
+def trainer(method, params, *, capture=True, batches=7, **protocol):
+    """Each task ends with a smaller batch."""
+    stream = digit_stream(protocol=protocol, tasks=2, samples_per_task=10 * batches + 3, validation=0.02)
+    method = load_method(method) if isinstance(method, str) else method
+    return Trainer(stream, method, {"width": 8} | params, seed=0, device=gpu.DEVICE, capture=capture)
+
+
+def outcome(run):
+    measured = run.measurements
+    return through_a_file(run.learner.state_dict()), (measured.validation, measured.curve, measured.logged)
+
+
+def assert_same_outcome(first, second):
+    (first_state, first_measured), (second_state, second_measured) = outcome(first), outcome(second)
+    assert first_measured == second_measured
+    assert_identical(first_state, second_state)
+
+
+@pytest.mark.parametrize(("method", "params"), CASES.values(), ids=CASES)
+def test_every_built_in_method_is_replayed_to_the_same_end(method, params, replays):
+    batches = 4 if "model" in params else 7
+    replayed = finish(trainer(method, params, batches=batches, evaluate_every=3))
+    assert replayed.measurements.not_captured is None
+    assert len(replays) >= 2 * batches - 6
+    assert_same_outcome(
+        replayed, finish(trainer(method, params, capture=False, batches=batches, evaluate_every=3))
+    )
+
+
+@pytest.mark.parametrize("method", ["instaparam", "derpp"])
+def test_a_run_in_bfloat16_is_pretrained_resumed_and_replayed(method, replays):
+    options = {"method": method, "params": {"precision": "bfloat16"}, "pretrain_epochs": 1}
+    unbroken, resumed = trainer(**options, capture=False), trainer(**options)
+    unbroken.step()
+    resumed.load_state_dict(through_a_file(unbroken.state_dict()))
+    assert_same_outcome(finish(resumed), finish(unbroken))
+    assert len(replays) >= 3
+
+
+class Sharp(ReplayLearner):
+    """As a user writes one, with no thought of a capture."""
+
+    def loss(self, x, y):
+        self.latest = logits = torch.nn.functional.dropout(self.logits(x), 0.1)
+        loss = self.cross_entropy(logits, y)
+        self.log("stream", loss)
+        self.log("constant", 2)
+        if len(self.buffer):
+            old_x, old_y = self.buffer.sample(self.params.replay_batch_size)
+            loss = loss + self.cross_entropy(self.logits(old_x) / 2, old_y)
+        return loss
+
+
+def test_a_subclass_that_overrides_loss_is_captured_once_its_buffer_is_full(replays):
+    params = SMALL | {"buffer_size": 50}
+    replayed = finish(trainer(Sharp, params, batches=12))
+    assert (replayed.measurements.not_captured, len(replays)) == (None, 4 + 10)
+    assert len({value for _, value in replayed.measurements.logged[1]["stream"]}) == 13
+    assert_same_outcome(replayed, finish(trainer(Sharp, params, capture=False, batches=12)))
+
+
+class Means(Learner):
+    Params = BackboneLearner.Params
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.sums = torch.zeros(10, 64, device=self.device)
+
+    def observe(self, x, y):
+        self.sums += (y == torch.arange(10, device=self.device)[:, None]).float() @ x.flatten(1)
+
+    def predict(self, x, task):
+        return x.flatten(1) @ self.sums.T
+
+    def state_dict(self):
+        return {"sums": self.sums}
+
+    def load_state_dict(self, state):
+        self.sums.copy_(state["sums"])
+
+
+def test_a_plain_learner_opts_in(replays):
+    plain = finish(trainer(Means, {}))
+    assert (plain.measurements.not_captured, replays) == ("Means does not set `capturable = True`.", [])
+    replayed = finish(trainer(type("Willing", (Means,), {"capturable": True}), {}))
+    assert (replayed.measurements.not_captured, len(replays)) == (None, 10)
+    assert_same_outcome(replayed, plain)
+
+
+calls = 0
+
+
+def count_a_call():
+    global calls
+    calls += 1
+    return calls
+
+
+class Hindered(BackboneLearner):
+    """Each method is a weight of the loss that a replay would get wrong."""
+
+    class Params(BackboneLearner.Params):
+        weight: str
+
+    on_the_class = 0
+
+    def __init__(self, *arguments):
+        global calls
+        super().__init__(*arguments)
+        calls = Hindered.on_the_class = self.steps = 0
+        self.mean, self.losses = torch.ones((), device=self.device), []
+        self.generator = torch.Generator(self.device).manual_seed(0)
+
+    def loss(self, x, y):
+        loss = super().loss(x, y)
+        return loss * getattr(self, self.params.weight)(loss.detach(), y)
+
+    def item(self, loss, y):
+        return 1 / (1 + loss.item())
+
+    def branch(self, loss, y):
+        return 2 if loss > 1 else 1
+
+    def tolist(self, loss, y):
+        return len(set(y.tolist()))
+
+    def mask(self, loss, y):
+        return y[y > 0].sum()
+
+    def copied(self, loss, y):
+        return torch.tensor([1.0, 2.0], device=self.device).sum()
+
+    def own_generator(self, loss, y):
+        return torch.rand((), generator=self.generator, device=self.device)
+
+    def replaced(self, loss, y):
+        self.mean = 0.9 * self.mean + 0.1 * loss
+        return self.mean
+
+    def rare(self, loss, y):
+        self.steps += 1
+        return 5 if self.steps % 11 == 0 else 1
+
+    def appended(self, loss, y):
+        self.losses.append(loss)
+        return 5 if len(self.losses) > 20 else 1
+
+    def in_a_global(self, loss, y):
+        return 5 if count_a_call() > 20 else 1
+
+    def in_the_class(self, loss, y):
+        Hindered.on_the_class += 1
+        return 5 if self.on_the_class > 20 else 1
+
+    def python_random(self, loss, y):
+        return 5 if random.random() < 0.1 else 1
+
+    def numpy_random(self, loss, y):
+        return np.random.beta(1, 1)
+
+
+@pytest.mark.parametrize(
+    ("weight", "cause", "line"),
+    [
+        ("item", "reads a tensor's values", "loss.item()"),
+        ("branch", "reads a tensor's values", "if loss > 1"),
+        ("tolist", "reads a tensor's values", "y.tolist()"),
+        ("mask", "depends on values", "y[y > 0]"),
+        ("copied", "takes values from the host", "torch.tensor([1.0, 2.0]"),
+        ("own_generator", "a generator of its own", "torch.rand("),
+        ("replaced", "a tensor that each step replaces", "0.9 * self.mean"),
+        ("rare", "changes self.steps", "self.steps += 1"),
+        ("appended", "changes self.losses", "self.losses.append"),
+        ("in_a_global", "test_replays.calls", "calls += 1"),
+        ("in_the_class", "changes Hindered.on_the_class", "on_the_class += 1"),
+        ("python_random", "Python's `random`", "random.random()"),
+        ("numpy_random", "`numpy.random`", "np.random.beta"),
+    ],
+)
+def test_what_a_replay_would_get_wrong_runs_as_it_is_and_its_line_is_named(weight, cause, line, replays):
+    watched = finish(trainer(Hindered, SMALL | {"weight": weight}, batches=12))
+    said, where = watched.measurements.not_captured.split("\n")
+    assert not replays
+    assert cause in said
+    assert where.startswith(f"  {__file__}:")
+    assert line in where
+    assert_same_outcome(
+        watched, finish(trainer(Hindered, SMALL | {"weight": weight}, capture=False, batches=12))
+    )
+
+
+@pytest.mark.parametrize(
+    "weights", [lambda: itertools.cycle([1] * 9 + [0]), lambda: (n < 9 for n in range(99))]
+)
+def test_a_learner_that_holds_an_iterator_is_not_captured(weights, replays):
+    class Scheduled(BackboneLearner):
+        def begin_task(self, task):
+            super().begin_task(task)
+            self.weights = weights()
+
+        def loss(self, x, y):
+            return next(self.weights) * super().loss(x, y)
+
+    watched = finish(trainer(Scheduled, SMALL, batches=12))
+    assert not replays
+    assert watched.measurements.not_captured.startswith("self.weights holds an iterator")
+
+
+def test_no_graph_is_destroyed_while_its_run_goes_on(replays, monkeypatch):
+    """That would free a workspace of cuBLAS that the next graph points at."""
+    made, begin = [], torch.cuda.CUDAGraph.capture_begin
+    monkeypatch.setattr(
+        torch.cuda.CUDAGraph,
+        "capture_begin",
+        lambda graph, **options: made.append(weakref.ref(graph)) or begin(graph, **options),
+    )
+    run = finish(trainer("finetune", SMALL))
+    assert [graph() is not None for graph in made] == [True, True]
+    del run
+
+
+class Treacherous(BackboneLearner):
+    """It passes the watch, and then goes wrong while it is captured."""
+
+    class Params(BackboneLearner.Params):
+        raises: bool
+
+    def observe(self, x, y):
+        """Gradients are cleared after the step, so junk that a capture left in them would be learned."""
+        self.loss(x, y).backward()
+        if CAPTURING and self.params.raises:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        for _ in range(2 if CAPTURING else 1):
+            self.step()
+        self.optimizer.zero_grad()
+
+
+CAPTURING = []
+
+
+@pytest.mark.parametrize(
+    ("raises", "said"), [(True, "raised RuntimeError: operation not permitted"), (False, "did not end where")]
+)
+def test_a_capture_that_fails_its_check_leaves_no_trace(raises, said, replays, monkeypatch):
+    def marked_capture(*arguments, capture=gpu.capture, **options):
+        CAPTURING.append(True)
+        try:
+            return capture(*arguments, **options)
+        finally:
+            CAPTURING.clear()
+
+    monkeypatch.setattr(gpu, "capture", marked_capture)
+    params = SMALL | {"raises": raises, "flip": True}
+    checked = finish(trainer(Treacherous, params))
+    assert said in checked.measurements.not_captured
+    assert len(replays) == (not raises)
+    assert_same_outcome(checked, finish(trainer(Treacherous, params, capture=False)))
+
+
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [("finetune", SMALL | {"optimizer": "sgd", "lr": 1e30}), ("instaparam", {"controller_lr": 1e30})],
+)
+def test_a_divergence_is_noticed_late_and_named_by_its_first_batch(method, params, replays):
+    with pytest.raises(DivergedError, match=r"the loss became (nan|inf) in batch [2-7] of task 1"):
+        trainer(method, params, batches=12).step()
+    assert replays
+
+
+def test_runs_that_take_turns_end_as_they_do_alone(replays):
+    cases = [(Sharp, SMALL | {"buffer_size": 10}), (Hindered, SMALL | {"weight": "numpy_random"})]
+    cases += [CASES["compact"], (Hindered, SMALL | {"weight": "python_random"})]
+    together = []
+
+    def run(method, params):
+        together.append(made := trainer(method, params))
+        while not made.finished:
+            yield from made.step_in_turns()
+
+    turns = {gpu.Seat(): run(*case) for case in cases}
+    while turns:
+        for seat in list(turns):
+            with seat.taken():
+                if next(turns[seat], None) is None:
+                    torch.cuda.synchronize()
+                    del turns[seat]
+    for made, case in zip(together, cases, strict=True):
+        assert_same_outcome(made, finish(trainer(*case)))
