@@ -2,6 +2,7 @@
 
 from instaparam_core.errors import InputError
 from sweep.messages import SweepError
+from sweep.process.environment import name_amd_gpus_for_ray
 from sweep.verbs import (
     check,
     compare,
@@ -17,6 +18,8 @@ from sweep.verbs import (
     train,
     ui,
 )
+
+name_amd_gpus_for_ray()
 
 __all__ = [
     "InputError",

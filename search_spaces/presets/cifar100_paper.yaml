@@ -1,5 +1,5 @@
 # Split CIFAR-100 in 10 tasks, with the paper's model, pre-training and settings.
-# The model is large. On a GPU, add `resources: {gpus: 1}`; on a CPU, lower params.width.
+# The model is large. Without a GPU, lower params.width.
 # The paper holds nothing out: `instaparam train` with --set data.validation=0 does the same.
 
 data:

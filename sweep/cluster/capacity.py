@@ -28,6 +28,11 @@ class Autoscaler:
     kinds: tuple[WorkerKind, ...] = ()
     max_workers: int = 0
 
+    @property
+    def adds_only_gpus(self) -> bool:
+        added = [kind for kind in self.kinds if kind.max_workers and self.max_workers]
+        return bool(added) and all(kind.resources.get("GPU") for kind in added)
+
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
         """From a cluster file, as `ray up` completes it and leaves it on the head."""
@@ -75,7 +80,7 @@ def require_room(nodes: Sequence[Node], autoscaler: Autoscaler, resources: Resou
         if kind.resources and kind.max_workers
     ]
     raise InputError(
-        f"resources: a trial asks for {_size({'CPU': resources.cpus, 'GPU': resources.gpus})}, "
+        f"resources: a trial asks for {_size({'CPU': resources.cpus, 'GPU': resources.gpus or 0})}, "
         "which no node has or can get:"
         + "".join(f"\n  {offer}" for offer in offers)
         + "\nAdd such a node, or ask for less with --set resources.cpus=N or --set resources.gpus=0."

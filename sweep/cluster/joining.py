@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
@@ -9,7 +10,7 @@ from ray.exceptions import GetTimeoutError, RayError
 from instaparam_core.errors import InputError
 from sweep.cluster.capacity import Autoscaler, find_autoscaler, require_room, slots_now
 from sweep.cluster.head import joinable_address
-from sweep.cluster.probe import Probe, releases
+from sweep.cluster.probe import Probe, cuda_fault_here, releases
 from sweep.cluster.shipping import shipment
 from sweep.cluster.storage import storage_fault
 from sweep.cluster.watch import SECONDS_FOR_A_CHECK, SECONDS_FOR_A_LOOK, NodeWatch, cannot_run, run_on
@@ -18,6 +19,8 @@ from sweep.process.environment import environment
 from sweep.runner.jobs import Supplies
 from sweep.runner.ray_internals import Node, init_ray, live_nodes, shut_down_ray
 from sweep.runner.session import Session
+
+Answer = TypeVar("Answer")
 
 
 @contextmanager
@@ -32,7 +35,6 @@ def joined_cluster(
     What is wrong from the start is an InputError. What goes wrong later is a SweepError.
     """
     address = address and joinable_address(address)
-    resources = supplies[0].spec.resources
     with ExitStack() as stack:
         for own in supplies:  # they are all in one storage, so the nodes try only the last
             try:
@@ -46,10 +48,13 @@ def joined_cluster(
         nodes = live_nodes(SECONDS_FOR_A_LOOK)
         where = f"the cluster at {address}" if address else name
         say(f"Checking {counted(len(nodes), 'node')} of {where}")
-        autoscaler = _autoscaler(next(node for node in nodes if node.is_head))
+        autoscaler = _answer_of(next(node for node in nodes if node.is_head), find_autoscaler)
+        asked = supplies[0].spec.resources
+        resources = asked.of_a_worker(gpu_present=asked.gpus is None and _offers_gpus(nodes, autoscaler, say))
         require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, resources)
         methods = list(dict.fromkeys(own.spec.method for own in supplies if address))
-        probe = Probe(methods, releases(), checkpoints, needs_cuda=bool(resources.gpus))
+        mapped = frozenset(own.dataset.file for own in supplies if own.dataset.file)
+        probe = Probe(methods, releases(), checkpoints, bool(resources.gpus), mapped)
         watch = stack.enter_context(NodeWatch(probe, resources, autoscaler, say))
         watch.settle()
         if watch.faults:
@@ -57,10 +62,14 @@ def joined_cluster(
 
         now = slots_now(watch.nodes, resources)
         growth = ", and is asked for more nodes" if watch.slots() > now else ""
-        say(f"The cluster has room for {counted(now, 'trial')} at a time{growth}")
+        if resources.gpus and asked.gpus is None:
+            say(f"The cluster has {counted(now, 'GPU')} for the runs{growth}")
+        else:
+            say(f"The cluster has room for {counted(now, 'trial')} at a time{growth}")
         alone = not address and len(nodes) == 1
         yield Session(
             watch.slots,
+            resources,
             watch.admit,
             ships_method=bool(address),
             keeps_workers=alone,
@@ -77,13 +86,22 @@ def _connect(address: str, supplies: Sequence[Supplies]) -> None:
         init_ray(address=address, runtime_env={"working_dir": str(folder)})
 
 
-def _autoscaler(head: Node) -> Autoscaler:
+def _offers_gpus(nodes: Sequence[Node], autoscaler: Autoscaler, say: Callable[[str], None]) -> bool:
+    """Nodes with GPUs cost more, so they are not asked for if the autoscaler can add others."""
+    node = next((node for node in nodes if node.resources.get("GPU")), None)
+    if node is None:
+        return autoscaler.adds_only_gpus
+    if fault := _answer_of(node, cuda_fault_here):
+        say(f"The GPUs stay idle. On {node.name}, {fault}")
+    return not fault
+
+
+def _answer_of(node: Node, question: Callable[[], Answer]) -> Answer:
     try:
-        found: Autoscaler = ray.get(run_on(head, find_autoscaler), timeout=SECONDS_FOR_A_CHECK)
+        found: Answer = ray.get(run_on(node, question), timeout=SECONDS_FOR_A_CHECK)
     except GetTimeoutError as error:
-        raise InputError(
-            f"The head, {head.name}, started no worker in {SECONDS_FOR_A_CHECK} s. Restart Ray there."
-        ) from error
+        who = f"The head, {node.name}," if node.is_head else f"The cluster's {node.name}"
+        raise InputError(f"{who} started no worker in {SECONDS_FOR_A_CHECK} s. Restart Ray there.") from error
     except RayError as error:
-        raise InputError(cannot_run(head, error)) from error
+        raise InputError(cannot_run(node, error)) from error
     return found

@@ -30,6 +30,14 @@ class Probe:
     """The driver's."""
     checkpoints: Checkpoints
     needs_cuda: bool
+    mapped_files: frozenset[Path] = frozenset()
+    """Of the data sets that are too large to be sent."""
+
+
+def cuda_fault_here() -> str | None:
+    if not torch.backends.cuda.is_built():
+        return "torch is built without CUDA. Install one with it, or --set resources.gpus=0."
+    return cuda_fault()
 
 
 def faults_of_this_node(probe: Probe, name: str, reply: str) -> list[str]:
@@ -40,10 +48,14 @@ def faults_of_this_node(probe: Probe, name: str, reply: str) -> list[str]:
         for package, here in releases().items()
         if here != probe.releases[package]
     ]
-    if probe.needs_cuda and not torch.backends.cuda.is_built():
-        faults.append(f"{name} has a torch without CUDA. Install one with it, or --set resources.gpus=0.")
-    elif probe.needs_cuda and (fault := cuda_fault()):
+    if probe.needs_cuda and (fault := cuda_fault_here()):
         faults.append(f"On {name}, {fault}")
+    faults += [
+        f"{name} does not see {file}. Images that are too large for the memory are read from there, so set "
+        "XDG_CACHE_HOME to a folder that all nodes share."
+        for file in probe.mapped_files
+        if not file.is_file()
+    ]
     importlib.import_module("sweep.runner.trainable")  # what a trial imports; the driver explains a failure
     for method in probe.methods:
         try:

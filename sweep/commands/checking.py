@@ -15,12 +15,12 @@ from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.stream_info import StreamInfo
 from instaparam_core.training.contract import Fault, contract_faults
 from instaparam_core.training.loading import load_method
-from instaparam_core.training.trainer import Trainer, require_served
+from instaparam_core.training.trainer import require_served
 from sweep.commands.module_values import modules_of, refuse_set_values
 from sweep.messages import SweepError
 from sweep.process.child import ChildDiedError, in_child
 from sweep.runner.machine import can_use_cuda, on_this_machine
-from sweep.runner.training import dataset_of, settled_by, stream_of
+from sweep.runner.training import dataset_of, settled_by, stream_of, trainer_on
 from sweep.runner.workspace import temporary_workspace
 from sweep.search.rungs import StreamLengths
 from sweep.search.sampling import Sampler
@@ -29,6 +29,7 @@ from sweep.spec.loading import check_sweep_settings
 from sweep.store.code import Code, code_of
 
 _CONFIGURATIONS = 3
+_ON_THE_GPU = "It ran on the GPU. If it is written for a CPU alone, set resources.gpus: 0."
 
 
 @dataclass(frozen=True)
@@ -138,9 +139,9 @@ def _checked_in_a_copy(
 def _faults(
     run: RunSpec, configurations: list[dict[str, Any]], stream: TaskStream, short: int | None
 ) -> list[Fault]:
-    def build(params: dict[str, Any], stream: TaskStream) -> Trainer:
-        method, device = load_method(run.method, run.project), "cuda" if run.resources.gpus else "cpu"
-        return Trainer(stream, method, params, seed=run.seed, device=device)
-
-    with on_this_machine(run), run.project.entered():
-        return contract_faults([partial(build, params) for params in configurations], stream, run.data, short)
+    with on_this_machine(run) as device, run.project.entered():
+        builds = [partial(trainer_on, run=run.changed(params=each), device=device) for each in configurations]
+        faults = contract_faults(builds, stream, run.data, short)
+    if device.type != "cpu" and run.resources.gpus is None:
+        return [fault._replace(text=f"{fault.text}\n  {_ON_THE_GPU}") for fault in faults]
+    return faults

@@ -52,7 +52,9 @@ def store_comparison(
 def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, launch: Launch) -> Compared:
     with ExitStack() as stack:
         record, sweeps, begun = store_comparison(comparison, directory, launch, stack)
-        launch.view.say(f"Comparison {outline(record)}, in {directory.as_given}")
+        launch.view.say(
+            f"Comparison {outline(record)}{launch.hardware(sweeps[0].spec)}, in {directory.as_given}"
+        )
         for note in comparison.notes:
             launch.view.say(note)
         labels = cell_labels(record.name, begun, launch.store(directory))

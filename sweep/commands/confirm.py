@@ -69,7 +69,8 @@ def run_confirmation(
         fresh = FreshRuns(ledger, requests, dataset)
         checkpoints = launch.checkpoints(directory, ledger.results.manifest.shared_id)
         with launch.mirrored(directory, [directory]) as mirror:
-            view.say(f"Confirming trials {', '.join(map(str, numbers))} on {seeds} fresh seeds")
+            trials = ", ".join(map(str, numbers))
+            view.say(f"Confirming trials {trials} on {seeds} fresh seeds{launch.hardware(spec)}")
             view.step("Starting")
             lane = Lane(ledger, FreshSeeds(requests), checkpoints)
             lane.listener = _Shown(fresh, view, mirror)

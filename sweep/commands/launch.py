@@ -19,8 +19,9 @@ from sweep.display.live import LiveView
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import interruptible
 from sweep.results import Results
+from sweep.runner.cards import CardRunner
 from sweep.runner.jobs import JobSource, Runner, Supplies
-from sweep.runner.machine import check_this_machine, memory_warning
+from sweep.runner.machine import check_this_machine, gpus_here, idle_gpu_warning, memory_warning
 from sweep.runner.session import local_session, quiet_ray, store_bytes_for
 from sweep.runner.training import dataset_of
 from sweep.runner.tuner import TuneRunner
@@ -67,7 +68,7 @@ class Launch:
             joinable_address(self.address or "")
         elif self.is_local and not self.submitting:
             check_this_machine(spec.resources)
-            if warning := memory_warning(spec.resources):
+            for warning in filter(None, [memory_warning(spec.resources), idle_gpu_warning(spec.resources)]):
                 self.view.warn(warning)
         if self.storage is not None:
             checkpoints = self.checkpoints(directory, "")
@@ -76,6 +77,11 @@ class Launch:
                     checkpoints.names()  # resuming takes the right to list, too
             except OSError as error:
                 raise InputError(storage_fault("This machine", checkpoints.location, error)) from error
+
+    def hardware(self, spec: Spec) -> str:
+        """For a launch's first line. What a cluster has is said once it has been joined."""
+        gpus = gpus_here(spec.resources) if self.is_local else None
+        return f", on {gpus}" if gpus else ""
 
     def store(self, directory: Folder) -> Store:
         return Store.chosen(directory, self.tracking_uri)
@@ -123,7 +129,7 @@ class Launch:
         else:
             opening = joined_cluster(self.address, supplies, self.view.say)
         with quiet_ray(), opening as session:
-            yield TuneRunner(session, supplies, self.view.warn)
+            yield (CardRunner if session.worker.gpus else TuneRunner)(session, supplies, self.view.warn)
 
     def run(self, schedule: JobSource, supplies: Sequence[Supplies]) -> None:
         if not schedule.exhausted:

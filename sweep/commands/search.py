@@ -34,7 +34,7 @@ from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
 from sweep.store.directory import SweepDirectory
 from sweep.store.migrate import upgrade
-from sweep.store.records import Manifest, RunRecord, checkpoint_owner
+from sweep.store.records import Manifest, RunRecord
 from sweep.store.resuming import require_same_data, resumed, with_stored_data_keys
 from sweep.tracking.background import BackgroundMirror
 
@@ -129,7 +129,7 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             search = searcher_for(ledger.results, StreamLengths.of(stream))
             view.say(
                 f"Sweep {spec.name}: {counted(search.total, 'trial')} of {spec.method} on "
-                f"{counted(results.task_count, 'task')}, in {directory.as_given}"
+                f"{counted(results.task_count, 'task')}{launch.hardware(spec)}, in {directory.as_given}"
                 + (f" ({results.finished} finished before)" if results.finished else "")
             )
             lane = Lane(ledger, search, checkpoints, spec.search.time_budget_seconds)
@@ -191,8 +191,7 @@ def _copy_best_checkpoint(results: Results, checkpoints: Checkpoints) -> None:
     """Lets `export` find the best trial's weights without the storage."""
     if (best := results.standings.best) is None or (run := results.trials[best].main_run) is None:
         return
-    owner = checkpoint_owner(run.name, run.resources)
-    if (state := checkpoints.load(run.name, owner)) is not None:
+    if (state := checkpoints.load(run.name, run.checkpoint_owner)) is not None:
         home = Checkpoints(str(results.directory.checkpoints))
-        home.save(run.name, owner, state)
+        home.save(run.name, run.checkpoint_owner, state)
         home.delete(home.names() & {other.name for other in results.runs} - {run.name})

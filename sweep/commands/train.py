@@ -14,6 +14,7 @@ from torch import Tensor
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError, InputError
+from instaparam_core.measurements import OF_A_GPU
 from instaparam_core.project import Project
 from instaparam_core.training.contract import same_logits
 from instaparam_core.training.evaluation import probe
@@ -23,7 +24,8 @@ from sweep.commands.module_values import running_here
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
-from sweep.runner.machine import on_this_machine
+from sweep.runner.jobs import not_captured_warning
+from sweep.runner.machine import gpus_here, idle_gpu_warning, on_this_machine
 from sweep.runner.training import build_trainer, dataset_of, settled_by
 from sweep.runner.workspace import call_in_a_copy
 from sweep.spec import RunSpec, Spec
@@ -43,12 +45,16 @@ def _train_to_the_end(trainer: Trainer, view: LiveView) -> None:
             done = task + next(seen) / stream.info.batches_per_task[task]
             view.update(f"task {task + 1} of {tasks}", done / tasks)
 
+    warned = False
     while not trainer.finished:
         try:
             trainer.step(partial(show_batch, trainer.tasks_done, count(1)))
         except DivergedError as error:
             raise SweepError(f"Training diverged: {error}. Try a lower learning rate.") from error
         measured = trainer.measurements
+        if measured.not_captured and not warned:
+            view.warn(not_captured_warning(type(trainer.learner).__name__, measured.not_captured))
+            warned = True
         split, matrix = "validation" if measured.validation else "test", measured.validation or measured.test
         view.event(f"{split} accuracy by task: {by_task(matrix[-1])}")
 
@@ -83,8 +89,8 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
 
 
 def _trained_again(run: RunSpec, dataset: Dataset) -> bytes:
-    with on_this_machine(run), run.project.entered(), LiveView() as view:
-        trainer = build_trainer(run, dataset)
+    with on_this_machine(run) as device, run.project.entered(), LiveView() as view:
+        trainer = build_trainer(run, dataset, device=device)
         _train_to_the_end(trainer, view)
         if (logits := trainer.probe()) is not None:
             _require_whole(run, trainer.state_dict(), logits)
@@ -108,18 +114,23 @@ def train_once(spec: Spec, callers: Mapping[str, ModuleType], *, quiet: bool) ->
     """`callers` are the user's modules that were loaded before the spec was read."""
     run, has_code = spec.run().on_whole_stream(), spec.modules or spec.data.function
     project = Project(run.method_folder if has_code else None)
-    with on_this_machine(run), project.entered(), running_here(spec, callers):
+    with on_this_machine(run) as device, project.entered(), running_here(spec, callers):
+        view = LiveView(quiet=quiet)
+        if gpus := gpus_here(run.resources, most=1):
+            view.say(f"Training {run.method} on {gpus}")
+        elif warning := idle_gpu_warning(run.resources):
+            view.warn(warning)
         dataset = load_dataset(run.data, run.method_folder)
         run = settled_by(dataset, run)
         splits = ("validation", "test") if run.data.validation else ("test",)
         with run.project.entered():
-            trainer = build_trainer(run, dataset, splits=splits)
-            with LiveView(quiet=quiet) as view:
+            trainer = build_trainer(run, dataset, splits=splits, device=device)
+            with view:
                 _train_to_the_end(trainer, view)
     measured, first = trainer.measurements, trainer.stream.protocol.first_scored_task
     return Run(
         validation=measured.scores("validation", first) if measured.validation else None,
         test=measured.scores("test", first),
         logged=measured.last_logged(),
-        **measured.model_dump(include={"curve", "cpu_seconds", "parameter_count", "stored_bytes"}),
+        **measured.model_dump(include={"curve", "cpu_seconds", "parameter_count", "stored_bytes", *OF_A_GPU}),
     )

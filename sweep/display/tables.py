@@ -134,6 +134,7 @@ def run_summary(run: Run) -> RenderableType:
         f"{size(count)} of {name.replace('_', ' ')}" for name, count in run.stored_bytes.items() if count
     )
     logged = ", ".join(f"{name} {value(last)}" for name, last in run.logged.items())
+    spent = f"GPU time and {size(run.gpu_memory_bytes or 0)} of its memory" if run.gpu else "CPU time"
     count = MISSING if run.parameter_count is None else f"{run.parameter_count:,}"
     return Group(
         matrix(run.test, "Test accuracy (%)"),
@@ -142,7 +143,7 @@ def run_summary(run: Run) -> RenderableType:
         *negative_forgetting([*splits.values(), run.test]),
         "",
         *[f"Last logged: {logged}"] * bool(logged),
-        f"{duration(run.cpu_seconds)} of CPU time; {count} parameters"
+        f"{duration(run.cpu_seconds)} of {spent}; {count} parameters"
         + (f"; also stores {stored}" if stored else ""),
     )
 

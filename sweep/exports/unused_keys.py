@@ -6,7 +6,7 @@ from typing import Any
 from instaparam_core.config import Config
 from instaparam_core.methods import BUILT_IN
 from search_spaces import Choice, Entry
-from sweep.spec import RunSpec
+from sweep.spec import Resources, RunSpec
 
 
 def unused_keys(run: RunSpec, space: Mapping[str, Entry]) -> dict[str, Any]:
@@ -14,6 +14,9 @@ def unused_keys(run: RunSpec, space: Mapping[str, Entry]) -> dict[str, Any]:
     unused = {
         "data": _switched_off(run.data),
         "protocol": _switched_off(run.protocol),
+        "resources": {
+            key for key in ("gpus", "capture") if getattr(run.resources, key) == getattr(Resources(), key)
+        },
         # A user's method is never imported here, so it exports all its parameters.
         "params": _unused_params(run, space) if run.method in BUILT_IN else set(),
     }

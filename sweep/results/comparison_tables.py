@@ -6,6 +6,7 @@ from sweep.messages import MISSING, counted, duration, listed, percent, size
 from sweep.results.compared import Cell, Compared, ComparedSweeps
 from sweep.results.estimates import interval, spread, too_few_seeds
 from sweep.results.explanations import negative_forgetting
+from sweep.results.history import time_label
 from sweep.results.quantities import RETENTION, Quantity, goal_of
 from sweep.results.table import Bold, TextTable
 from sweep.results.who_wins import findings
@@ -172,11 +173,11 @@ def _costs(compared: ComparedSweeps) -> TextTable:
             cpu_time(cell.results.search_cpu_seconds),
         ]
 
-    labels = _label_headings(compared)
+    labels, time = _label_headings(compared), time_label(*(cell.results for cell in compared.cells))
     return TextTable(
         "The cost of one run of each winner, and of the search for it. Stored is what a method keeps besides "
-        "its model. A budget is in full runs or in CPU time, and a search may spend less.",
-        [*labels, "parameters", "stored", "CPU time", "budget", "trials", "search CPU time"],
+        f"its model. A budget is in full runs or in {time}, and a search may spend less.",
+        [*labels, "parameters", "stored", time, "budget", "trials", f"search {time}"],
         [[*_labels(compared, cells), *row(cells[0])] for cells in compared.by_sweep],
         words=len(labels),
     )

@@ -83,9 +83,20 @@ class History:
     def finished(self) -> int:
         return len(self.trials) - self.unfinished
 
+    @cached_property
+    def timed_on(self) -> set[str]:
+        """What the times of its runs are of: "CPU", "GPU" or both."""
+        runs = (run for trial in self.trials.values() for run in (*trial.runs, *trial.fresh_runs))
+        return {"GPU" if run.measurements.gpu else "CPU" for run in runs if run.measurements.validation}
+
     @property
     def search_cpu_seconds(self) -> float:
         return sum(trial.cpu_seconds for trial in self.trials.values())
+
+
+def time_label(*histories: History) -> str:
+    kinds = sorted({kind for history in histories for kind in history.timed_on})
+    return f"{' and '.join(kinds) or 'CPU'} time"
 
 
 def _how_far(pruned: TrialResult) -> tuple[int, float]:

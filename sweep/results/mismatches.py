@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sweep.results.history import time_label
 from sweep.results.sweep_results import Results
 from sweep.results.wording import stream_keys, value_text
 from sweep.store.records import ConfirmationRecord
@@ -61,7 +62,8 @@ def _budget(results: Results) -> dict[str, Any]:
         "search.cpu_budget_seconds": spec.search.cpu_budget_seconds,
         "search.pruner": spec.search.pruner,
         **{f"objective.{key}": value for key, value in spec.objective},
-        **{f"resources.{key}": value for key, value in spec.resources},
+        "resources.cpus": spec.resources.cpus,
+        "the time that is counted": time_label(results),
     }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from instaparam_core.measurements import CurvePoint
+from instaparam_core.measurements import OF_A_GPU, CurvePoint
 from instaparam_core.metrics import METRIC_NAMES, Matrix, Scores
 from sweep.results.quantities import Quantity
 from sweep.results.sweep_results import Results
@@ -46,6 +46,9 @@ class Run(Outcome):
     stored_bytes: dict[str, int]
     logged: dict[str, float | None]
     """The last value that the method logged under each name. None is not a finite number."""
+    gpu: str | None
+    """The card that it ran on. `cpu_seconds` is then the card's time."""
+    gpu_memory_bytes: int | None
 
 
 class TrialRun(Outcome):
@@ -57,6 +60,9 @@ class TrialRun(Outcome):
     state: State
     validation: Scores | None
     cpu_seconds: float
+    gpu: str | None
+    """The card that it ran on. `cpu_seconds` is then its share of the card's time."""
+    gpu_memory_bytes: int | None
 
 
 class Trial(Outcome):
@@ -206,7 +212,7 @@ def _runs(trial: TrialResult) -> list[TrialRun]:
     return [
         TrialRun(
             validation=run.final_scores,
-            cpu_seconds=run.measurements.cpu_seconds,
+            **run.measurements.model_dump(include={"cpu_seconds", *OF_A_GPU}),
             seed=run.seed,
             samples_per_task=run.short_length,
             state=run.state,

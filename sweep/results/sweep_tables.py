@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from sweep.messages import MISSING
 from sweep.results.estimates import interval
 from sweep.results.explanations import negative_forgetting, standing
+from sweep.results.history import time_label
 from sweep.results.outcomes import Confirmation, Estimate
 from sweep.results.quantities import Quantity
 from sweep.results.sweep_results import Results
@@ -32,7 +33,7 @@ def trials_table(results: Results, numbers: Iterable[int], *, with_cpu_time: boo
     scores = [*(quantity.heading for quantity in results.shown), *["seeds"] * raced]
     return TextTable(
         " ".join([caption, *negative_forgetting(trial.means for trial in trials)]),
-        ["trial", "state", *scores, *space, *["CPU time"] * with_cpu_time],
+        ["trial", "state", *scores, *space, *[time_label(results)] * with_cpu_time],
         [*map(row, trials)],
         words=2,
     )

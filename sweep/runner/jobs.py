@@ -4,7 +4,7 @@ import json
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import Measurements
@@ -31,6 +31,15 @@ class Supplies(NamedTuple):
     checkpoints: Checkpoints
     code: Code = Code()
 
+    @property
+    def needs_a_process(self) -> bool:
+        return needs_a_process(self.spec, self.code)
+
+
+def needs_a_process(spec: Spec, code: Code) -> bool:
+    """A user's code may change its process, and a run can only be timed out by ending that."""
+    return bool(code.folder or spec.search.trial_timeout_seconds)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
@@ -42,6 +51,8 @@ class Job:
     """False for a method that the check has found fault with. An interrupted run of it starts over."""
     supplies: int = 0
     """Which of the runner's supplies it takes. A comparison has some for each of its sweeps."""
+    on_gpu: bool = False
+    """The runner decides that, since a spec may leave it to what the machines have."""
 
     @cached_property
     def name(self) -> str:
@@ -55,7 +66,7 @@ class Job:
 
     @property
     def checkpoint_owner(self) -> str:
-        return checkpoint_owner(self.name, self.run.resources)
+        return checkpoint_owner(self.name, self.run.resources.cpus, on_gpu=self.on_gpu)
 
     @cached_property
     def pretraining(self) -> str | None:
@@ -65,7 +76,7 @@ class Job:
             return None
         shared = {
             "key": in_child(run.project, _pretraining_key, run),
-            "on": checkpoint_owner("", run.resources),
+            "on": checkpoint_owner("", run.resources.cpus, on_gpu=self.on_gpu),
         }
         return f"pretraining-{self.config.changed(params=shared).digest()}"
 
@@ -84,6 +95,8 @@ class Progress:
     finished: bool = False
     error: str | None = None
     """Why the job failed. It would fail again, so it is not retried."""
+    setback: Literal["memory", "gpu"] | None = None
+    """Marks an error that other runs may have caused: the GPU is full, or has failed for the process."""
     traceback: str | None = None
     exceeded_seconds: float | None = None
     """The time limit that it ran past, if that is the error."""
@@ -113,7 +126,7 @@ class Runner(Protocol):
     """What runs a schedule's jobs."""
 
     def slots(self) -> int:
-        """How many jobs it can have at a time."""
+        """How many workers it can have. On a CPU each has one job at a time, and on a GPU many."""
 
     def run(self, schedule: JobSource) -> None:
         """Returns when the schedule has no job left and all have ended."""
@@ -121,6 +134,10 @@ class Runner(Protocol):
 
 def timeout_error(seconds: float) -> str:
     return f"it ran past search.trial_timeout_seconds, which is {seconds:g}"
+
+
+def not_captured_warning(method: str, obstacle: str) -> str:
+    return f"the steps of {method} are not captured, so the GPU waits for Python: {obstacle}"
 
 
 def with_progress(record: RunRecord, progress: Progress) -> RunRecord:

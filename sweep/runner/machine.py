@@ -1,22 +1,25 @@
 """The part of this machine that we may use. Ray would take a whole node for a small Slurm job on it."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from typing import NamedTuple
 
 import psutil
 import torch
 
+from instaparam_core import gpu
 from instaparam_core.errors import InputError
 from instaparam_core.global_state import torch_settings_restored
-from sweep.messages import size
+from sweep.messages import counted, size
 from sweep.spec import Resources, RunSpec
 
 # Measured on Linux with a small model: the driver with Ray's daemons, and a worker.
 _LEAST_BYTES_OF_A_DRIVER, _LEAST_BYTES_OF_A_TRIAL = 2**30, 500 * 2**20
+_VISIBLE_GPUS = {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}
 _OLDER_CUDA = "https://download.pytorch.org/whl/cu126"
 
 
@@ -47,19 +50,37 @@ def our_share(resources: Resources) -> Share:
         limits.append(len(os.sched_getaffinity(0)))
     cpus = min(limit for limit in limits if limit)
     megabytes = _slurm_number("MEM_PER_NODE") or _slurm_number("MEM_PER_CPU") * _slurm_number("CPUS_ON_NODE")
-    gpus = torch.cuda.device_count() if resources.gpus and not _job_lacks_gpus() else 0
+    gpus = torch.cuda.device_count() if worker_here(resources).gpus and not _job_lacks_gpus() else 0
     return Share(cpus, gpus, min(megabytes * 2**20, psutil.virtual_memory().total) or None)
 
 
+def worker_here(resources: Resources) -> Resources:
+    return resources.of_a_worker(gpu_present=resources.gpus is None and can_use_cuda())
+
+
+def gpus_here(resources: Resources, most: int | None = None) -> str | None:
+    """For a message: those that runs will take."""
+    if not worker_here(resources).gpus:
+        return None
+    count = min(torch.cuda.device_count(), most or sys.maxsize)
+    names = dict.fromkeys(map(torch.cuda.get_device_name, range(count)))
+    return f"{counted(count, 'GPU')} ({', '.join(names)})"
+
+
+def idle_gpu_warning(resources: Resources) -> str | None:
+    fault = resources.gpus is None and not _job_lacks_gpus() and cuda_fault()
+    return f"the GPU stays idle: {fault}" if fault else None
+
+
 def check_this_machine(resources: Resources) -> int:
-    """How many trials fit on this machine at a time. Tune would wait for ever for one that does not."""
+    """How many workers fit on this machine at a time. Tune would wait for ever for one that does not."""
     share = our_share(resources).within_memory(resources)
     if resources.cpus > share.cpus:
         whose = "this job" if in_a_slurm_job() else "this machine"
         raise InputError(f"resources.cpus: a trial asks for {resources.cpus}, and {whose} has {share.cpus}.")
     if resources.gpus:
         require_cuda()
-    return resources.trials_that_fit({"CPU": share.cpus, "GPU": share.gpus})
+    return worker_here(resources).trials_that_fit({"CPU": share.cpus, "GPU": share.gpus})
 
 
 def memory_warning(resources: Resources) -> str | None:
@@ -70,13 +91,18 @@ def memory_warning(resources: Resources) -> str | None:
 
 
 @contextmanager
-def on_this_machine(run: RunSpec) -> Iterator[None]:
-    """Runs torch on the run's number of threads, on which the last bits of a result depend."""
+def on_this_machine(run: RunSpec) -> Iterator[torch.device]:
+    """Gives the run's device. torch runs on its number of threads, on which a result's last bits depend."""
     if run.resources.gpus:
         require_cuda()
-    with torch_settings_restored():
+    with torch_settings_restored(), ExitStack() as on_the_gpu:
         torch.set_num_threads(run.resources.cpus)
-        yield
+        if not worker_here(run.resources).gpus:
+            yield torch.device("cpu")
+            return
+        on_the_gpu.enter_context(gpu.in_use())
+        on_the_gpu.enter_context(gpu.Seat().taken())
+        yield gpu.DEVICE
 
 
 def can_use_cuda() -> bool:
@@ -118,7 +144,7 @@ def cuda_fault() -> str | None:
 
 def _job_lacks_gpus() -> bool:
     """Slurm names a job's GPUs in a variable. Without one, torch would see those of the node's other jobs."""
-    return in_a_slurm_job() and not {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"} & os.environ.keys()
+    return in_a_slurm_job() and not _VISIBLE_GPUS & os.environ.keys()
 
 
 def _slurm_number(name: str) -> int:

@@ -12,7 +12,7 @@ from sweep.process.signals import children_spared_a_hangup
 from sweep.runner import ray_internals
 from sweep.runner.daemons import own_daemons
 from sweep.runner.jobs import Supplies
-from sweep.runner.machine import check_this_machine, our_share
+from sweep.runner.machine import check_this_machine, our_share, worker_here
 from sweep.spec import Resources
 
 _SMALLEST_OBJECT_STORE = 200 * 2**20
@@ -21,7 +21,9 @@ _SMALLEST_OBJECT_STORE = 200 * 2**20
 @dataclass(frozen=True)
 class Session:
     slots: Callable[[], int]
-    """How many jobs to have in Tune's hands now."""
+    """How many workers to ask for now."""
+    worker: Resources
+    """What each takes. It is settled whether that includes a GPU."""
     admit: Callable[[str | None], None] = lambda node: None
     """Raises unless a report from that node can be believed. None stands for a worker that died."""
     ships_method: bool = False
@@ -34,8 +36,8 @@ class Session:
 
 def store_bytes_for(supplies: Sequence[Supplies]) -> int:
     """An object store that holds their data and code. Ray's default is a third of the machine's memory."""
-    arrays = (array for own in supplies for array in (own.dataset.x_train, own.dataset.x_test))
-    sizes = {id(array): array.nbytes for array in arrays}
+    copied = (own.dataset for own in supplies if not own.dataset.file)
+    sizes = {id(array): array.nbytes for data in copied for array in (data.x_train, data.x_test)}
     sizes |= {id(content): len(content) for own in supplies for content in own.code.files.values()}
     return _SMALLEST_OBJECT_STORE + 2 * sum(sizes.values())
 
@@ -50,7 +52,7 @@ def local_session(resources: Resources, store_bytes: int = _SMALLEST_OBJECT_STOR
         return count
 
     with own_ray(resources, store_bytes):
-        yield Session(slots, keeps_workers=True)
+        yield Session(slots, worker_here(resources), keeps_workers=True)
 
 
 @contextmanager

@@ -12,14 +12,20 @@ from sweep.runner.jobs import Supplies
 from sweep.runner.worker import Worker
 
 
+def scratch_on_this_node(drivers: Path) -> Path:
+    return drivers if drivers.is_dir() else Path(ray.get_runtime_context().get_temp_dir())
+
+
+def node_name() -> str:
+    return str(ray.get_runtime_context().get_node_id())[:8]
+
+
 class JobTrainable(tune.Trainable):
     """Jobs and progress travel as bytes, which Tune neither flattens nor rewrites."""
 
     def setup(self, config: dict[str, Any], supplies: list[Supplies], scratch: Path) -> None:  # type: ignore[override]
-        if not scratch.is_dir():  # the driver's, which only its own node may have
-            scratch = Path(ray.get_runtime_context().get_temp_dir())
         # The data set's arrays are read-only views of the node's object store, which all its trials share.
-        self._worker = Worker(supplies, scratch)
+        self._worker = Worker(supplies, scratch_on_this_node(scratch))
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -27,7 +33,7 @@ class JobTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        progress = replace(self._worker.step(), node=ray.get_runtime_context().get_node_id()[:8])
+        progress = replace(self._worker.step(), node=node_name())
         return {"progress": pickle.dumps(progress)}
 
     def cleanup(self) -> None:

@@ -1,14 +1,16 @@
 """Trains a run in this process. It needs no Ray."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import torch
 
+from instaparam_core import gpu
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError
@@ -47,8 +49,12 @@ def stream_of(run: RunSpec, dataset: Dataset) -> TaskStream:
 
 def build_trainer(run: RunSpec, dataset: Dataset, **options: Any) -> Trainer:
     """`options` are those of Trainer. Call it, and use what it returns, inside `run.project`."""
-    method, device = load_method(run.method, run.project), "cuda" if run.resources.gpus else "cpu"
-    return Trainer(stream_of(run, dataset), method, run.params, seed=run.seed, device=device, **options)
+    return trainer_on(stream_of(run, dataset), run, **options)
+
+
+def trainer_on(stream: TaskStream, run: RunSpec, **options: Any) -> Trainer:
+    method = load_method(run.method, run.project)
+    return Trainer(stream, method, run.params, seed=run.seed, capture=run.resources.capture, **options)
 
 
 class _StorageError(Exception):
@@ -66,8 +72,10 @@ def _storage() -> Iterator[None]:
 class JobRun:
     """A job in progress. It goes on from the job's checkpoint, and saves one after each task."""
 
-    def __init__(self, job: Job, dataset: Dataset, checkpoints: Checkpoints) -> None:
-        self._job = job
+    def __init__(
+        self, job: Job, dataset: Dataset, checkpoints: Checkpoints, clock: Callable[[], float] | None = None
+    ) -> None:
+        self._job, self._clock = job, clock
         self._dataset = dataset if job.predict_test else dataset.without_test()
         self._checkpoints = checkpoints
         self._trainer: Trainer | None = None
@@ -75,47 +83,56 @@ class JobRun:
 
     def step(self) -> Progress:
         """Never raises: Tune would take an exception for a lost worker, and run the job again."""
+        return cast(Progress, deque(self.step_in_turns(), maxlen=1).pop())
+
+    def step_in_turns(self) -> Generator[bool | Progress, None, None]:
+        """Pauses as a Trainer does, and ends with the progress."""
         try:
             with self._project.entered():
-                return self._learn_a_task()
+                trainer = self._trainer = self._trainer or self._restored()
+                if not trainer.finished:
+                    yield from trainer.step_in_turns()
+                    self._save(trainer)
+            progress = Progress(
+                measurements=trainer.measurements.model_copy(
+                    deep=True
+                ),  # the trainer goes on adding to its own
+                finished=trainer.finished,
+                predictions=trainer.test_predictions if trainer.finished else [],
+            )
         except _StorageError as error:
-            return Progress(
+            progress = Progress(
                 storage_error=f"Checkpoints cannot be kept in {self._checkpoints.location}: {error}"
             )
         except DivergedError as error:
-            return Progress(error=str(error))
+            progress = Progress(error=str(error))
         except (Exception, SystemExit) as error:
             advice = advice_on_files(error) if self._project.folder else ""
-            return Progress(
-                error=f"{type(error).__name__}: {error}{advice}", traceback=traceback.format_exc()
+            progress = Progress(
+                error=f"{type(error).__name__}: {error}{advice}",
+                traceback=traceback.format_exc(),
+                setback=_setback(error) if self._job.on_gpu else None,
             )
+        yield progress
 
-    def _learn_a_task(self) -> Progress:
-        trainer = self._trainer = self._trainer or self._restored()
-        if not trainer.finished:
-            trainer.step()
-            state = {
-                "trainer": trainer.state_dict(),
-                "attributes": {} if trainer.finished else trainer.attribute_digests(),
-                "probe": None if self._job.predict_test else trainer.probe(),
-                **_packed(trainer.test_predictions),
-            }
-            with _storage():
-                self._checkpoints.save(self._job.name, self._job.checkpoint_owner, state)
-        return Progress(
-            measurements=trainer.measurements.model_copy(deep=True),  # the trainer goes on adding to its own
-            finished=trainer.finished,
-            predictions=trainer.test_predictions if trainer.finished else [],
-        )
+    def _save(self, trainer: Trainer) -> None:
+        state = {
+            "trainer": trainer.state_dict(),
+            "attributes": {} if trainer.finished else trainer.attribute_digests(),
+            "probe": None if self._job.predict_test else trainer.probe(),
+            **_packed(trainer.test_predictions),
+        }
+        with _storage():
+            self._checkpoints.save(self._job.name, self._job.checkpoint_owner, state)
 
     def _restored(self) -> Trainer:
         job = self._job
         torch.set_num_threads(job.run.resources.cpus)
         # A bound method here would make a reference cycle, which keeps the model in memory after the job.
         cache = partial(_shared_pretraining, self._checkpoints, job.pretraining)
-        build = partial(
-            build_trainer, job.run, self._dataset, pretraining_cache=cache, predict_test=job.predict_test
-        )
+        options: dict[str, Any] = {"device": gpu.DEVICE if job.on_gpu else "cpu", "clock": self._clock}
+        options |= {"pretraining_cache": cache, "predict_test": job.predict_test}
+        build = partial(build_trainer, job.run, self._dataset, **options)
         with _storage():
             state = self._checkpoints.load(job.name, job.checkpoint_owner)
         if state is None:
@@ -132,6 +149,12 @@ class JobRun:
             )
             del trainer
         return build()
+
+
+def _setback(error: BaseException) -> Literal["memory", "gpu"] | None:
+    if isinstance(error, gpu.BrokenCaptureError) or gpu.has_failed():
+        return "gpu"
+    return "memory" if gpu.ran_out_of_memory(error) else None
 
 
 def _lost(restored: Trainer, state: dict[str, Any]) -> list[str]:

@@ -1,49 +1,44 @@
 """Runs one job after another, so that none depends on those before it. It needs no Ray."""
 
-import shutil
-import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sweep.runner.forked import ForkedRun
 from sweep.runner.jobs import Job, Progress, Supplies
+from sweep.runner.pool import Pool
 from sweep.runner.training import JobRun
-from sweep.runner.workspace import Workspace
 
 
 class Worker:
-    """Built-in methods change nothing in their process, so without a time limit they run in this one."""
+    """On a CPU. Unless some job needs a process of its own, they all run in this one."""
 
     def __init__(self, supplies: Sequence[Supplies], scratch: Path) -> None:
         self._supplies = supplies
-        self._forks = any(own.code.folder or own.spec.search.trial_timeout_seconds for own in supplies)
-        self._scratch = scratch.resolve() / uuid.uuid4().hex
+        self._pool = Pool(supplies, scratch) if any(own.needs_a_process for own in supplies) else None
         self._job: Job | None = None
-        self._run: JobRun | ForkedRun | None = None
+        self._run: JobRun | None = None
 
     def begin(self, job: Job) -> None:
         self.close()
-        self._job = job
+        self._job, own = job, self._supplies[job.supplies]
+        if self._pool:
+            self._pool.add(job)
+        else:
+            self._run = JobRun(replace(job, resumes=own.code.resumes), own.dataset, own.checkpoints)
 
     def step(self) -> Progress:
+        """In a process of its own, a step may also end with nothing but new output."""
+        if self._run:
+            return self._run.step()
+        assert self._pool is not None
         assert self._job is not None
-        try:
-            self._run = self._run or self._start(self._job, self._supplies[self._job.supplies])
-        except OSError as error:
-            return Progress(storage_error=f"The method's files cannot be copied for a trial: {error}")
-        return self._run.step()
+        self._pool.answer(self._job.name, going_on=True)
+        while not (reports := self._pool.reports(seconds=1)):
+            pass
+        return reports[self._job.name]
 
     def close(self) -> None:
         """Ends the present job, and deletes its copy of the code with all that it has written there."""
-        if isinstance(self._run, ForkedRun):
-            self._run.close()
+        if self._pool:
+            self._pool.close()
         self._run = None
-        shutil.rmtree(self._scratch, ignore_errors=True)
-
-    def _start(self, job: Job, own: Supplies) -> JobRun | ForkedRun:
-        job = replace(job, resumes=own.code.resumes)
-        if not self._forks:
-            return JobRun(job, own.dataset, own.checkpoints)
-        self._scratch.mkdir(parents=True)
-        return ForkedRun(job, own, Workspace(own.code, self._scratch) if own.code.folder else None)

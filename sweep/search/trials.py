@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sweep.messages import counted
-from sweep.results.history import History
+from sweep.results.history import History, time_label
 from sweep.search.sampling import Sampler
 from sweep.search.searcher import Answer, Request, Searcher
 from sweep.store.records import RunRecord
@@ -34,7 +34,7 @@ class TrialSearcher(Searcher):
         """Why the search has ended with less than it was asked for."""
         trials, search = len(history.trials), history.spec.search
         if trials < self.total and search.cpu_budget_seconds and self._has_time(history, seconds):
-            yield f"The CPU budget has paid for {counted(trials, 'trial')}."
+            yield f"The budget of {time_label(history)} has paid for {counted(trials, 'trial')}."
         elif trials < self.total or history.unfinished:
             yield "The time budget is spent. Run the same command again to go on."
         elif waiting := self._sampler.enqueued(history):

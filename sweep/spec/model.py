@@ -98,7 +98,7 @@ class Search(Config):
     time_budget_seconds: float | None = Field(None, gt=0)
     """The time that the sweep may take. null: no limit."""
     cpu_budget_seconds: float | None = Field(None, gt=0)
-    """The CPU time that all its runs may take together. With it, `trials` is 1000 by default."""
+    """The time of the CPU, or of the GPU, that all runs may take. With it, `trials` is 1000 by default."""
     trial_timeout_seconds: float | None = Field(None, gt=0)
     """A trial fails if one run of it takes longer. null: no limit."""
     max_concurrent: int | None = Field(None, ge=1)
@@ -131,8 +131,14 @@ class Resources(Config):
 
     cpus: int = Field(1, ge=1)
     """Cores, and so threads."""
-    gpus: float = Field(0.0, ge=0, le=1)
-    """The share of one GPU: 0.25 puts four trials on each."""
+    gpus: float | None = Field(None, ge=0, le=1)
+    """null: each GPU that is present takes as many runs as fit. 0: the CPU. 0.25: four runs on each GPU."""
+    capture: bool = True
+    """Whether a GPU may replay a run's steps as a CUDA graph."""
+
+    def of_a_worker(self, *, gpu_present: bool) -> Self:
+        """Unless a share is given, a worker takes a whole GPU if there is one."""
+        return self if self.gpus is not None else self.changed(gpus=float(gpu_present))
 
     def trials_that_fit(self, node: dict[str, float]) -> int:
         """On one node, given its resources as Ray names them. A share of a GPU cannot span two."""

@@ -42,7 +42,6 @@ from sweep.store.records import (
     RunRecord,
     State,
     TrialRecord,
-    checkpoint_owner,
 )
 
 if TYPE_CHECKING:
@@ -115,7 +114,7 @@ def stored_state(directory: SweepDirectory, run: RunRecord) -> dict[str, Any] | 
 
     if _is_old(directory):
         return _OldSweep(directory, None).checkpoint(run.name)
-    return Checkpoints(str(directory.checkpoints)).load(run.name, checkpoint_owner(run.name, run.resources))
+    return Checkpoints(str(directory.checkpoints)).load(run.name, run.checkpoint_owner)
 
 
 def upgrade(directory: SweepDirectory, dataset: "Dataset") -> None:
@@ -414,7 +413,7 @@ class _OldSweep:
         for run in contents.runs.values():
             directory.write_run(run)
             if run.state == "complete" and (state := self.checkpoint(run.name)):
-                checkpoints.save(run.name, checkpoint_owner(run.name, run.resources), state)
+                checkpoints.save(run.name, run.checkpoint_owner, state)
         for old_name, name in self._fresh_names.items():
             if (file := self._predictions_file(old_name)).exists():
                 write_file(directory.predictions_file(name), file.read_bytes())

@@ -137,6 +137,14 @@ class RunRecord(_Stored):
         return self.config.data.get("class_order_seed")
 
     @property
+    def on_gpu(self) -> bool:
+        return bool(self.resources.gpus or self.measurements.gpu)
+
+    @property
+    def checkpoint_owner(self) -> str:
+        return checkpoint_owner(self.name, self.resources.cpus, on_gpu=self.on_gpu)
+
+    @property
     def label(self) -> str:
         """What tells it from its trial's other runs."""
         return (
@@ -264,6 +272,6 @@ class ConfirmationRecord(_Stored):
         )
 
 
-def checkpoint_owner(name: str, resources: Resources) -> str:
+def checkpoint_owner(name: str, cpus: int, *, on_gpu: bool) -> str:
     """A run goes on only from a checkpoint of the same hardware, on which its last bits depend."""
-    return f"{name} {resources.cpus} {bool(resources.gpus)}"
+    return f"{name} {cpus} {on_gpu}"

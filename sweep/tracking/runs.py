@@ -215,6 +215,8 @@ def _trial(results: Results, trial: TrialResult) -> Content:
     if trial.state == "complete":
         costs = {name: cost for name, cost in trial.measurements.costs().items() if cost is not None}
         final |= costs | {"cpu_seconds": trial.cpu_seconds, "seeds": len(trial.full_runs)}
+        if (memory := trial.measurements.gpu_memory_bytes) is not None:
+            final["gpu_memory_bytes"] = memory
     tags = {"trial_number": trial.number, "trial_state": trial.state}
     main = trial.main_run
     # A further seed may fail, or lack a value that the first one had.

@@ -91,7 +91,7 @@ def test_a_sweep_on_one_task_is_confirmed_exported_and_reported(tmp_path):
     assert "forgetting" not in instaparam("status", out).stdout
     with in_process():
         assert "forgetting" not in instaparam("confirm", out, "--top", 1, "--seeds", 2).stdout
-    assert "Accuracy against CPU time" in sweep.report(out).read_text()
+    assert "Accuracy against compute time" in sweep.report(out).read_text()
     assert "forgetting" not in sweep.export(out, format="latex")
     sweep.export(out, tmp_path / "export/best.yaml")
     assert (

@@ -66,6 +66,8 @@ def _other_nodes(order: Order) -> Iterator[None]:
     with tempfile.TemporaryFile("a+") as log:
         srun = subprocess.Popen(
             ["srun", f"--nodes={count}", f"--ntasks={count}", *_ONE_TASK_ON_EACH_NODE, *command],
+            # Each node names its own GPUs, of which it may have fewer than this one.
+            env={name: value for name, value in os.environ.items() if name != "HIP_VISIBLE_DEVICES"},
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

@@ -104,13 +104,13 @@ def test_plots_come_as_svg_and_pdf(renamed, tmp_path):
 
 def test_one_sentence_says_who_wins_in_each_setting(finished):
     said = instaparam("status", finished / "out").stdout.splitlines()
-    assert said[0] == "On test data, no method clearly wins (the same in every setting)."
-    assert "In accuracy, toy has the highest mean, but replay is within noise of it (in M=2)." in said[1:3]
+    assert said[0] == "On test data, toy wins in accuracy (in M=2); no method clearly wins (in M=100)."
+    assert said[1] == "In accuracy, replay has the highest mean, but toy is within noise of it (in M=100)."
 
     compared = Compared.read(finished / "out")
-    cells = [c for c in compared.cells if (c.record.method, c.record.setting) != ("replay", "M=2")]
+    cells = [cell for cell in compared.cells if cell.record.method != "replay"]
     headline = who_wins(replace(compared, cells=cells)).headline
-    assert headline == "On test data, toy wins in accuracy (in M=2); no method clearly wins (in M=100)"
+    assert headline == "On test data, toy wins in accuracy (the same in every setting)"
 
 
 def test_the_report_says_who_wins_shows_labels_as_text_and_fits_six_settings(renamed, tmp_path):
@@ -129,7 +129,7 @@ def test_the_report_says_who_wins_shows_labels_as_text_and_fits_six_settings(ren
         assert page.locator("#comparison th[colspan]").all_inner_texts() == compared.settings
         table = page.locator("#comparison table").first
         assert table.locator("tbody td:first-child").all_inner_texts() == [*AWKWARD, "joint"]
-        assert table.locator("b").count() >= 4
+        assert table.locator("b").count() == 2
         assert page.locator("article").count() == 1 + 5
 
 

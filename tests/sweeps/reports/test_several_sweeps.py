@@ -42,7 +42,10 @@ def differences(first, second):
             ("data or protocol", "protocol.setting", "task_incremental", "class_incremental"),
         ),
         (results(trial(), trial(state="pruned")), ("budget", "finished trials", "1", "2")),
-        (results(trial(), resources={"gpus": 1}), ("budget", "resources.gpus", "0", "1")),
+        (
+            results(trial(measured={"gpu": "H100"})),
+            ("budget", "the time that is counted", "CPU time", "GPU time"),
+        ),
     ],
 )
 def test_each_unfair_difference_is_named(other, expected):

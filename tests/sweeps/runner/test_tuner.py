@@ -14,7 +14,7 @@ import ray
 
 import sweep
 from sweep.display.live import LiveView
-from sweep.runner import tuner
+from sweep.runner import dispatch, tuner
 from sweep.runner.session import local_session, quiet_ray
 from sweep.spec import Resources
 from tests.commands import wait_until
@@ -63,7 +63,7 @@ def test_the_callers_ray_is_used_and_left_as_it_was_also_by_a_sweep_that_stops(s
 
 
 def test_failures_stop_the_sweep_and_a_wait_is_announced_ever_more_rarely(log, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tuner, "_SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr(dispatch, "_SILENCE_SECONDS", 0.01)
     spec = toy_spec(tmp_path, params={"fault": "raise"}, search={"trials": 30, "max_concurrent": 1})
     with pytest.raises(sweep.SweepError, match="for one reason: RuntimeError: the toy was told to fail"):
         sweep.sweep(spec, out=tmp_path / "out", quiet=True)
