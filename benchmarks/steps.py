@@ -17,7 +17,6 @@ from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.learner import Learner
 from instaparam_core.methods.instaparam import InstAParam, routing
-from instaparam_core.models import meta_graph
 from sweep.runner.training import build_trainer
 from sweep.spec import load_spec
 
@@ -48,12 +47,12 @@ def _profile(learner: Learner, batches: Iterable[tuple[Tensor, Tensor]]) -> str:
     return f"{products / 1e6 / sum(seconds):.0%} of it in convolutions, among {calls:.0f} calls into torch"
 
 
-def random_architecture(p: Tensor, *_: object) -> meta_graph.Architecture:
+def random_architecture(p: Tensor, *_: object) -> Tensor:
     """Exactly the share of each image's modules, with at least one in each layer, so that none is forced."""
     draws = torch.rand(p.shape)
     draws[draws == draws.amax(dim=2, keepdim=True)] = 2
     count = round(SHARE_PICKED * p[0].numel())
-    return (draws >= draws.flatten(1).topk(count).values[:, -1, None, None]).numpy()
+    return draws >= draws.flatten(1).topk(count).values[:, -1, None, None]
 
 
 def _against_dense(model: str, data: list[str], dataset: Dataset) -> str:
@@ -73,15 +72,13 @@ def _against_dense(model: str, data: list[str], dataset: Dataset) -> str:
         sampled, greedy = random_architecture(q), random_architecture(q)
         with torch.no_grad():
             rewards = [
-                routing.reward(
-                    graph(x, torch.from_numpy(picked), 0).argmax(dim=1) == y, picked, learner.params
-                )
+                routing.reward(graph(x, picked, 0).argmax(dim=1) == y, picked, learner.params)
                 for picked in (sampled, greedy)
             ]
         for optimizer in optimizers:
             optimizer.zero_grad()
         routing.policy_loss(q, sampled, rewards[0] - rewards[1], learner.params.beta).backward()
-        F.cross_entropy(graph(x, torch.from_numpy(sampled), 0), y).backward()
+        F.cross_entropy(graph(x, sampled, 0), y).backward()
         for optimizer in optimizers:
             optimizer.step()
 
