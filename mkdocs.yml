@@ -42,6 +42,7 @@ nav:
       - guides/compare.md
       - guides/notebooks.md
       - guides/mlflow.md
+      - guides/gpus.md
       - guides/slurm.md
       - guides/ray-clusters.md
   - Concepts:
