@@ -22,6 +22,6 @@ class Mapped(Toy):
     def end_task(self, task):
         if being_checked():
             return
-        trainer = sys._getframe(1).f_locals["self"]
+        trainer = sys._getframe(2).f_locals["self"]
         mapping = mapping_of(trainer.stream.dataset.x_train)
         assert "plasma" in mapping, mapping

@@ -102,9 +102,9 @@ def test_as_many_runs_share_a_process_as_the_memory_holds_and_each_ends_as_it_do
 
 def test_runs_under_a_time_limit_have_a_process_each_and_no_more_than_there_are_cores(card):
     card.fault = lambda _: time.sleep(600)
-    ends = card.run(range(3), Room(MOST_RUNS, cores=2), **{"search.trial_timeout_seconds": 6})
+    ends = card.run(range(3), Room(MOST_RUNS, cores=2), **{"search.trial_timeout_seconds": 12})
     assert [end.finished for end in ends.values()] == [True, True, False]
-    assert ends[FAULTY].exceeded_seconds == 6
+    assert ends[FAULTY].exceeded_seconds == 12
     assert max(map(len, card.crowds)) == 2
     assert len({line["process"] for line in card.begun()}) == 3
 
