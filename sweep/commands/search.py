@@ -172,6 +172,9 @@ def searching(lane: Lane) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):  # on a full disk, the next launch does it
+            if lane.results.unfinished:
+                stopped = lane.results.code.model_copy(update={"stopped_at": time.time()})
+                lane.results.directory.write_code(stopped)
             study.settle(lane.results)
     lane.tidy_checkpoints()
     if lane.checkpoints.location != str(lane.results.directory.checkpoints):

@@ -25,6 +25,8 @@ class CodeRecord(BaseModel):
     named: list[str] | None = None
     """All that its specs have named, as in `Code`. None in a record that was inferred."""
     launched_at: float = 0.0
+    stopped_at: float = 0.0
+    """When a launch was stopped in mid-run. Until then, its runs may have written files."""
     digests: dict[str, str] = {}
     """Of each file of the user's."""
     uncopied: list[str] = []

@@ -19,7 +19,8 @@ def edited_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) ->
     if not runs:
         return []
     changed = [name for name, digest in code.digests.items() if record.digests.get(name, digest) != digest]
-    return [*changed, *_gone(record, code), *_appeared(record, code, max(map(last_heard_of, runs)))]
+    last_run = max(record.stopped_at, *map(last_heard_of, runs))
+    return [*changed, *_gone(record, code), *_appeared(record, code, last_run)]
 
 
 def _gone(record: CodeRecord, code: Code) -> list[str]:

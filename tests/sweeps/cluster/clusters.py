@@ -8,7 +8,7 @@ import psutil
 
 from sweep.results import Results
 from tests.commands import COMMAND, wait_until
-from tests.sweeps.cluster.hosts import ADDRESSES, HOME, SHARED
+from tests.sweeps.cluster.hosts import ADDRESSES, HOME, SHARED, TOY_LOG
 from tests.sweeps.toy import logged, toy_spec
 
 TOKEN = secrets.token_hex(32)
@@ -46,7 +46,7 @@ def run_instaparam(host, *arguments, **options):
 
 def tasks_begun(host, trial):
     """The tasks of a trial that were begun on that host, counted from 0."""
-    return [line["task"] for line in logged(host.path("/run/toy.log")) if line["params"] == trial.params]
+    return [line["task"] for line in logged(host.path(TOY_LOG)) if line["params"] == trial.params]
 
 
 class GatedSweep:

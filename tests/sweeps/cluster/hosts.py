@@ -25,6 +25,7 @@ VENV = HOME / "instaparam/venv"
 ADDRESSES = {
     name: f"10.77.0.{number}" for number, name in enumerate(["laptop", "head", "worker", "late", "s3"], 1)
 }
+TOY_LOG = "/run/toy-log"  # with a suffix, it would count as a file of the method's, and each line as an edit
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SETTINGS = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -36,7 +37,7 @@ SETTINGS = {
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for what other programs use
     "RAY_worker_niceness": "0",  # or the other test process would starve these workers
     "TOY_GATE": str(SHARED / "gate"),
-    "TOY_LOG": "/run/toy.log",
+    "TOY_LOG": TOY_LOG,
 }
 
 

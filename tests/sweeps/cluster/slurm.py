@@ -4,7 +4,7 @@ import secrets
 import time
 
 from tests.commands import COMMAND, wait_until
-from tests.sweeps.cluster.hosts import SHARED, require
+from tests.sweeps.cluster.hosts import SHARED, TOY_LOG, require
 from tests.sweeps.toy import logged
 
 NODES = ("head", "worker")
@@ -46,7 +46,7 @@ class Slurm:
             "SLURM_CONF": str(SHARED / "slurm.conf"),
             "SBATCH_TIMELIMIT": "600",  # which an option overrules
             "TMPDIR": LONG_TMPDIR,
-            "TOY_LOG": "/run/toy.log",
+            "TOY_LOG": TOY_LOG,
         }
         self.login, self.nodes = network.add("laptop"), [network.add(name) for name in NODES]
         for host in (self.login, *self.nodes):
@@ -86,7 +86,7 @@ class Slurm:
 
     def tasks_begun(self):
         """By node."""
-        return {node.name: logged(node.path("/run/toy.log")) for node in self.nodes}
+        return {node.name: logged(node.path(TOY_LOG)) for node in self.nodes}
 
     def wait_at_gate(self, job, trials):
         """Until that many trials wait before their third task."""

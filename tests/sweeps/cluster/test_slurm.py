@@ -10,7 +10,7 @@ import yaml
 
 import sweep
 from tests.commands import COMMAND, wait_until
-from tests.sweeps.cluster.hosts import Network
+from tests.sweeps.cluster.hosts import TOY_LOG, Network
 from tests.sweeps.cluster.slurm import Slurm
 from tests.sweeps.toy import assert_whole, mlflow_runs, toy_spec
 
@@ -28,7 +28,7 @@ def slurm(site):
     toy_spec(site.shared / "project", search={"trials": 3, "pruner": "none"})
     (site.shared / "gate").touch()
     for node in site.nodes:
-        node.path("/run/toy.log").unlink(missing_ok=True)
+        node.path(TOY_LOG).unlink(missing_ok=True)
     yield site
     site.run("scancel", "--user=root")
     wait_until(lambda: not site.run("squeue", "-h"))

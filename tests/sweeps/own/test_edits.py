@@ -4,11 +4,13 @@ import json
 import os
 import shutil
 import sys
+from unittest import mock
 
 import pytest
 
 import sweep
 from instaparam_core import project as modules
+from sweep.schedule.schedule import Schedule
 from sweep.store import imports
 from tests.commands import instaparam
 from tests.sweeps.own.methods import MEANS, write_method
@@ -208,6 +210,27 @@ def test_notes_the_spec_a_script_and_what_the_runs_write_are_no_part_of_the_code
             write_method(project, body, search={"trials": trials, "pruner": "none"}), quiet=True
         )
     assert competing(status) == [0, 1, 2]
+
+
+def test_what_a_run_wrote_after_its_last_report_and_before_a_stop_is_no_edit(project, library):
+    cache = library / "cache.txt"
+    body = f"""
+    def begin_task(self, task):
+        if task == 1 and self.params.rate == 0.25:
+            __import__("time").sleep(0.05)
+            open({str(cache)!r}, "a")
+    """
+    search = {"trials": 2, "pruner": "none", "enqueue": {"rate": 0.25}}
+    spec, record = write_method(project, body, search=search), Schedule.record
+
+    def stopped_once_it_is_written(schedule, job, progress):
+        if cache.exists():
+            raise KeyboardInterrupt
+        return record(schedule, job, progress)
+
+    with mock.patch.object(Schedule, "record", stopped_once_it_is_written), pytest.raises(KeyboardInterrupt):
+        sweep.sweep(spec, quiet=True)
+    assert competing(sweep.sweep(spec, quiet=True)) == [0, 1]
 
 
 def test_the_file_that_a_variable_names_counts_by_its_content_and_is_not_copied(
