@@ -1,0 +1,43 @@
+"""Our own search, through the product's schedule."""
+
+import tempfile
+from typing import Any
+from unittest import mock
+
+from benchmarks.tuning.families import Case
+from benchmarks.tuning.problem import FULL_LENGTH, SHORT_LENGTH, Outcome, Problem
+from benchmarks.tuning.reporting import manifest, progress_of
+from sweep.commands.search import searcher_for
+from sweep.results import Results
+from sweep.schedule import ledger
+from sweep.schedule.lane import Lane
+from sweep.schedule.schedule import Schedule
+from sweep.search.lengths import StreamLengths
+from sweep.store.checkpoints import Checkpoints
+from sweep.store.directory import SweepDirectory
+
+
+class _Unwritten(SweepDirectory):
+    """Nothing is resumed here, and the disk would take much of the time."""
+
+    write_trial = write_run = write_round = read_run = staticmethod(lambda _: None)
+
+
+def searched(problem: Problem, **search: Any) -> Results:
+    spec = problem.spec.changed(search=problem.spec.search.changed(**search))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(ledger, "trial_params", lambda spec, searched: spec.params | (searched or {})),
+    ):
+        start = Results(directory=_Unwritten(folder), manifest=manifest(), spec=spec, trials={}, live=True)
+        lengths = StreamLengths(FULL_LENGTH, SHORT_LENGTH if problem.has_short_runs else None)
+        lane = Lane(ledger.Ledger(start), searcher_for(start, lengths), Checkpoints(folder))
+        schedule = Schedule([lane])
+        while job := schedule.next_job():
+            schedule.record(job, progress_of(problem, job))
+    return lane.results
+
+
+def outcome_of(budget: float, case: Case) -> Outcome:
+    results = searched(problem := case.problem(), budget=budget)
+    return problem.outcome(None if results.winner is None else results.trials[results.winner].params)
