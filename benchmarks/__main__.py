@@ -24,6 +24,8 @@ NAMES = [
     "mirroring",
     "ui",
     "quality",
+    "findings",
+    "rounds",
     "search",
     "published",
 ]

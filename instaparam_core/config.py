@@ -54,6 +54,8 @@ class DataConfig(Config):
     """The fraction of each class's training images that is held out, the same for every trial and seed."""
     samples_per_task: int | None = Field(None, ge=1)
     """Training images a task, of those that remain. null: all."""
+    validation_per_task: int | None = Field(None, ge=1)
+    """Held-out images a task that a run is scored on. The others stay held out. null: all."""
     blur: float = Field(0.0, ge=0, le=1)
     """The fraction of each task's stream that is spread over all tasks."""
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from instaparam_core.errors import InputError
 from sweep import verbs
-from sweep.commands.opening import read, resolve_comparison, resolve_either, resolve_sweep
+from sweep.commands.opening import Size, read, resolve_comparison, resolve_either, resolve_sweep
 from sweep.commands.slurm import script_for
 from sweep.display import tables
 from sweep.display.comparison import comparison_status, comparison_summary
@@ -40,7 +40,12 @@ Directories = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweep
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec. Repeats.")
 ]
-Trials = Annotated[int | None, typer.Option(metavar="N", help="Trials in all, with those already run.")]
+Budget = Annotated[
+    float | None, typer.Option(metavar="N", help="Full runs in all, with those already spent.")
+]
+Trials = Annotated[
+    int | None, typer.Option(metavar="N", help="Instead, trials in all, with those already run.")
+]
 Seeds = Annotated[int | None, typer.Option(metavar="N", help="Fresh seeds for each winner of a comparison.")]
 Address = Annotated[
     str | None,
@@ -92,6 +97,7 @@ def sweep(
         str, typer.Argument(metavar="SPEC", help="A spec file, a preset's name or a sweep directory.")
     ],
     out: Out = None,
+    budget: Budget = None,
     trials: Trials = None,
     overrides: Overrides = None,
     address: Address = None,
@@ -102,18 +108,20 @@ def sweep(
 ) -> None:
     """Start, resume or extend a sweep.
 
-    Run the same command again to resume, or with a larger --trials to extend. Given a sweep's directory in
+    Run the same command again to resume, or with a larger --budget to extend. Given a sweep's directory in
     place of SPEC, it goes on with the spec that is stored there.
     """
     launch = _launch(address, storage, tracking_uri, same_code)
     if dry_run:
-        resolved, directory = resolve_sweep(spec, out, trials, overrides or ())
+        resolved, directory = resolve_sweep(spec, out, Size(budget, trials), overrides or ())
         from sweep.commands.dry_run import estimate_sweep
         from sweep.commands.launch import Launch
 
         console().print(estimate_sweep(resolved, directory, Launch(**launch)))
     else:
-        outcome = verbs.sweep(spec, out=out, trials=trials, overrides=overrides or (), **launch)
+        outcome = verbs.sweep(
+            spec, out=out, budget=budget, trials=trials, overrides=overrides or (), **launch
+        )
         console().print(tables.summary(outcome._results))  # noqa: SLF001 - hidden only from the public API
 
 
@@ -126,9 +134,10 @@ def compare(
         ),
     ],
     out: Out = None,
-    trials: Annotated[
-        int | None, typer.Option(metavar="N", help="Trials for each method in each setting.")
+    budget: Annotated[
+        float | None, typer.Option(metavar="N", help="Full runs for each method in each setting.")
     ] = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="Instead, trials for each.")] = None,
     seeds: Seeds = None,
     overrides: Overrides = None,
     address: Address = None,
@@ -145,7 +154,7 @@ def compare(
     """
     launch = _launch(address, storage, tracking_uri, same_code)
     if dry_run:
-        resolved, directory = resolve_comparison(spec, out, trials, seeds, overrides or ())
+        resolved, directory = resolve_comparison(spec, out, Size(budget, trials), seeds, overrides or ())
         from sweep.commands.dry_run import estimate_comparison
         from sweep.commands.launch import Launch
 
@@ -153,7 +162,7 @@ def compare(
         return
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         outcome = verbs.compare(
-            spec, out=out, trials=trials, seeds=seeds, overrides=overrides or (), **launch
+            spec, out=out, budget=budget, trials=trials, seeds=seeds, overrides=overrides or (), **launch
         )
     _print_json(outcome) if as_json else console().print(comparison_summary(outcome._compared))  # noqa: SLF001
 
@@ -188,6 +197,7 @@ def submit(
     out: Annotated[str, typer.Option(metavar="DIR", help="The directory, on the cluster.")],
     address: Annotated[str | None, typer.Option(metavar="URL", help="A Ray cluster's dashboard.")] = None,
     slurm: Annotated[bool, typer.Option("--slurm", help="Submit a sweep or a comparison by sbatch.")] = False,
+    budget: Budget = None,
     trials: Trials = None,
     seeds: Seeds = None,
     overrides: Overrides = None,
@@ -209,17 +219,18 @@ def submit(
             raise InputError("--dry-run prints the script of --slurm, which goes without --address.")
         given = [
             ("--out", out),
+            ("--budget", budget),
             ("--trials", trials),
             ("--seeds", seeds),
             *(("--set", o) for o in overrides or ()),
         ]
         source = [spec, *(str(word) for flag in given if flag[1] is not None for word in flag)]
         source += ["--same-code"] * same_code
-        resolved = resolve_either(spec, out, trials, seeds, overrides or ())
+        resolved = resolve_either(spec, out, Size(budget, trials), seeds, overrides or ())
         sys.stdout.write(script_for(resolved, source, storage, tracking_uri, sbatch))
         return
     launch = _launch(address, storage, tracking_uri, same_code)
-    counts: dict[str, Any] = {"trials": trials, "seeds": seeds}
+    counts: dict[str, Any] = {"budget": budget, "trials": trials, "seeds": seeds}
     job = verbs.submit(
         spec, out=out, slurm=slurm, sbatch=sbatch, overrides=overrides or (), **counts, **launch
     )

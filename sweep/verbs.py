@@ -17,6 +17,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.project import modules_below, users_modules
 from search_spaces import preset_description, preset_names, preset_text
 from sweep.commands.opening import (
+    Size,
     StrPath,
     read,
     read_all,
@@ -49,6 +50,7 @@ def sweep(
     spec: StrPath | Mapping[str, Any],
     *,
     out: StrPath | None = None,
+    budget: float | None = None,
     trials: int | None = None,
     overrides: Overrides = (),
     address: str | None = None,
@@ -62,7 +64,8 @@ def sweep(
     Args:
         spec: A spec file, a preset's name, a mapping, or a sweep directory to go on with.
         out: The sweep directory. By default, sweeps/<name>.
-        trials: How many in all, counting trial 0 (the spec's own `params`) and those already run.
+        budget: What the search may spend in all, in full runs, with what it has spent already.
+        trials: Instead, how many in all, counting trial 0 (the spec's own `params`) and those already run.
         overrides: Changes to the spec: {"params.gamma": 0.5}, or ["params.gamma=0.5"].
         address: A running Ray cluster, as HOST:PORT or "auto", or "slurm" for the nodes of this Slurm job.
             By default, Ray is started here.
@@ -78,7 +81,7 @@ def sweep(
     """
     view = LiveView(quiet=quiet)  # its clock starts now, but a refused spec gets its one message alone
     spec, overrides = with_names(spec, overrides)
-    resolved, directory = resolve_sweep(spec, out, trials, overrides)
+    resolved, directory = resolve_sweep(spec, out, Size(budget, trials), overrides)
     with _launching(directory, view, address, storage, tracking_uri, same_code) as launch:
         from sweep.commands.search import run_sweep
 
@@ -89,6 +92,7 @@ def compare(
     spec: StrPath | Mapping[str, Any],
     *,
     out: StrPath | None = None,
+    budget: float | None = None,
     trials: int | None = None,
     seeds: int | None = None,
     overrides: Overrides = (),
@@ -105,7 +109,8 @@ def compare(
     Args:
         spec: A file or a mapping with `methods`, a preset's name, or a comparison's directory to go on with.
         out: The comparison's directory. By default, sweeps/<name>.
-        trials: The budget of each method in each setting, in full runs.
+        budget: That of each method in each setting, in full runs.
+        trials: Instead, how many trials each has.
         seeds: How many fresh seeds each winner gets. At least 2.
         overrides: Changes to the spec. One of a parameter goes to each method that has it.
         address, storage, tracking_uri, same_code, quiet: As for `sweep`.
@@ -117,7 +122,7 @@ def compare(
     """
     view = LiveView(quiet=quiet)
     spec, overrides = with_names(spec, overrides)
-    resolved, directory = resolve_comparison(spec, out, trials, seeds, overrides)
+    resolved, directory = resolve_comparison(spec, out, Size(budget, trials), seeds, overrides)
     with _launching(directory, view, address, storage, tracking_uri, same_code) as launch:
         from sweep.commands.compare import run_comparison
 
@@ -131,6 +136,7 @@ def submit(
     out: StrPath,
     slurm: bool = False,
     sbatch: Sequence[str] = (),
+    budget: float | None = None,
     trials: int | None = None,
     seeds: int | None = None,
     overrides: Overrides = (),
@@ -146,8 +152,8 @@ def submit(
         slurm: Submit it with sbatch instead.
         sbatch: Options for sbatch, such as ["--time=4:00:00", "--cpus-per-task=8"].
         seeds: As for `compare`.
-        spec, trials, overrides, storage, tracking_uri, same_code: As for `sweep`. Data and storage are on
-            the cluster.
+        spec, budget, trials, overrides, storage, tracking_uri, same_code: As for `sweep`. Data and storage
+            are on the cluster.
 
     Example:
         >>> submit("cifar10", address="http://127.0.0.1:8265", out="/mnt/sweeps/cifar10")  # doctest: +SKIP
@@ -158,12 +164,12 @@ def submit(
     spec, overrides = with_names(spec, overrides)
     if address is None:
         options = shlex.split(sbatch) if isinstance(sbatch, str) else sbatch
-        found = resolve_either(spec, out, trials, seeds, overrides)
+        found = resolve_either(spec, out, Size(budget, trials), seeds, overrides)
         with interruptible(), LiveView() as view:
             return submit_to_slurm(found, storage, tracking_uri, options, view, same_code=same_code)
     if sbatch or seeds is not None:
         raise InputError(f"{sbatch[0] if sbatch else '--seeds'}: there is no such option without --slurm.")
-    resolved, _ = resolve_sweep(spec, None, trials, overrides)
+    resolved, _ = resolve_sweep(spec, None, Size(budget, trials), overrides)
     from sweep.cluster.submitting import submit_sweep
     from sweep.commands.checking import code_to_submit
 

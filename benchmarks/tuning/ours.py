@@ -1,17 +1,18 @@
 """Our own search, through the product's schedule."""
 
 import tempfile
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 from benchmarks.tuning.families import Case
 from benchmarks.tuning.problem import FULL_LENGTH, SHORT_LENGTH, Outcome, Problem
 from benchmarks.tuning.reporting import manifest, progress_of
-from sweep.commands.search import searcher_for
 from sweep.results import Results
 from sweep.schedule import ledger
 from sweep.schedule.lane import Lane
 from sweep.schedule.schedule import Schedule
+from sweep.search.choice import searcher_for
 from sweep.search.lengths import StreamLengths
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
@@ -23,13 +24,15 @@ class _Unwritten(SweepDirectory):
     write_trial = write_run = write_round = read_run = staticmethod(lambda _: None)
 
 
-def searched(problem: Problem, **search: Any) -> Results:
+def searched(problem: Problem, earlier: Results | None = None, **search: Any) -> Results:
+    """It extends `earlier`, if that is given."""
     spec = problem.spec.changed(search=problem.spec.search.changed(**search))
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(ledger, "trial_params", lambda spec, searched: spec.params | (searched or {})),
     ):
         start = Results(directory=_Unwritten(folder), manifest=manifest(), spec=spec, trials={}, live=True)
+        start = replace(earlier, spec=spec) if earlier else start
         lengths = StreamLengths(FULL_LENGTH, SHORT_LENGTH if problem.has_short_runs else None)
         lane = Lane(ledger.Ledger(start), searcher_for(start, lengths), Checkpoints(folder))
         schedule = Schedule([lane])

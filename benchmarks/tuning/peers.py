@@ -1,7 +1,7 @@
 """Others' searches, at their defaults. Each gives its answer after every run, until it has spent enough.
 
 They start from the method's defaults, and minimise forgetting less accuracy, which is our objective below
-its threshold. A diverged run is told to them as the worst so far. Our objective chooses among their full runs.
+its threshold. A diverged run counts as the worst so far. Our objective picks from their full runs.
 """
 
 import logging
@@ -80,7 +80,7 @@ def _asha_with_quantile_regression(problem: Problem) -> Iterator[Outcome]:
     from syne_tune.backend.trial_status import Trial
     from syne_tune.optimizer.baselines import ASHACQR
 
-    np.random.seed(problem.replay)  # noqa: NPY002 - Syne Tune draws from it
+    np.random.seed(problem.replay)  # Syne Tune draws from it
     logging.getLogger("syne_tune").setLevel(logging.ERROR)
     runs, rungs, space = _Runs(problem), _rungs(problem), problem.spec.search_space
     scheduler = ASHACQR(

@@ -3,13 +3,14 @@
 import tempfile
 from unittest import mock
 
+from sweep.search.rounds import Course
+
 from benchmarks.tuning.families import Case
 from benchmarks.tuning.problem import FULL_LENGTH, SHORT_LENGTH, Outcome
 from benchmarks.tuning.reporting import manifest, progress_of
 from sweep.commands.search import schedule_for
 from sweep.results import Results
 from sweep.search import trials
-from sweep.search.rounds import Course
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
 

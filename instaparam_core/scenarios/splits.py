@@ -121,7 +121,7 @@ def _task(
     return Task(
         classes=classes,
         train=_interleave(train)[: config.samples_per_task],
-        validation=_interleave(validation),
+        validation=_interleave(validation)[: config.validation_per_task],
         test=np.flatnonzero(test),
         available=sum(map(len, train)),
     )
@@ -143,7 +143,7 @@ def _domain(dataset: Dataset, config: DataConfig, parts: list[tuple[Indices, Ind
     return Task(
         classes=np.arange(len(parts)),
         train=start + _interleave(tuple(map(generator.permutation, train)))[: config.samples_per_task],
-        validation=start + _interleave(validation),
+        validation=start + _interleave(validation)[: config.validation_per_task],
         test=domain * len(dataset.y_test) + np.arange(len(dataset.y_test)),
         available=sum(map(len, train)),
     )

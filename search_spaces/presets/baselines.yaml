@@ -25,6 +25,6 @@ objective:
   maximize: average_accuracy
 
 search:
-  trials: 10              # each method's budget in each setting, in full runs
+  budget: 10              # each method's budget in each setting, in full runs
 
 seeds: 5                  # fresh ones, on which each winner is tested

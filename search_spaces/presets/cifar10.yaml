@@ -32,4 +32,4 @@ objective:
   accuracy_within: 0.01
 
 search:
-  trials: 30              # configurations; run again with a larger --trials to go on
+  budget: 20              # in full runs; run again with a larger --budget to go on

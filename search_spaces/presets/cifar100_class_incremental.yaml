@@ -28,4 +28,4 @@ objective:
   maximize: average_accuracy
 
 search:
-  trials: 30              # configurations; run again with a larger --trials to go on
+  budget: 20              # in full runs; run again with a larger --budget to go on

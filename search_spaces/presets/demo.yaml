@@ -27,4 +27,4 @@ objective:
   accuracy_within: 0.01
 
 search:
-  trials: 20              # configurations; run again with a larger --trials to go on
+  budget: 15              # in full runs; run again with a larger --budget to go on

@@ -26,4 +26,4 @@ objective:
   accuracy_within: 0.01
 
 search:
-  trials: 12              # configurations; run again with a larger --trials to go on
+  budget: 10              # in full runs; run again with a larger --budget to go on

@@ -148,7 +148,7 @@ def _stored_sweeps(
     found: dict[int, Results] = {}
     # Settings may differ in their budget alone, so sweeps that have just that budget are handed out first.
     for index, results in sorted(
-        pairs, key=lambda pair: pair[1].spec.search.budget != specs[pair[0]].search.budget
+        pairs, key=lambda pair: pair[1].spec.search.limits != specs[pair[0]].search.limits
     ):
         if index not in found and all(results is not other for other in found.values()):
             _require_budget(results, specs[index])
@@ -160,11 +160,14 @@ def _require_budget(stored: Results, spec: Spec) -> None:
     before, now = stored.spec.search, spec.search
     overspent = now.cpu_budget_seconds and stored.search_cpu_seconds > now.cpu_budget_seconds
     lowered = (now.cpu_budget_seconds or math.inf) < (before.cpu_budget_seconds or math.inf)
-    if len(stored.trials) > now.trials or (overspent and lowered):
+    smaller = (
+        len(stored.trials) > now.trials if now.trials else bool(stored.trials) and now.size < before.size
+    )
+    if smaller or (overspent and lowered):
         budget = (
             f"cpu_budget_seconds: {before.cpu_budget_seconds:g}"
             if before.cpu_budget_seconds
-            else f"trials: {before.trials}"
+            else f"{before.size_key.removeprefix('search.')}: {before.size:g}"
         )
         raise InputError(
             f"search: {stored.directory.as_given} was tuned with {budget}, so a smaller budget would "

@@ -22,7 +22,7 @@ from sweep.process.child import ChildDiedError, in_child
 from sweep.runner.machine import can_use_cuda, on_this_machine
 from sweep.runner.training import dataset_of, settled_by, stream_of, trainer_on
 from sweep.runner.workspace import temporary_workspace
-from sweep.search.rungs import StreamLengths
+from sweep.search.lengths import StreamLengths
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.loading import check_sweep_settings

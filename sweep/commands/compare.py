@@ -6,7 +6,7 @@ from dataclasses import replace
 from sweep.commands.cells import CellSweep, planned
 from sweep.commands.fresh_seeds import FreshRuns
 from sweep.commands.launch import Launch
-from sweep.commands.search import failure_of, searcher_for, searching, write_sweep
+from sweep.commands.search import failure_of, searching, write_sweep
 from sweep.display import tables
 from sweep.display.comparison import CellProgress, outline, progress_table
 from sweep.display.live import LiveView
@@ -18,8 +18,9 @@ from sweep.runner.jobs import Supplies
 from sweep.schedule.lane import Lane, Listener
 from sweep.schedule.ledger import Ledger
 from sweep.schedule.schedule import Schedule
+from sweep.search.choice import searcher_for
 from sweep.search.fresh_seeds import SearchThenTest, fresh_requests
-from sweep.search.rungs import StreamLengths
+from sweep.search.lengths import StreamLengths
 from sweep.spec.comparison import ComparisonSpec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.comparison import ComparisonDirectory, ComparisonRecord
@@ -121,8 +122,8 @@ class _RunningCell(Listener):
         self.lane = Lane(ledger, SearchThenTest(self._search, self._seeds), checkpoints)
         self.lane.listener = self
         self._fresh: FreshRuns | None = None
-        # The search's share of the work. A race takes about half a run for each trial.
-        self._searched = min(self._search.total / (self._search.total + 2 * self._seeds), 0.9)
+        size = min(sweep.spec.search.size, self._search.total)
+        self._searched = min(size / (size + self._seeds), 0.9)  # the search's share of the work
         self._show("waiting", self._searched * self._search.standing(ledger.results).share_done)
 
     def passes_the_check(self) -> bool:

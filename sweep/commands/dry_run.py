@@ -18,10 +18,12 @@ from sweep.display.comparison import outline
 from sweep.display.tables import table
 from sweep.messages import MISSING, SweepError, counted, duration, listed, size, value
 from sweep.results import Results
+from sweep.results.history import History
 from sweep.runner.jobs import Supplies, needs_a_process
 from sweep.runner.machine import check_this_machine
 from sweep.runner.workspace import call_in_a_copy
-from sweep.search.rungs import StreamLengths
+from sweep.search.choice import searcher_for
+from sweep.search.lengths import StreamLengths
 from sweep.search.sampling import Sampler
 from sweep.spec import Spec, trial_params
 from sweep.spec.comparison import ComparisonSpec
@@ -46,16 +48,19 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
         seconds = duration(cost.seconds) if cost else "fails"
         samples.add_row(str(number), seconds, *(value(params.get(name)) for name in spec.space))
 
-    at_a_time, devices = _sharing(max(1, min(slots, forecast.trials)), forecast.costs, spec)
+    at_a_time, devices = _sharing(max(1, min(slots, forecast.runs, forecast.width)), forecast.costs, spec)
     total = math.ceil(forecast.runs / devices) * fmean(forecast.seconds)
     images = sum(len(task.train) for task in stream.tasks)
-    racing = spec.search.pruner == "race" and forecast.trials
-    as_race = f" in a race that costs about {counted(forecast.runs, 'full run')}" if racing else ""
-    work = (
-        "As many trials as the budget of time pays for"
-        if spec.search.cpu_budget_seconds
-        else f"{counted(forecast.trials, 'trial')} to run{as_race}"
-    )
+    runs = counted(forecast.runs, "full run")
+    if spec.search.cpu_budget_seconds:
+        work = "As many trials as the budget of time pays for"
+    elif forecast.trials is None:
+        work = f"Trials worth {runs} to run"
+    else:
+        is_a_race = spec.search.pruner == "race" and forecast.trials
+        work = f"{counted(forecast.trials, 'trial')} to run" + (
+            f" in a race that costs about {runs}" if is_a_race else ""
+        )
     return Group(
         f"{spec.name}: {spec.method} on {counted(len(stream.tasks), 'task')}, {images:,} training images",
         "",
@@ -175,11 +180,12 @@ class _Forecast:
         self.costs = [cost for _, cost in self.samples if cost]
         self.seconds = [cost.seconds for cost in self.costs]
 
-        stored = Results.of(directory).trials.values() if directory.holds_a_sweep else ()
-        self.trials = self.runs = max(0, total - sum(trial.finished for trial in stored))
-        if search.pruner == "race":
-            usual = StreamLengths.of(stream).for_trials(total, search.trials).usual_cost(total, search.trials)
-            self.runs = math.ceil(usual * self.trials / total)
+        stored = Results.of(directory).trials if directory.holds_a_sweep else {}
+        history = History(spec=spec, trials=stored)
+        searcher = searcher_for(history, StreamLengths.of(stream))
+        self.trials = search.trials and max(0, searcher.total - history.finished)
+        """None for a search that decides how many."""
+        self.runs, self.width = math.ceil(searcher.runs_to_go(history)), searcher.width
         if search.cpu_budget_seconds and self.seconds:
-            left = search.cpu_budget_seconds - sum(trial.cpu_seconds for trial in stored)
+            left = search.cpu_budget_seconds - history.search_cpu_seconds
             self.runs = min(self.runs, max(0, round(left / fmean(self.seconds))))

@@ -1,9 +1,13 @@
 """What a launch does about code that was edited since the last one."""
 
+from dataclasses import replace
+
 from instaparam_core.errors import InputError
 from sweep.commands.launch import Launch
 from sweep.messages import counted
 from sweep.results import Results
+from sweep.search.choice import searcher_for
+from sweep.search.lengths import StreamLengths
 from sweep.spec import Spec
 from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
@@ -21,26 +25,33 @@ def launch_record(stored: Results | None, code: Code, launch: Launch) -> CodeRec
     return record_after(before, runs, code, same_code=launch.same_code)
 
 
-def going_on(stored: Results, spec: Spec, code: Code, launch: Launch) -> tuple[Spec, CodeRecord]:
+def going_on(
+    stored: Results, spec: Spec, code: Code, lengths: StreamLengths, launch: Launch
+) -> tuple[Spec, CodeRecord]:
     """The spec and the record for resuming a sweep, which is refused if no trial would compete."""
-    directory, trials, edited = stored.directory, len(stored.trials), edits_since(stored, code)
-    nothing_to_run = trials >= spec.search.trials and not stored.unfinished
+
+    def has_room(results: Results) -> bool:
+        return searcher_for(results := replace(results, spec=spec), lengths).has_room(results)
+
+    directory, edited = stored.directory, edits_since(stored, code)
+    nothing_to_run = not (stored.unfinished or has_room(stored))
     if nothing_to_run and stored.code.superseded_runs_count and not (edited or launch.same_code):
         return spec, stored.code
     record = launch_record(stored, code, launch)
     outdated = stored.with_code(record).outdated
-    if spec.search.sampler == "grid":  # by default it is run again, whole
-        spec = spec.changed(search=spec.search.with_defaults(trials=spec.search.trials + len(outdated)))
+    spec = spec.changed(search=spec.search.with_more_points(len(outdated)))  # a grid is run again, whole
     if not outdated or (outdated == stored.outdated and not edited):
         return spec, record
 
     by_the_user = edited and not launch.same_code
     cause = f"{have_changed(edited)} since the last launch" if by_the_user else REVISED
     advice = f" {SAME_CODE}" if by_the_user else ""
-    if len(outdated) == trials >= spec.search.trials:
+    if len(outdated) == len(stored.trials) and not has_room(stored.with_code(record)):
+        budget = spec.search.budget and max(spec.search.budget, stored.spec.search.size)
+        more = f"--budget {2 * budget:g}" if budget else f"--trials {2 * len(outdated)}"
         raise InputError(
             f"{cause}, so none of the trials in {directory.as_given} ran the code as it is now. Give --out a "
-            f"new folder, or add trials beside them with --trials {2 * trials}.{advice}"
+            f"new folder, or add trials beside them with {more}.{advice}"
         )
     launch.view.warn(f"{cause}, so {counted(len(outdated), 'earlier trial')} will not compete.{advice}")
     return spec, record

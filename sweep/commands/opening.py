@@ -1,10 +1,11 @@
 """From a command's arguments to the spec and the directory that they stand for. It loads no heavy library."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from instaparam_core.errors import InputError
 from sweep.results import Results
@@ -33,11 +34,36 @@ _OF_A_STORED_COMPARISON = (
     "data.source",
     "data.path",
     "resources",
+    "search.budget",
     "search.trials",
     "search.cpu_budget_seconds",
     "search.max_concurrent",
     "search.trial_timeout_seconds",
 )
+
+
+class Size(NamedTuple):
+    """A command's --budget or --trials. Either replaces both keys of the spec."""
+
+    budget: float | None = None
+    trials: int | None = None
+
+    @property
+    def flags(self) -> dict[str, float]:
+        return {key: given for key, given in self._asdict().items() if given is not None}
+
+    def check(self) -> None:
+        require_at_least(1, trials=self.trials)
+        if self.budget is not None and not (
+            type(self.budget) in (int, float) and 1 <= self.budget < math.inf
+        ):
+            raise InputError(f"--budget must be a number of at least 1, not {self.budget!r}.")
+        if len(self.flags) > 1:
+            raise InputError("Give --budget or --trials, not both.")
+
+    def given_to(self, spec: Spec) -> Spec:
+        search = spec.search.changed(budget=self.budget and float(self.budget), trials=self.trials)
+        return spec.changed(search=search) if self.flags else spec
 
 
 def read_spec(source: Source, overrides: Overrides = (), *, searching: bool) -> Spec:
@@ -46,12 +72,12 @@ def read_spec(source: Source, overrides: Overrides = (), *, searching: bool) -> 
 
 
 def resolve_sweep(
-    spec: Source, out: StrPath | None, trials: int | None, overrides: Overrides
+    spec: Source, out: StrPath | None, size: Size, overrides: Overrides
 ) -> tuple[Spec, SweepDirectory]:
-    require_at_least(1, trials=trials)
+    size.check()
     if not isinstance(spec, Mapping) and (_holds(spec, SWEEP_MANIFEST) or _holds(spec, COMPARISON_MANIFEST)):
         spec, out = SweepDirectory.open(spec).spec_file, out or spec
-    resolved = _with_trials(read_spec(spec, overrides, searching=True), trials)
+    resolved = size.given_to(read_spec(spec, overrides, searching=True))
     if resolved.search.start_from:
         from sweep.commands.starting_points import with_starting_points
 
@@ -60,9 +86,9 @@ def resolve_sweep(
 
 
 def resolve_comparison(
-    spec: Source, out: StrPath | None, trials: int | None, seeds: int | None, overrides: Overrides
+    spec: Source, out: StrPath | None, size: Size, seeds: int | None, overrides: Overrides
 ) -> tuple[ComparisonSpec, ComparisonDirectory]:
-    require_at_least(1, trials=trials)
+    size.check()
     require_at_least(2, seeds=seeds)
     if seeds is not None and seeds > MAX_SEEDS:
         raise InputError(f"--seeds must be at most {MAX_SEEDS}, not {seeds}.")
@@ -70,26 +96,26 @@ def resolve_comparison(
         resolved, out = _stored_comparison(ComparisonDirectory(spec), overrides), out or spec
     else:
         resolved = load_comparison(spec, overrides)
-    if trials is not None:
-        require_outside_settings(Override(("search", "trials"), trials, Place("--trials")), resolved.settings)
-    cells = [replace(cell, spec=_with_trials(cell.spec, trials)) for cell in resolved.cells]
+    for key, given in size.flags.items():
+        require_outside_settings(Override(("search", key), given, Place(f"--{key}")), resolved.settings)
+    cells = [replace(cell, spec=size.given_to(cell.spec)) for cell in resolved.cells]
     directory = ComparisonDirectory(Path("sweeps", resolved.name) if out is None else out)
     resolved = replace(resolved, cells=cells, seeds=seeds or resolved.seeds)
     return with_old_flip(directory, resolved), directory
 
 
 def resolve_either(
-    spec: Source, out: StrPath, trials: int | None, seeds: int | None, overrides: Overrides
+    spec: Source, out: StrPath, size: Size, seeds: int | None, overrides: Overrides
 ) -> Resolved:
     if not isinstance(spec, Mapping) and (_holds(spec, SWEEP_MANIFEST) or _holds(spec, COMPARISON_MANIFEST)):
         is_a_comparison = _holds(spec, COMPARISON_MANIFEST)
     else:
         is_a_comparison = "methods" in open_document(spec)[0].data
     if is_a_comparison:
-        return resolve_comparison(spec, out, trials, seeds, overrides)
+        return resolve_comparison(spec, out, size, seeds, overrides)
     if seeds is not None:
         raise InputError("--seeds is for a comparison. A sweep's winner gets fresh seeds from `confirm`.")
-    return resolve_sweep(spec, out, trials, overrides)
+    return resolve_sweep(spec, out, size, overrides)
 
 
 def read(directory: StrPath, confirmation: int | None = None) -> Results | Compared:
@@ -121,10 +147,6 @@ def require_at_least(least: int, **given: int | None) -> None:
 
 def _holds(folder: StrPath, manifest: str) -> bool:
     return os.path.isfile(Path(folder) / manifest)  # noqa: PTH113 - never raises
-
-
-def _with_trials(spec: Spec, trials: int | None) -> Spec:
-    return spec if trials is None else spec.changed(search=spec.search.changed(trials=trials))
 
 
 def _stored_comparison(directory: ComparisonDirectory, overrides: Overrides) -> ComparisonSpec:

@@ -16,7 +16,6 @@ from sweep.display import tables
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, counted
 from sweep.results import Results
-from sweep.results.history import History
 from sweep.results.trials import TrialResult
 from sweep.runner.jobs import Supplies
 from sweep.runner.training import stream_of
@@ -24,9 +23,8 @@ from sweep.schedule.lane import Lane, Listener
 from sweep.schedule.ledger import Ledger
 from sweep.schedule.schedule import Schedule
 from sweep.schedule.study import StoredStudy
-from sweep.search.full_runs import FullRuns
-from sweep.search.race import Race
-from sweep.search.rungs import StreamLengths
+from sweep.search.choice import searcher_for
+from sweep.search.lengths import StreamLengths
 from sweep.search.trials import TrialSearcher
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
@@ -80,7 +78,7 @@ def store_sweep(
     has_run = stored and stored.complete and not edits_since(stored, method.code)
     method.enforce(launch.view.warn, lambda fault: fault.fatal and not has_run)
     if stored:
-        spec, record = going_on(stored, spec, method.code, launch)
+        spec, record = going_on(stored, spec, method.code, StreamLengths.of(stream), launch)
     else:
         record = launch_record(None, method.code, launch)
     if not resuming:
@@ -128,7 +126,7 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             ledger.start_over_after_a_change()
             search = searcher_for(ledger.results, StreamLengths.of(stream))
             view.say(
-                f"Sweep {spec.name}: {counted(search.total, 'trial')} of {spec.method} on "
+                f"Sweep {spec.name}: {search.extent} of {spec.method} on "
                 f"{counted(results.task_count, 'task')}{launch.hardware(spec)}, in {directory.as_given}"
                 + (f" ({results.finished} finished before)" if results.finished else "")
             )
@@ -157,10 +155,6 @@ class _Shown(Listener):
         self.show(results)
         if line := tables.event_line(results, trial, run, self._lane.best if run and run.finished else None):
             self._view.event(line)
-
-
-def searcher_for(history: History, lengths: StreamLengths) -> TrialSearcher:
-    return Race(history, lengths) if history.spec.search.pruner == "race" else FullRuns(history)
 
 
 @contextmanager

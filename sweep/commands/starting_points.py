@@ -27,9 +27,7 @@ def with_starting_points(spec: Spec) -> Spec:
             where = "" if str(error).startswith(str(path)) else f"{source}: "
             raise InputError(f"search.start_from: {where}{error}") from error
     search = spec.search.changed(enqueue=points, start_from=[])
-    if search.sampler == "grid":
-        search = search.with_defaults(trials=search.trials + len(points) - len(spec.search.enqueue))
-    return spec.changed(search=search)
+    return spec.changed(search=search.with_more_points(len(points) - len(spec.search.enqueue)))
 
 
 def _leaders(path: Path) -> list[dict[str, Any]]:

@@ -22,6 +22,7 @@ def cells_csv(compared: Compared) -> str:
         row["seeds"] = compared.record.seeds
         row |= outcome.model_dump(include={*COSTS, "trials", "search_cpu_seconds", "error"})
         row |= {
+            "search.budget": spec.search.budget,
             "search.trials": spec.search.trials,
             "search.cpu_budget_seconds": spec.search.cpu_budget_seconds,
         }

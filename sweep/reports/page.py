@@ -7,11 +7,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sweep.messages import MISSING, MOST_TASKS, counted
+from sweep.model.findings import LEAST_TRIALS, findings_in
 from sweep.reports import search_plots
 from sweep.reports.caveats import caveats, space_warnings
 from sweep.reports.curves import accuracy_curves
 from sweep.reports.images import of_figure
-from sweep.reports.importance import importance
+from sweep.reports.learned import effects_table, on_more_budget
 from sweep.reports.page_width import blocks, is_long
 from sweep.reports.searched import searched_parameters
 from sweep.reports.short_runs import short_runs
@@ -57,7 +58,9 @@ _TEMPLATES.filters |= {
     )
 }
 _TEMPLATES.tests |= {"bold": lambda text: isinstance(text, Bold), "long": is_long}
-_TEMPLATES.globals.update(MEANINGS=_MEANINGS, MISSING=MISSING, MOST_TASKS=MOST_TASKS)
+_TEMPLATES.globals.update(
+    LEAST_TRIALS=LEAST_TRIALS, MEANINGS=_MEANINGS, MISSING=MISSING, MOST_TASKS=MOST_TASKS
+)
 
 
 def report_html(sweeps: Sequence[Results]) -> str:
@@ -99,11 +102,14 @@ class _Section:
         self.beside_accuracy = search_plots.beside_accuracy(results)
         self.short_runs = short_runs(results)
         compared = self.short_runs or results
-        self.parameters, self.importance = searched_parameters(results), importance(results)
-        self.warnings = [*caveats(results), *space_warnings(results, self.importance)]
         self.listed, self.errors = _listed(results), _errors(results)
         shown = results.winner if results.winner is not None else next(iter(order), None)
         self.winner = None if shown is None else Winner(results, shown)
+        findings = None if shown is None else findings_in(results, shown)
+        self.parameters = searched_parameters(results)
+        self.warnings = [*caveats(results), *space_warnings(results, findings)]
+        self.learned = effects_table(results, shown, findings) if findings and shown is not None else None
+        self.more_budget = " ".join(on_more_budget(results, findings)) if findings else None
 
         is_a_search, leaders = bool(order) and len(results.trials) > 1, search_plots.close_up(results)
         self.trade_off = of_figure(search_plots.trade_off(results, order)) if is_a_search else None

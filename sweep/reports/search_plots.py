@@ -15,8 +15,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
 from search_spaces import Choice, Range, index_among
 from sweep.messages import percent
+from sweep.model.coordinates import is_number
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
-from sweep.reports.searched import Searched, is_number
+from sweep.reports.searched import Searched
 from sweep.results import Results
 from sweep.results.quantities import ACCURACY, CPU_TIME, Quantity
 from sweep.results.wording import value_text

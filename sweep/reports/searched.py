@@ -1,10 +1,10 @@
 """A searched parameter as a sweep's trials have met it."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-from search_spaces import Choice, Entry, Range, index_among
+from search_spaces import Choice, Entry, Range
+from sweep.model.coordinates import is_number
 from sweep.results import Results
 
 
@@ -31,16 +31,6 @@ class Searched:
         choices: list[Any] = list(self.entry.choices) if isinstance(self.entry, Choice) else []
         return sorted(choices) if all(map(is_number, choices)) else choices
 
-    def position(self, trial: int) -> float | None:
-        """Where a trial lies in the entry, from 0 to 1 on the scale that is sampled. None if outside it."""
-        value, entry = self.values.get(trial), self.entry
-        if trial not in self.values or value not in entry:
-            return None
-        if isinstance(entry, Choice):
-            return index_among(value, self.choices) / max(entry.size - 1, 1)
-        low, at, high = map(math.log if entry.log else float, (entry.low, self.values[trial], entry.high))
-        return (at - low) / (high - low or 1)
-
 
 def searched_parameters(results: Results) -> list[Searched]:
     space = results.spec.search_space
@@ -54,7 +44,3 @@ def searched_parameters(results: Results) -> list[Searched]:
         )
         for name, entry in space.items()
     ]
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -24,7 +24,7 @@ from sweep.store.migrate import comparison_record_of
 from sweep.store.records import ConfirmationRecord, Contender
 
 CellState = Literal["waiting", "running", "complete", "failed"]
-_BUDGET_KEYS = ("search.trials", "search.cpu_budget_seconds")
+_BUDGET_KEYS = ("search.budget", "search.trials", "search.cpu_budget_seconds")
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class Compared(ComparedSweeps):
         # A setting gives all its methods the same data and protocol, so only their budgets can differ.
         budgets: dict[str | None, dict[str, dict[str, Any]]] = {cell.setting: {} for cell in record.cells}
         for cell in record.cells:
-            budget = sweeps[cell.sweep].spec.search.budget
+            budget = sweeps[cell.sweep].spec.search.limits
             budgets[cell.setting][cell.method] = dict(zip(_BUDGET_KEYS, budget, strict=True))
         unequal = [found for setting, own in budgets.items() for found in mismatches("budget", own, setting)]
         seeds, overrides = [record.seeds], record.settings

@@ -184,10 +184,12 @@ def _costs(compared: ComparedSweeps) -> TextTable:
 
 
 def _budget(cell: Cell) -> str:
-    trials, seconds = cell.results.spec.search.budget
+    budget, trials, seconds = cell.results.spec.search.limits
+    runs = counted(size := budget or trials or 0, "run")
     if seconds is None:
-        return counted(trials, "run")
-    return duration(seconds) + f", up to {counted(trials, 'trial')}" * (len(cell.results.trials) >= trials)
+        return runs
+    most = counted(trials, "trial") if trials else runs
+    return duration(seconds) + f", up to {most}" * (len(cell.results.trials) >= size)
 
 
 def _appendix(compared: ComparedSweeps) -> TextTable:

@@ -58,8 +58,8 @@ def how_it_was_chosen(results: Results) -> Iterator[str]:
         return
     if short := next((trial.short_run for trial in results.trials.values() if trial.short_run), None):
         yield (
-            f"Trials get a short run first, on {counted(short.short_length or 0, 'image')} of each task, "
-            "and the best of them a full run."
+            f"Trials begin with a short run, on {counted(short.short_length or 0, 'image')} of each task, "
+            "unless they go straight to a full run. The promising ones get a full run."
         )
     if competitor(results) == "leader":
         leaders = listed(sorted(ranks.leaders))

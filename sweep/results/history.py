@@ -9,7 +9,7 @@ from sweep.results.objective import Point, Standings, standings_in
 from sweep.results.quantities import ACCURACY
 from sweep.results.trials import TrialResult
 from sweep.spec import Spec
-from sweep.store.records import RunRecord
+from sweep.store.records import PlannedRun, RoundRecord, RunRecord
 
 EARLIER_CODE = "with earlier code"
 """Stands for the state of an outdated trial."""
@@ -22,9 +22,15 @@ class History:
     """In the order of their numbers."""
     outdated: frozenset[int] = frozenset()
     """The trials that ran other code than a new one would. They are shown, and compete for nothing."""
+    round: RoundRecord | None = None
+    """The latest of a race."""
 
     def among(self, numbers: Iterable[int]) -> Self:
         return replace(self, trials={number: self.trials[number] for number in sorted(numbers)})
+
+    def run_of(self, planned: PlannedRun) -> RunRecord | None:
+        trial = self.trials.get(planned.trial)
+        return trial.run_on(planned.seed, planned.short_length) if trial else None
 
     def state(self, number: int) -> str:
         return EARLIER_CODE if number in self.outdated else self.trials[number].state

@@ -57,7 +57,9 @@ def _stream(results: Results) -> dict[str, Any]:
 def _budget(results: Results) -> dict[str, Any]:
     spec = results.spec
     return {
-        "finished trials": results.finished,
+        "search.budget": spec.search.budget,
+        # Under a budget, how many trials there are is the search's own choice.
+        "finished trials": None if spec.search.budget and not results.unfinished else results.finished,
         "search.time_budget_seconds": spec.search.time_budget_seconds,
         "search.cpu_budget_seconds": spec.search.cpu_budget_seconds,
         "search.pruner": spec.search.pruner,

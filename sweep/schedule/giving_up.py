@@ -37,7 +37,7 @@ class EarlyFailures:
         names = dict.fromkeys(name for run in runs for name in (*run.values, *run.measurements.last_logged()))
         metric = history.spec.objective.metric
         self._has_the_objective = metric in names
-        if metric not in names and len(runs) >= min(history.spec.search.trials, _ENOUGH):
+        if metric not in names and len(runs) >= min(int(history.spec.search.size), _ENOUGH):
             advice = did_you_mean(metric, names, otherwise="There are")
             raise SweepError(
                 f"objective: no run has a value of {metric}. {advice} A method reports one with "

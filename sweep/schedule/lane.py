@@ -119,6 +119,8 @@ class Lane:
         return not (run.is_fresh or run.short_length) and run.seed == self.results.spec.seed
 
     def _store(self, answer: Answer) -> None:
+        if answer.round:
+            self.ledger.put_round(answer.round)
         for number, searched in answer.new_trials.items():
             self.ledger.add_trial(number, searched)
         for request in answer.withdrawn:

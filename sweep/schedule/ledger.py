@@ -15,7 +15,7 @@ from sweep.runner.jobs import Job
 from sweep.search.searcher import Request
 from sweep.spec import Spec, trial_params
 from sweep.store.directory import SweepDirectory
-from sweep.store.records import RunConfig, RunRecord, TrialRecord
+from sweep.store.records import RoundRecord, RunConfig, RunRecord, TrialRecord
 
 
 class Ledger:
@@ -78,6 +78,10 @@ class Ledger:
             params, error = spec.params | (searched or {}), str(refusal)
         space, now = spec.space_digest, time.time()
         self._put_trial(TrialRecord(number=number, params=params, space=space, error=error, created_at=now))
+
+    def put_round(self, record: RoundRecord) -> None:
+        self.results.directory.write_round(record)
+        self.results = replace(self.results, round=record)
 
     def prune(self, number: int) -> None:
         self._put_trial(self.results.trials[number].record.changed(pruned_at=time.time()))

@@ -1,5 +1,7 @@
 """One full run for each trial: `search.pruner` median and none, which a grid has by default."""
 
+import math
+
 from sweep.results.history import History
 from sweep.search.pruning import should_prune
 from sweep.search.searcher import Answer, Request
@@ -13,7 +15,7 @@ class FullRuns(TrialSearcher):
             return Answer(withdrawn=left_over)
         if waiting := [trial for trial in history.unfinished_trials if trial.state == "waiting"]:
             return Answer(runs=[Request(trial.number, history.spec.seed) for trial in waiting])
-        if lost_number(history) is not None or self._has_room(history, seconds):
+        if lost_number(history) is not None or (self.has_room(history) and _has_time(history, seconds)):
             return self._new_trial(history)
         return Answer()
 
@@ -27,6 +29,11 @@ class FullRuns(TrialSearcher):
         begun = sum(trial.main_run.share_done for trial in history.unfinished_trials if trial.main_run)
         share = max((history.finished + begun) / self.total, cpu_share(history))
         return Standing(self._trials_finished(history), min(share, 1.0))
+
+
+def _has_time(history: History, seconds: float) -> bool:
+    limit = history.spec.search.time_budget_seconds or math.inf
+    return not history.trials or (seconds <= limit and cpu_share(history) < 1)
 
 
 def _left_from_a_race(history: History) -> list[Request]:

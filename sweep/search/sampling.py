@@ -1,6 +1,8 @@
 """Chooses the searched values of the next trial."""
 
 import json
+import sys
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +15,6 @@ from scipy.stats import qmc
 from search_spaces import SpaceError
 from sweep.results.history import History
 from sweep.results.optuna_view import optuna_trial
-from sweep.search.rungs import bracket_start, ranking_before
 from sweep.spec import Spec
 
 # TPE draws its first trials at random. Optuna's 10 of those would be a third of a usual sweep.
@@ -33,7 +34,8 @@ class Sampler:
         self._spec = spec
         self._space = spec.search_space
         self._racing = spec.search.pruner == "race"
-        self._earlier_brackets: tuple[int, list[int]] = (0, [])
+        self._shown: tuple[Sequence[int], list[int]] = ([], [])
+        """In a race, the trials from best to worst, and those that are under way."""
         self._proposed: dict[int, _Point] = {}
         self._noted: set[int] = set()
         self._tried = {self._key(spec.params)}
@@ -51,9 +53,30 @@ class Sampler:
     def total(self, history: History | None) -> int:
         """The trials that were asked for, or all that there are. Without `history`, of a new sweep."""
         numbers = history.trials.keys() if history else ()
-        asked, untried = self._spec.search.trials, self.untried(history)
+        asked, untried = self.asked, self.untried(history)
         possible = asked if untried is None else max(1, len(numbers)) + untried
         return max(min(asked, possible), 1 + max(numbers, default=0))
+
+    @property
+    def asked(self) -> int:
+        """The most trials that the spec allows."""
+        search = self._spec.search
+        return search.trials or (sys.maxsize if self._racing else int(search.size))
+
+    def untried_among(self, points: Iterable[_Point], history: History) -> list[_Point]:
+        self._take_note(history)
+        return [point for key, point in {self._key(p): p for p in points}.items() if key not in self._tried]
+
+    def take(self, number: int, point: _Point | None, history: History) -> _Point:
+        """Values for a trial: those that a race has chosen, or else the sampler's own."""
+        if point is not None:
+            self._proposed[number] = point
+            self._tried.add(self._key(point))
+        return self.propose(number, history)
+
+    def show(self, ranking: Sequence[int], running: list[int]) -> None:
+        """What TPE is to know of a race, in which the order that runs end in must not matter."""
+        self._shown = ranking, running
 
     def untried(self, history: History | None) -> int | None:
         """How many configurations are left. None if they are too many to list."""
@@ -79,7 +102,7 @@ class Sampler:
             seed = self._seed(number, draw)
             if sampler == "random" or draw:
                 point = self._ask(RandomSampler(seed), [])
-            elif self._racing and (not history or bracket_start(number, history) < _AT_RANDOM):
+            elif self._racing and (sampler == "auto" or len(self._shown[0]) < _AT_RANDOM):
                 point = self._spread(number)
             else:
                 point = self._ask(
@@ -91,7 +114,7 @@ class Sampler:
         return next((p for key, p in points.items() if key not in self._tried), next(iter(points.values())))
 
     def _spread(self, number: int) -> _Point:
-        """A race's first bracket covers the space evenly. On short streams alone, TPE would be led astray."""
+        """A race's first trials cover the space evenly."""
         sequence = qmc.Halton(len(self._space), rng=self._seed(0, 0)).fast_forward(number - 1)
         shares = dict(zip(self._space, sequence.random()[0].tolist(), strict=True))
         return self._space.point(lambda name: self._space[name].at(shares[name]))
@@ -135,20 +158,11 @@ class Sampler:
         return view
 
     def _ranks(self, number: int, history: History) -> dict[int, int | None]:
-        """None stands for a trial that is running.
-
-        In a race, so does all of the present bracket, so that the order in which runs end does not matter.
-        """
-        if self._racing:
-            if (start := bracket_start(number, history)) != self._earlier_brackets[0]:
-                self._earlier_brackets = (start, ranking_before(start, history))
-            ranking, running = (
-                self._earlier_brackets[1],
-                [n for n in range(start, number) if n in history.trials],
-            )
-        else:
-            start, ranking, running = number, history.ranking, [t.number for t in history.unfinished_trials]
+        """None stands for a trial that is running."""
+        ranking, running = self._shown
+        if not self._racing:
+            ranking, running = history.ranking, [trial.number for trial in history.unfinished_trials]
         shown = {
-            n: rank for rank, n in enumerate(ranking) if rank < _BEST_SHOWN or n >= start - _LATEST_SHOWN
+            n: rank for rank, n in enumerate(ranking) if rank < _BEST_SHOWN or n >= number - _LATEST_SHOWN
         }
         return dict.fromkeys(running[-_RUNNING_SHOWN:]) | shown

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sweep.results.history import History
-from sweep.store.records import RunRecord
+from sweep.store.records import RoundRecord, RunRecord
 
 
 class Request(NamedTuple):
@@ -24,6 +24,8 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
+    round: RoundRecord | None = None
+    """A race's next round. It is only stored: later answers ask for its trials and runs."""
     new_trials: Mapping[int, dict[str, Any] | None] = field(default_factory=dict)
     """By number, the searched values of each. None stands for the spec's own."""
     runs: Sequence[Request] = ()
@@ -33,7 +35,7 @@ class Answer:
     """Trials that get no full run, unless a later answer asks for one."""
 
     def __bool__(self) -> bool:
-        return bool(self.new_trials or self.runs or self.withdrawn or self.pruned)
+        return bool(self.round or self.new_trials or self.runs or self.withdrawn or self.pruned)
 
 
 class Searcher(ABC):

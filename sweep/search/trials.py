@@ -1,5 +1,6 @@
 """What the Searchers that make trials share: a sampler, and a budget in trials, time and CPU time."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,42 +20,53 @@ class Standing(NamedTuple):
 
 
 class TrialSearcher(Searcher):
-    share_for_new_trials = 1.0
-    """Of a budget in time or CPU time. Once so much is spent, no trial is added."""
-
     def __init__(self, history: History) -> None:
         self._sampler = Sampler(history.spec)
         self.total = self._sampler.total(history)
         """The trials that the sweep will have, time allowing."""
 
+    @property
+    def extent(self) -> str:
+        """What it was given, in words."""
+        return counted(self.total, "trial")
+
     @abstractmethod
     def standing(self, history: History) -> Standing: ...
+
+    @property
+    def width(self) -> int:
+        """About how many full runs it keeps going at a time, if there are workers for them."""
+        return self.total
+
+    def has_room(self, history: History) -> bool:
+        """Whether it would add a trial, time allowing."""
+        return len(history.trials) < self.total
+
+    def runs_to_go(self, history: History) -> float:
+        """In full runs, time allowing."""
+        return max(0, self.total - history.finished)
 
     def closing_notes(self, history: History, seconds: float) -> Iterator[str]:
         """Why the search has ended with less than it was asked for."""
         trials, search = len(history.trials), history.spec.search
-        if trials < self.total and search.cpu_budget_seconds and self._has_time(history, seconds):
+        is_cut_short = self._is_cut_short(history, seconds)
+        if is_cut_short and (cpu_share(history) > seconds / (search.time_budget_seconds or math.inf)):
             yield f"The budget of {time_label(history)} has paid for {counted(trials, 'trial')}."
-        elif trials < self.total or history.unfinished:
+        elif is_cut_short or history.unfinished:
             yield "The time budget is spent. Run the same command again to go on."
         elif waiting := self._sampler.enqueued(history):
-            yield f"Raise search.trials to try {counted(len(waiting), 'more enqueued configuration')}."
-        elif search.sampler == "grid" and (untried := self._sampler.untried(history)):
-            yield f"Raise search.trials to try the grid's other {counted(untried, 'point')}."
-        elif trials < search.trials:
+            yield f"Raise {search.size_key} to try {counted(len(waiting), 'more enqueued configuration')}."
+        elif (untried := self._sampler.untried(history)) and search.sampler == "grid":
+            yield f"Raise {search.size_key} to try the grid's other {counted(untried, 'point')}."
+        elif untried == 0 and trials < self._sampler.asked:
             yield f"The space is used up: all of it was tried, in {counted(trials, 'trial')}."
+
+    def _is_cut_short(self, history: History, seconds: float) -> bool:
+        """Whether a limit on time has ended it."""
+        return self.has_room(history)
 
     def _trials_finished(self, history: History) -> str:
         return f"{history.finished} of {counted(self.total, 'trial')}"
-
-    def _has_room(self, history: History, seconds: float) -> bool:
-        """Whether the budget allows one more trial."""
-        affordable = self._has_time(history, seconds) and cpu_share(history) < self.share_for_new_trials
-        return len(history.trials) < self.total and (affordable or not history.trials)
-
-    def _has_time(self, history: History, seconds: float) -> bool:
-        budget = history.spec.search.time_budget_seconds
-        return budget is None or seconds <= self.share_for_new_trials * budget
 
     def _new_trial(self, history: History) -> Answer:
         number = lost_number(history)

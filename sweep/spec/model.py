@@ -1,6 +1,7 @@
 """The structure of a spec: all that can be checked without importing its method."""
 
 import hashlib
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -19,11 +20,14 @@ from sweep.spec.spelling import did_you_mean, respell
 
 DEFAULT_METHOD = "instaparam"
 DEFAULT_ACCURACY_WITHIN = 0.01
+DEFAULT_BUDGET, _DEFAULT_TRIALS, _UNDER_A_CPU_BUDGET = 20.0, 30, 1000
 MAX_NAME_BYTES = 200
+_SCORED_IN_A_SHORT_RUN, _SCORED_OF_A_TASK = 1000, 20  # the least validation images
 DIRECTIONS = ("minimize", "maximize")
+SIZES = ("budget", "trials")
 THRESHOLDS = ("accuracy_within", "min_accuracy")
 
-Sampler = Literal["tpe", "random", "grid"]
+Sampler = Literal["auto", "tpe", "random", "grid"]
 Pruner = Literal["race", "median", "none"]
 WrittenEntry = Annotated[
     Entry,
@@ -83,10 +87,14 @@ class Objective(Config):
 class Search(Config):
     """How the space is searched."""
 
-    trials: int = Field(30, ge=1)
-    """How many configurations, trial 0 included. For `sampler: grid`, the default covers the whole grid."""
-    sampler: Sampler = "tpe"
-    """What chooses each trial's parameters."""
+    budget: float | None = Field(None, ge=1)
+    """What the search may spend, in full runs. It tries as many configurations as pay. The default is 20."""
+    trials: int | None = Field(None, ge=1)
+    """Instead, how many configurations, with trial 0. Without a race, the default is 30, or a whole grid."""
+    batch: int | None = Field(None, ge=1, le=1000)
+    """The full runs' worth of each round of a race. Two rounds run at a time. null: by the budget."""
+    sampler: Sampler = "auto"
+    """What chooses each trial's parameters. auto: the model in a race, and otherwise TPE."""
     pruner: Pruner = "race"
     """What saves on unpromising trials. For `sampler: grid`, the default is none."""
     enqueue: Annotated[list[dict[str, Any]], _one_or_more(dict[str, Any])] = Field(default_factory=list)
@@ -98,15 +106,38 @@ class Search(Config):
     time_budget_seconds: float | None = Field(None, gt=0)
     """The time that the sweep may take. null: no limit."""
     cpu_budget_seconds: float | None = Field(None, gt=0)
-    """The time of the CPU, or of the GPU, that all runs may take. With it, `trials` is 1000 by default."""
+    """The time of the CPU, or of the GPU, that all runs may take. With it, `budget` is 1000 by default."""
     trial_timeout_seconds: float | None = Field(None, gt=0)
     """A trial fails if one run of it takes longer. null: no limit."""
     max_concurrent: int | None = Field(None, ge=1)
     """Trials at a time. null: as many as fit."""
 
     @property
-    def budget(self) -> tuple[int, float | None]:
-        return self.trials, self.cpu_budget_seconds
+    def limits(self) -> tuple[float | None, int | None, float | None]:
+        return self.budget, self.trials, self.cpu_budget_seconds
+
+    @property
+    def size(self) -> float:
+        """The budget or the count of trials, whichever it has."""
+        return self.budget or self.trials or 0
+
+    @property
+    def size_key(self) -> str:
+        return "search.budget" if self.budget else "search.trials"
+
+    def with_default_size(self, trials: int | None = None) -> Self:
+        """Unless the spec gave one. `trials` is a grid's. A race has a budget, and any other a count."""
+        if any(getattr(self, key) is not None for key in self.model_fields_set.intersection(SIZES)):
+            return self
+        racing, much = self.pruner == "race", self.cpu_budget_seconds and _UNDER_A_CPU_BUDGET
+        trials = trials or (None if racing else int(much or _DEFAULT_TRIALS))
+        filled = self.changed(trials=trials, budget=None if trials else float(much or DEFAULT_BUDGET))
+        filled.model_fields_set.difference_update(SIZES)
+        return filled
+
+    def with_more_points(self, count: int) -> Self:
+        """By default a grid has a trial for each of its points, and for so many others."""
+        return self.with_default_size(self.trials + count) if self.sampler == "grid" and self.trials else self
 
     def with_defaults(self, **defaults: Any) -> Self:
         """A copy with these values for the keys that the spec left out, which still count as left out."""
@@ -114,6 +145,12 @@ class Search(Config):
         filled = self.changed(**{key: defaults[key] for key in left_out})
         filled.model_fields_set.difference_update(left_out)
         return filled
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        if self.budget is not None and self.trials is not None:
+            raise ValueError(f"give {' or '.join(SIZES)}, not both.")
+        return self
 
     @field_validator("sampler", mode="before")
     @classmethod
@@ -167,10 +204,12 @@ class RunSpec(Config):
         return self.changed(protocol=self.protocol.changed(tune_tasks=None))
 
     def shortened(self, images_a_task: int | None) -> Self:
-        """As a race's short run, which has no evaluations within tasks. None leaves it a full run."""
+        """As a race's short run: scored on fewer images, and not within tasks. None leaves it whole."""
         if images_a_task is None:
             return self
-        data = self.data.changed(samples_per_task=images_a_task)
+        tasks, most = self.protocol.tune_tasks or self.data.tasks, self.data.validation_per_task or math.inf
+        scored = max(math.ceil(_SCORED_IN_A_SHORT_RUN / tasks), _SCORED_OF_A_TASK, images_a_task // 9)
+        data = self.data.changed(samples_per_task=images_a_task, validation_per_task=min(scored, most))
         return self.changed(data=data, protocol=self.protocol.changed(evaluate_every=None))
 
     def with_class_order(self, seed: int | None) -> Self:

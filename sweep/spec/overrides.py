@@ -21,6 +21,8 @@ _SAID_OTHERWISE: dict[KeyPath, tuple[str, ...]] = {
     ("data", "classes_per_task"): ("tasks",),
     ("data", "class_order"): ("class_order_seed",),
     ("data", "class_order_seed"): ("class_order",),
+    ("search", "budget"): ("trials",),
+    ("search", "trials"): ("budget",),
 }
 """What a flag replaces in the file, besides its own key."""
 

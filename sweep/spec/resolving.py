@@ -16,8 +16,6 @@ from sweep.spec.space_checks import fixed_params, typed_entry, without_inactive_
 from sweep.spec.stored_values import ABSENT
 from sweep.spec.validation import explaining
 
-_TRIALS_UNDER_A_CPU_BUDGET = 1000
-
 
 def resolve(spec: Spec, document: Document, overrides: Sequence[Override], parameters: Parameters) -> Spec:
     """`spec` with the document's params and space, overridden, validated and completed."""
@@ -117,7 +115,7 @@ def use_default_space(document: Document, changes: Sequence[Override], parameter
 
 
 def fit_search(spec: Spec, parameters: Parameters) -> Spec:
-    """Checks a resolved space against the protocol and the search, and fills in a grid's defaults."""
+    """Checks a resolved space against the protocol and the search, and fills in the search's defaults."""
     for name in spec.space:
         if name in parameters.learner.pretrain_only and not spec.protocol.pretrain_epochs:
             raise SpecError(("space", name), "has no effect while protocol.pretrain_epochs is 0.")
@@ -126,14 +124,14 @@ def fit_search(spec: Spec, parameters: Parameters) -> Spec:
         paths = (("search", "enqueue", str(index)) for index in range(len(search.enqueue)))
         points = [whole_point(spec, *given, parameters) for given in zip(search.enqueue, paths, strict=True)]
         search = search.changed(enqueue=points)
-    if search.cpu_budget_seconds:
-        search = search.with_defaults(trials=_TRIALS_UNDER_A_CPU_BUDGET)
     if search.sampler == "grid":
         with explaining(("space",)):
             grid = len(spec.search_space.grid()) if spec.space else 0
         # A grid is an ablation, in which every point is wanted.
-        search = search.with_defaults(trials=1 + len(search.enqueue) + grid, pruner="none")
-    return spec.changed(search=search)
+        return spec.changed(
+            search=search.with_defaults(pruner="none").with_default_size(1 + len(search.enqueue) + grid)
+        )
+    return spec.changed(search=search.with_default_size())
 
 
 def whole_point(

@@ -14,7 +14,7 @@ from sweep.spec import Spec, dump_spec, read_stored_spec
 from sweep.store.code_record import CodeRecord
 from sweep.store.files import read_model, write_file
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST, Folder
-from sweep.store.records import ConfirmationRecord, Manifest, RunRecord, TrialRecord
+from sweep.store.records import ConfirmationRecord, Manifest, RoundRecord, RunRecord, TrialRecord
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -33,6 +33,7 @@ class Contents:
     """By name, those that its trials name."""
     confirmations: list[ConfirmationRecord]
     code: CodeRecord
+    round: RoundRecord | None = None
 
 
 class SweepDirectory(Folder):
@@ -44,6 +45,7 @@ class SweepDirectory(Folder):
         self.confirmations = self.path / "confirmations"
         self.trials = self.path / "trials"
         self.runs = self.path / "runs"
+        self._round_file = self.path / "round.json"
         self._code_file = self.path / "method_code.json"
         self._method_index = self.path / "method_files.txt"
 
@@ -70,7 +72,7 @@ class SweepDirectory(Folder):
         self._require_room("sweep", remains=[self.spec_file, self.samples_file])
 
     def _stores(self, file: Path) -> bool:
-        own = (self.spec_file, self.study_file, self.samples_file, self._code_file)
+        own = (self.spec_file, self.study_file, self.samples_file, self._code_file, self._round_file)
         is_a_record = file.parent in (self.trials, self.runs, self.confirmations)
         return super()._stores(file) or file in own or (is_a_record and file.suffix in (".json", ".npz"))
 
@@ -107,6 +109,7 @@ class SweepDirectory(Folder):
             runs=runs,
             confirmations=confirmations,
             code=self._read_code() or self.inferred_code(run for run in runs.values() if not run.is_fresh),
+            round=self._read_round(),
         )
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -152,6 +155,13 @@ class SweepDirectory(Folder):
 
     def write_trial(self, trial: TrialRecord) -> None:
         write_file(self.trials / f"trial-{trial.number:04}.json", trial.model_dump_json())
+
+    def write_round(self, record: RoundRecord) -> None:
+        write_file(self._round_file, record.model_dump_json())
+
+    def _read_round(self) -> RoundRecord | None:
+        advice = "Delete it, and the search plans a new round when you resume."
+        return read_model(self._round_file, RoundRecord, advice) if self._round_file.exists() else None
 
     def read_run(self, name: str) -> RunRecord | None:
         file = self.runs / f"{name}.json"

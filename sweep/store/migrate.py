@@ -458,7 +458,9 @@ class _OldSweep:
         spec, names, runs = self._spec, [], old.all_runs(self._spec.seed)
         for run in runs:
             full = spec.run(params=_params(spec.method, run.params), seed=run.seed)
-            config = self._config(full.shortened(run.samples_per_task), run, short=bool(run.samples_per_task))
+            cut = full.shortened(run.samples_per_task)
+            cut = cut.changed(data=cut.data.changed(validation_per_task=None))  # it was scored on all
+            config = self._config(cut, run, short=bool(run.samples_per_task))
             names.append(self._add(config.changed(superseded=self._is_superseded(full, run)), run))
             if (run.samples_per_task, run.seed) == (None, spec.seed):
                 self._main_runs[names[-1]] = (old.number, run)

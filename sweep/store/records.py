@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -181,6 +181,20 @@ class RunRecord(_Stored):
     def other_values(self) -> dict[str, float]:
         """Its costs and logged values, which belong to neither validation nor test data."""
         return {name: value for name, value in self.values.items() if name not in METRIC_NAMES}
+
+
+class PlannedRun(NamedTuple):
+    trial: int
+    seed: int
+    short_length: int | None
+
+
+class RoundRecord(_Stored):
+    """The latest round of a race. It is stored before its trials and runs, so a kill cannot cut it short."""
+
+    trials: dict[int, dict[str, Any] | None] = {}
+    """By number, the searched values of its new trials. None stands for the spec's own."""
+    runs: list[PlannedRun] = []
 
 
 class TrialRecord(_Stored):

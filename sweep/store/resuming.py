@@ -32,14 +32,17 @@ def resumed(directory: SweepDirectory, stored: Spec, tried: Iterable[Mapping[str
     _require_same_sweep(directory, stored, spec)
     search = spec.search.with_defaults(pruner=stored.search.pruner)
     if search.sampler == "grid":  # by default it covers the grid as it is now
-        off_the_grid = sum(spec.search_space.locate(params) is None for params in tried)
-        search = search.with_defaults(trials=search.trials + off_the_grid)
+        search = search.with_more_points(sum(spec.search_space.locate(params) is None for params in tried))
+    else:
+        search = search.with_default_size()
     return spec.changed(name=stored.name, experiment=spec.experiment or stored.experiment, search=search)
 
 
 def is_same_search(stored: Spec, spec: Spec) -> bool:
     """Whether a stored sweep has searched as `spec` would. Its budget may differ."""
     searches = [each.search.model_dump(include={"sampler", "pruner", "seed"}) for each in (stored, spec)]
+    if (stored.search.sampler, spec.search.sampler) == ("tpe", "auto"):  # as an earlier release's default
+        searches[0]["sampler"] = "auto"
     same = (stored.space, stored.objective, searches[0]) == (spec.space, spec.objective, searches[1])
     return same and not _changes(stored, spec)
 

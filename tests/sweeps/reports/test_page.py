@@ -27,7 +27,7 @@ def test_one_trial_of_an_empty_space_has_nothing_about_a_search():
     assert "Not searched: lr=0.5" in page
     assert "The space is empty" in page
     assert "--set protocol.evaluate_every" in page
-    for absent in ("Pareto", "importance", "luckiest", "Architectures"):
+    for absent in ("Pareto", "cannot tell", "luckiest", "Architectures"):
         assert absent not in page
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from unittest import mock
 
 from instaparam_core.measurements import Measurements
-from sweep.commands.search import searcher_for
 from sweep.runner.jobs import Progress
 from sweep.schedule.lane import Lane
 from sweep.schedule.ledger import Ledger
 from sweep.schedule.schedule import Schedule
-from sweep.search.rungs import StreamLengths
+from sweep.search.choice import searcher_for
+from sweep.search.lengths import StreamLengths
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
@@ -32,7 +32,7 @@ def peak(x, seed, short):
 
 
 class _Unwritten(SweepDirectory):
-    write_trial = write_run = read_run = staticmethod(lambda _: None)
+    write_trial = write_run = write_round = read_run = staticmethod(lambda _: None)
 
 
 def unstarted(*overrides):
@@ -55,6 +55,8 @@ def lane_of(sweep, lengths=LENGTHS):
 
 def race(sweep, outcome=peak, *, slots=1, stop_after=None, lengths=LENGTHS, **search):
     """Goes on with `sweep`. With several slots, reports come in a random order. None is a diverged run."""
+    if search.keys() & {"budget", "trials"}:
+        search = {"budget": None, "trials": None} | search
     lane = lane_of(
         replace(sweep, spec=sweep.spec.changed(search=sweep.spec.search.changed(**search))), lengths
     )

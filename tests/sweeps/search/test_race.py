@@ -1,20 +1,28 @@
+import random
 from collections import Counter
 from dataclasses import replace
 from statistics import fmean, median
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sweep.schedule.ledger import Ledger
+from sweep.schedule.schedule import Schedule
+from sweep.search.lengths import StreamLengths
 from sweep.search.race import Race
-from sweep.search.rungs import StreamLengths
 from sweep.search.sampling import Sampler
 from tests.core.builders import digit_stream
-from tests.sweeps.search.scripted import LENGTHS, cost, peak, race, story, unstarted
+from tests.sweeps.search.scripted import LENGTHS, cost, lane_of, peak, race, reports_of, story, unstarted
 
 
 def x_of(sweep, number):
     return sweep.trials[number].params["lr_decay"]
+
+
+def with_a_cliff(x, seed, short):
+    return None if x > 0.8 + 0.1 * short or (x > 0.75 and seed) else peak(x, seed, short)
 
 
 @pytest.fixture(scope="module")
@@ -22,25 +30,49 @@ def unbroken():
     return race(unstarted())
 
 
-def test_all_run_short_a_fifth_in_full_and_three_with_trial_0_on_three_seeds(unbroken):
-    runs = Counter((run.short_length, run.seed) for t in unbroken.trials.values() for run in t.runs)
-    assert 7 <= runs.pop((None, 0)) <= 11  # with trial 0, and those of the first bracket that were overtaken
-    assert runs == {(100, 0): 30, (None, 10_000): 4, (None, 20_000): 4}
+def test_the_default_budget_is_spent_and_the_winner_has_run_in_full_on_several_seeds(unbroken):
+    runs = Counter((run.short_length, run.seed) for run in unbroken.runs)
+    assert runs.keys() == {(100, 0), (None, 0), (None, 10_000)}
+    assert runs[None, 10_000] == len(unbroken.standings.leaders) == 2
+    assert 19 < cost(unbroken) <= 20
     assert unbroken.states.keys() == {"complete", "pruned"}
     assert (unbroken.trials[0].state, unbroken.seeds(unbroken.winner), unbroken.unfinished) == (
         "complete",
-        3,
+        2,
         0,
     )
-    assert cost(unbroken) < 23
 
 
-def test_progress_counts_the_full_runs_that_a_later_bracket_adds(unbroken):
-    assert cost(unbroken) > LENGTHS.usual_cost(30, 30)
-    reports = 2 * sum(len(trial.runs) for trial in unbroken.trials.values())  # one for each task
-    before_the_last_run = race(unstarted(), stop_after=reports - 2)
-    standing = Race(before_the_last_run, LENGTHS).standing(before_the_last_run)
-    assert standing.share_done == pytest.approx(1 - 1 / cost(unbroken))
+def test_it_finds_the_peak_of_the_whole_stream_where_the_short_one_misleads():
+    sweeps = [race(unstarted(), seed=seed) for seed in range(4)]
+    assert median(abs(x_of(sweep, sweep.winner) - 0.7) for sweep in sweeps) < 0.07
+
+
+def test_short_runs_get_less_of_the_budget_where_they_tell_nothing():
+    def short_runs(in_short_runs):
+        def outcome(x, seed, short):
+            noise = random.Random(f"{x} {seed} {short}").gauss(0, 0.02)
+            return (in_short_runs(x) if short else 0.8 - (x - 0.6) ** 2) + noise, 0.0
+
+        sweeps = [race(unstarted(), outcome, seed=seed) for seed in range(3)]
+        return fmean(sum(bool(run.short_length) for run in sweep.runs) for sweep in sweeps)
+
+    faithful = short_runs(lambda x: 0.6 - (x - 0.6) ** 2)
+    assert short_runs(lambda x: random.Random(x).uniform(0.3, 0.6)) < 0.8 * faithful
+
+
+def test_failed_runs_teach_it_where_not_to_go():
+    sweep = race(unstarted(), lambda x, seed, short: None if x > 0.5 else (0.5 + x / 2, 0.0))
+    later = [trial.state for trial in sweep.trials.values()][len(sweep.trials) // 2 :]
+    assert later.count("failed") < len(later) / 3  # the accuracy alone would lead all of them there
+    assert 0.35 < x_of(sweep, sweep.winner) <= 0.5
+
+
+def test_progress_is_the_share_of_the_budget_that_is_done(unbroken):
+    before_the_last_run = race(unstarted(), stop_after=2 * len(unbroken.runs) - 2)  # a report for each task
+    headline, share = Race(before_the_last_run, LENGTHS).standing(before_the_last_run)
+    assert share == pytest.approx((cost(unbroken) - 1) / 20)
+    assert headline == f"{len(unbroken.trials)} trials, {cost(unbroken) - 1:.1f} of 20 full runs"
 
 
 @pytest.mark.parametrize("slots", [2, 7, 100])
@@ -48,7 +80,15 @@ def test_a_race_does_not_depend_on_the_order_in_which_its_runs_end(unbroken, slo
     assert story(race(unstarted(), slots=slots)) == story(unbroken)
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@pytest.mark.parametrize("search", [{"budget": 12}, {"trials": 14}, {"budget": 12, "sampler": "tpe"}])
+def test_nor_does_one_in_which_runs_fail(search):
+    alone = race(unstarted(), with_a_cliff, **search)
+    together = race(unstarted(), with_a_cliff, slots=9, **search)
+    assert alone.states["failed"]
+    assert [trial[:3] for trial in story(together)] == [trial[:3] for trial in story(alone)]
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
 @given(st.lists(st.integers(0, 60), min_size=1, max_size=3), st.integers(1, 3))
 def test_a_race_that_is_stopped_anywhere_ends_as_an_unbroken_one(unbroken, stops, slots):
     sweep = unstarted()
@@ -57,31 +97,86 @@ def test_a_race_that_is_stopped_anywhere_ends_as_an_unbroken_one(unbroken, stops
     assert story(race(sweep)) == story(unbroken)
 
 
+@pytest.mark.parametrize("writes", [1, 9, 30, 41, 52])
+def test_a_race_that_is_killed_while_it_stores_a_round_ends_as_an_unbroken_one(unbroken, writes):
+    lane, put_trial, left = lane_of(unstarted()), Ledger._put_trial, iter(range(writes))
+
+    def until_the_kill(ledger, record):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        put_trial(ledger, record)
+
+    def run():
+        schedule = Schedule([lane])
+        while job := schedule.next_job():
+            for progress in reports_of(job.run, peak):
+                schedule.record(job, progress)
+
+    with mock.patch.object(Ledger, "_put_trial", until_the_kill), pytest.raises(KeyboardInterrupt):
+        run()
+    assert story(race(lane.results)) == story(unbroken)
+
+
+@pytest.mark.parametrize("batch", [None, 8])
+def test_a_round_is_handed_out_while_the_one_before_it_still_runs(batch):
+    schedule = Schedule([lane := lane_of(unstarted("search.budget=70", f"search.batch={batch or 'null'}"))])
+    running, widths = [], []
+    while running := running + list(iter(schedule.next_job, None)):
+        widths.append((cost(lane.results), sum(LENGTHS.cost(j.run.data.samples_per_task) for j in running)))
+        job = running.pop(0)
+        for progress in reports_of(job.run, peak):
+            schedule.record(job, progress)
+    size = batch or 5
+    exploring = [width for asked_for, width in widths if 20 < asked_for < 50]
+    assert size <= min(exploring)
+    assert max(exploring) < 2 * (size + 1)
+
+
 def test_a_finished_race_has_nothing_more_to_run(unbroken):
     assert race(unbroken).trials == unbroken.trials
 
 
-@pytest.mark.parametrize("stages", [(1, 2, 9, 30), (20, 30), (24, 30)])
-def test_a_race_that_is_extended_tries_and_runs_what_an_unbroken_one_does(unbroken, stages):
-    sweep = unstarted()
-    for trials in stages:
-        sweep = race(sweep, trials=trials)
-    for (params, *_, runs), (expected, *_, least) in zip(story(sweep), story(unbroken), strict=True):
-        assert params == expected
-        assert {run for run in runs if not run[1]} >= {run for run in least if not run[1]}
-    assert sweep.seeds(sweep.winner) == 3
+def test_a_larger_budget_goes_on_from_what_was_run(unbroken):
+    sweep = race(unbroken, budget=32)
+    assert {run.name for run in unbroken.runs} < {run.name for run in sweep.runs}
+    assert (31 < cost(sweep) <= 32, sweep.seeds(sweep.winner), sweep.unfinished) == (True, 3, 0)
+
+
+def ever_better(x, seed, short):
+    return 0.5 + 0.4 * x, 0.0
 
 
 @pytest.mark.parametrize("lengths", [LENGTHS, StreamLengths(30, 10), StreamLengths(12, None)])
-@pytest.mark.parametrize("trials", [1, 2, 3, 4, 5, 6, 8, 13, 21, 30])
-def test_a_race_costs_no_more_than_a_full_run_for_each_trial(trials, lengths):
-    def ever_better(x, seed, short):
-        return 0.5 + 0.4 * x, 0.0
-
+@pytest.mark.parametrize("trials", [1, 2, 3, 4, 5, 6, 8, 13, 30])
+def test_a_count_of_trials_is_kept_and_costs_no_more_than_a_full_run_each(trials, lengths):
     sweep = race(unstarted(), ever_better, trials=trials, lengths=lengths)
-    assert len(sweep.trials) == trials
+    assert (len(sweep.trials), sweep.unfinished) == (trials, 0)
     assert cost(sweep, lengths) <= trials + 1e-9
-    assert x_of(sweep, sweep.winner) == max(x_of(sweep, number) for number in sweep.trials)
+    assert len(sweep.complete) >= min(trials, 2)
+    assert x_of(sweep, sweep.winner) == max(x_of(sweep, number) for number in sweep.complete)
+
+
+@pytest.mark.parametrize("lengths", [LENGTHS, StreamLengths(30, 10), StreamLengths(12, None)])
+@pytest.mark.parametrize(
+    ("budget", "sampler"), [(1, "auto"), (2.5, "auto"), (4, "auto"), (5, "auto"), (9, "random")]
+)
+def test_a_small_budget_is_kept(budget, sampler, lengths):
+    sweep = race(unstarted(), ever_better, budget=budget, sampler=sampler, lengths=lengths)
+    assert budget - 1 < cost(sweep, lengths) <= budget + 1e-9
+    assert (sweep.seeds(sweep.winner), sweep.unfinished) == (1 + (budget >= 5), 0)
+    assert (len(sweep.complete) > 1) == (budget > 1)
+
+
+def test_choices_and_conditions_are_searched():
+    space = "{lr_decay: {low: 0, high: 1, when: {optimizer: sgd}}, optimizer: [adam, sgd], width: [8, 4, 16]}"
+    sweep = race(unstarted(f"space={space}"))
+    assert sweep.trials[sweep.winner].params["optimizer"] == "sgd"
+    assert abs(x_of(sweep, sweep.winner) - 0.7) < 0.15
+    tried = [repr(trial.params) for trial in sweep.trials.values()]
+    assert len(set(tried)) == len(tried)
+    assert (
+        len({x_of(sweep, n) for n, t in sweep.trials.items() if n and t.params["optimizer"] == "adam"}) == 1
+    )
 
 
 def test_a_trial_that_is_lucky_on_one_seed_does_not_win():
@@ -105,15 +200,10 @@ def test_pruning_follows_forgetting_and_spares_no_trial_that_learns_nothing():
     assert all(x_of(sweep, number) >= 0.2 for number in sweep.complete if number)
 
 
-def test_later_brackets_follow_the_whole_stream_where_the_short_one_misleads():
-    sweeps = [race(unstarted(), trials=60, seed=seed) for seed in range(4)]
-    assert 0.6 < median(x_of(sweep, number) for sweep in sweeps for number in range(30, 60)) < 0.87
-    assert fmean(x_of(sweep, sweep.winner) for sweep in sweeps) < 0.82
-
-
 def test_tpe_is_shown_a_race_in_order_of_age_and_no_more_than_a_few_of_its_trials():
-    sweep = race(unstarted(), trials=150, sampler="random")
-    view = Sampler(sweep.spec)._view(150, sweep)
+    sweep = race(unstarted(), trials=150, sampler="random", batch=50)
+    (sampler := Sampler(sweep.spec)).show(sweep.ranking, [])
+    view = sampler._view(150, sweep)
     numbers = {x_of(sweep, number): number for number in sweep.trials}
     shown = [numbers[trial.params["lr_decay"]] for trial in view]
     assert shown == sorted(shown)
@@ -122,14 +212,16 @@ def test_tpe_is_shown_a_race_in_order_of_age_and_no_more_than_a_few_of_its_trial
 
 
 @pytest.mark.parametrize("slots", [1, 9])
-def test_a_leader_that_fails_on_a_seed_gives_its_place_to_the_next(unbroken, slots):
+def test_a_finalist_that_fails_on_a_seed_gives_its_place_to_the_next(unbroken, slots):
     def outcome(x, seed, short):
-        return None if (x, seed) == (x_of(unbroken, unbroken.winner), 10_000) else peak(x, seed, short)
+        fails = seed and x == x_of(unbroken, unbroken.winner) and not failures
+        return failures.append(x) if fails else peak(x, seed, short)
 
+    failures = []
     sweep = race(unstarted(), outcome, slots=slots)
-    failed = sweep.trials[unbroken.winner]
-    assert (failed.state, failed.error, failed.means) == ("failed", "the loss became nan (seed 10000)", {})
-    assert (len(sweep.standings.leaders), sweep.seeds(sweep.winner), sweep.unfinished) == (4, 3, 0)
+    [failed] = (trial for trial in sweep.trials.values() if trial.state == "failed")
+    assert (failed.error, failed.means) == ("the loss became nan (seed 10000)", {})
+    assert (sweep.seeds(sweep.winner), sweep.unfinished) == (2, 0)
 
 
 def test_a_race_can_be_called_off_midway():
@@ -140,32 +232,38 @@ def test_a_race_can_be_called_off_midway():
 
 
 def test_a_trial_whose_record_was_deleted_runs_again(unbroken):
-    for lost in (0, 7, unbroken.winner):
+    for lost in (0, 7):
         trials = {number: trial for number, trial in unbroken.trials.items() if number != lost}
         sweep = race(replace(unbroken, trials=trials))
-        assert (list(sweep.trials), sweep.unfinished) == (list(range(30)), 0)
+        assert (sweep.trials.keys() >= unbroken.trials.keys(), sweep.unfinished) == (True, 0)
         assert sweep.trials[lost].short_run
 
 
-def test_half_of_a_time_budget_is_kept_for_the_higher_rungs(monkeypatch):
-    clock = [0.0]
+@pytest.fixture
+def timed(monkeypatch):
+    """Runs that take the clock's time. A short one takes less than the race reckons."""
 
     def outcome(x, seed, short):
-        clock[0] += 1 if short else 9
+        outcome.seconds += 1 if short else 9
         return peak(x, seed, short)
 
-    monkeypatch.setattr("sweep.schedule.lane.time.monotonic", lambda: clock[0])
-    sweep = race(unstarted(), outcome, trials=1000, time_budget_seconds=200)
-    # The second bracket ends after 100 s, so no third begins, and the rest pays for all the further seeds.
-    assert (len(sweep.trials), sweep.seeds(sweep.winner), sweep.unfinished) == (30, 3, 0)
-    assert 100 + 72 < clock[0] <= 200  # four trials on two further seeds take 72 s
+    outcome.seconds = 0.0
+    monkeypatch.setattr("sweep.schedule.lane.time.monotonic", lambda: outcome.seconds)
+    return outcome
 
-    clock[0] = 0.0
-    cut = race(unstarted(), outcome, time_budget_seconds=30)
-    # Trial 0 takes 10 s, and six more begin within 15 s. Of the full runs of 9 s, two begin within 30 s.
-    assert (len(cut.trials), clock[0], cut.seeds(cut.winner)) == (7, 16 + 2 * 9, 1)
+
+@pytest.mark.parametrize("seconds", [100, 200])
+def test_a_race_under_a_time_budget_keeps_time_for_the_further_seeds(timed, seconds):
+    sweep = race(unstarted(), timed, budget=1000, time_budget_seconds=seconds)
+    assert (sweep.seeds(sweep.winner) > 1, sweep.unfinished) == (True, 0)
+    assert 0.75 * seconds <= timed.seconds <= seconds + 9
+
+
+def test_a_race_that_ran_out_of_time_goes_on(timed):
+    cut = race(unstarted(), timed, trials=30, time_budget_seconds=12)
+    assert cut.unfinished
     resumed = race(cut, time_budget_seconds=None)
-    assert (len(resumed.trials), resumed.seeds(resumed.winner), resumed.unfinished) == (30, 3, 0)
+    assert (len(resumed.trials), resumed.seeds(resumed.winner), resumed.unfinished) == (30, 2, 0)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +291,7 @@ def test_trials_that_learn_little_do_not_lead_where_forgetting_falls_faster_than
     assert 0.87 < x_of(sweep, sweep.winner) <= max(x_of(sweep, number) for number in sweep.complete)
 
 
-def test_a_fixed_threshold_is_lowered_for_the_short_stream_by_what_trial_0_loses_there():
+def test_a_fixed_threshold_is_only_just_reached_though_short_runs_miss_it():
     def outcome(x, seed, short):
         return 0.6 + 0.3 * x - 0.3 * short, 0.9 * x
 
@@ -215,7 +313,7 @@ def test_a_far_better_trial_that_comes_after_the_further_seeds_wins(trials):
     assert race(later, outcome, lengths=lengths).trials == later.trials
 
 
-def test_leaders_that_fail_on_the_whole_stream_are_replaced_only_within_the_budget():
+def test_trials_that_fail_on_the_whole_stream_are_replaced_only_within_the_budget():
     sweep = race(unstarted(), lambda x, seed, short: peak(x, seed, short) if short or not x else None)
-    assert (sweep.winner, len(sweep.trials)) == (0, 30)
-    assert 20 < cost(sweep) <= 31
+    assert not x_of(sweep, sweep.winner)
+    assert 19 < cost(sweep) <= 20

@@ -1,0 +1,31 @@
+"""How long a race's runs are, and what they cost."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Self
+
+from instaparam_core.scenarios.stream import TaskStream
+
+_SHORTENING = 9
+_LEAST_BATCHES = 4
+_OVERHEAD = 0.07
+"""The part of a run's time that does not shrink with its stream, as measured on the recorded problems."""
+
+
+@dataclass(frozen=True)
+class StreamLengths:
+    """Of full and short runs, in images a task."""
+
+    full: float
+    short: int | None
+    """None if the stream is too short to be cut."""
+
+    @classmethod
+    def of(cls, stream: TaskStream) -> Self:
+        full, batch = fmean(len(task.train) for task in stream.tasks), stream.protocol.batch_size
+        short = round(min(max(full / _SHORTENING, _LEAST_BATCHES * batch), full / 3))
+        return cls(full, short if short >= max(batch, *stream.info.classes_per_task) else None)
+
+    def cost(self, short_length: int | None) -> float:
+        """In full runs."""
+        return _OVERHEAD + (1 - _OVERHEAD) * short_length / self.full if short_length else 1.0
