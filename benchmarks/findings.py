@@ -55,8 +55,16 @@ def _checked(case: Case) -> list[tuple[str, float]]:
     verdict = _VERDICTS[findings_in(first, first.winner).more_budget_pays]
     doubled = searched(law, first, budget=2 * BUDGET)
     before, after = (law.regret(results.trials[results.winner].params) for results in (first, doubled))
+    later = _VERDICTS[findings_in(doubled, doubled.winner).more_budget_pays]
+    claims = list(_claims(law, first))
     return [
-        *_claims(law, first),
+        *claims,
+        *(
+            (f"{name}, of those set aside", value)
+            for name, value in claims
+            if case.is_set_aside and "95%" in name
+        ),
+        (f"{later}: those that were over a point from the best", after > WORTH_A_SEARCH),
         (f"{verdict}: the gain from twice the budget", before - after),
         (f"{verdict}: those that were over a point from the best", before > WORTH_A_SEARCH),
     ]

@@ -17,10 +17,10 @@ from benchmarks.tuning.replays import BUDGETS, TPE_RUNS, Curves, replayed
 
 
 def regrets_at(cost: float, curves: Curves, chosen: Sequence[Case], *, in_steps: bool) -> np.ndarray:
-    """A peer has its answer of the last run that the cost pays for. A race lies between two of its sizes."""
+    """A peer may finish the run in which it reaches the cost. A race lies between two of its sizes."""
     costs, regrets = ([np.array(curves[case])[:, part] for case in chosen] for part in (0, 1))
     if in_steps:
-        last = (max(0, np.searchsorted(own, cost + 1e-9) - 1) for own in costs)
+        last = (min(np.searchsorted(own, cost - 1e-9), len(own) - 1) for own in costs)
         return np.array([own[index] for own, index in zip(regrets, last, strict=True)])
     return np.array([np.interp(cost, np.mean(costs, axis=0), own) for own in regrets])
 

@@ -4,17 +4,18 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import sweep
 from benchmarks.watching import Watched, watch, watch_sweep
-from sweep.results import interval
 from sweep.results.quantities import HEADLINE
 from sweep.spec import dump_spec, load_spec
 
 IMAGES_PER_TASK = 1000
-RACES = (15, 30)
-"""Their numbers of trials. On the recorded problems, the first takes just under a third of TPE's time."""
-FRESH_SEEDS = 5
+BUDGET = 12
+"""It should take about half the time of the plain search's runs."""
+PLAIN_TRIALS, REPEATS, FRESH_SEEDS = 30, 3, 3
 # The paper's values, at one step a batch. The preset's are tuned, and would leave nothing to find.
 UNTUNED = {
     "graph_lr": 5e-4,
@@ -28,31 +29,33 @@ UNTUNED = {
 
 def measure(data: list[str], folder: Path) -> Iterator[str]:
     preset = load_spec("cifar10", [*data, f"data.samples_per_task={IMAGES_PER_TASK}"], searching=True)
-    spec, winner = folder / "spec.yaml", folder / "glue.json"
-    spec.write_text(dump_spec(preset.changed(params=preset.params | UNTUNED)), encoding="utf-8")
+    preset, spec = preset.changed(params=preset.params | UNTUNED), folder / "spec.yaml"
+    winners: dict[str, list[dict[str, Any]]] = {"the start": [UNTUNED], "plain": [], "ours": []}
+    for repeat in range(REPEATS):
+        search = preset.search.changed(budget=None, trials=PLAIN_TRIALS, seed=repeat)
+        spec.write_text(dump_spec(preset.changed(seed=repeat, search=search)), encoding="utf-8")
+        glue = watch(
+            [sys.executable, "-m", "benchmarks.glue", spec, folder / "glue.json"], folder / "glue.log"
+        )
+        winners["plain"].append(json.loads((folder / "glue.json").read_text()))
+        ours = watch_sweep(spec, folder / f"race-{repeat}", [f"search.budget={BUDGET}"])
+        status = sweep.status(folder / f"race-{repeat}")
+        winners["ours"].append({name: status.trials[status.best].params[name] for name in UNTUNED})
+        yield f"plain Ray and Optuna, {PLAIN_TRIALS} trials: {_cost(glue, glue)}: {winners['plain'][-1]}"
+        yield f"a budget of {BUDGET}, {len(status.trials)} trials: {_cost(ours, glue)}: {winners['ours'][-1]}"
 
-    glue = watch([sys.executable, "-m", "benchmarks.glue", spec, winner], folder / "glue.log")
-    yield f"plain Ray and Optuna, {preset.search.trials} trials: {_cost(glue, glue)}"
-    winners = {"plain Ray and Optuna": json.loads(winner.read_text())}
-    for trials in RACES:
-        race = watch_sweep(spec, folder / f"race-{trials}", [f"search.trials={trials}"])
-        yield f"a race of {trials}: {_cost(race, glue)}"
-        status = sweep.status(folder / f"race-{trials}")
-        winners[f"a race of {trials}"] = {name: status.trials[status.best].params[name] for name in UNTUNED}
-
-    # The winners become the trials of one sweep, so that `confirm` runs them all on the same seeds.
-    points = [UNTUNED, *winners.values()]
+    # The winners become the trials of one sweep, whose fresh seeds none of the searches has had.
+    points = [point for own in winners.values() for point in own]
     points = [point for index, point in enumerate(points) if point not in points[:index]]
-    search = {"enqueue": points[1:], "trials": len(points), "pruner": "none"}
-    sweep.sweep(spec, out=folder / "winners", overrides={"search": search}, quiet=True)
+    overrides = {"seed": 100, "search": {"enqueue": points[1:], "trials": len(points), "pruner": "none"}}
+    sweep.sweep(spec, out=folder / "winners", overrides=overrides, quiet=True)
     confirmed = sweep.confirm(folder / "winners", top=len(points), seeds=FRESH_SEEDS, quiet=True)
     by_number = {trial.number: trial for trial in confirmed.trials}
-    for name, point in {"trial 0": UNTUNED, **winners}.items():
-        for split in ("validation", "test"):
-            found = getattr(by_number[points.index(point)], split)
-            scores = ", ".join(f"{q.label} {interval(q, q.of(found))}" for q in HEADLINE)
-            yield f"{name}, on {split} data and {FRESH_SEEDS} fresh seeds: {scores}"
-        yield f"{name}: {point}"
+    for name, own in winners.items():
+        for quantity in HEADLINE:
+            means = [quantity.of(by_number[points.index(point)].test).mean for point in own]
+            each = ", ".join(map(quantity.show, means))
+            yield f"{name}: test {quantity.label} on {FRESH_SEEDS} fresh seeds: {quantity.show(fmean(means))} ({each})"
 
 
 def _cost(watched: Watched, baseline: Watched) -> str:

@@ -15,6 +15,8 @@ WORTH_A_SEARCH = 0.01
 """A gain in the loss that would pay for more budget: a point."""
 _DRAWS, _RIVALS, _VALUES_OF_AN_ENTRY = 1000, 100, 9
 _LIKELY, _SURE = 0.75, 0.95
+_WIDER = 1.6
+"""The model is too sure of itself. On the benchmark's laws, intervals so many times wider hold as they say."""
 
 
 class Change(NamedTuple):
@@ -32,7 +34,7 @@ class Change(NamedTuple):
 
 class Effect(NamedTuple):
     changes: dict[Quantity, Change]
-    """For each quantity, the largest within the parameter's range."""
+    """For each quantity, the largest within the parameter's range. One that is clear goes before any other."""
     edge: int | None
     """0 or 1, if the objective surely improves up to the lower or the upper end."""
 
@@ -61,7 +63,8 @@ def findings_in(history: History, chosen: int) -> Findings | None:
             return None
         centre = model.cube.point_of(history.trials[chosen].params)
         effects = {name: _effect(model, centre, index) for index, name in enumerate(model.cube.names)}
-        losses = model.loss(_drawn(model, np.r_[[centre], model.promising(_RIVALS)]), rivals=0)
+        warped = _drawn(model, np.r_[[centre], model.promising(_RIVALS)])
+        losses = model.loss([_widened(own) for own in warped], rivals=0)
     room = np.quantile(losses[0] - losses.min(axis=0), [1 - _LIKELY, 0.5, _LIKELY])
     quantities = [response.quantity for response in reversed(model.responses)]
     return Findings(quantities, {name: own for name, own in effects.items() if own}, tuple(room.tolist()))
@@ -79,9 +82,9 @@ def _effect(model: Surrogate, centre: Floats, index: int) -> Effect | None:
     warped = _drawn(model, np.r_[[centre], model.cube.only_active(points)])
     changes = {}
     for response, own in zip(model.responses[::-1], warped[::-1], strict=True):
-        values = response.value(own)
+        values = response.value(_widened(own))
         low, expected, high = np.quantile(values[1:] - values[0], [0.025, 0.5, 0.975], axis=1)
-        at = np.where(places == centre[index], -1, np.abs(expected)).argmax()
+        at = np.lexsort([np.abs(expected), (low > 0) | (high < 0), places != centre[index]])[-1]
         changes[response.quantity] = Change(axis.value(places[at]), expected[at], low[at], high[at])
     has_ends = axis.is_ordered and len(places) > 2  # of two values, both are edges
     return Effect(
@@ -103,3 +106,8 @@ def _drawn(model: Surrogate, points: Floats) -> list[Floats]:
     joints = (response.joint(points) for response in model.responses)
     options: dict[str, Any] = {"method": "eigh", "check_valid": "ignore"}  # equal points make it singular
     return [model.random.multivariate_normal(*joint, _DRAWS, **options).T for joint in joints]
+
+
+def _widened(draws: Floats) -> Floats:
+    means = draws.mean(axis=1, keepdims=True)
+    return np.asarray(means + _WIDER * (draws - means))

@@ -45,7 +45,7 @@ def warnings_of(compared: Compared) -> Iterator[str]:
         if error := cells[0].record.error:
             yield f"{cells[0].results.spec.name} failed: {error.splitlines()[0]}"
     if compared.mismatches:
-        yield "the methods' budgets differ. To make them equal, run `compare` with --trials."
+        yield "the methods' budgets differ. To make them equal, run `compare` with --budget."
     if compared.untested:
         advice = "" if compared.live else f" To resume: {compared.directory.command('compare')}"
         yield f"the table lacks the scores of {counted(len(compared.untested), 'unfinished sweep')}.{advice}"
