@@ -31,5 +31,6 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         regret = law.outcome(results.trials[results.winner].params).regret
         yield (
             f"{len(law.spec.space)} parameters, a budget of {budget}, {len(results.runs):,} runs: "
-            f"{len(seconds)} rounds of {median(seconds):.2f} s, and at most {max(seconds):.2f} s; regret {regret:.2f}"
+            f"{len(seconds)} rounds of {median(seconds):.2f} s, and at most {max(seconds):.2f} s; "
+            f"regret {regret:.2f}"
         )

@@ -12,7 +12,7 @@ from benchmarks.watching import Watched, watch, watch_sweep
 from sweep.results.quantities import HEADLINE
 from sweep.spec import dump_spec, load_spec
 
-IMAGES_PER_TASK = 1000
+IMAGES_PER_TASK = 500
 BUDGET = 12
 """It should take about half the time of the plain search's runs."""
 PLAIN_TRIALS, REPEATS, FRESH_SEEDS = 30, 3, 3
@@ -55,7 +55,7 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         for quantity in HEADLINE:
             means = [quantity.of(by_number[points.index(point)].test).mean for point in own]
             each = ", ".join(map(quantity.show, means))
-            yield f"{name}: test {quantity.label} on {FRESH_SEEDS} fresh seeds: {quantity.show(fmean(means))} ({each})"
+            yield f"{name}: test {quantity.label} on fresh seeds: {quantity.show(fmean(means))} ({each})"
 
 
 def _cost(watched: Watched, baseline: Watched) -> str:

@@ -21,7 +21,7 @@ from sweep.store.directory import SweepDirectory
 class _Unwritten(SweepDirectory):
     """Nothing is resumed here, and the disk would take much of the time."""
 
-    write_trial = write_run = write_round = read_run = staticmethod(lambda _: None)
+    write_trial = write_run = write_round = read_run = staticmethod(lambda *_: None)
 
 
 def searched(problem: Problem, earlier: Results | None = None, **search: Any) -> Results:

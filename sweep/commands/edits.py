@@ -53,5 +53,8 @@ def going_on(
             f"{cause}, so none of the trials in {directory.as_given} ran the code as it is now. Give --out a "
             f"new folder, or add trials beside them with {more}.{advice}"
         )
-    launch.view.warn(f"{cause}, so {counted(len(outdated), 'earlier trial')} will not compete.{advice}")
+    spent = f" What they cost still counts toward {spec.search.size_key}." * (spec.search.sampler != "grid")
+    launch.view.warn(
+        f"{cause}, so {counted(len(outdated), 'earlier trial')} will not compete.{advice}{spent}"
+    )
     return spec, record

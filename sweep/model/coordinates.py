@@ -23,6 +23,7 @@ class Axis:
         self._entry = entry
         listed = isinstance(entry, Choice) or (entry.size or math.inf) <= _MOST_LEVELS
         values: list[Any] = [entry.nth(index) for index in range(entry.size or 0)] if listed else []
+        values = [entry.low] if isinstance(entry, Range) and entry.low == entry.high else values
         self.is_ordered = all(map(is_number, values))
         self._values = sorted(values) if self.is_ordered else values
         self.levels: Floats = np.array([self.of(value) for value in self._values])
@@ -67,7 +68,7 @@ class Axis:
     def nearest(self, coordinates: Floats) -> Floats:
         if not self._values:
             return coordinates.clip(0, 1)
-        return self.levels.take(np.abs(coordinates[:, None] - self.levels).argmin(axis=1))
+        return np.asarray(self.levels[np.abs(coordinates[:, None] - self.levels).argmin(axis=1)])
 
 
 class Cube:

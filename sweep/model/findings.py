@@ -16,7 +16,7 @@ WORTH_A_SEARCH = 0.01
 _DRAWS, _RIVALS, _VALUES_OF_AN_ENTRY = 1000, 100, 9
 _LIKELY, _SURE = 0.75, 0.95
 _WIDER = 1.6
-"""The model is too sure of itself. On the benchmark's laws, intervals so many times wider hold as they say."""
+"""The model is too sure of itself. On the benchmark's laws, intervals so much wider hold as they say."""
 
 
 class Change(NamedTuple):
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 class Effect(NamedTuple):
     changes: dict[Quantity, Change]
-    """For each quantity, the largest within the parameter's range. One that is clear goes before any other."""
+    """For each quantity, the largest within the parameter's range. A clear one goes before any other."""
     edge: int | None
     """0 or 1, if the objective surely improves up to the lower or the upper end."""
 
@@ -46,6 +46,8 @@ class Findings:
     """Of the parameters that the chosen trial uses, and that have other values."""
     room: tuple[float, float, float]
     """By how much the best configuration's loss is lower than the chosen one's: the quartiles."""
+    is_used_up: bool
+    """Whether all that may be the best has had a full run."""
 
     @property
     def more_budget_pays(self) -> bool | None:
@@ -61,13 +63,18 @@ def findings_in(history: History, chosen: int) -> Findings | None:
         enough = sum(trial.number not in history.outdated for trial in with_results) >= LEAST_TRIALS
         if not enough or (model := Surrogate.fitted(history, neutral=True)) is None:
             return None
-        centre = model.cube.point_of(history.trials[chosen].params)
-        effects = {name: _effect(model, centre, index) for index, name in enumerate(model.cube.names)}
-        warped = _drawn(model, np.r_[[centre], model.promising(_RIVALS)])
+        cube = model.cube
+        centre = cube.point_of(history.trials[chosen].params)
+        effects = {name: _effect(model, centre, index) for index, name in enumerate(cube.names)}
+        warped = _drawn(model, np.r_[[centre], rivals := model.promising(_RIVALS)])
         losses = model.loss([_widened(own) for own in warped], rivals=0)
     room = np.quantile(losses[0] - losses.min(axis=0), [1 - _LIKELY, 0.5, _LIKELY])
+    in_full = [cube.values_at(cube.point_of(trial.params)) for trial in history.complete.values()]
+    is_used_up = all(cube.values_at(point) in in_full for point in rivals)
     quantities = [response.quantity for response in reversed(model.responses)]
-    return Findings(quantities, {name: own for name, own in effects.items() if own}, tuple(room.tolist()))
+    return Findings(
+        quantities, {name: own for name, own in effects.items() if own}, tuple(room.tolist()), is_used_up
+    )
 
 
 def _effect(model: Surrogate, centre: Floats, index: int) -> Effect | None:

@@ -57,6 +57,10 @@ class GaussianProcess:
         within = prior - cross @ self._inverses @ cross.transpose(0, 2, 1)
         return means.mean(axis=0), within.mean(axis=0) + np.cov(means.T, bias=True)
 
+    def likeness(self, points: Floats, others: Floats) -> Floats:
+        """By the entries that matter, from 0 to 1, with a row for each point."""
+        return np.asarray(self._alike(points, others).mean(axis=0))
+
     def _means(self, points: Floats, lengths: Sequence[bool]) -> tuple[Floats, Floats]:
         """By member, the means and the covariance with the runs."""
         alike = np.tile(self._alike(points, self._runs.points), (len(lengths), 1))

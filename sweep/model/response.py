@@ -72,21 +72,21 @@ class Response:
         warped = -np.log(self._ceiling - np.where(observed.failed, min(worst, best - self.spread), merits))
         rows = _most_telling(warped, random)
         self._mean, self._scale = warped[rows].mean(), max(warped[rows].std(), 1e-2 / headroom)
-        self._process = fit(
+        self.process = fit(
             Runs(observed.points[rows], observed.short[rows], (warped[rows] - self._mean) / self._scale)
         )
 
     @property
     def noises(self) -> Floats:
         """On the warped scale, as are the next two."""
-        return np.asarray(self._process.noises * self._scale**2)
+        return np.asarray(self.process.noises * self._scale**2)
 
     def marginal(self, points: Floats) -> tuple[Floats, Floats]:
-        means, variances = self._process.marginal(points)
+        means, variances = self.process.marginal(points)
         return self._mean + self._scale * means, self._scale**2 * variances
 
     def joint(self, points: Floats, lengths: Sequence[bool] = (False,)) -> tuple[Floats, Floats]:
-        means, covariance = self._process.joint(points, lengths)
+        means, covariance = self.process.joint(points, lengths)
         return self._mean + self._scale * means, self._scale**2 * covariance
 
     def merit(self, warped: Floats) -> Floats:

@@ -24,8 +24,8 @@ _HEADROOM, _HEADROOM_UNDER_A_THRESHOLD = 1.0, 3.0
 """A goal under a threshold is hardly warped, since its best values are those of runs that learn little."""
 _FOR_A_TIE = 0.05
 """The weight of accuracy above the threshold. It breaks ties, and the best accuracy sets the threshold."""
-_FOR_A_FIXED_THRESHOLD = 4.0
-"""So many times more is charged for missing `min_accuracy`, since a sweep that does has no winner."""
+_FOR_A_FIXED_THRESHOLD, _MARGIN = 4.0, 0.005
+"""A sweep that misses `min_accuracy` has no winner. So that costs so many times more, from a little above."""
 _SPREAD_OF_ANOTHER_GOAL = 0.03
 """A goal that is not in points, such as a time, counts as if its runs lay so far apart."""
 _POINTS_A_LOOK = 200
@@ -121,7 +121,7 @@ class Surrogate:
     @cached_property
     def _threshold(self) -> float:
         if self._objective.min_accuracy is not None:
-            return self._objective.min_accuracy
+            return self._objective.min_accuracy + _MARGIN
         accuracy = self.responses[1]
         means, _ = accuracy.marginal(self._known)
         leaders = self._known[np.argsort(-means, kind="stable")[:3]]

@@ -77,19 +77,20 @@ def _changes_nothing(results: Results, parameter: Searched) -> str | None:
 
 def _at_an_edge(results: Results, parameter: Searched, findings: Findings | None) -> str | None:
     winner, ends, entry = results.winner, parameter.ends, parameter.entry
-    if findings is None or winner is None or winner not in parameter.values or ends is None:
+    if winner is None or winner not in parameter.values or ends is None:
         return None
     subject = f"{parameter.name}: the chosen {value_text(parameter.values[winner])}"
-    if parameter.values[winner] not in entry:
+    if parameter.values[winner] not in entry and len(parameter.ranked) > 1:
         return f"{subject} is not among the searched values ({extent(entry)}). Search around it too."
-    if (effect := findings.effects.get(parameter.name)) is None or (edge := effect.edge) is None:
+    effect = findings.effects.get(parameter.name) if findings else None
+    if effect is None or (edge := effect.edge) is None:
         return None
     if _is_natural_limit(results.spec.method, parameter, ends[edge], upper=bool(edge)):
         return None
     return (
         f"{subject} is near the {('lower', 'upper')[edge]} edge of what was searched ({extent(entry)}), and "
         f"the objective improves up to it. Better values may lie {('below', 'above')[edge]}: widen it, and "
-        f"run the sweep again with a larger {results.spec.search.size_key}."
+        f"run the sweep again with a larger budget."
     )
 
 

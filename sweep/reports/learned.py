@@ -36,9 +36,12 @@ def _change(quantity: Quantity, change: Change) -> str:
 
 
 def on_more_budget(results: Results, findings: Findings) -> Iterator[str]:
+    if findings.is_used_up:
+        yield "All configurations that may be the best have had a full run. `confirm` tells them apart."
+        return
     yield {
-        True: f"More budget is likely to pay: raise {results.spec.search.size_key}, and run the sweep again.",
-        False: "More budget is unlikely to gain a point in this space.",
+        True: "More budget is likely to pay.",
+        False: "More budget is unlikely to pay in this space.",
         None: "The model cannot tell whether more budget would pay.",
     }[findings.more_budget_pays]
     if results.goal.is_fraction:

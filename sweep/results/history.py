@@ -1,6 +1,6 @@
 """A search's trials so far, and their ranking. It is all that a Searcher sees, and it knows no file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -22,8 +22,8 @@ class History:
     """In the order of their numbers."""
     outdated: frozenset[int] = frozenset()
     """The trials that ran other code than a new one would. They are shown, and compete for nothing."""
-    round: RoundRecord | None = None
-    """The latest of a race."""
+    rounds: Sequence[RoundRecord] = ()
+    """Those of a race."""
 
     def among(self, numbers: Iterable[int]) -> Self:
         return replace(self, trials={number: self.trials[number] for number in sorted(numbers)})
@@ -31,6 +31,9 @@ class History:
     def run_of(self, planned: PlannedRun) -> RunRecord | None:
         trial = self.trials.get(planned.trial)
         return trial.run_on(planned.seed, planned.short_length) if trial else None
+
+    def names_of(self, planned: Iterable[PlannedRun]) -> set[str]:
+        return {run.name for each in planned if (run := self.run_of(each))}
 
     def state(self, number: int) -> str:
         return EARLIER_CODE if number in self.outdated else self.trials[number].state

@@ -63,7 +63,7 @@ class Results(History):
             manifest=stored.manifest,
             spec=stored.spec,
             trials=trials,
-            round=stored.round,
+            rounds=stored.rounds,
             confirmations=dict(sorted(confirmations.items())),
             live=live,
         ).with_code(stored.code)

@@ -120,7 +120,7 @@ class Lane:
 
     def _store(self, answer: Answer) -> None:
         if answer.round:
-            self.ledger.put_round(answer.round)
+            self.ledger.add_round(answer.round)
         for number, searched in answer.new_trials.items():
             self.ledger.add_trial(number, searched)
         for request in answer.withdrawn:

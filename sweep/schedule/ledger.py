@@ -79,9 +79,9 @@ class Ledger:
         space, now = spec.space_digest, time.time()
         self._put_trial(TrialRecord(number=number, params=params, space=space, error=error, created_at=now))
 
-    def put_round(self, record: RoundRecord) -> None:
-        self.results.directory.write_round(record)
-        self.results = replace(self.results, round=record)
+    def add_round(self, record: RoundRecord) -> None:
+        self.results.directory.write_round(len(self.results.rounds), record)
+        self.results = replace(self.results, rounds=(*self.results.rounds, record))
 
     def prune(self, number: int) -> None:
         self._put_trial(self.results.trials[number].record.changed(pruned_at=time.time()))

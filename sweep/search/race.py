@@ -6,24 +6,20 @@ earlier ones alone. So the workers stay busy, and the race depends neither on th
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sweep.messages import counted
-from sweep.model.surrogate import Surrogate, on_one_thread
+from sweep.model.surrogate import on_one_thread
 from sweep.results.history import History
 from sweep.results.objective import Point, standings
 from sweep.search.budget import ROUNDING, Budget
-from sweep.search.finals import finalists
 from sweep.search.lengths import StreamLengths
-from sweep.search.planning import Plan, may_go_on, ranked
+from sweep.search.planning import Plan, may_go_on
 from sweep.search.searcher import Answer, Request
+from sweep.search.stages import Stages
 from sweep.search.trials import Standing, TrialSearcher, cpu_share, lost_number, request_for
-from sweep.spec.model import DEFAULT_BUDGET
 from sweep.store.records import PlannedRun, RoundRecord
 
 _KEPT_WEIGHTS = 16
-_TRUSTED = 0.75
-"""Of what the time that is left seems to pay for. The last runs are full ones, and leave workers idle."""
 
 
 class Race(TrialSearcher):
@@ -31,38 +27,40 @@ class Race(TrialSearcher):
         super().__init__(history)
         search, untried = history.spec.search, self._sampler.untried(history)
         tried = max(1, len(history.trials) - len(history.outdated))
-        self.budget = Budget.of(search, lengths, None if untried is None else tried + untried)
-        self._lengths, self._round = lengths, self.budget.of_a_round(search.batch)
+        self._budget = Budget.of(history, lengths, None if untried is None else tried + untried)
         self._has_a_count = search.trials is not None or search.sampler != "auto"
         """Whether it is to have `total` trials, rather than at most so many."""
         if search.budget and self._has_a_count:
-            self.total = max(min(self.total, self.budget.trials_of_a_sampler), len(history.trials))
-        self._done_before = self._spent(history, only_done=True)
-        self._waits_for: RoundRecord | None = None
-        """A round beside which there was nothing to plan."""
+            self.total = max(min(self.total, self._budget.trials_of_a_sampler), len(history.trials))
+        self.width = math.ceil(2 * self._budget.of_a_round(search.batch))
+        self._done_before = self._budget.spent(history, only_done=True)
+        self._entered = 0
+        """So many rounds are known to have all their trials and runs."""
+        self._waits_at: int | None = None
+        """A count of rounds at which there was nothing to plan beside the latest."""
         self._has_ended = False
 
     def ask(self, history: History, seconds: float) -> Answer:
-        latest = history.round or RoundRecord()
         if self._has_ended:
             return Answer()
-        if answer := self._left_to_enter(history, latest):
+        if answer := self._left_to_enter(history):
             return answer
-        running = {run.name for t in history.unfinished_trials for run in t.runs if not run.finished}
-        if running and (latest is self._waits_for or running - _names(history, latest.runs)):
+        self._entered = len(history.rounds)
+        latest = history.rounds[-1].runs if history.rounds else []
+        running = {run.name for trial in history.unfinished_trials for run in trial.runs if not run.finished}
+        if running and (self._waits_at == len(history.rounds) or running - history.names_of(latest)):
             return Answer()
 
-        budget = self._within_time(history, seconds)
         with on_one_thread():
-            planned = None if latest is self._waits_for else self._exploring(history, budget, latest.runs)
-            if planned is None and not running:
-                planned = self._exploring(history, budget, ()) or self._closing(history, budget)
-        self._waits_for, self._has_ended = latest, planned is None and not running
-        going_on = {
-            run.trial for run in (*(planned.runs if planned else ()), *(latest.runs if running else ()))
-        }
+            plan = self._next(history, seconds, latest, is_idle=not running)
+        self._waits_at, self._has_ended = len(history.rounds), not (plan.runs or running)
+        going_on = {run.trial for run in (*plan.runs, *(latest if running else ()))}
+        size, amount = history.spec.search.size, self._budget.amount
         return Answer(
-            round=planned, pruned=[t.number for t in history.unfinished_trials if t.number not in going_on]
+            round=RoundRecord(trials=plan.trials, runs=plan.runs, size=size, budget=amount)
+            if plan.runs
+            else None,
+            pruned=[trial.number for trial in history.unfinished_trials if trial.number not in going_on],
         )
 
     def may_win(self, history: History) -> set[int]:
@@ -73,148 +71,62 @@ class Race(TrialSearcher):
 
     @property
     def extent(self) -> str:
-        return (
-            super().extent if self._has_a_count else f"trials worth {counted(self.budget.amount, 'full run')}"
-        )
-
-    @property
-    def width(self) -> int:
-        return math.ceil(2 * self._round)
+        return super().extent if self._has_a_count else f"trials worth {self._amount}"
 
     def standing(self, history: History) -> Standing:
-        done = sum(self._lengths.cost(run.short_length) * run.share_done for run in history.runs)
-        share = min(max(done / max(self.budget.amount, self._spent(history)), cpu_share(history)), 0.99)
+        budget = self._budget
+        done = sum(budget.lengths.cost(run.short_length) * run.share_done for run in history.runs)
+        share = min(max(done / max(budget.amount, budget.spent(history)), cpu_share(history)), 0.99)
         if self._has_a_count:
             return Standing(self._trials_finished(history), share)
-        spent = (
-            ""
-            if history.spec.search.cpu_budget_seconds
-            else f", {done:.1f} of {counted(self.budget.amount, 'full run')}"
-        )
+        spent = "" if history.spec.search.cpu_budget_seconds else f", {done:.1f} of {self._amount}"
         return Standing(counted(len(history.trials), "trial") + spent, share)
 
     def has_room(self, history: History) -> bool:
-        affordable = self._spent(history) + self.budget.short_cost <= self.budget.for_exploring + ROUNDING
+        budget = self._budget
+        affordable = budget.spent(history) + budget.short_cost <= budget.for_exploring + ROUNDING
         return super().has_room(history) and (self._has_a_count or affordable or not history.trials)
 
     def runs_to_go(self, history: History) -> float:
         if not (self.has_room(history) or history.unfinished):
             return 0
-        most = self.budget.amount if self.budget.short_length else self.total + self.budget.for_seeds
-        return max(1, min(most, self.budget.amount) - self._spent(history, only_done=True))
+        budget = self._budget
+        most = budget.amount if budget.short_length else min(budget.amount, self.total + budget.for_seeds)
+        return max(1, most - budget.spent(history, only_done=True))
+
+    @property
+    def _amount(self) -> str:
+        return counted(self._budget.amount, "full run")
 
     def _is_cut_short(self, history: History, seconds: float) -> bool:
-        return self.has_room(history) and self._within_time(history, seconds) is not self.budget
+        return self.has_room(history) and self._budget.now(history, seconds, self._done_before).is_cut
 
-    def _left_to_enter(self, history: History, latest: RoundRecord) -> Answer:
+    def _next(self, history: History, seconds: float, latest: Sequence[PlannedRun], *, is_idle: bool) -> Plan:
+        """It first does without the latest round even if that has ended, as it must when it has not."""
+        budget = self._budget.now(history, seconds, self._done_before)
+        stages = Stages(history, budget, self._sampler, self.total, has_a_count=self._has_a_count)
+        if self._waits_at != len(history.rounds):
+            plan = stages.exploring(latest)
+            if plan.runs or not is_idle:
+                return plan
+        return plan if (plan := stages.exploring()).runs else stages.closing()
+
+    def _left_to_enter(self, history: History) -> Answer:
         """The rest of the latest round, and what an earlier launch left unfinished or a user has deleted."""
-        if new := {number: own for number, own in latest.trials.items() if number not in history.trials}:
+        rounds = history.rounds[self._entered :]
+        if new := {n: own for each in rounds for n, own in each.trials.items() if n not in history.trials}:
             return Answer(new_trials=new)
         if lost_number(history) is not None:
             return self._new_trial(history)
-        planned = [run for run in latest.runs if may_go_on(history, run.trial)]
+        planned = [run for each in rounds for run in each.runs if may_go_on(history, run.trial)]
         lacking = [run for run in planned if (own := history.run_of(run)) is None or own.state == "pruned"]
-        plan, in_the_round = Plan(history, self.budget, self._sampler), {run.trial for run in planned}
-        for trial in history.unfinished_trials:
-            if not (trial.main_run or trial.number in in_the_round):
-                had_a_full_run = any(not run.short_length for run in trial.runs)
-                if had_a_full_run or not trial.runs:
-                    plan.add_first_runs(trial.number, in_full=had_a_full_run or trial.number == history.start)
+        plan, in_a_round = Plan(history, self._budget, self._sampler), {run.trial for run in planned}
+        for trial in history.unfinished_trials:  # such as those of another search
+            had_a_full_run = any(not run.short_length for run in trial.runs)
+            if not (trial.main_run or trial.number in in_a_round) and (had_a_full_run or not trial.runs):
+                plan.add_first_runs(trial.number, in_full=had_a_full_run or trial.number == history.start)
         runs = [
             (t.number, run) for t in history.unfinished_trials for run in t.runs if run.state == "waiting"
         ]
         waiting = [request_for(*entry) for entry in sorted(runs, key=lambda entry: entry[1].created_at)]
         return Answer(runs=[*waiting, *(Request(*run) for run in (*lacking, *plan.runs))])
-
-    def _exploring(
-        self, history: History, budget: Budget, pending: Sequence[PlannedRun]
-    ) -> RoundRecord | None:
-        """The next round, unless the budget is left for the closing ones."""
-        spec, room = history.spec, self.total - len(history.trials)
-        plan = Plan(history, budget, self._sampler, [run for run in pending if run.trial in history.trials])
-        size, limit, owed = self._next_round(history, budget)
-        first = 1 + min(budget.first_trials(len(spec.space)), math.ceil(self.total / 2))
-        first -= len(history.trials) - len(history.outdated)
-        plan.add_from_the_sampler(int(not history.trials), math.inf)
-        enqueued = len(plan.trials) + len(self._sampler.enqueued(history))
-        cost_of_the_first = min(max(first, enqueued), room) * budget.short_cost if owed else 0
-        plan.add_from_the_sampler(min(max(first, enqueued), room), max(limit, plan.cost + cost_of_the_first))
-        if len(plan.trials) >= owed and (
-            plan.cost >= size or plan.cost + budget.short_cost > limit + ROUNDING
-        ):
-            return plan.round
-
-        model = Surrogate.fitted(history, leaving_out=_names(history, pending))
-        if model is None:
-            blind = len(plan.trials) + math.ceil((size - plan.cost) / budget.short_cost)
-            plan.add_from_the_sampler(min(blind, room), limit)
-        elif spec.search.sampler == "auto":
-            plan.fill(model, size, limit, range(owed, 1 + (owed if self._paced(budget) else room)))
-        else:
-            busy = list(dict.fromkeys(run.trial for run in pending))
-            self._sampler.show([trial.number for trial in ranked(model, history, busy)], busy)
-            plan.add_from_the_sampler(owed or min(room, math.ceil(size / 2 / budget.short_cost)), limit)
-            plan.fill(model, size, limit, range(1))
-        plan.add_from_the_sampler(owed, math.inf)  # the model may have run out of points
-        return plan.round
-
-    def _paced(self, budget: Budget) -> bool:
-        """Whether each round has its share of a count of trials. If time is short, not all are tried."""
-        return self._has_a_count and budget is self.budget
-
-    def _next_round(self, history: History, budget: Budget) -> tuple[float, float, int]:
-        """What it should cost, the most that it may, and the new trials that it must have."""
-        usual, left = (
-            budget.of_a_round(history.spec.search.batch),
-            budget.for_exploring - self._spent(history),
-        )
-        if not self._paced(budget):
-            return min(usual, left), left, 0
-        room = self.total - len(history.trials)
-        free = max(0.0, left - room * budget.short_cost)
-        rounds = max(1, round((free + room * budget.short_cost) / usual))
-        owed = math.ceil(room / rounds)
-        return owed * budget.short_cost + free / rounds, owed * budget.short_cost + free, owed
-
-    def _closing(self, history: History, budget: Budget) -> RoundRecord | None:
-        """Full runs of what the model thinks best, and then further seeds for the finalists."""
-        if (model := Surrogate.fitted(history)) is None:
-            return None
-        plan, left = (
-            Plan(history, budget, self._sampler),
-            int(budget.amount - self._spent(history) + ROUNDING),
-        )
-        new = range(1 + (self.total - len(history.trials)) * (history.spec.search.sampler == "auto"))
-        if (size := min(left - budget.for_seeds, budget.for_the_last_look)) > 0:
-            plan.fill(model, size, size, new, to_win=True)
-        if not plan.runs:
-            trials, seeds = finalists(history, ranked(model, history), budget, left)
-            for trial in trials:
-                plan.add_seeds(trial, seeds)
-        if not plan.runs and left > 0 and all(history.seeds(number) == 1 for number in history.complete):
-            plan.fill(model, 1, 1, new, to_win=True)  # there is no rival yet, or too little for the seeds
-        return plan.round
-
-    def _within_time(self, history: History, seconds: float) -> Budget:
-        """The budget, cut to what a limit on time will pay for, judged by the runs so far."""
-        search, amounts, done = history.spec.search, [], self._spent(history, only_done=True)
-        used = sum(run.measurements.cpu_seconds for run in history.runs if run.finished)
-        for limit, gone, paid_for in (
-            (search.time_budget_seconds, seconds, done - self._done_before),
-            (search.cpu_budget_seconds, used, done),
-        ):
-            if limit:
-                more = _TRUSTED * paid_for * (limit / gone - 1) if gone and paid_for else DEFAULT_BUDGET
-                amounts.append(done + more)
-        amount = min(amounts, default=math.inf)
-        return replace(self.budget, amount=amount) if amount < self.budget.amount else self.budget
-
-    def _spent(self, history: History, *, only_done: bool = False) -> float:
-        """A run counts whole once it is asked for. A trial that the method refused counts as a first run."""
-        runs = (run for run in history.runs if run.finished or not only_done)
-        refused = sum(trial.record.error is not None for trial in history.trials.values())
-        return sum(self._lengths.cost(run.short_length) for run in runs) + refused * self.budget.short_cost
-
-
-def _names(history: History, planned: Sequence[PlannedRun]) -> set[str]:
-    return {run.name for each in planned if (run := history.run_of(each))}

@@ -24,6 +24,8 @@ class TrialSearcher(Searcher):
         self._sampler = Sampler(history.spec)
         self.total = self._sampler.total(history)
         """The trials that the sweep will have, time allowing."""
+        self.width = self.total
+        """About how many full runs it keeps going at a time, if there are workers for them."""
 
     @property
     def extent(self) -> str:
@@ -32,11 +34,6 @@ class TrialSearcher(Searcher):
 
     @abstractmethod
     def standing(self, history: History) -> Standing: ...
-
-    @property
-    def width(self) -> int:
-        """About how many full runs it keeps going at a time, if there are workers for them."""
-        return self.total
 
     def has_room(self, history: History) -> bool:
         """Whether it would add a trial, time allowing."""

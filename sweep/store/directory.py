@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -33,7 +34,7 @@ class Contents:
     """By name, those that its trials name."""
     confirmations: list[ConfirmationRecord]
     code: CodeRecord
-    round: RoundRecord | None = None
+    rounds: Sequence[RoundRecord] = ()
 
 
 class SweepDirectory(Folder):
@@ -45,7 +46,7 @@ class SweepDirectory(Folder):
         self.confirmations = self.path / "confirmations"
         self.trials = self.path / "trials"
         self.runs = self.path / "runs"
-        self._round_file = self.path / "round.json"
+        self._rounds = self.path / "rounds"
         self._code_file = self.path / "method_code.json"
         self._method_index = self.path / "method_files.txt"
 
@@ -72,8 +73,8 @@ class SweepDirectory(Folder):
         self._require_room("sweep", remains=[self.spec_file, self.samples_file])
 
     def _stores(self, file: Path) -> bool:
-        own = (self.spec_file, self.study_file, self.samples_file, self._code_file, self._round_file)
-        is_a_record = file.parent in (self.trials, self.runs, self.confirmations)
+        own = (self.spec_file, self.study_file, self.samples_file, self._code_file)
+        is_a_record = file.parent in (self.trials, self.runs, self._rounds, self.confirmations)
         return super()._stores(file) or file in own or (is_a_record and file.suffix in (".json", ".npz"))
 
     @classmethod
@@ -109,7 +110,7 @@ class SweepDirectory(Folder):
             runs=runs,
             confirmations=confirmations,
             code=self._read_code() or self.inferred_code(run for run in runs.values() if not run.is_fresh),
-            round=self._read_round(),
+            rounds=self._read_rounds(),
         )
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -156,12 +157,13 @@ class SweepDirectory(Folder):
     def write_trial(self, trial: TrialRecord) -> None:
         write_file(self.trials / f"trial-{trial.number:04}.json", trial.model_dump_json())
 
-    def write_round(self, record: RoundRecord) -> None:
-        write_file(self._round_file, record.model_dump_json())
+    def write_round(self, number: int, record: RoundRecord) -> None:
+        write_file(self._rounds / f"round-{number:04}.json", record.model_dump_json())
 
-    def _read_round(self) -> RoundRecord | None:
-        advice = "Delete it, and the search plans a new round when you resume."
-        return read_model(self._round_file, RoundRecord, advice) if self._round_file.exists() else None
+    def _read_rounds(self) -> list[RoundRecord]:
+        """Up to the first that is missing, whose number the next one takes."""
+        files = takewhile(Path.exists, (self._rounds / f"round-{number:04}.json" for number in count()))
+        return [read_model(file, RoundRecord, "Delete its folder, and resume.") for file in files]
 
     def read_run(self, name: str) -> RunRecord | None:
         file = self.runs / f"{name}.json"

@@ -190,11 +190,15 @@ class PlannedRun(NamedTuple):
 
 
 class RoundRecord(_Stored):
-    """The latest round of a race. It is stored before its trials and runs, so a kill cannot cut it short."""
+    """A round of a race. It is stored before its trials and runs, so a kill cannot cut it short."""
 
-    trials: dict[int, dict[str, Any] | None] = {}
+    trials: dict[int, dict[str, Any] | None]
     """By number, the searched values of its new trials. None stands for the spec's own."""
-    runs: list[PlannedRun] = []
+    runs: list[PlannedRun]
+    size: float
+    """The spec's budget or count of trials at the time."""
+    budget: float
+    """What the race made of that, in full runs."""
 
 
 class TrialRecord(_Stored):

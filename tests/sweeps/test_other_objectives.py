@@ -104,7 +104,7 @@ def test_a_name_that_is_never_logged_stops_the_sweep_and_loses_nothing(tmp_path)
     with pytest.raises(sweep.SweepError, match=r"no run has a value of distnace\. Did you mean distance\?"):
         swept(tmp_path, {"minimize": "distnace"})
     begun = sweep.status(tmp_path / "out").trials
-    assert len(begun) < 4
+    assert sum(run.state == "complete" for trial in begun for run in trial.runs) < 4
     results = swept(tmp_path, {"minimize": "distance"})
     assert (winning_rate(results), results.trials[0].scores) == (0.0025, begun[0].validation)
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections import Counter
 from statistics import fmean
 
 import pytest
@@ -14,10 +15,11 @@ from sweep.results.explanations import how_it_was_chosen
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
 from tests.commands import instaparam
+from tests.core.builders import digit_stream
 from tests.sweeps.in_process import in_process
 from tests.sweeps.records import run_record, trial_of
 from tests.sweeps.reports.fabricated import matrix, results, trial, words
-from tests.sweeps.toy import mlflow_runs, sweep_in_process, toy_spec
+from tests.sweeps.toy import SPACE, mlflow_runs, sweep_in_process, toy_spec
 from tests.sweeps.tracking.fabricated import runs_of
 
 
@@ -84,25 +86,21 @@ def raced(tmp_path_factory):
     folder = tmp_path_factory.mktemp("raced")
     spec = toy_spec(folder, data={"source": "digits", "tasks": 3}, protocol={"task_known": False}, search={})
     with in_process():
-        printed = instaparam("sweep", spec, "--out", folder / "out").stdout
+        printed = instaparam("sweep", spec, "--out", folder / "out", "--budget", 10).stdout
     return folder / "out", sweep.status(folder / "out"), printed
 
 
 def test_a_spec_without_search_races_and_each_run_is_one_that_train_repeats(raced):
     out, status, _ = raced
     best = status.trials[status.best]
-    assert (len(status.trials), best.seeds, [run.samples_per_task for run in best.runs]) == (
-        30,
-        3,
-        [48, *[None] * 3],
-    )
-    for run in best.runs:
-        settings = {"params": best.params, "seed": run.seed, "data.samples_per_task": run.samples_per_task}
+    full = [run for run in best.runs if run.samples_per_task is None]
+    assert (len(status.trials) > 10, best.seeds, len(full)) == (True, 2, 2)
+    assert {run.samples_per_task for trial in status.trials for run in trial.runs} == {48, None}
+    for own, run in [*((best, run) for run in full), (status.trials[1], status.trials[1].runs[0])]:
+        settings = {"params": own.params, "seed": run.seed, "data.samples_per_task": run.samples_per_task}
         assert sweep.train(out / "spec.yaml", overrides=settings, quiet=True).validation == run.validation
-    assert best.validation == best.runs[1].validation
-    assert best.means["average_forgetting"] == fmean(
-        run.validation.average_forgetting for run in best.runs[1:]
-    )
+    assert best.validation == full[0].validation
+    assert best.means["average_forgetting"] == fmean(run.validation.average_forgetting for run in full)
     assert best.cpu_seconds == pytest.approx(sum(run.cpu_seconds for run in best.runs))
 
 
@@ -116,9 +114,9 @@ def test_every_output_agrees_on_the_best_its_means_and_its_ties(raced):
     for text in (printed, instaparam("status", out).stdout, page, table):
         assert f" {100 * mean:.2f}" in text
         assert sure in text or text is table
-    assert [n for n in range(30) if f"| {n} (tie) |" in table] == sorted(status.tied)
+    assert [n for n in range(len(status.trials)) if f"| {n} (tie) |" in table] == sorted(status.tied)
     assert "short run: 48 images a task" in page
-    assert "PED-ANOVA" not in page
+    assert "largest change in forgetting" in page
 
     origin = json.loads(sweep.export(out, format="json"))["origin"]
     assert (origin["trial"], origin["tied"], origin["validation"]["average_forgetting"]) == (
@@ -128,22 +126,23 @@ def test_every_output_agrees_on_the_best_its_means_and_its_ties(raced):
     )
     rows = list(csv.DictReader(io.StringIO(sweep.export(out, format="csv"))))
     assert (len(rows), float(rows[status.best]["average_forgetting"]), rows[status.best]["seeds"]) == (
-        30,
+        len(status.trials),
         mean,
-        "3",
+        "2",
     )
     assert status.study().trials[status.best].values[1] == mean
 
     sweep.sync(out)
     _, parent, trials = runs_of(out)
-    assert (len(trials), trials[status.best].data.metrics["average_forgetting"]) == (30, mean)
-    assert trials[status.best].info.run_name.endswith(": validation, mean of 3 seeds; curves of seed 0")
+    assert (len(trials), trials[status.best].data.metrics["average_forgetting"]) == (len(rows), mean)
+    assert trials[status.best].info.run_name.endswith(": validation, mean of 2 seeds; curves of seed 0")
     assert sure in parent.data.tags["mlflow.note.content"]
     assert [n for n, run in trials.items() if run.data.tags["tied"] == "true"] == sorted(status.tied)
     runs = mlflow_runs(out)[1]
     for number, own in trials.items():
         below = [run.data for run in runs if run.data.tags.get("mlflow.parentRunId") == own.info.run_id]
-        assert len(below) == len(status.trials[number].runs)
+        searched = Results.read(out).trials[number]
+        assert len(below) == len(searched.runs) * searched.raced
         assert not any("average_forgetting" in run.metrics for run in below)
 
 
@@ -186,14 +185,14 @@ def with_toy(folder, old, new, **spec):
     return file
 
 
-def test_an_objective_that_only_full_runs_log_leaves_the_short_ones_to_accuracy(tmp_path):
+def test_an_objective_that_only_full_runs_log_is_still_searched(tmp_path):
     late = 'if self.stream_info.batches_per_task[0] > 9: self.log("train/distance"'
     spec = with_toy(
         tmp_path, 'self.log("distance"', late, objective={"minimize": "train/distance"}, search={"trials": 8}
     )
     found = sweep_in_process(spec, tmp_path / "out")
-    by_accuracy = sorted(found.trials, key=lambda n: -found.trials[n].short_run.values["average_accuracy"])
-    assert (found.complete.keys(), found.seeds(found.winner)) == ({0, *by_accuracy[:2]}, 2)
+    assert not any("train/distance" in run.values for run in found.runs if run.short_length)
+    assert (len(found.trials), len(found.complete) > 2, found.seeds(found.winner)) == (8, True, 2)
     sweep.sync(tmp_path / "out")
     assert {"mean/train/distance", "logged/train/distance"} <= runs_of(tmp_path / "out")[2][
         0
@@ -222,7 +221,10 @@ def test_a_confirmed_winner_that_fails_later_leaves_every_output_in_order(tmp_pa
     with in_process():
         winner = sweep.confirm(out, top=1, seeds=2, quiet=True).winner
     sweep.sync(out)
-    assert sweep_in_process(spec, out, ["search.trials=20"]).trials[winner].state == "failed"
+    only_the_winner = [f"space.{name}=[{sweep.status(out).trials[winner].params[name]}]" for name in SPACE]
+    assert (
+        sweep_in_process(spec, out, [*only_the_winner, "search.budget=30"]).trials[winner].state == "failed"
+    )
     sweep.export(out)
     assert f"trial {winner} has failed since `confirm` chose it" in capsys.readouterr().err
     assert f"The winner: trial {winner}" in words(sweep.report(out).read_text())
@@ -234,3 +236,49 @@ def test_a_confirmed_winner_that_fails_later_leaves_every_output_in_order(tmp_pa
     sweep.sync(out)
     below = [run for run in mlflow_runs(out)[1] if "run_of_trial" in run.data.tags]
     assert len(below) == sum(len(trial.runs) for trial in retried.trials.values() if trial.raced)
+
+
+def test_a_short_run_is_scored_on_about_a_thousand_images():
+    def scored(tasks, images, **data):
+        run = load_spec({"data": {"source": "digits", "tasks": tasks, **data}}, searching=False).run()
+        return run.shortened(images).data.validation_per_task
+
+    assert [scored(5, 100), scored(100, 100), scored(5, 9000), scored(5, None)] == [200, 20, 1000, None]
+    assert scored(5, 100, validation_per_task=30) == 30
+    every, few = (digit_stream(validation=0.5, validation_per_task=count) for count in (None, 10))
+    for whole, cut in zip(every.tasks, few.tasks, strict=True):
+        assert (cut.train.tolist(), cut.validation.tolist()) == (
+            whole.train.tolist(),
+            whole.validation[:10].tolist(),
+        )
+    assert Counter(few.held_out_labels("validation", 0).tolist()) == {0: 5, 1: 5}
+
+
+@pytest.mark.parametrize(
+    ("written", "flags", "limits"),
+    [
+        ({"trials": 7}, ["search.budget=9"], (9, None, None)),
+        ({"budget": 9}, ["search.trials=7"], (None, 7, None)),
+        ({"pruner": "median"}, [], (None, 30, None)),
+        ({"cpu_budget_seconds": 60}, [], (1000, None, 60)),
+        ({"budget": None, "trials": None}, [], (20, None, None)),
+    ],
+)
+def test_a_search_has_a_budget_or_a_count_of_trials(written, flags, limits):
+    spec = {"data": {"source": "digits"}, "search": written}
+    assert load_spec(spec, flags, searching=True).search.limits == limits
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"budget": 9, "trials": 7}, "Give --budget or --trials, not both"),
+        ({"budget": 0.5}, "--budget must be a number of at least 1"),
+        ({"budget": float("nan")}, "--budget must be a number of at least 1"),
+        ({"overrides": {"search": {"budget": 9, "trials": 7}}}, "give budget or trials, not both"),
+    ],
+)
+def test_a_size_that_cannot_be_meant_is_refused(tmp_path, given, message):
+    with pytest.raises(sweep.InputError, match=message):
+        sweep.sweep("demo", out=tmp_path / "out", **given)
+    assert not (tmp_path / "out").exists()

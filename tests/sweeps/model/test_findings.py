@@ -67,7 +67,7 @@ def test_more_budget_pays_only_where_much_of_the_space_is_unknown():
 
     known, unknown = random_search(30, peak, names="x"), random_search(20, peak, names="uvwxyz")
     assert [findings_in(sweep, sweep.winner).more_budget_pays for sweep in (known, unknown)] == [False, True]
-    assert "More budget is unlikely to gain a point" in words(report_html([known]))
+    assert "More budget is unlikely to pay" in words(report_html([known]))
 
 
 @pytest.mark.parametrize("with_sgd", [0, 1, 20, 41])
@@ -86,3 +86,15 @@ def test_a_cost_is_modelled_by_its_ratios():
     sweep = results(*trials, space={"x": UNIT}, objective={"minimize": "cpu_seconds"})
     [change] = clear_changes(sweep).values()
     assert change.low < 10**4 < change.high < 3 * 10**4
+
+
+def test_a_grid_that_has_been_run_is_not_told_to_go_on():
+    noise = random.Random(0).gauss
+    sweep = results(
+        *(trial(noise(0.7, 0.05), x=x, y=0.5) for x in range(10)),
+        space={"x": [*range(10)], "y": {"low": 0.5, "high": 0.5}},
+    )
+    assert findings_in(sweep, sweep.winner).effects.keys() == {"x"}
+    page = words(report_html([sweep]))
+    assert "All configurations that may be the best have had a full run" in page
+    assert "budget" not in page.partition("The parameters")[2].partition("Complete trials")[0]

@@ -43,7 +43,9 @@ def results(
             validation_images=[images] * len(classes),
         ),
         spec=Spec.model_validate(
-            {"name": "made", "data": {"source": "digits", "tasks": 2}, "method": "mine:Mine"} | spec
+            {"name": "made", "data": {"source": "digits", "tasks": 2}, "method": "mine:Mine"}
+            | spec
+            | {"search": {"trials": 30} | spec.get("search", {})}
         ),
         trials={
             number: replace(made, record=made.record.changed(number=number))

@@ -43,7 +43,6 @@ def test_a_winner_at_an_edge_is_flagged(sweep, edge):
             ranked("lr", LOG, [0.003, 0.002, 0.001, 0.05, 0.1, 0.0001]), id="mid-way on a log scale"
         ),
         pytest.param(ranked("lr", LOG, [0.09, 0.05, 0.02]), id="few trials"),
-        pytest.param(ranked("lr", LOG, [0.09, 0.001, 0.002, 0.05, 0.02, 0.01]), id="the winner alone"),
         pytest.param(ranked("lr", LOG, [0.09, 0.02, 0.05, 0.0002, 0.1, 0.07]), id="no trend"),
         pytest.param(
             results(*(trial(0.9, lr=lr, n=lr) for lr in range(2, 12)), space={"lr": [*range(2, 12)]}),

@@ -32,7 +32,7 @@ def peak(x, seed, short):
 
 
 class _Unwritten(SweepDirectory):
-    write_trial = write_run = write_round = read_run = staticmethod(lambda _: None)
+    write_trial = write_run = write_round = read_run = staticmethod(lambda *_: None)
 
 
 def unstarted(*overrides):

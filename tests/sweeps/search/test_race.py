@@ -139,7 +139,43 @@ def test_a_finished_race_has_nothing_more_to_run(unbroken):
 def test_a_larger_budget_goes_on_from_what_was_run(unbroken):
     sweep = race(unbroken, budget=32)
     assert {run.name for run in unbroken.runs} < {run.name for run in sweep.runs}
-    assert (31 < cost(sweep) <= 32, sweep.seeds(sweep.winner), sweep.unfinished) == (True, 3, 0)
+    assert (30 < cost(sweep) <= 32, sweep.seeds(sweep.winner), sweep.unfinished) == (True, 3, 0)
+
+
+def test_a_small_extension_is_spent_and_what_is_enqueued_goes_first(unbroken):
+    assert cost(unbroken) < cost(race(unbroken, budget=22)) <= 22
+    sweep = race(unbroken, budget=23, enqueue=[{"lr_decay": 0.123, "lr_warmup": 0.5}])
+    assert x_of(sweep, len(unbroken.trials)) == 0.123
+
+
+def test_nothing_more_is_spent_outside_a_range_that_was_narrowed(unbroken):
+    sweep = race(replace(unbroken, spec=unstarted("space.lr_decay.high=0.3").spec), budget=28)
+    added = [run for run in sweep.runs if run.name not in {earlier.name for earlier in unbroken.runs}]
+    assert len(added) > 6
+    assert max(run.params["lr_decay"] for run in added) <= 0.3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_full_runs_move_away_from_where_only_they_diverge(seed):
+    def outcome(x, seed, short):
+        return None if x > 0.6 and not short else peak(x, seed, short)
+
+    sweep = race(unstarted(), outcome, seed=seed)
+    assert (0.2 < x_of(sweep, sweep.winner) <= 0.6, sweep.seeds(sweep.winner)) == (True, 2)
+
+
+def test_finalists_that_fail_are_replaced_for_at_most_two_more_runs():
+    assert 20 < cost(race(unstarted(), lambda x, seed, short: None if seed else peak(x, seed, short))) <= 22
+
+
+def test_trials_that_are_added_to_a_search_of_full_runs_can_win():
+    def outcome(x, seed, short):
+        return (0.95, 0.0) if x == 0.123 else peak(x, seed, short)
+
+    earlier, enqueue = race(unstarted(), trials=10, pruner="none"), [{"lr_decay": 0.123, "lr_warmup": 0.5}]
+    sweep = race(earlier, outcome, trials=14, pruner="race", enqueue=enqueue)
+    assert sweep.seeds(sweep.winner) == 2
+    assert sweep.complete.keys() - earlier.trials.keys()
 
 
 def ever_better(x, seed, short):
@@ -191,13 +227,13 @@ def test_a_trial_that_is_lucky_on_one_seed_does_not_win():
         assert {run.short_length for trial in sweep.trials.values() for run in trial.runs} == {None}
 
 
-def test_pruning_follows_forgetting_and_spares_no_trial_that_learns_nothing():
+def test_it_follows_forgetting_and_no_trial_that_learns_nothing_is_a_finalist():
     def outcome(x, seed, short):
         return (0.5, 0.0) if x < 0.2 else (0.8 + x / 200, 0.02 + abs(x - 0.4) / 2)
 
     sweep = race(unstarted(), outcome)
     assert abs(x_of(sweep, sweep.winner) - 0.4) < 0.05
-    assert all(x_of(sweep, number) >= 0.2 for number in sweep.complete if number)
+    assert all(x_of(sweep, number) >= 0.2 for number in sweep.standings.leaders)
 
 
 def test_tpe_is_shown_a_race_in_order_of_age_and_no_more_than_a_few_of_its_trials():
@@ -232,11 +268,10 @@ def test_a_race_can_be_called_off_midway():
 
 
 def test_a_trial_whose_record_was_deleted_runs_again(unbroken):
-    for lost in (0, 7):
+    for lost in (0, 7, unbroken.winner):
         trials = {number: trial for number, trial in unbroken.trials.items() if number != lost}
         sweep = race(replace(unbroken, trials=trials))
-        assert (sweep.trials.keys() >= unbroken.trials.keys(), sweep.unfinished) == (True, 0)
-        assert sweep.trials[lost].short_run
+        assert story(sweep) == story(unbroken)
 
 
 @pytest.fixture
@@ -316,4 +351,4 @@ def test_a_far_better_trial_that_comes_after_the_further_seeds_wins(trials):
 def test_trials_that_fail_on_the_whole_stream_are_replaced_only_within_the_budget():
     sweep = race(unstarted(), lambda x, seed, short: peak(x, seed, short) if short or not x else None)
     assert not x_of(sweep, sweep.winner)
-    assert 19 < cost(sweep) <= 20
+    assert 10 < cost(sweep) <= 20

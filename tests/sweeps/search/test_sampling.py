@@ -13,7 +13,7 @@ def params(results, name=None):
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_a_sweep_that_is_extended_tries_what_an_unbroken_one_does(tmp_path, sampler):
-    spec = toy_spec(tmp_path, data=QUICK, search={"sampler": sampler, "trials": 10})
+    spec = toy_spec(tmp_path, data=QUICK, search={"sampler": sampler, "trials": 10, "pruner": "none"})
     for trials in (3, 8, 10):
         extended = sweep_in_process(spec, tmp_path / "extended", [f"search.trials={trials}"])
     assert params(extended) == params(sweep_in_process(spec, tmp_path / "unbroken"))

@@ -10,6 +10,8 @@ from sweep.runner.training import JobRun
 from sweep.schedule.schedule import Schedule
 from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
+from tests.sweeps.records import run_record, trial_of
+from tests.sweeps.reports.fabricated import matrix
 from tests.sweeps.search.scripted import lane_of, race, unstarted
 from tests.sweeps.toy import logged, sweep_in_process, toy_spec
 
@@ -44,10 +46,10 @@ def test_failures_after_a_success_do_not_stop_the_sweep(tmp_path):
     ] * 4
 
 
-def test_only_the_pareto_front_keeps_its_checkpoints(tmp_path):
+def test_only_the_best_and_the_pareto_front_keep_their_checkpoints(tmp_path):
     results = sweep_in_process(toy_spec(tmp_path, search={"trials": 12}), tmp_path / "out")
-    front = results.standings.pareto_front
-    assert results.standings.best in front < results.trials.keys()
+    front = results.standings.pareto_front | {results.standings.best}
+    assert front < results.complete.keys()
     assert Checkpoints(str(tmp_path / "out" / "checkpoints")).names() == {
         results.trials[number].main_run.name for number in front
     }
@@ -55,7 +57,8 @@ def test_only_the_pareto_front_keeps_its_checkpoints(tmp_path):
 
 def test_no_trial_starts_once_the_time_is_spent(tmp_path):
     spec = toy_spec(tmp_path, search={"trials": 50, "time_budget_seconds": 1e-6})
-    assert [trial.state for trial in sweep_in_process(spec, tmp_path / "out").trials.values()] == ["complete"]
+    first, *others = sweep_in_process(spec, tmp_path / "out").runs
+    assert (first.state, first.short_length, {run.state for run in others}) == ("complete", None, {"waiting"})
 
 
 def test_tune_tasks_shows_a_sweep_only_the_first_tasks(tmp_path):
@@ -160,13 +163,10 @@ def test_deleting_a_failed_trial_has_it_tried_again_and_confirm_waits_for_trial_
     assert sweep_in_process(spec, tmp_path / "out").trials[0].scores == before.trials[0].scores
 
 
-def test_a_complete_trial_stays_complete_if_a_later_race_fails_its_short_run():
-    def outcome(x, seed, short):
-        return None if short and not x else (0.9 - x / 2, 0.0)
-
-    sweep = race(race(unstarted(), outcome, trials=3, pruner="none"), outcome, trials=8, pruner="race")
-    assert [run.state for run in sweep.trials[0].runs if run.short_length] == ["failed"]
-    assert (sweep.winner, sweep.unfinished) == (0, 0)
+def test_a_complete_trial_stays_complete_if_a_later_race_has_failed_its_short_run():
+    full = run_record(matrix(0.8, 0.0)).changed(ended_at=1)
+    short = run_record([], state="failed", error="it diverged", short_length=20)
+    assert [trial_of(full, short.changed(created_at=at)).state for at in (0, 2)] == ["failed", "complete"]
 
 
 def test_resuming_leaves_a_users_file_alone_that_has_the_name_of_an_old_record(tmp_path):

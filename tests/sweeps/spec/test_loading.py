@@ -19,7 +19,7 @@ def test_only_data_is_required(load):
     spec = load("data: {source: digits}")
     assert (spec.name, spec.method, spec.seed) == ("sweep", "instaparam", 0)
     assert (spec.objective.accuracy_within, spec.objective.min_accuracy) == (0.01, None)
-    assert (spec.search.trials, spec.search.sampler, spec.search.pruner) == (30, "tpe", "race")
+    assert (spec.search.limits, spec.search.sampler, spec.search.pruner) == ((20, None, None), "auto", "race")
     assert spec.params == trial_params(spec, None)
     assert spec.model_dump(mode="json")["space"] == load_method("instaparam").default_space
 
@@ -131,7 +131,7 @@ def test_a_path_starts_at_the_specs_folder(written, resolved):
         ("objective: {min_accuracy: 0.8, accuracy_within: 0}", "objective: give accuracy_within or min_"),
         ("seed: true", "seed: true is not a number."),
         ("search: {trials: false}", "search.trials: must be greater than or equal to 1, not false."),
-        ("search: {sampler: bayes}", "search.sampler: must be 'tpe', 'random' or 'grid', not"),
+        ("search: {sampler: bayes}", "search.sampler: must be 'auto', 'tpe', 'random' or 'grid', not"),
         ("resources: {cpus: 0}", "resources.cpus: must be greater than or equal to 1, not 0."),
         ("method: ewx", 'method: there is no method "ewx". Did you mean ewc?'),
         ("method: ../mine.py:Mine", 'method: "../mine.py:Mine" is not of the form module:Class.'),
