@@ -67,7 +67,8 @@ def findings_in(history: History, chosen: int) -> Findings | None:
         centre = cube.point_of(history.trials[chosen].params)
         effects = {name: _effect(model, centre, index) for index, name in enumerate(cube.names)}
         warped = _drawn(model, np.r_[[centre], rivals := model.promising(_RIVALS)])
-        losses = model.loss([_widened(own) for own in warped], rivals=0)
+        likely = [each.possible(_widened(own)) for each, own in zip(model.responses, warped, strict=True)]
+        losses = model.loss(likely, rivals=0)
     room = np.quantile(losses[0] - losses.min(axis=0), [1 - _LIKELY, 0.5, _LIKELY])
     in_full = [cube.values_at(cube.point_of(trial.params)) for trial in history.complete.values()]
     is_used_up = all(cube.values_at(point) in in_full for point in rivals)

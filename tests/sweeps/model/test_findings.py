@@ -98,3 +98,9 @@ def test_a_grid_that_has_been_run_is_not_told_to_go_on():
     page = words(report_html([sweep]))
     assert "All configurations that may be the best have had a full run" in page
     assert "budget" not in page.partition("The parameters")[2].partition("Complete trials")[0]
+
+
+def test_no_more_is_promised_than_an_accuracy_of_100_percent():
+    made = random_search(10, lambda **point: (0.99 - 0.6 * random.Random(point["x"]).random() ** 3, 0))
+    sweep = results(*made.trials.values(), space=made.spec.space, objective={"maximize": ACCURACY.name})
+    assert findings_in(sweep, sweep.winner).room[1] < 0.05
