@@ -34,13 +34,13 @@ class Mkd(ReplayLearner):
         """The teacher sees the augmented images, and teaches on both views."""
         x, y = self.with_stored(x, y)
         augmented = self.augment(x)
-        targets, logits = self.average(augmented), self.logits(augmented, augment=False)
+        targets, logits = self.average.targets(augmented), self.logits(augmented, augment=False)
         views = (logits, self.logits(x, augment=False))
         distilled = sum(distillation_loss(view, targets, self.params.temperature) for view in views) / 2
         return self.cross_entropy(logits, y) + self.params.distillation_weight * distilled
 
     def tested_network(self) -> Network:
-        """Halfway between the student and the teacher."""
-        halfway = copy.deepcopy(super().tested_network())
-        move_toward(halfway, self.network, 0.5)
+        """Halfway between the student's weights and the teacher's, with the student's statistics."""
+        halfway = copy.deepcopy(self.network)
+        move_toward(halfway.parameters(), self.average.network.parameters(), 0.5)
         return halfway

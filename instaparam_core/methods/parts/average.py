@@ -1,12 +1,13 @@
 """A moving average of a network's weights."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from instaparam_core.models.blocks import evaluating
 from instaparam_core.object_graph import KeptCopy
 
 
@@ -14,6 +15,7 @@ class MovingAverage(KeptCopy):
     """A copy of a network that follows it slowly. Called, it runs in eval mode and without gradients.
 
     As in Adam, the average is over the updates alone, so the random initial weights have no part in it.
+    To use it as a teacher, call `targets`.
 
     Args:
         network: Any torch module. Its buffers, such as BatchNorm's statistics, are averaged too.
@@ -31,6 +33,7 @@ class MovingAverage(KeptCopy):
 
     def __init__(self, network: nn.Module, rate: float) -> None:
         self.network = copy.deepcopy(network).requires_grad_(False).eval()
+        self._modes = [module.training for module in network.modules()]
         self._rate = rate
         self._total = torch.zeros((), dtype=torch.float64, device=next(network.parameters()).device)
         """The sum of the shares that the updates so far would have in a plain average from zero."""
@@ -40,11 +43,24 @@ class MovingAverage(KeptCopy):
         output: Tensor = self.network(x)
         return output
 
+    def targets(self, x: Tensor) -> Tensor:
+        """The logits to distil from, as those of MKD's teacher (Michel et al., 2024).
+
+        It runs in the modes that the network had when it was copied, so BatchNorm treats the batch as the
+        student's does. The logits fade in from zero over about `1 / rate` updates. A teacher that is sure of
+        itself from the start holds its student to the first task.
+        """
+        with evaluating(self.network):
+            for module, mode in zip(self.network.modules(), self._modes, strict=True):
+                module.training = mode
+            # A plain average from zero would shrink both the last norm's scale and the head by `_total`.
+            return self(x) * self._total**2
+
     @torch.no_grad()
     def update(self, network: nn.Module) -> None:
         """To be called after each step, with the network that it was made from."""
         self._total.mul_(1 - self._rate).add_(self._rate)
-        move_toward(self.network, network, self._rate / self._total)
+        move_toward(_tensors(self.network), _tensors(network), self._rate / self._total)
 
     @property
     def nbytes(self) -> int:
@@ -63,9 +79,9 @@ class MovingAverage(KeptCopy):
 
 
 @torch.no_grad()
-def move_toward(moved: nn.Module, goal: nn.Module, share: Tensor | float) -> None:
+def move_toward(moved: Iterable[Tensor], goal: Iterable[Tensor], share: Tensor | float) -> None:
     """Counts and flags cannot be averaged, and are copied."""
-    for own, theirs in zip(_tensors(moved), _tensors(goal), strict=True):
+    for own, theirs in zip(moved, goal, strict=True):
         if own.is_floating_point():
             own.lerp_(theirs, share)
         else:

@@ -55,6 +55,33 @@ def test_the_average_weighs_updates_geometrically_and_covers_statistics():
     assert average(torch.zeros(2, 1))[0].item() == pytest.approx(-expected, rel=1e-4)
 
 
+@pytest.mark.parametrize("updates", [1, 5, 60])
+def test_the_targets_are_those_of_mkds_teacher_which_starts_from_zero_and_stays_in_training_mode(updates):
+    torch.manual_seed(0)
+    backbone, features = standard.resnet18((3, 8, 8), 4)
+    network = nn.Sequential(backbone, nn.Linear(features, 3, bias=False)).requires_grad_(False)
+    average, teacher = MovingAverage(network, rate=0.1), copy.deepcopy(network)
+    for weights in teacher.parameters():
+        weights.zero_()
+    for norm in (*teacher.modules(), *average.network.modules()):
+        norm.eps = 1e-12  # which does not shrink with the weights
+    for _ in range(updates):
+        for own, teachers in zip(network.parameters(), teacher.parameters(), strict=True):
+            teachers.lerp_(own.add_(0.05 * torch.randn_like(own)), 0.1)
+        average.update(network)
+
+    x = torch.randn(16, 3, 8, 8)
+    torch.testing.assert_close(average.targets(x), teacher(x), rtol=1e-3, atol=1e-5)
+    assert not any(module.training for module in average.network.modules())
+
+
+def test_a_part_in_eval_mode_keeps_to_its_statistics_in_the_targets():
+    network = nn.Sequential(nn.BatchNorm1d(1, eps=1e-12).eval())
+    average = MovingAverage(network, rate=1)
+    average.update(network)
+    assert average.targets(torch.tensor([[3.0], [5.0]])).flatten().tolist() == pytest.approx([3, 5])
+
+
 def test_a_long_vector_does_not_outvote_the_others_of_its_class():
     features = torch.tensor([[100.0, 0.0], [0.0, 1.0], [0.0, 1.0], [1.0, 1.0]])
     logits = NearestMean(features, torch.tensor([0, 0, 0, 2]), classes=3)(torch.tensor([[0.0, 7.0]]))[0]

@@ -119,11 +119,20 @@ def test_mkd_distils_the_average_into_both_views_and_is_tested_halfway_to_it():
         return network
 
     x, y = map(torch.cat, zip(*batches, strict=True))
-    p = (with_shares(1 / 3, 2 / 3)(-x) / 4).softmax(dim=1)
+    p = (0.75**2 * with_shares(1 / 3, 2 / 3)(-x) / 4).softmax(dim=1)
     views = [(p * (p / (made.network(view) / 4).softmax(dim=1)).log()).sum() / 12 for view in (x, -x)]
     expected = F.cross_entropy(made.network(-x), y) + 5.5 * 16 * sum(views) / 2
     torch.testing.assert_close(made.loss(*batches[2]), expected, rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(made.predict(x, None)[:, :2], with_shares(1 / 6, 5 / 6)(x)[:, :2])
+
+
+def test_mkd_is_tested_with_the_students_own_statistics():
+    made = learner("mkd", **PLAIN | {"backbone": "slim_resnet18", "width": 4}, strong_augmentation=False)
+    for _ in range(3):
+        made.observe(*batch())
+    torch.testing.assert_close(
+        dict(made.tested_network().named_buffers()), dict(made.network.named_buffers())
+    )
 
 
 def test_mose_supervises_each_expert_and_distils_them_into_the_last():
