@@ -31,6 +31,8 @@ LEE = PLAIN_SGD | {
 CACCIA = PLAIN_SGD | {"backbone": "slim_resnet18", "lr": 0.1, "buffer_size": 1000}
 # Aljundi et al., NeurIPS 2019, and its repository optimass/Maximally_Interfered_Retrieval.
 ALJUNDI = PLAIN_SGD | {"backbone": LEE["backbone"], "lr": 0.1, "buffer_size": 500}
+# Buzzega et al., NeurIPS 2020. The settings and figures are those of aimagelab/mammoth at 7ab9db9.
+BUZZEGA = PLAIN_SGD | {"backbone": "benchmarks.published:narrow_mlp_on_pixels", "buffer_size": 500}
 # Prabhu et al., ECCV 2020, and its repository drimpossible/GDumb. Only the last training counts for the
 # final accuracy, so the stream is served as one task.
 PRABHU = {
@@ -68,6 +70,8 @@ CELLS = [
     Cell("mnist", "joint", LEE, 96.2, 5),
     Cell("mnist", "mir", ALJUNDI, 87.6, 10, {"samples_per_task": 1000}),
     Cell("mnist", "gdumb", PRABHU, 91.9, 5, ONE_TASK),
+    Cell("mnist", "derpp", BUZZEGA | {"lr": 0.03, "alpha": 1.0, "beta": 0.5}, 91.0, 5),
+    Cell("mnist", "agem", BUZZEGA | {"lr": 0.1, "replay_batch_size": 128}, 46.7, 5),
     Cell("cifar10", "replay", CACCIA | {"separate_pass": True}, 40.0, 3),
     Cell("cifar10", "er_ace", CACCIA, 53.7, 3),
     Cell("cifar10", "mir", CACCIA, 47.6, 1),
@@ -82,12 +86,16 @@ ON_A_GPU = [
 ]
 
 
-def mlp_on_pixels(info: StreamInfo) -> nn.Module:
+def mlp_on_pixels(info: StreamInfo, width: int = 400) -> nn.Module:
     class Pixels(nn.Module):
         def forward(self, x: Tensor) -> Tensor:
             return info.pixels(x)
 
-    return nn.Sequential(Pixels(), mlp(info.image_shape, 400)[0])
+    return nn.Sequential(Pixels(), mlp(info.image_shape, width)[0])
+
+
+def narrow_mlp_on_pixels(info: StreamInfo) -> nn.Module:
+    return mlp_on_pixels(info, 100)
 
 
 def mlp_with_batch_norm(info: StreamInfo) -> nn.Module:
