@@ -15,6 +15,7 @@ from instaparam_core.learner import Batches, Learner
 from instaparam_core.methods.parts import optimizers
 from instaparam_core.methods.parts.augmentation import augment
 from instaparam_core.methods.parts.head_use import HeadUse
+from instaparam_core.methods.parts.precision import in_bfloat16
 from instaparam_core.models.blocks import Backbone, Heads, channels_last
 from instaparam_core.params import Flip
 from instaparam_core.stream_info import StreamInfo
@@ -182,9 +183,7 @@ class NetworkLearner(Learner):
 
     def autocast(self) -> AbstractContextManager[object]:
         """The context of a forward pass in training."""
-        if self.params.precision == "float32":
-            return nullcontext()
-        return torch.autocast(self.device.type, torch.bfloat16)
+        return nullcontext() if self.params.precision == "float32" else in_bfloat16(self.device)
 
     def _competing_logits(self, features: Tensor, y: Tensor) -> Tensor:
         """Only the heads whose classes compete with some label learn. The other logits must be masked."""

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from tests.core.builders import batch, digit_stream, finish, learner, trainer
 
@@ -44,3 +45,29 @@ def test_it_learns_about_as_much_as_float32():
     )
     assert half > 0.85
     assert half == pytest.approx(full, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("convolution", "size", "stride"),
+    [(F.conv2d, (1, 1), 2), (F.conv2d, (5, 1), (1, 2)), (F.conv2d, (4, 2), 3), (F.conv1d, (1,), 2)],
+)
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_map_narrower_than_the_stride_gets_the_gradient_of_float32(convolution, size, stride, by_name):
+    made = learner("finetune", precision="bfloat16")
+    x, kernel = torch.randn(10, 32, *size), torch.randn(64, 32, *[3] * len(size), requires_grad=True)
+    with made.autocast():
+        if by_name:
+            output = convolution(input=x, weight=kernel, stride=stride, padding=1)
+        else:
+            output = convolution(x, kernel, None, stride, 1)
+    assert output.dtype == torch.bfloat16
+    expected = torch.autograd.grad(convolution(x, kernel, None, stride, 1).sum(), kernel)
+    torch.testing.assert_close(torch.autograd.grad(output.sum(), kernel), expected)
+
+
+def test_a_map_as_wide_as_the_stride_is_convolved_in_bfloat16():
+    made = learner("finetune", precision="bfloat16")
+    x, kernel = torch.randn(10, 32, 1, 2), torch.randn(64, 32, 3, 3)
+    with made.autocast():
+        output = F.conv2d(x, kernel, stride=2, padding=1)
+    assert torch.equal(output, F.conv2d(x.bfloat16(), kernel.bfloat16(), stride=2, padding=1))
