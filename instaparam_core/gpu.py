@@ -1,6 +1,5 @@
 """What a run asks of its GPU. Ray, Slurm or CUDA_VISIBLE_DEVICES decide which card that is."""
 
-import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from instaparam_core.global_state import OwnGenerators, exact_cudnn
+from instaparam_core.global_state import OwnGenerators, exact_cudnn, without_garbage_collection
 
 DEVICE = torch.device("cuda")
 Result = TypeVar("Result")
@@ -58,6 +57,7 @@ def in_use() -> Iterator[None]:
         yield
 
 
+@without_garbage_collection()  # collecting another run's graph would invalidate the capture
 def capture(work: Callable[[], Result], graphs: list[torch.cuda.CUDAGraph]) -> Result:
     """Records what `work` launches, runs none of it, and adds the graph to the run's `graphs`.
 
@@ -65,18 +65,15 @@ def capture(work: Callable[[], Result], graphs: list[torch.cuda.CUDAGraph]) -> R
     frees the stream's cuBLAS workspace, which the latest one uses too.
     """
     # Not torch.cuda.graph, which would first wait for every run on the card, and empty their caches.
-    graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+    graph = torch.cuda.CUDAGraph()
     graph.capture_begin(pool=graphs[-1].pool() if graphs else None, capture_error_mode="thread_local")
     graphs.append(graph)
     try:
-        gc.disable()  # collecting another run's graph would invalidate the capture
         # A call that waits for the GPU would do so too. In this mode torch refuses it first.
         torch.cuda.set_sync_debug_mode("error")
         return work()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-        if collecting:
-            gc.enable()
         try:
             graph.capture_end()
         except RuntimeError as error:

@@ -7,7 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -134,18 +134,21 @@ def _parts(held: Any) -> list[Any]:
         case partial():
             return [held.func, held.args, held.keywords]
     items = held.values() if isinstance(held, dict) else held if isinstance(held, _SEQUENCES) else ()
-    if _is_opaque(held):
+    kind: type = type(held)
+    if _is_opaque(kind):
         return list(items)
-    slots = (getattr(held, name, None) for name in _slots(held))
+    slots = (getattr(held, name, None) for name in _slots(kind))
     return [*items, *slots, getattr(held, "__dict__", None)]
 
 
-def _is_opaque(held: object) -> bool:
-    return str(type(held).__module__).partition(".")[0] in _OPAQUE_MODULES
+@lru_cache
+def _is_opaque(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] in _OPAQUE_MODULES
 
 
-def _slots(held: object) -> list[str]:
-    members = (vars(base).items() for base in type(held).__mro__ if "__slots__" in vars(base))
+@lru_cache
+def _slots(kind: type) -> list[str]:
+    members = (vars(base).items() for base in kind.__mro__ if "__slots__" in vars(base))
     return [name for own in members for name, member in own if isinstance(member, MemberDescriptorType)]
 
 
@@ -174,8 +177,9 @@ def _undoing(held: Any) -> Iterator[Callable[[], object]]:
         yield partial(_restore_container, held, _contents(held))
     elif isinstance(held, CellType):
         yield from (partial(setattr, held, "cell_contents", value) for value in _parts(held))
-    if not _is_opaque(held):
-        for name in _slots(held):
+    kind: type = type(held)
+    if not _is_opaque(kind):
+        for name in _slots(kind):
             if (value := getattr(held, name, _MISSING)) is not _MISSING:
                 yield partial(object.__setattr__, held, name, value)
 

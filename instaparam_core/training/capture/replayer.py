@@ -10,6 +10,7 @@ from torch import Tensor
 
 from instaparam_core import gpu
 from instaparam_core.errors import users_line
+from instaparam_core.global_state import without_garbage_collection
 from instaparam_core.learner import NEWLY_LOGGED, Learner
 from instaparam_core.object_graph import reachable, restorer
 from instaparam_core.training.capture.obstacle import Obstacle
@@ -104,6 +105,7 @@ class Replayer:
     def _start_over(self) -> None:
         self._graph, self._attempt, self._steps, self._due = None, None, 0, _FIRST_ATTEMPT
 
+    @without_garbage_collection()  # a trace is many small objects, which it would go through again and again
     def _observe_traced(self, x: Tensor, y: Tensor) -> tuple[Loss, Trace, list[str]]:
         """A plain step, with its trace and the names of what it has changed in Python."""
         state = PythonState(self._learner)
@@ -121,6 +123,7 @@ class Replayer:
         self._obstacles.append(Obstacle(_changes(changed), next(iter(lines), None)))
         return loss
 
+    @without_garbage_collection()
     def _try(self, earlier: Trace, x: Tensor, y: Tensor) -> Loss:
         """Takes a plain step. If it is like the one before, a graph takes that step again, and must agree."""
         # A kernel of another library is not traced, so the tensors that the learner holds count too.

@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -17,7 +18,6 @@ from instaparam_core.training.capture.obstacle import Line, Obstacle
 _aten = torch.ops.aten
 _PUTTING = {_aten.index_put_.default, _aten.index_put.default}
 _PLAIN = (bool, int, float, complex, str, type(None), torch.dtype, torch.device, torch.memory_format)
-_ATTENTION = "aten._scaled_dot_product_"
 _OUR_FOLDER = str(Path(__file__).parents[2])
 
 
@@ -45,16 +45,18 @@ class Trace(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
-        if self.obstacle is None:
-            arguments, results = list(_flat([args, *(kwargs or {}).values()])), list(_tensors([result]))
-            if str(function).startswith(_ATTENTION):  # outside a capture, it keeps its seed on the host
+        # Only in inference mode do operations arrive that may or may not give a view, such as `to`.
+        if self.obstacle is None and (torch.is_inference_mode_enabled() or not _is_view(function)):
+            arguments, results = _flat([*args, *(kwargs or {}).values()]), _tensors(_flat([result]))
+            if _is_attention(function):  # outside a capture, it keeps its seed on the host
                 arguments = [
                     each for each in arguments if not (isinstance(each, Tensor) and self._on_host(each))
                 ]
-            if what := self._prevents_capture(function, arguments, results):
+            given = _tensors(arguments)
+            if what := self._prevents_capture(function, arguments, given, results):
                 self.obstacle = Obstacle(what, _present_line(self._caller))
             else:
-                self._note(function, arguments, results)
+                self._note(function, arguments, given, results)
         return result
 
     def difference(self, earlier: "Trace") -> Obstacle | None:
@@ -71,11 +73,13 @@ class Trace(TorchDispatchMode):
         same_length = len(self.operations) == len(earlier.operations)
         return None if same_length else Obstacle("it takes another course in each step", None)
 
-    def _prevents_capture(self, function: Any, arguments: list[Any], results: list[Tensor]) -> str | None:
-        given, tags = list(_tensors(arguments)), getattr(function, "tags", ())
+    def _prevents_capture(
+        self, function: Any, arguments: list[Any], given: list[Tensor], results: list[Tensor]
+    ) -> str | None:
+        tags = getattr(function, "tags", ())
         if any(tensor.layout != torch.strided for tensor in (*given, *results)):
             return "it uses a sparse tensor"
-        if any(isinstance(argument, torch.Generator) for argument in arguments):
+        if torch.Generator in map(type, arguments):
             return "it draws from a generator of its own, and not from torch's global one"
         if function is _aten.lift_fresh.default and given[0].ndim == 0 and self._on_host(given[0]):
             return None  # a Python number, wrapped. The operation that takes it is judged
@@ -100,12 +104,12 @@ class Trace(TorchDispatchMode):
     def _on_host(self, tensor: Tensor) -> bool:
         return tensor.device.type != self._device_type and tensor.numel() > 0
 
-    def _note(self, function: Any, arguments: list[Any], results: list[Tensor]) -> None:
+    def _note(self, function: Any, arguments: list[Any], given: list[Tensor], results: list[Tensor]) -> None:
         self.operations.append(
             _Operation(function, list(map(self._described, arguments)), _present_line(self._caller))
         )
-        given = set(map(_address, _tensors(arguments)))
-        self._made_by |= dict.fromkeys(set(map(_address, results)) - given, len(self.operations))
+        new = set(map(_address, results)).difference(map(_address, given))
+        self._made_by |= dict.fromkeys(new, len(self.operations))
 
     def _described(self, argument: Any) -> object:
         if not isinstance(argument, Tensor):
@@ -134,16 +138,26 @@ def _address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _flat(values: Iterable[Any]) -> Iterator[Any]:
+@cache
+def _is_view(function: Any) -> bool:
+    """A view launches nothing, and shows in the operation that takes it. They are half of all operations."""
+    return getattr(function, "is_view", False) and function is not _aten.lift_fresh.default
+
+
+@cache
+def _is_attention(function: Any) -> bool:
+    return str(function).startswith("aten._scaled_dot_product_")
+
+
+def _flat(values: Iterable[Any]) -> list[Any]:
+    found = []
     for value in values:
-        if isinstance(value, list | tuple):
-            yield from _flat(value)
-        else:
-            yield value
+        found += _flat(value) if isinstance(value, list | tuple) else [value]
+    return found
 
 
-def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
-    return (value for value in _flat(values) if isinstance(value, Tensor))
+def _tensors(values: list[Any]) -> list[Tensor]:
+    return [value for value in values if isinstance(value, Tensor)]
 
 
 def _present_line(caller: int) -> Line | None:
