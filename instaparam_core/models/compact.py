@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.models import blocks
+from instaparam_core.models import blocks, side_by_side
 from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, group_norm, halved
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 from instaparam_core.models.small_maps import SmallMapConvolution
@@ -36,24 +36,15 @@ class CompactLayer(RoutedLayer):
 
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
         if isinstance(picked, Tensor):
+            convolutions, norms, _ = zip(*self.branches, strict=True)
+            wide = side_by_side.normed(norms, side_by_side.convolved(convolutions, _centred(x)), picked)
             shares = picked / picked.sum(dim=1, keepdim=True).clamp(min=1)
-            return _plus_shortcut(
-                (shares[..., None, None, None] * self._all_modules(_centred(x))).sum(dim=1), x
-            )
+            return _plus_shortcut(side_by_side.weighted_sum(F.gelu(wide), shares), x)
         mean = sum_picked(lambda k, rows: self.branches[k](rows), picked, _centred(x))
         counts = picked.sum(axis=1, dtype=np.float32)
         if counts.max() > 1:
             mean = mean / torch.from_numpy(counts).to(x.device).view(-1, 1, 1, 1)
         return _plus_shortcut(mean, x)
-
-    def _all_modules(self, x: Tensor) -> Tensor:
-        """Of shape (batch, modules, channels, height, width). As one wide module, they take fewer kernels."""
-        convolutions, norms, _ = zip(*self.branches, strict=True)
-        kernel = torch.cat([convolution.weight for convolution in convolutions])
-        scale, shift = torch.cat([norm.weight for norm in norms]), torch.cat([norm.bias for norm in norms])
-        x = F.conv2d(x, kernel, stride=convolutions[0].stride, padding=1)
-        x = F.group_norm(x, len(norms) * norms[0].num_groups, scale, shift)
-        return torch.unflatten(F.gelu(x), 1, (len(norms), -1))
 
 
 def backbone(shape: ImageShape, width: int) -> Backbone:

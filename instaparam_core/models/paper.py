@@ -6,8 +6,10 @@ from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from instaparam_core.models import side_by_side
 from instaparam_core.models.blocks import (
     Backbone,
     BatchNorm,
@@ -35,8 +37,16 @@ class PaperLayer(RoutedLayer):
         self._batch_norm = norm is BatchNorm
 
     def forward(self, x: Tensor, picked: Architecture) -> Tensor:
+        if isinstance(picked, Tensor):
+            return side_by_side.weighted_sum(self._all_modules(x, picked), picked)
         batch_norms = list(self.branches) if self._batch_norm and self.training else []
         return sum_picked(lambda k, rows: self.branches[k](rows), picked, x, batch_norms=batch_norms)
+
+    def _all_modules(self, x: Tensor, picked: Tensor) -> Tensor:
+        firsts, first_norms, _, seconds, second_norms, _ = zip(*self.branches, strict=True)
+        x = F.relu(side_by_side.normed(first_norms, side_by_side.convolved(firsts, x), picked), inplace=True)
+        x = side_by_side.convolved_apart(seconds, x)
+        return F.relu(side_by_side.normed(second_norms, x, picked), inplace=True)
 
 
 def backbone(shape: ImageShape, width: int) -> Backbone:

@@ -319,7 +319,8 @@ class InstAParam(NetworkLearner):
         before = {kernel: kernel.detach().clone() for kernel in unused}
         for kernel, mask in unused.items():
             cast(Tensor, kernel.grad).masked_fill_(mask, 0.0)
-        optimizers.step(self.optimizer, self.backbone.idle_parts(architecture) if self._static else {})
+        idle = self.backbone.idle_parts(architecture) if self._static and moves_without_gradient else {}
+        optimizers.step(self.optimizer, idle)
         for kernel, mask in unused.items():
             kernel.detach().copy_(torch.where(mask, before[kernel], kernel.detach()))
 

@@ -1,6 +1,6 @@
 """Configurations that between them take every branch of the built-in methods' steps."""
 
-_PAPER = {"width": 4, "iterations": 1, "graph_lr": 0.01}
+_PAPER = {"width": 4, "iterations": 1, "graph_lr": 0.001}
 _STORING = {"backbone": "mlp", "buffer_size": 25, "replay_batch_size": 5}
 
 CASES = {
