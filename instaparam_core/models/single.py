@@ -17,9 +17,9 @@ _GROUPS = 4
 
 
 def centre(kernel: Tensor, size: int) -> Tensor:
-    """A view of the middle taps of a kernel of shape (outputs, inputs, size, size)."""
+    """The middle taps of a kernel. Slices would make a gradient of its whole size twice."""
     margin = (kernel.shape[-1] - size) // 2
-    return kernel[..., margin : margin + size, margin : margin + size]
+    return F.pad(kernel, [-margin] * 4) if margin else kernel
 
 
 def _convolve_with_centre(convolution: nn.Conv2d, x: Tensor, size: int) -> Tensor:
