@@ -58,10 +58,10 @@ for task, turns in enumerate(tasks):
 def measure(data: list[str], folder: Path) -> Iterator[str]:
     release, stream = checkout_of_the_release(folder), folder / "stream.pt"
     for name, (method, params, batches) in WORK.items():
-        turns = _save_stream(data, stream, batches)
+        turns = save_stream(data, stream, batches)
         before, now = _in_turns(method, [(release, params), (ROOT, params)], stream, turns)
         yield f"{name}: {now:.1f} ms, and {before:.1f} ms in {RELEASE}: {before / now:.2f} times as fast"
-    turns = _save_stream(data, stream, 10)
+    turns = save_stream(data, stream, 10)
     for width in (32, 96):
         versions = [(ROOT, {"width": width, "precision": p}) for p in ("float32", "bfloat16")]
         full, half = _in_turns("instaparam", versions, stream, turns)
@@ -89,9 +89,9 @@ def _in_turns(
     return [1e3 * fmean(own) for own in zip(*seconds[1:], strict=True)]
 
 
-def _save_stream(data: list[str], file: Path, batches_a_turn: int) -> int:
+def save_stream(settings: list[str], file: Path, batches_a_turn: int) -> int:
     images = f"data.samples_per_task={10 * TURNS_PER_TASK * batches_a_turn}"
-    spec = load_spec("cifar10", [*data, images], searching=False)
+    spec = load_spec("cifar10", [*settings, images], searching=False)
     stream = TaskStream(load_dataset(spec.data), spec.data, spec.protocol, seed=0)
     keys = ("image_shape", "classes_per_task", "batches_per_task", "task_known")
     tasks = [list(stream.batches(task)) for task in range(stream.info.num_tasks)]

@@ -1,4 +1,8 @@
-"""The paper's Table 2 at full size: its recipe on CIFAR-10, with and without exploration, on test data."""
+"""The paper's Table 2 at full size: its recipe on CIFAR-10, with and without exploration.
+
+The runs share the card. A fiftieth of the training images is held out, so that a choice among the models
+need not look at the test images.
+"""
 
 from collections.abc import Iterator
 from itertools import product
@@ -6,29 +10,53 @@ from pathlib import Path
 
 import torch
 
-import sweep
 from benchmarks.gpu import NO_GPU
+from instaparam_core import gpu
+from instaparam_core.data.dataset import Dataset
+from instaparam_core.data.sources import load_dataset
+from sweep.runner.training import build_trainer
+from sweep.spec import RunSpec, load_spec
 
 PUBLISHED = {0.25: "83.8 and -0.45", 0.0: "68.1 and 24.3"}
 """By γ, the accuracy and the forgetting."""
-MODELS = [("paper", "group"), ("paper", "batch"), ("single", "group")]
+MODELS = [("paper", "batch"), ("paper", "group"), ("single", "group")]
 
 
 def measure(data: list[str], folder: Path) -> Iterator[str]:
     if not torch.cuda.is_available():
         yield NO_GPU
         return
+    dataset = load_dataset(load_spec("cifar10_paper", data, searching=False).data)
+    going = {}
     for (model, norm), gamma in product(MODELS, PUBLISHED):
-        settings = [
+        own = [
             f"params.model={model}",
             f"params.norm={norm}",
             f"params.gamma={gamma}",
-            "data.validation=0",
+            "data.validation=0.02",
         ]
-        run = sweep.train("cifar10_paper", overrides=[*data, *settings], quiet=True)
-        accuracy, forgetting = 100 * run.test.average_accuracy, 100 * (run.test.average_forgetting or 0)
+        run = load_spec("cifar10_paper", [*own, *data], searching=False).run().on_whole_stream()
+        going[gpu.Seat()] = _lines(f"{model}, {norm} norm, γ = {gamma}", run, dataset)
+    with gpu.in_use():
+        while going:
+            for seat, lines in list(going.items()):
+                with seat.taken():
+                    line = next(lines, None)
+                if line is None:
+                    del going[seat]
+                elif isinstance(line, str):
+                    yield line
+
+
+def _lines(name: str, run: RunSpec, dataset: Dataset) -> Iterator[str | bool]:
+    """A row of the test matrix after each task, and the scores at the end. In between, the run's pauses."""
+    trainer = build_trainer(run, dataset, device=gpu.DEVICE, splits=("validation", "test"))
+    while not trainer.finished:
+        yield from trainer.step_in_turns()
+        yield f"{name}: " + " ".join(f"{100 * cell:.1f}" for cell in trainer.measurements.test[-1])
+    for split in ("validation", "test"):
+        scores = trainer.measurements.scores(split, 1)
         yield (
-            f"{model}, {norm} norm, γ = {gamma}: accuracy {accuracy:.1f} and forgetting {forgetting:.2f}, "
-            f"against {PUBLISHED[gamma]}; {run.cpu_seconds:.0f} s"
+            f"{name}: {split} accuracy {100 * scores.average_accuracy:.1f} and forgetting "
+            f"{100 * (scores.average_forgetting or 0):.2f}, against {PUBLISHED[run.params['gamma']]}"
         )
-        yield from ("  " + " ".join(f"{100 * cell:.1f}" for cell in row) for row in run.test.accuracy_matrix)

@@ -55,7 +55,7 @@ def cost_of(run: RunSpec, stream: TaskStream, *, alone: bool) -> Cost:
             room, memory = Room(MOST_RUNS if run.resources.gpus is None else 1), gpu.memory_bytes()
             room.measured(memory, gpu.free_bytes() + memory, alone=alone)
             del steps
-            a_step = _seconds_a_replay(build, stream, run, 1 if alone else min(_COPIES_ON_A_GPU, room.runs))
+            a_step = seconds_a_replay(build, stream, run, 1 if alone else min(_COPIES_ON_A_GPU, room.runs))
         return Cost(seconds(a_step), an_image, memory, room.runs)
 
 
@@ -96,7 +96,7 @@ class _Steps:
         torch.save(self.trainer.state_dict(), io.BytesIO())  # which refuses a state that could not be read
 
 
-def _seconds_a_replay(build: Callable[[], Trainer], stream: TaskStream, run: RunSpec, copies: int) -> float:
+def seconds_a_replay(build: Callable[[], Trainer], stream: TaskStream, run: RunSpec, copies: int) -> float:
     seated = {}
     for seat in (gpu.Seat() for _ in range(copies)):
         with seat.taken():
