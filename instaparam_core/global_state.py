@@ -68,10 +68,10 @@ def without_garbage_collection() -> Iterator[None]:
 
 @contextmanager
 def exact_cudnn() -> Iterator[None]:
-    """TF32 and the search for the fastest algorithm would both make results vary on a GPU."""
+    """A search for the fastest algorithm would make results vary. TF32, torch's default, does not."""
     cudnn = torch.backends.cudnn
     with _backend_flags_restored():
-        cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = True, False, False
+        cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = True, False, True
         yield
 
 

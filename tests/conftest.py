@@ -26,6 +26,7 @@ def _private_settings(tmp_path_factory):
             patch.delenv(name, raising=False)
         if torch.cuda.is_available():  # only the tests that ask for it get it
             torch.cuda.init()
+            torch.cuda.device_count()  # torch keeps this count, and no longer reads the variable
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
             patch.setattr("sweep.runner.machine.can_use_cuda", lambda: False)
         patch.setenv("RAY_worker_niceness", "0")

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -103,10 +103,9 @@ def seconds_a_replay(build: Callable[[], Trainer], stream: TaskStream, run: RunS
             seated[seat] = _Steps(build(), stream, run)
 
     def take_turns() -> None:
-        for seat, steps in seated.items():
+        for _, (seat, steps) in product(range(_BATCHES), seated.items()):
             with seat.taken():
-                for _ in range(_BATCHES):
-                    steps.take()
+                steps.take()
         torch.cuda.synchronize()
 
     take_turns()  # in which they are captured

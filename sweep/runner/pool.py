@@ -1,4 +1,4 @@
-"""A worker's runs, in forks of it. On a GPU, those of built-in methods share one."""
+"""A worker's runs, in forks of it. On a GPU, several runs of built-in methods share one."""
 
 import importlib
 import math
@@ -16,7 +16,7 @@ from sweep.messages.output import extended
 from sweep.runner import turns
 from sweep.runner.fork import Fork
 from sweep.runner.jobs import RESTARTS, Job, Progress, Supplies, timeout_error
-from sweep.runner.room import Room
+from sweep.runner.room import RUNS_A_PROCESS, Room
 from sweep.runner.workspace import Workspace
 
 _SECONDS_BETWEEN_OUTPUTS = 5.0
@@ -60,7 +60,7 @@ class Pool:
         self._processes: list[_Process] = []
         self._reports: dict[str, Progress] = {}
         self._share = multiprocessing.RawValue("d", 1.0)
-        """Of the card's time, for each process. The forks read it."""
+        """Of the card's time, for each process that has runs. The forks read it."""
         self._looked_at = time.monotonic()
 
     @property
@@ -88,6 +88,7 @@ class Pool:
     def reports(self, seconds: float) -> dict[str, Progress]:
         """By the job's name, what has come in. It waits for up to `seconds`, and may return none sooner."""
         self._start_those_that_fit()
+        self._share.value = self._room.share / max(1, sum(bool(each.runs) for each in self._processes))
         if not self._reports:
             left = (self._time_limit(run) - run.seconds for run in self._started)
             sources = [source for process in self._processes for source in process.fork.sources]
@@ -128,8 +129,8 @@ class Pool:
             self._looked_at = time.monotonic()
         while self._waiting and len(started := self._started) < self._limit([*started, self._waiting[0]]):
             run = self._waiting[0]
-            shared = None if run.alone else next((each for each in self._processes if each.shared), None)
-            for idle in [each for each in self._processes if not each.runs and each is not shared]:
+            shared = None if run.alone else self._process_to_share()
+            for idle in [each for each in self._processes if not each.runs and not shared]:
                 self._end(idle)
             if not shared and len(self._processes) >= self._room.cores:
                 return
@@ -147,6 +148,13 @@ class Pool:
             for each in self._started:
                 each.neighbours = max(each.neighbours, len(started))
 
+    def _process_to_share(self) -> _Process | None:
+        """The one with the fewest runs, unless that is full and there is a core for another."""
+        shared = [each for each in self._processes if each.shared]
+        if len(self._processes) < self._room.cores:
+            shared = [each for each in shared if len(each.runs) < RUNS_A_PROCESS]
+        return min(shared, key=lambda each: len(each.runs), default=None)
+
     def _new_process(self, run: _Run) -> _Process:
         code = self._supplies[run.job.supplies].code
         if code.folder and not run.workspace:
@@ -162,7 +170,6 @@ class Pool:
                 turns.serve(line, self._supplies, run.job, lambda: self._share.value)
 
         self._processes.append(_Process(Fork(serve), not run.alone, []))
-        self._share.value = self._room.share / len(self._processes)
         return self._processes[-1]
 
     def _listen_to(self, process: _Process) -> None:
@@ -259,7 +266,6 @@ class Pool:
             self._processes.remove(process)
             process.runs.clear()
             process.fork.end()
-            self._share.value = self._room.share / max(1, len(self._processes))
 
 
 def _without_capture(run: _Run) -> None:

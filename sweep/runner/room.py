@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 MOST_RUNS = 16
-"""On one card. A single Python process launches all their steps, and CUDA has 32 queues for them."""
+"""On one card."""
+RUNS_A_PROCESS = 4
+"""The steps of one process overlap on the card. While it captures, evaluates or saves, the others go on."""
 _USABLE = 0.8  # of the free memory, since a run may grow after its first task
 _BYTES_OF_A_PROCESS = 2**30  # a CUDA context with its libraries' kernels, which torch does not count
 
@@ -29,4 +31,5 @@ class Room:
     def measured(self, run_bytes: int, free_bytes: int, *, alone: bool) -> None:
         """`free_bytes` is what the card had free when the run's process began."""
         self._free_bytes = max(self._free_bytes, free_bytes)
-        self._largest_run = max(self._largest_run, run_bytes + alone * _BYTES_OF_A_PROCESS, 1)
+        of_its_process = _BYTES_OF_A_PROCESS // (1 if alone else RUNS_A_PROCESS)
+        self._largest_run = max(self._largest_run, run_bytes + of_its_process)

@@ -4,7 +4,6 @@ import io
 from functools import cache
 
 import numpy as np
-import pytest
 import torch
 
 from instaparam_core.config import DataConfig, Protocol
@@ -16,10 +15,6 @@ from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
 
 MODELS = ["compact", "paper", "single"]
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
-]
 
 
 @cache

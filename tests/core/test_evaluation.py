@@ -174,7 +174,7 @@ def test_a_method_may_set_torchs_precision_and_its_caller_keeps_its_own():
             torch.backends.cuda.matmul.fp32_precision = "tf32"
             with exact_cudnn():  # as on a GPU
                 assert torch.backends.cudnn.deterministic
-                assert torch.backends.cudnn.rnn.fp32_precision != "tf32"
+                assert torch.backends.cudnn.conv.fp32_precision == "tf32"
 
     before = flags(), torch.backends.cudnn.allow_tf32
     with torch_settings_restored():

@@ -4,12 +4,11 @@ import pytest
 import torch
 
 from instaparam_core import gpu
+from tests.core.conftest import CUDA
 from tests.stand_in_gpu import Graph, stand_in_gpu
 
-_NO_CARD = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
-
-@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=_NO_CARD)])
+@pytest.fixture(params=["stand-in", CUDA])
 def replays(request, monkeypatch):
     """The test runs on `gpu.DEVICE`, in a seat. Gives a list that grows with each replay."""
     made, real = [], request.param == "cuda"

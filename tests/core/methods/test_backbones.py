@@ -16,7 +16,6 @@ from instaparam_core.models.patches import PatchFeatures
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
 from tests.core.builders import (
-    DEVICES,
     assert_identical,
     colours,
     digit_stream,
@@ -36,7 +35,6 @@ def built(backbone, stream_info=None, **params):
     )
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("method", "backbone"), [*product(BASELINES, ["mlp", "slim_resnet18"])])
 def test_it_learns_and_resumes_exactly(method, backbone, device):
     def fresh():

@@ -8,7 +8,6 @@ from instaparam_core.methods import BUILT_IN
 from instaparam_core.metrics import score
 from instaparam_core.training.loading import load_method
 from tests.core.builders import (
-    DEVICES,
     MODELS,
     assert_identical,
     colours,
@@ -30,7 +29,6 @@ def combination(method, model):
 
 
 pytestmark = [
-    pytest.mark.parametrize("device", DEVICES),
     pytest.mark.parametrize(("method", "model"), [combination(*pair) for pair in product(TRAINED, MODELS)]),
 ]
 
@@ -73,8 +71,8 @@ def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretra
         resumed = fresh()
         resumed.load_state_dict(state)
     assert_identical(weights(resumed.learner.network), weights(unbroken.learner.network))
-    times = {"cpu_seconds", "pretraining_seconds"}
-    assert resumed.measurements.model_dump(exclude=times) == unbroken.measurements.model_dump(exclude=times)
+    costs = {"cpu_seconds", "pretraining_seconds", "gpu_memory_bytes"}
+    assert resumed.measurements.model_dump(exclude=costs) == unbroken.measurements.model_dump(exclude=costs)
 
     other = fresh(seed=1)
     other.step()

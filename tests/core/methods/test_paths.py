@@ -8,7 +8,6 @@ from instaparam_core.errors import InputError
 from instaparam_core.methods.instaparam import InstAParam
 from sweep.spec import load_spec
 from tests.core.builders import (
-    DEVICES,
     assert_identical,
     batch,
     digit_stream,
@@ -105,7 +104,6 @@ def test_a_path_starts_from_the_last_one_which_then_rests_also_under_blur(inheri
     assert method.discriminant.counts.tolist() == [10, 10, 5, 5, 5, 5]
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("pretrain_epochs", [0, 2])
 def test_it_resumes_exactly_and_counts_each_image_once(device, pretrain_epochs):
     def fresh():

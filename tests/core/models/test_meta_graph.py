@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from benchmarks.dense import DenseGraph
 from instaparam_core.models import MODELS as BUILDERS
 from instaparam_core.models import meta_graph
-from tests.core.builders import DEVICES, MODELS, batch, info, learner
+from tests.core.builders import MODELS, batch, info, learner
 
 
 def random_architecture(graph, images, share):
@@ -18,7 +18,6 @@ def random_architecture(graph, images, share):
     return picked
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("way", [meta_graph._sum_gathered, meta_graph._sum_masked])
 @pytest.mark.parametrize("share", [0.0, 0.4])
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 9, 6)])

@@ -1,9 +1,7 @@
-import pytest
 import torch
 import torch.nn.functional as F
 
 from instaparam_core.models.whitening import WhitenedConvolution
-from tests.core.builders import DEVICES
 
 
 def smooth_images(seed):
@@ -18,7 +16,6 @@ def patches(x, mode):
     return columns.permute(0, 3, 2, 1).reshape(-1, 27)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_it_is_a_linear_map_of_decorrelated_patches(device):
     x, layer = smooth_images(0).double().to(device), WhitenedConvolution(3, 8).double().to(device)
     output = layer(x)

@@ -14,7 +14,7 @@ import torch._dynamo  # an optimiser imports it, which would take each fork seco
 from instaparam_core.methods.finetune import Finetune
 from sweep.runner.jobs import Supplies
 from sweep.runner.pool import Pool
-from sweep.runner.room import MOST_RUNS, Room
+from sweep.runner.room import MOST_RUNS, RUNS_A_PROCESS, Room
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
@@ -100,6 +100,17 @@ def test_as_many_runs_share_a_process_as_the_memory_holds_and_each_ends_as_it_do
     assert 0 < sum(m.cpu_seconds for m in measured) < seconds  # each second of the card is counted once
 
 
+@pytest.mark.parametrize(("cores", "processes"), [(1, 1), (2, 2), (8, 3)])
+def test_a_full_process_is_joined_by_another_as_far_as_there_are_cores(card, cores, processes):
+    seeds = range(2 * RUNS_A_PROCESS + 1)
+    began = time.perf_counter()
+    ends = card.run(seeds, Room(MOST_RUNS, cores))
+    assert sum(end.measurements.cpu_seconds for end in ends.values()) < time.perf_counter() - began
+    assert max(map(len, card.crowds)) == len(seeds)
+    assert len({line["process"] for line in card.begun()}) == processes
+    assert all(end.finished for end in ends.values())
+
+
 def test_runs_under_a_time_limit_have_a_process_each_and_no_more_than_there_are_cores(card):
     card.fault = lambda _: time.sleep(600)
     ends = card.run(range(3), Room(MOST_RUNS, cores=2), **{"search.trial_timeout_seconds": 12})
@@ -116,7 +127,7 @@ def test_a_run_that_raises_diverges_or_is_stopped_leaves_the_others_alone(card):
         "the loss became nan in batch 1 of task 2": lambda made: made.heads[1].weight.data.fill_(torch.nan),
     }
     for said, card.fault in faults.items():
-        ends = card.run(going_on=lambda seed, _: seed != 3)
+        ends = card.run(room=Room(MOST_RUNS), going_on=lambda seed, _: seed != 3)
         assert said in ends[FAULTY].error
         assert matrices(ends, without=[FAULTY]) == expected | {3: expected[3][:1]}
         assert len({line["process"] for line in card.begun()}) == 1
