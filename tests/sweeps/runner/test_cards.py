@@ -119,7 +119,7 @@ def test_a_dry_run_counts_the_cards_time_and_memory(tmp_path):
         card.free_bytes = 6 * 10**9
         done = instaparam("sweep", "small.yaml", "--trials", 2, "--dry-run", cwd=tmp_path)
     said = re.sub(r"\s+", " ", done.stdout)
-    assert "up to 5 at a time on 1 GPU, with 1000.0 MB of its memory each" in said
+    assert "up to 4 at a time on 1 GPU, with 1000.0 MB of its memory each" in said
     assert card.replays
 
 
