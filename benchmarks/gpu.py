@@ -52,10 +52,10 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         rates = {RELEASE: before}
         for kind, (more, runs) in STEPS.items():
             rates[kind] = _steps_a_second(_run([*settings, *more]), dataset, runs)
-        started = time.perf_counter()
+        run, started = _run(settings), time.perf_counter()
         result = sweep.train("cifar10", overrides=settings, quiet=True)
-        rates["a whole run"] = steps_of(_run(settings), dataset) / (time.perf_counter() - started)
-        operations = _operations(_run(settings), dataset)
+        rates["a whole run"] = steps_of(run, dataset) / (time.perf_counter() - started)
+        operations = _operations(run, dataset)
         for kind, rate in rates.items():
             yield (
                 f"{name}, {kind}: {rate:.0f} steps/s, {rate / before:.1f} times the release, "

@@ -20,15 +20,13 @@ from instaparam_core.training.modes import being_evaluated
 from instaparam_core.training.observing import Observer
 from instaparam_core.training.trainer import Trainer
 from sweep.runner.machine import on_this_machine
-from sweep.runner.room import MOST_RUNS, Room
+from sweep.runner.room import MOST_RUNS, RUNS_A_PROCESS, Room
 from sweep.runner.training import build_trainer
 from sweep.spec import RunSpec
 
 _TIMED_TASK, _BATCHES_BEFORE, _BATCHES = 2, 3, 12
 _SECONDS_A_SAMPLE = (3.0, 0.2)
 """The most that is spent on the steps: until there are so many of them, and from then on."""
-_COPIES_ON_A_GPU = 4
-"""So many runs are timed side by side. More may overlap further, so a fuller card is seldom slower a run."""
 
 
 class Cost(NamedTuple):
@@ -55,7 +53,7 @@ def cost_of(run: RunSpec, stream: TaskStream, *, alone: bool) -> Cost:
             room, memory = Room(MOST_RUNS if run.resources.gpus is None else 1), gpu.memory_bytes()
             room.measured(memory, gpu.free_bytes() + memory, alone=alone)
             del steps
-            a_step = seconds_a_replay(build, stream, run, 1 if alone else min(_COPIES_ON_A_GPU, room.runs))
+            a_step = seconds_a_replay(build, stream, run, 1 if alone else min(RUNS_A_PROCESS, room.runs))
         return Cost(seconds(a_step), an_image, memory, room.runs)
 
 

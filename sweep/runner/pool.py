@@ -130,10 +130,11 @@ class Pool:
         while self._waiting and len(started := self._started) < self._limit([*started, self._waiting[0]]):
             run = self._waiting[0]
             shared = None if run.alone else self._process_to_share()
-            for idle in [each for each in self._processes if not each.runs and not shared]:
-                self._end(idle)
-            if not shared and len(self._processes) >= self._room.cores:
-                return
+            if not shared:
+                for idle in [each for each in self._processes if not each.runs]:
+                    self._end(idle)
+                if len(self._processes) >= self._room.cores:
+                    return
             self._waiting.popleft()
             try:
                 process = shared or self._new_process(run)
