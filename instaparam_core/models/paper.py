@@ -22,6 +22,7 @@ from instaparam_core.models.blocks import (
     plain_network,
 )
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
+from instaparam_core.models.small_maps import SmallMapConvolution
 
 _GROUPS = (1, 2, 8, 1, 2)
 
@@ -70,8 +71,10 @@ def resnet_shaped(
 
 def _module(inputs: int, outputs: int, groups: int = 1, norm: Norm = group_norm) -> nn.Module:
     return nn.Sequential(
-        *conv_norm(inputs, outputs, stride=outputs // inputs, norm=norm),
+        SmallMapConvolution(inputs, outputs, 3, outputs // inputs),
+        norm(outputs),
         nn.ReLU(inplace=True),
-        *conv_norm(outputs, outputs, groups=math.gcd(groups, outputs), norm=norm),
+        SmallMapConvolution(outputs, outputs, 3, 1, math.gcd(groups, outputs)),
+        norm(outputs),
         nn.ReLU(inplace=True),
     )

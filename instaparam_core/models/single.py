@@ -19,15 +19,29 @@ _GROUPS = 4
 def centre(kernel: Tensor, size: int) -> Tensor:
     """The middle taps of a kernel. Slices would make a gradient of its whole size twice."""
     margin = (kernel.shape[-1] - size) // 2
-    return F.pad(kernel, [-margin] * 4) if margin else kernel
+    if kernel.is_contiguous():
+        return F.pad(kernel, [-margin] * 4)
+    # In the order of its memory. A 1×1 part shows no layout, and its gradient would get the other one.
+    return F.pad(kernel.movedim(1, -1), [0, 0] + [-margin] * 4).movedim(-1, 1)
 
 
-def _convolve_with_centre(convolution: nn.Conv2d, x: Tensor, size: int) -> Tensor:
-    size = min(size, 2 * max(x.shape[2:]) - 1)  # taps further out would meet only padding
-    stride = convolution.stride[0]
-    if size == 1:
-        x, stride = blocks.subsampled(x, stride), 1
-    return convolve(x, centre(convolution.weight, size), stride, _GROUPS)
+class _Parts:
+    """Convolves with the parts of a superkernel, during one pass.
+
+    Each part is cut from the next larger one, so that their gradients meet before they have the full size.
+    """
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        self._stride = convolution.stride[0]
+        self._kernels: dict[int, Tensor] = {KERNEL_SIZES[0]: convolution.weight}
+
+    def __call__(self, x: Tensor, size: int) -> Tensor:
+        size = min(size, 2 * max(x.shape[2:]) - 1)  # taps further out would meet only padding
+        if size not in self._kernels:
+            self._kernels[size] = centre(self._kernels[min(s for s in self._kernels if s > size)], size)
+        if size == 1:
+            return convolve(blocks.subsampled(x, self._stride), self._kernels[size], 1, _GROUPS)
+        return convolve(x, self._kernels[size], self._stride, _GROUPS)
 
 
 class SingleBlock(nn.Module):
@@ -43,12 +57,12 @@ class SingleBlock(nn.Module):
         self.shortcut = Shortcut(inputs, outputs, norm)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._module(0, x, self.shortcut(x))
+        return self._module(_Parts(self.first), _Parts(self.second), 0, x, self.shortcut(x))
 
-    def _module(self, k: int, x: Tensor, shortcut: Tensor) -> Tensor:
+    def _module(self, first: _Parts, second: _Parts, k: int, x: Tensor, shortcut: Tensor) -> Tensor:
         """The block at the kth kernel size."""
-        x = F.relu(self.first_norm(_convolve_with_centre(self.first, x, KERNEL_SIZES[k])), inplace=True)
-        x = self.second_norm(_convolve_with_centre(self.second, x, KERNEL_SIZES[k]))
+        x = F.relu(self.first_norm(first(x, KERNEL_SIZES[k])), inplace=True)
+        x = self.second_norm(second(x, KERNEL_SIZES[k]))
         return F.relu(x + shortcut, inplace=True)
 
 
@@ -60,7 +74,8 @@ class SingleLayer(SingleBlock, RoutedLayer):
         batch_norms = (
             [nn.ModuleList([self.first_norm, self.second_norm])] * len(KERNEL_SIZES) if updating else []
         )
-        return sum_picked(self._module, picked, x, self.shortcut(x), batch_norms=batch_norms)
+        module = partial(self._module, _Parts(self.first), _Parts(self.second))
+        return sum_picked(module, picked, x, self.shortcut(x), batch_norms=batch_norms)
 
     def unused_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
         if not isinstance(picked, Tensor) and (picked[:, 0].any() or not picked.any()):

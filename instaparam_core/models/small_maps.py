@@ -10,32 +10,52 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+_ONEDNN_ON_AVX512 = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+_WORTH_CONVERTING = 2**17
+"""With fewer weights, moving the patches to oneDNN's layout and back costs more than its product saves."""
+
 
 class SmallMapConvolution(nn.Conv2d):
     """Without bias, and padded so that only the stride changes a map's size."""
 
-    def __init__(self, inputs: int, outputs: int, size: int, stride: int) -> None:
-        super().__init__(inputs, outputs, size, stride, size // 2, bias=False)
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int, groups: int = 1) -> None:
+        super().__init__(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return convolve(x, self.weight, self.stride[0])
+        return convolve(x, self.weight, self.stride[0], self.groups)
 
 
 def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int = 1) -> Tensor:
     (batch, channels, height, width), size = x.shape, kernel.shape[-1]
     rows, columns = -(-height // stride), -(-width // stride)
-    if not x.is_cpu or batch < 2 or batch * rows * columns > 2 * len(kernel) // groups:
+    if not x.is_cpu or batch < 2 or batch * rows * columns > len(kernel) // groups:
         return F.conv2d(x, kernel, None, stride, size // 2, groups=groups)
     pixels = F.pad(x.movedim(1, -1).reshape(-1, channels // groups), (0, 0, 0, 1))
     patches = pixels.index_select(0, _patch_sources(batch, height, width, size, stride, groups))
+    patches = patches.view(groups, batch * rows * columns, size * size, -1)
+    if kernel.is_contiguous():
+        patches, linear = patches.mT, F.linear
+    else:
+        kernel, linear = kernel.movedim(1, -1), _linear_of_a_routed_module
     if groups == 1:
-        patches = patches.view(batch, rows, columns, size * size, channels)
-        patches, kernel = (patches.mT, kernel) if kernel.is_contiguous() else (patches, kernel.movedim(1, -1))
-        return F.linear(patches.flatten(3), kernel.flatten(1)).movedim(-1, 1)
-    weights = kernel.movedim(1, -1).reshape(groups, len(kernel) // groups, -1)
-    # In this order, the kernel's gradient comes out in the kernel's own layout.
-    products = weights @ patches.view(groups, batch * rows * columns, -1).mT
-    return products.view(-1, batch, rows, columns).movedim(0, 1).contiguous(memory_format=torch.channels_last)
+        output = linear(patches.reshape(batch * rows * columns, -1), kernel.flatten(1))
+    else:
+        output = torch.cat(list(map(linear, patches.flatten(2), kernel.flatten(1).chunk(groups))), dim=1)
+    return output.view(batch, rows, columns, -1).movedim(-1, 1)
+
+
+def _linear_of_a_routed_module(x: Tensor, weights: Tensor) -> Tensor:
+    """Only a meta-graph's kernels are channels-last.
+
+    torch's own product leaves AVX-512 unused on AMD's processors, and oneDNN's is then twice as fast. That
+    has no second derivative, which a user's method may want of a plain backbone.
+    """
+    in_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if _ONEDNN_ON_AVX512 and in_float32 and weights.numel() >= _WORTH_CONVERTING:
+        return F.linear(x.to_mkldnn(), weights).to_dense()
+    return F.linear(x, weights)
 
 
 @lru_cache(maxsize=512)

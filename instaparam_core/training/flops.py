@@ -94,6 +94,9 @@ _ATTENTION = ("flash_attention_for_cpu", "flash_attention", "efficient_attention
 _BY_NAMES: dict[tuple[str, ...], Callable[[Any, Any], int]] = {
     ("mm", "bmm", "mv", "dot"): lambda a, result: _of_a_matrix_product(a[0], result),
     ("addmm", "addmm_", "baddbmm", "baddbmm_", "addmv"): lambda a, result: _of_a_matrix_product(a[1], result),
+    ("mkldnn_linear",): lambda a, result: _of_a_matrix_product(a[0], result),
+    # The input and the weights get a gradient, as the first two flags of the last argument say.
+    ("mkldnn_linear_backward",): lambda a, _: _of_a_matrix_product(a[0], a[1]) * sum(a[-1][:2]),
     ("convolution",): lambda a, result: _of_a_convolution(a[0], a[1], result, a[6]),
     # The last argument says whether the input and the kernel get a gradient.
     ("convolution_backward",): lambda a, _: _of_a_convolution(a[1], a[2], a[0], a[7]) * sum(a[-1][:2]),
