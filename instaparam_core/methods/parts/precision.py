@@ -9,19 +9,22 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+_NEVER_IN_BFLOAT16 = (F.conv3d, F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d, torch.convolution)
+
 
 @contextmanager
 def in_bfloat16(device: torch.device) -> Iterator[None]:
-    guard = _NarrowMapsInFloat32() if device.type == "cpu" else nullcontext()
+    guard = _FaultyConvolutionsInFloat32() if device.type == "cpu" else nullcontext()
     with torch.autocast(device.type, torch.bfloat16), guard:
         yield
 
 
-class _NarrowMapsInFloat32(TorchFunctionMode):
-    """Keeps a convolution out of bfloat16 if its map is narrower than its stride.
+class _FaultyConvolutionsInFloat32(TorchFunctionMode):
+    """Keeps out of bfloat16 the convolutions whose kernel oneDNN may give a wrong gradient, or NaN.
 
-    There oneDNN gives the kernel a wrong gradient, or NaN, on processors that have instructions for
-    bfloat16. Small images come to such maps in a network's last stage, whoever wrote the network.
+    It does so on processors that have instructions for bfloat16, where a map is narrower than the stride.
+    Small images come to such maps in a network's last stage, whoever wrote the network. Transposed and 3D
+    convolutions go wrong on more shapes, such as a 3×3×3 kernel on a 2×2×2 map, so all of them are kept out.
     """
 
     def __torch_function__(
@@ -31,7 +34,9 @@ class _NarrowMapsInFloat32(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if func in (F.conv1d, F.conv2d, F.conv3d):
+        if func in _NEVER_IN_BFLOAT16:
+            return _in_float32(func, args, kwargs or {})
+        if func in (F.conv1d, F.conv2d):
             given = dict(zip(("input", "weight", "bias", "stride"), args, strict=False), **kwargs or {})
             stride = given.get("stride", 1)
             if given["input"].shape[-1] < (stride[-1] if isinstance(stride, Sequence) else stride):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 from tests.core.builders import batch, digit_stream, finish, learner, trainer
 
@@ -63,6 +64,24 @@ def test_a_map_narrower_than_the_stride_gets_the_gradient_of_float32(convolution
     assert output.dtype == torch.bfloat16
     expected = torch.autograd.grad(convolution(x, kernel, None, stride, 1).sum(), kernel)
     torch.testing.assert_close(torch.autograd.grad(output.sum(), kernel), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "stride"),
+    [
+        (nn.Conv3d, (2, 2, 2), 1),
+        (nn.ConvTranspose1d, (1,), 3),
+        (nn.ConvTranspose2d, (1, 1), 2),
+        (nn.ConvTranspose3d, (2, 2, 2), 1),
+    ],
+)
+def test_transposed_and_3d_convolutions_get_the_gradient_of_float32(kind, size, stride):
+    made = learner("finetune", precision="bfloat16")
+    layer, x = kind(32, 64, 3, stride, padding=1), torch.randn(10, 32, *size)
+    with made.autocast():
+        output = layer(x)
+    assert output.dtype == torch.bfloat16
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), layer.weight) for y in (output, layer(x))))
 
 
 def test_a_map_as_wide_as_the_stride_is_convolved_in_bfloat16():
