@@ -1,5 +1,6 @@
 """The step that a GPU takes learns what the CPU's does, and never waits for the host."""
 
+import re
 import sys
 
 import pytest
@@ -14,6 +15,12 @@ from instaparam_core.training.capture.trace import Trace
 from tests.core.builders import info, learner
 from tests.core.capture.cases import CASES
 from tests.stand_in_gpu import DEVICE, stand_in_gpu
+
+# On CUDA these add floats atomically, so that a run would neither repeat nor resume exactly. The list is
+# that of `torch.use_deterministic_algorithms`, as far as a network on images may meet it.
+ADDS_IN_ANY_ORDER = re.compile(
+    r"index_add|scatter_add|\.put|cumsum|nll_loss2d|(adaptive_\w+|upsample_\w+|_pad\dd|grid_sampler_\dd)_backward"
+)
 
 
 class Decayed(BackboneLearner):
@@ -77,7 +84,7 @@ def test_it_equals_the_plain_step(method, params, task_known, in_float64):
 
 
 @pytest.mark.parametrize(("method", "params"), CASES.values(), ids=CASES)
-def test_it_runs_on_tensors_that_have_no_values(method, params, monkeypatch):
+def test_it_runs_on_tensors_that_have_no_values_and_adds_in_a_fixed_order(method, params, monkeypatch):
     """On the meta device, reading a value back raises, and the trace sees a second device as on CUDA."""
     monkeypatch.setattr(gpu, "DEVICE", meta := torch.device("meta"))
     for optimizer in ("adam", "sgd"):
@@ -98,6 +105,9 @@ def test_it_runs_on_tensors_that_have_no_values(method, params, monkeypatch):
         made.observe(x, y)
     assert trace.obstacle is None
     assert len(trace.operations) > 20
+    assert [
+        str(each.function) for each in trace.operations if ADDS_IN_ANY_ORDER.search(str(each.function))
+    ] == []
 
 
 @pytest.mark.parametrize(
