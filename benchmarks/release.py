@@ -84,8 +84,11 @@ def _in_turns(
 ) -> list[float]:
     """The milliseconds of a step, for each version's code and parameters. The first turn warms up."""
     with ExitStack() as stack:
-        processes = [stack.enter_context(_start(code, stream, method, params)) for code, params in versions]
-        seconds = [[_take_turn(process) for process in processes] for _ in range(turns)]
+        processes = [
+            stack.enter_context(start(code, _TRAINING, stream, method, json.dumps(params)))
+            for code, params in versions
+        ]
+        seconds = [[answers([process])[0] for process in processes] for _ in range(turns)]
     return [1e3 * fmean(own) for own in zip(*seconds[1:], strict=True)]
 
 
@@ -100,13 +103,21 @@ def save_stream(settings: list[str], file: Path, batches_a_turn: int) -> int:
     return sum(map(len, in_turns))
 
 
-def _start(code: Path, stream: Path, method: str, params: Mapping[str, object]) -> subprocess.Popen[str]:
-    """Under -c, Python imports from the working directory first."""
-    command = [sys.executable, "-c", _TRAINING, str(stream), method, json.dumps(params)]
+def start(code: Path, program: str, *arguments: object) -> subprocess.Popen[str]:
+    """On the packages in `code`: under -c, Python imports from the working directory first."""
+    command = [sys.executable, "-c", program, *map(str, arguments)]
     return subprocess.Popen(command, cwd=code, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def _take_turn(process: subprocess.Popen[str]) -> float:
+def answers(processes: Sequence[subprocess.Popen[str]], order: object = "") -> list[float]:
+    """They all get that line at once, and each prints a number."""
+    for process in processes:
+        print(order, file=process.stdin, flush=True)
+    return list(map(_answer, processes))
+
+
+def _answer(process: subprocess.Popen[str]) -> float:
     assert process.stdout
-    print(file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+    if not (line := process.stdout.readline()):
+        raise subprocess.CalledProcessError(process.wait(), "a benchmark's training")
+    return float(line)

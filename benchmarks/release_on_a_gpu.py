@@ -3,13 +3,11 @@
 Only its steps are timed. Its start, evaluations and checkpoints count as free, which favours it.
 """
 
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.release import checkout_of_the_release, save_stream
+from benchmarks.release import answers, checkout_of_the_release, save_stream, start
 
 _SECONDS = 3
 
@@ -35,7 +33,6 @@ with seeded(device, 0):
         if task < 2:
             learner.end_task(task)
     batches = itertools.cycle(itertools.chain(*tasks[2]))
-    print("ready", flush=True)
     for line in sys.stdin:
         started, count = time.perf_counter(), 0
         while time.perf_counter() < started + float(line):
@@ -52,26 +49,8 @@ def release_on_a_gpu(
 ) -> Iterator[Callable[[int], float]]:
     """Gives a function from how many of the processes train at once to their steps a second."""
     save_stream(settings, stream := folder / "stream.pt", 75)
-    command = [sys.executable, "-c", _TRAINING, str(stream), *settings]
+    code = checkout_of_the_release(folder)
     with ExitStack() as stack:
-        code, pipe = checkout_of_the_release(folder), subprocess.PIPE
-        started = [
-            stack.enter_context(subprocess.Popen(command, cwd=code, stdin=pipe, stdout=pipe, text=True))
-            for _ in range(processes)
-        ]
-
-        def steps_a_second(at_once: int) -> float:
-            for process in started[:at_once]:
-                print(_SECONDS, file=process.stdin, flush=True)
-            return sum(float(_answer(process)) for process in started[:at_once])
-
-        for process in started:
-            _answer(process)
-        yield steps_a_second
-
-
-def _answer(process: subprocess.Popen[str]) -> str:
-    assert process.stdout
-    if not (line := process.stdout.readline()):
-        raise subprocess.CalledProcessError(process.wait(), "the release's training")
-    return str(line)
+        started = [stack.enter_context(start(code, _TRAINING, stream, *settings)) for _ in range(processes)]
+        answers(started, 0)  # which waits until all have learned the first tasks
+        yield lambda at_once: sum(answers(started[:at_once], _SECONDS))
