@@ -1,7 +1,7 @@
 """The plain form of a meta-graph: every module runs on every image, and a mask picks the outputs.
 
-Its layers keep torch's default layout, and share no forward code
-with the routed ones. The tests check the routed graph against it, and the benchmarks time the two.
+Its layers keep torch's default layout, and share no forward code with the routed ones. The tests check the
+routed graph against it, and the benchmarks time the two.
 """
 
 import copy
@@ -13,11 +13,16 @@ from torch import Tensor, nn
 from instaparam_core.models.compact import CompactLayer
 from instaparam_core.models.meta_graph import MetaGraph
 from instaparam_core.models.single import KERNEL_SIZES, SingleLayer
+from instaparam_core.models.small_maps import SmallMapConvolution
 
 
 def plain_copy(network: nn.Module) -> nn.Module:
-    """A copy with the same weights, in torch's default layout."""
-    return copy.deepcopy(network).to(memory_format=torch.contiguous_format)
+    """A copy with the same weights, in torch's default layout and with its own convolution."""
+    plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
+    for module in plain.modules():
+        if type(module) is SmallMapConvolution:
+            module.__class__ = nn.Conv2d  # type: ignore[assignment]
+    return plain
 
 
 class DenseGraph(nn.Module):

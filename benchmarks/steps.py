@@ -22,6 +22,8 @@ from sweep.spec import load_spec
 
 SHARE_PICKED = 0.4
 ROUNDS = 7
+_PRODUCTS = ("conv", "linear", "mm")
+"""In the names of the operations that convolve. Small maps do so as a product of matrices."""
 
 
 def measure(data: list[str], folder: Path) -> Iterator[str]:
@@ -42,9 +44,9 @@ def _profile(learner: Learner, batches: Iterable[tuple[Tensor, Tensor]]) -> str:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         seconds = [_seconds(learner.observe, x, y) for x, y in batches]
     events = profile.key_averages()
-    products = sum(e.self_cpu_time_total for e in events if "conv" in e.key)
+    products = sum(e.self_cpu_time_total for e in events if any(word in e.key for word in _PRODUCTS))
     calls = sum(e.count for e in events if "::" in e.key) / len(seconds)
-    return f"{products / 1e6 / sum(seconds):.0%} of it in convolutions, among {calls:.0f} calls into torch"
+    return f"{products / 1e6 / sum(seconds):.0%} of it in products, among {calls:.0f} calls into torch"
 
 
 def random_architecture(p: Tensor, *_: object) -> Tensor:

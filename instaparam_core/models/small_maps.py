@@ -4,6 +4,7 @@ torch's CPU convolution repacks the kernel at every call, which in the deep laye
 arithmetic. There the maps' patches are multiplied with the kernel as it lies in memory.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import torch
@@ -35,7 +36,8 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int = 1) -> Tensor:
     pixels = F.pad(x.movedim(1, -1).reshape(-1, channels // groups), (0, 0, 0, 1))
     patches = pixels.index_select(0, _patch_sources(batch, height, width, size, stride, groups))
     patches = patches.view(groups, batch * rows * columns, size * size, -1)
-    if kernel.is_contiguous():
+    linear: Callable[[Tensor, Tensor], Tensor]
+    if kernel.is_contiguous():  # a patch's values take the order of the kernel's
         patches, linear = patches.mT, F.linear
     else:
         kernel, linear = kernel.movedim(1, -1), _linear_of_a_routed_module
@@ -47,10 +49,10 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int = 1) -> Tensor:
 
 
 def _linear_of_a_routed_module(x: Tensor, weights: Tensor) -> Tensor:
-    """Only a meta-graph's kernels are channels-last.
+    """For a channels-last kernel, which only a meta-graph has.
 
-    torch's own product leaves AVX-512 unused on AMD's processors, and oneDNN's is then twice as fast. That
-    has no second derivative, which a user's method may want of a plain backbone.
+    On AMD's processors, oneDNN's product is nearly twice as fast as torch's default one. But it has no second
+    derivative, which a user's method may need of a plain backbone.
     """
     in_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if _ONEDNN_ON_AVX512 and in_float32 and weights.numel() >= _WORTH_CONVERTING:
