@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -23,6 +24,8 @@ DEVICE, HOST = torch.device("cpu", 0), torch.device("cpu")
 NAME = "Stand-in GPU"
 card = SimpleNamespace()
 """Its free memory and a run's, whether it has failed, and counts of captures and replays."""
+_ON_THE_GPU = set()
+"""Its storages. An attribute on each would not do, since torch 2.9 may drop those as garbage is collected."""
 
 
 def _is_dense(value):
@@ -30,12 +33,12 @@ def _is_dense(value):
 
 
 def _on_gpu(tensor):
-    return _is_dense(tensor) and getattr(tensor.untyped_storage(), "on_gpu", False)
+    return _is_dense(tensor) and StorageWeakRef(tensor.untyped_storage()) in _ON_THE_GPU
 
 
 def _marked(result):
     for tensor in filter(_is_dense, tree_leaves(result)):
-        tensor.untyped_storage().on_gpu = True
+        _ON_THE_GPU.add(StorageWeakRef(tensor.untyped_storage()))
     return result
 
 
@@ -52,7 +55,7 @@ class _TwoDevices(TorchFunctionMode):
             return DEVICE
         if func == Tensor.is_cpu.__get__ and held:
             return False
-        if name == "__reduce_ex__" and held:  # a storage with an attribute is saved all the same
+        if name == "__reduce_ex__" and held:
             return func(*args, **kwargs)
         if name in ("view_as", "expand_as", "reshape_as"):
             return func(*args, **kwargs)
@@ -186,6 +189,7 @@ def _synchronize():
 
 @contextmanager
 def stand_in_gpu(cards=1):
+    _ON_THE_GPU.clear()
     vars(card).update(free_bytes=2**34, run_bytes=2**27, failed=False, captures=0, replays=0)
     stream, generator = _Stream(), mock.Mock()
     cuda = {
