@@ -174,6 +174,8 @@ class _Contents(cloudpickle.Pickler):  # type: ignore[misc]
             for name, member in vars(kind).items()
             if isinstance(member, FunctionType) or not name.startswith(derived)
         }
+        # From Python 3.14 a class has this function, whose closure holds all that is left out above.
+        members.pop("__annotate_func__", None)
         self.sources.append(_source_of(kind) or _outline_of(kind, members))
         fields = {name: list(field.__repr_args__()) for name, field in _fields_of(kind).items()}
         return [kind.__name__, kind.__bases__, members, fields]
