@@ -37,7 +37,7 @@ def test_it_learns(method, model, device):
     settings = {"lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" else 4}
     # The classes differ in their colour alone, which strong augmentation would take away.
     settings |= {"strong_augmentation": False, "iterations": 1} if method in ("scr", "mkd", "mose") else {}
-    settings |= {"epochs": 3, "buffer_size": 100} if method == "gdumb" else {}
+    settings |= {"epochs": 8, "buffer_size": 100} if method == "gdumb" else {}
     stream = digit_stream(
         dataset=colours(), tasks=2, samples_per_task=300, limit=1 if (method, model) in QUICK else 2
     )
