@@ -56,10 +56,10 @@ class BatchNorm(nn.BatchNorm2d):
 
 
 def conv_norm(
-    inputs: int, outputs: int, *, size: int = 3, stride: int = 1, groups: int = 1, norm: Norm = group_norm
+    inputs: int, outputs: int, *, size: int = 3, stride: int = 1, norm: Norm = group_norm
 ) -> list[nn.Module]:
     """A convolution, padded so that only the stride changes a map's size, and its norm."""
-    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False), norm(outputs)]
+    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), norm(outputs)]
 
 
 def subsampled(x: Tensor, stride: int) -> Tensor:
