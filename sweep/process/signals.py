@@ -60,9 +60,13 @@ def _handling_signals() -> Iterator[None]:
 
 
 @contextmanager
-def children_spared_a_hangup() -> Iterator[None]:
-    """A hangup goes to all of a terminal's job. Processes started meanwhile are left for us to end."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+def children_spared_signals() -> Iterator[None]:
+    """Processes that are started meanwhile, and those that they start, are left for us to end.
+
+    A terminal's hangup and a scheduler's SIGTERM go to all of a job's processes. If Ray's daemons stopped
+    before the driver, Ray would end that on the spot.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP, signal.SIGTERM})
     try:
         yield
     finally:

@@ -93,7 +93,9 @@ class Fork:
 
 def _begin(serve: Callable[[Connection], None], line: Connection, prints: int, stack: int) -> None:
     gc.freeze()  # collecting one of Ray's objects here would speak for the worker
+    # A worker is spared SIGTERM, but a user's code ends its own children by it, as a DataLoader does.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
     threading.Thread(target=_end_with_the_worker, daemon=True).start()
     for descriptor in (1, 2):
         os.dup2(prints, descriptor)

@@ -66,11 +66,14 @@ def ended_daemons() -> list[str]:
 
 
 def shut_down_ray() -> None:
+    # Ray would first send each of its daemons a SIGTERM, which they are spared, and wait.
+    kill_at_once = partial(node.Node.kill_all_processes, check_alive=False, allow_graceful=False, wait=True)
     # If another thread collects one of Ray's handles while Ray shuts down, Ray ends the whole process.
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        ray.shutdown()
+        with mock.patch.object(node.Node, "kill_all_processes", lambda own, **_: kill_at_once(own)):
+            ray.shutdown()
     finally:
         if was_enabled:
             gc.enable()

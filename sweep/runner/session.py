@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweep.messages import HOW_TO_RESUME, SweepError
-from sweep.process.signals import children_spared_a_hangup
+from sweep.process.signals import children_spared_signals
 from sweep.runner import ray_internals
 from sweep.runner.daemons import own_daemons
 from sweep.runner.jobs import Supplies
@@ -64,7 +64,7 @@ def own_ray(resources: Resources, store_bytes: int, open_at: str | None = None) 
         ray_internals.own_token(),
         own_daemons() as folder,
     ):
-        with children_spared_a_hangup(), _explaining_a_failed_start(folder):
+        with children_spared_signals(), _explaining_a_failed_start(folder):
             context = ray_internals.init_ray(
                 address="local",
                 include_dashboard=False,

@@ -43,13 +43,35 @@ def test_a_sweep_outlasts_ctrl_c_a_move_a_killed_worker_and_sigterm(make_sweep):
     wait_until(lambda: running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2])
     os.kill(running.log()[-1]["worker"], signal.SIGKILL)
     wait_until(lambda: running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2, 2])
-    stop(driver, os.kill, signal.SIGTERM)  # a scheduler sends it to the driver alone
+    stop(driver, os.kill, signal.SIGTERM)  # Slurm's warning of the time limit goes to the driver alone
 
     running.open_gate()
     running.finish_in_process()
     assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
     assert running.tasks_begun(held["params"]) == [0, 1, 2, 2, 2, 2, 2, 3, 4]
     assert_whole(running.out, 3)
+
+
+@pytest.mark.system
+def test_sigterm_for_a_whole_job_stops_it_in_order_whichever_process_has_it_first(make_sweep):
+    """As from `scancel`, a preemption or systemd. A run's process must still take it, as users expect."""
+    running = make_sweep()
+    driver = running.start()
+    held = running.wait_at_gate()
+    family = psutil.Process(driver.pid).children(recursive=True)
+    [raylet] = (process for process in family if process.name() == "raylet")
+    raylet.terminate()
+    os.kill(held["pid"], signal.SIGTERM)
+    wait_until(lambda: driver.poll() is not None or running.tasks_begun(held["params"]) == [0, 1, 2, 2])
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    driver.terminate()
+    assert driver.wait() == 128 + signal.SIGTERM
+    assert "died" not in running.output()
+    assert not running.survivors()
+    assert [trial.state for trial in sweep.status(running.out).trials] == ["complete", "waiting"]
+    assert {run.info.status for run in mlflow_runs(running.out)[1]} == {"FINISHED", "KILLED"}
 
 
 @pytest.mark.system
