@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from instaparam_core.models.small_maps import SmallMapConvolution
+
 Routed = NDArray[np.bool_]
 Architecture = Routed | Tensor
 """Which modules each image passes through: (batch, layers, modules), or (batch, modules) for one layer.
@@ -104,6 +106,9 @@ class MetaGraph(nn.Module):
         self.shape = (len(layers), modules)
         # A module gets few images, so converting its kernel to their layout at each call would be costly.
         self.to(memory_format=torch.channels_last)
+        for part in self.layers.modules():
+            if isinstance(part, SmallMapConvolution):
+                part.routed = True
 
     def forward(self, x: Tensor, architecture: Architecture) -> Tensor:
         return self.from_stem(self.stem(x.contiguous(memory_format=torch.channels_last)), architecture)

@@ -31,7 +31,8 @@ class _Parts:
     Each part is cut from the next larger one, so that their gradients meet before they have the full size.
     """
 
-    def __init__(self, convolution: nn.Conv2d) -> None:
+    def __init__(self, convolution: nn.Conv2d, *, routed: bool = False) -> None:
+        self._convolve = partial(convolve, groups=_GROUPS, routed=routed)
         self._stride = convolution.stride[0]
         self._kernels: dict[int, Tensor] = {KERNEL_SIZES[0]: convolution.weight}
 
@@ -40,8 +41,8 @@ class _Parts:
         if size not in self._kernels:
             self._kernels[size] = centre(self._kernels[min(s for s in self._kernels if s > size)], size)
         if size == 1:
-            return convolve(blocks.subsampled(x, self._stride), self._kernels[size], 1, _GROUPS)
-        return convolve(x, self._kernels[size], self._stride, _GROUPS)
+            return self._convolve(blocks.subsampled(x, self._stride), self._kernels[size], 1)
+        return self._convolve(x, self._kernels[size], self._stride)
 
 
 class SingleBlock(nn.Module):
@@ -74,7 +75,7 @@ class SingleLayer(SingleBlock, RoutedLayer):
         batch_norms = (
             [nn.ModuleList([self.first_norm, self.second_norm])] * len(KERNEL_SIZES) if updating else []
         )
-        module = partial(self._module, _Parts(self.first), _Parts(self.second))
+        module = partial(self._module, _Parts(self.first, routed=True), _Parts(self.second, routed=True))
         return sum_picked(module, picked, x, self.shortcut(x), batch_norms=batch_norms)
 
     def unused_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:

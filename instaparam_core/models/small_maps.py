@@ -4,7 +4,6 @@ torch's CPU convolution repacks the kernel at every call, which in the deep laye
 arithmetic. There the maps' patches are multiplied with the kernel as it lies in memory.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
 
 import torch
@@ -15,20 +14,26 @@ _ONEDNN_ON_AVX512 = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 _WORTH_CONVERTING = 2**17
-"""With fewer weights, moving the patches to oneDNN's layout and back costs more than its product saves."""
+"""For a small kernel, moving the patches to oneDNN's layout and back costs more than its product saves.
+
+On a Zen 5, steps take the same time with any limit from 2**16 to 2**18 weights.
+"""
 
 
 class SmallMapConvolution(nn.Conv2d):
     """Without bias, and padded so that only the stride changes a map's size."""
 
+    routed = False
+    """Whether it is in a meta-graph, which sets this."""
+
     def __init__(self, inputs: int, outputs: int, size: int, stride: int, groups: int = 1) -> None:
         super().__init__(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return convolve(x, self.weight, self.stride[0], self.groups)
+        return convolve(x, self.weight, self.stride[0], self.groups, routed=self.routed)
 
 
-def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int = 1) -> Tensor:
+def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int = 1, *, routed: bool = False) -> Tensor:
     (batch, channels, height, width), size = x.shape, kernel.shape[-1]
     rows, columns = -(-height // stride), -(-width // stride)
     if not x.is_cpu or batch < 2 or batch * rows * columns > len(kernel) // groups:
@@ -36,11 +41,11 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int = 1) -> Tensor:
     pixels = F.pad(x.movedim(1, -1).reshape(-1, channels // groups), (0, 0, 0, 1))
     patches = pixels.index_select(0, _patch_sources(batch, height, width, size, stride, groups))
     patches = patches.view(groups, batch * rows * columns, size * size, -1)
-    linear: Callable[[Tensor, Tensor], Tensor]
     if kernel.is_contiguous():  # a patch's values take the order of the kernel's
-        patches, linear = patches.mT, F.linear
+        patches = patches.mT
     else:
-        kernel, linear = kernel.movedim(1, -1), _linear_of_a_routed_module
+        kernel = kernel.movedim(1, -1)
+    linear = _linear_of_a_routed_module if routed else F.linear
     if groups == 1:
         output = linear(patches.reshape(batch * rows * columns, -1), kernel.flatten(1))
     else:
@@ -49,10 +54,9 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int = 1) -> Tensor:
 
 
 def _linear_of_a_routed_module(x: Tensor, weights: Tensor) -> Tensor:
-    """For a channels-last kernel, which only a meta-graph has.
+    """On AMD's processors, oneDNN's product is nearly twice as fast as torch's default one.
 
-    On AMD's processors, oneDNN's product is nearly twice as fast as torch's default one. But it has no second
-    derivative, which a user's method may need of a plain backbone.
+    But it has no second derivative, which a user's method may need of a plain backbone.
     """
     in_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if _ONEDNN_ON_AVX512 and in_float32 and weights.numel() >= _WORTH_CONVERTING:

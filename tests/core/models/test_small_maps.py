@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from instaparam_core.models import small_maps
+from instaparam_core.models import MODELS, small_maps
 from instaparam_core.models.small_maps import convolve
 from instaparam_core.training.flops import TaskFlops
 from tests.core.builders import batch, learner
@@ -50,15 +51,29 @@ def test_onednns_product_has_its_values_and_its_flops(groups, size, stride, imag
     )
     monkeypatch.setattr(small_maps, "_ONEDNN_ON_AVX512", True)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        found, counted = with_gradients(lambda: convolve(x, kernel, stride, groups))
+        found, counted = with_gradients(lambda: convolve(x, kernel, stride, groups, routed=True))
     assert "aten::mkldnn_linear" in {event.name for event in profile.events()}
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
     assert counted == flops
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch is built without oneDNN")
+@pytest.mark.parametrize("model", ["compact", "paper", "single"])
+def test_a_meta_graph_takes_onednns_product(model, monkeypatch):
+    monkeypatch.setattr(small_maps, "_ONEDNN_ON_AVX512", True)
+    monkeypatch.setattr(small_maps, "_WORTH_CONVERTING", 0)
+    graph, _ = MODELS[model].meta_graph((3, 8, 8), 8, 2)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        graph(torch.randn(2, 3, 8, 8), np.ones((2, *graph.shape), dtype=bool))
+    assert "aten::mkldnn_linear" in {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("backbone", ["compact", "paper", "single"])
-def test_a_plain_backbone_has_a_second_derivative(backbone):
+def test_a_plain_backbone_has_a_second_derivative(backbone, layout, monkeypatch):
+    monkeypatch.setattr(small_maps, "_ONEDNN_ON_AVX512", True)
     made = learner("finetune", backbone=backbone, width=32)
+    made.backbone.to(memory_format=layout)
     made.begin_task(0)
     weights = list(made.backbone.parameters())
     gradients = torch.autograd.grad(made.loss(*batch()), weights, create_graph=True)
