@@ -34,7 +34,8 @@ pytestmark = [
 
 
 def test_it_learns(method, model, device):
-    settings = {"lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" else 4}
+    # On most seeds, one step a batch is too few for the paper's deep network, and a GPU draws other numbers.
+    settings = {"lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" and model != "paper" else 4}
     # The classes differ in their colour alone, which strong augmentation would take away.
     settings |= {"strong_augmentation": False, "iterations": 1} if method in ("scr", "mkd", "mose") else {}
     settings |= {"epochs": 8, "buffer_size": 100} if method == "gdumb" else {}
