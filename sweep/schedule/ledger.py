@@ -121,11 +121,16 @@ class Ledger:
         return run
 
     def copy_from_a_sibling(self, name: str) -> RunRecord | None:
-        """Its complete run of that name, with the files. The caller stores the record."""
+        """Its complete run of that name, with the files. The caller stores the record.
+
+        It keeps the start of the run that was waiting here, since MLflow would take another for a new run.
+        """
         for sibling in self._siblings:
             if (run := sibling.read_run(name)) and run.state == "complete" and _is_whole(run, sibling):
                 self.results.directory.copy_files_of_run(name, sibling)
-                return run.changed(tracked_as=None)
+                return run.changed(
+                    created_at=self.runs[name].created_at, ended_at=time.time(), tracked_as=None
+                )
         return None
 
     def put_run(self, run: RunRecord) -> None:

@@ -4,12 +4,14 @@ import json
 import os
 import signal
 import subprocess
+from collections import defaultdict
 from statistics import fmean
 
 import pytest
 
 import sweep
 from sweep.runner.training import JobRun
+from sweep.store.directory import SweepDirectory
 from tests.commands import COMMAND_WITHOUT_RAY, instaparam, start, wait_until
 from tests.sweeps.compare.comparisons import METHODS, compare_in_process, runs_in, table_of, toy_comparison
 from tests.sweeps.in_process import in_process, with_runner, without_mlflow
@@ -103,6 +105,24 @@ def test_a_run_that_several_cells_want_is_trained_once(tmp_path, monkeypatch):
         assert sweep.status(cell.directory).trials[0].state == cell.state == "complete"
     monkeypatch.setattr("sweep.commands.train.build_trainer", pytest.fail)
     sweep.export(cells[1].directory, tmp_path / "winner.pt")
+
+
+def test_a_copied_run_keeps_the_start_that_mlflow_knows_it_by(tmp_path, monkeypatch):
+    """With another start, the mirror would delete the run that was waiting, and make a new one."""
+    starts, write = defaultdict(set), SweepDirectory.write_run
+
+    def noting(directory, run):
+        starts[directory.path, run.name].add(run.created_at)
+        assert run.ended_at is None or run.ended_at >= run.created_at
+        write(directory, run)
+
+    monkeypatch.setattr(SweepDirectory, "write_run", noting)
+    settings = {f"{trials} runs": {"search.trials": trials} for trials in (1, 2)}
+    compare_in_process(
+        toy_comparison(tmp_path, methods=["joint"], settings=settings, seeds=2), tmp_path / "out"
+    )
+    assert len(starts) > len({name for _, name in starts})
+    assert set(map(len, starts.values())) == {1}
 
 
 def test_unequal_budgets_are_named_in_the_table(copy):
