@@ -10,7 +10,7 @@ from instaparam_core.models import blocks
 from instaparam_core.models.blocks import Backbone, BatchNorm, ImageShape, Norm, Shortcut, group_norm
 from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
 from instaparam_core.models.paper import resnet_shaped
-from instaparam_core.models.small_maps import convolve
+from instaparam_core.models.small_maps import SmallMapConvolution, convolve
 
 KERNEL_SIZES = (7, 5, 3, 1)
 _GROUPS = 4
@@ -31,8 +31,8 @@ class _Parts:
     Each part is cut from the next larger one, so that their gradients meet before they have the full size.
     """
 
-    def __init__(self, convolution: nn.Conv2d, *, routed: bool = False) -> None:
-        self._convolve = partial(convolve, groups=_GROUPS, routed=routed)
+    def __init__(self, convolution: SmallMapConvolution) -> None:
+        self._convolve = partial(convolve, groups=convolution.groups, routed=convolution.routed)
         self._stride = convolution.stride[0]
         self._kernels: dict[int, Tensor] = {KERNEL_SIZES[0]: convolution.weight}
 
@@ -50,10 +50,8 @@ class SingleBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, norm: Norm = group_norm) -> None:
         super().__init__()
-        self.first = nn.Conv2d(
-            inputs, outputs, KERNEL_SIZES[0], outputs // inputs, groups=_GROUPS, bias=False
-        )
-        self.second = nn.Conv2d(outputs, outputs, KERNEL_SIZES[0], groups=_GROUPS, bias=False)
+        self.first = SmallMapConvolution(inputs, outputs, KERNEL_SIZES[0], outputs // inputs, _GROUPS)
+        self.second = SmallMapConvolution(outputs, outputs, KERNEL_SIZES[0], 1, _GROUPS)
         self.first_norm, self.second_norm = norm(outputs), norm(outputs)
         self.shortcut = Shortcut(inputs, outputs, norm)
 
@@ -75,7 +73,7 @@ class SingleLayer(SingleBlock, RoutedLayer):
         batch_norms = (
             [nn.ModuleList([self.first_norm, self.second_norm])] * len(KERNEL_SIZES) if updating else []
         )
-        module = partial(self._module, _Parts(self.first, routed=True), _Parts(self.second, routed=True))
+        module = partial(self._module, _Parts(self.first), _Parts(self.second))
         return sum_picked(module, picked, x, self.shortcut(x), batch_norms=batch_norms)
 
     def unused_taps(self, picked: Architecture) -> dict[Tensor, Tensor]:
