@@ -55,8 +55,6 @@ class _TwoDevices(TorchFunctionMode):
             return DEVICE
         if func == Tensor.is_cpu.__get__ and held:
             return False
-        if name == "__reduce_ex__" and held:
-            return func(*args, **kwargs)
         if name in ("view_as", "expand_as", "reshape_as"):
             return func(*args, **kwargs)
         if name in ("to", "cpu"):
