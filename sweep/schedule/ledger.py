@@ -123,14 +123,13 @@ class Ledger:
     def copy_from_a_sibling(self, name: str) -> RunRecord | None:
         """Its complete run of that name, with the files. The caller stores the record.
 
-        It keeps the start of the run that was waiting here, since MLflow would take another for a new run.
+        It keeps the start and the key of the run that was waiting here, by which MLflow knows that run.
         """
         for sibling in self._siblings:
             if (run := sibling.read_run(name)) and run.state == "complete" and _is_whole(run, sibling):
                 self.results.directory.copy_files_of_run(name, sibling)
-                return run.changed(
-                    created_at=self.runs[name].created_at, ended_at=time.time(), tracked_as=None
-                )
+                own = self.runs[name]
+                return run.changed(created_at=own.created_at, ended_at=time.time(), tracked_as=own.tracked_as)
         return None
 
     def put_run(self, run: RunRecord) -> None:
