@@ -18,12 +18,19 @@ import psutil
 _LAST_LINES, _LONGEST_LINE = 20, 1000
 _BUSY = 0.01
 """Of a core. Threads that only wait take less."""
+_KILLED = {-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGKILL, 128 + signal.SIGTERM}
+"""Return codes. A shell adds 128 to the signal that ended its command."""
 # It outlives a SIGKILL of this process, which closes its input, and then ends the program's process group.
 _WATCHDOG = ["/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"']
 
 
 class ProgramError(Exception):
     """Its first line goes on from the program's name. The others are the end of what it printed."""
+
+    def __init__(self, message: str, *, killed: bool = False) -> None:
+        super().__init__(message)
+        self.killed = killed
+        """Whether it was ended from outside, as by a scheduler or when memory runs out."""
 
 
 def run_program(
@@ -61,7 +68,8 @@ def run_program(
         cause = ": ".join([f"ended with exit code {process.returncode}", *list(output.lines)[-1:]])
     else:
         return _cpu_seconds_of_children() - before
-    raise ProgramError("\n".join([cause, *output.lines]))
+    killed = process.returncode in _KILLED and not has_hung
+    raise ProgramError("\n".join([cause, *output.lines]), killed=killed)
 
 
 class _Output(threading.Thread):

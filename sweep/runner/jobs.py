@@ -96,8 +96,8 @@ class Progress:
     finished: bool = False
     error: str | None = None
     """Why the job failed. It would fail again, so it is not retried."""
-    setback: Literal["memory", "gpu"] | None = None
-    """Marks an error that other runs may have caused: the GPU is full, or has failed for the process."""
+    setback: Literal["memory", "gpu", "killed"] | None = None
+    """Marks an error that other runs may have caused: the GPU is full or failed, or a script was killed."""
     traceback: str | None = None
     exceeded_seconds: float | None = None
     """The time limit that it ran past, if that is the error."""

@@ -204,7 +204,13 @@ class Pool:
         progress = report.progress
         if progress.measurements and progress.measurements.gpu_memory_bytes is not None:
             self._room.measured(progress.measurements.gpu_memory_bytes, report.free_bytes, alone=run.alone)
-        if progress.setback == "memory" and run.neighbours:
+        if progress.setback == "killed":
+            run.deaths += 1
+            if run.deaths > RESTARTS:
+                self._report(run, progress)
+            else:
+                self._put_back(run)
+        elif progress.setback == "memory" and run.neighbours:
             run.most_runs = math.ceil(run.neighbours / 2)
             self._put_back(run)
         elif progress.setback == "gpu" and len(process.runs) > 1:
@@ -240,6 +246,8 @@ class Pool:
     def _put_back(self, run: _Run) -> None:
         self._take_out(run)
         self._waiting.appendleft(run)
+        if run.job.run.script:  # it starts over, and so needs all of its time again
+            run.seconds = 0
 
     def _report(self, run: _Run, progress: Progress) -> None:
         progress = replace(progress, output=run.output)

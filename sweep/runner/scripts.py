@@ -24,6 +24,10 @@ from sweep.store.code import IGNORE_FILE, Code
 from sweep.store.code_record import file_digest
 
 
+class _KilledError(SweepError):
+    """The script was ended from outside, so it may succeed if it starts over."""
+
+
 class ScriptRun:
     """A job of a script, which has one step. An interrupted one starts over."""
 
@@ -47,7 +51,8 @@ class ScriptRun:
             test = run_script(job.run, self._dataset, "test", on_gpu=job.on_gpu) if job.predict_test else None
         except SweepError as error:
             cause, _, printed = str(error).partition("\n")
-            return Progress(error=cause, traceback=printed or None)
+            killed = isinstance(error, _KilledError)
+            return Progress(error=cause, traceback=printed or None, setback="killed" if killed else None)
         return Progress(measurements=measured, finished=True, test_matrix=test.test if test else [])
 
 
@@ -67,7 +72,7 @@ def run_script(run: RunSpec, dataset: Dataset, split: Split, *, on_gpu: bool) ->
                 arguments, Path(script.folder).expanduser(), environment, script.idle_seconds
             )
         except ProgramError as error:
-            raise SweepError(f"{script} {error}") from None
+            raise (_KilledError if error.killed else SweepError)(f"{script} {error}") from None
         try:
             matrix = read_matrix(result)
             _require_tasks(run, matrix)

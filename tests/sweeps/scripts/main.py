@@ -5,6 +5,7 @@ import json
 import math
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ for name, default in {"lr": 0.01, "seed": 0, "eval": "", "fraction": 1.0, "order
 given = parser.parse_args()
 with Path("calls.jsonl").open("a") as calls:
     print(json.dumps(vars(given) | {"pid": os.getpid()}), file=calls)
+starts = Path("calls.jsonl").read_text().count(f'"{given.mode}"')
 
 noise = random.Random(f"{given.seed} {given.order} {given.eval * (given.mode != 'one split')}")
 level = 0.8 - 0.1 * abs(math.log10(given.lr) + 2) + 0.1 * given.fraction + 0.01 * noise.random()
@@ -30,6 +32,13 @@ match given.mode:
         time.sleep(600)
     case "ask":
         input("Overwrite? ")
+    case "SIGKILL" | "SIGTERM" if starts < 4:
+        signal.raise_signal(signal.Signals[given.mode])
+    case "143" if starts < 4:
+        time.sleep(1.4)
+        sys.exit(143)
+    case "too large":
+        signal.raise_signal(signal.SIGKILL)
     case "silent":
         sys.exit()
     case "early":

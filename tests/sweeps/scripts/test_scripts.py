@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
@@ -117,6 +118,19 @@ def test_each_fault_fails_its_own_trial_with_the_cause(folder):
     assert [mode for mode, trial in trials.items() if causes[mode] not in trial.error] == []
     assert "Traceback" in trials["raise"].traceback
     wait_until(lambda: has_ended(int((folder / "child.pid").read_text())), timeout=20)
+
+
+def test_it_starts_over_when_it_is_killed_and_fails_the_fourth_time(folder):
+    """143 is how a shell tells of a SIGTERM to its command. Those starts together outlast the time limit."""
+    starts = {"SIGKILL": 4, "SIGTERM": 4, "143": 4, "too large": 4, "raise": 1}
+    search = {"sampler": "grid", "trial_timeout_seconds": 4}
+    keys = {"params": {"lr": 0.01}, "space": {"mode": [*starts]}, "search": search}
+    with with_runner(WorkerRunner), without_mlflow():
+        trials = sweep.sweep(spec_in(folder, "--mode {mode}", **keys), out=folder / "out").trials
+    errors = {trial.params["mode"]: trial.error for trial in trials if trial.state != "complete"}
+    assert errors.keys() == {"too large", "raise"}
+    assert "main.py was ended by signal 9" in errors["too large"]
+    assert Counter(call["mode"] for call in calls(folder)) == starts
 
 
 def test_it_does_not_outlive_a_launch_that_is_killed(folder):
