@@ -107,6 +107,8 @@ def _choice(spec: Spec) -> str:
         spec.protocol.tune_tasks
     )
     held_out = f"{100 * spec.data.validation:g}% of the training images, which were held out"
+    if most := spec.data.validation_per_task:
+        held_out = f"at most {counted(most, 'image')} a task from {held_out}"
     data = "the script's validation data" if spec.script else held_out
     whose = "A script's" if spec.script else "Each"
     return f"{whose} winner is the trial of the {extreme} {goal.label}{among}, on {data}.{seen}"

@@ -175,3 +175,12 @@ def test_one_mlflow_store_has_an_experiment_for_each_sweep(tmp_path):
         assert row.data.metrics["test/average_accuracy"] == cell.test.average_accuracy.mean
         assert row.data.metrics["test/average_accuracy.low"] == cell.test.average_accuracy.low
         assert ("test/average_forgetting" in row.data.metrics) == (cell.method != "joint")
+
+
+def test_the_appendix_names_the_images_that_chose_the_winners(finished, tmp_path):
+    assert "accuracy, on 10% of the training images" in sweep.export(finished / "out")
+    data = {"source": "digits", "tasks": 2, "samples_per_task": 20, "validation_per_task": 12}
+    compare_in_process(
+        toy_comparison(tmp_path, methods=["finetune"], data=data, seeds=2, settings={}), tmp_path / "out"
+    )
+    assert "accuracy, on at most 12 images a task from 10% of the" in sweep.export(tmp_path / "out")
