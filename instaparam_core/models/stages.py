@@ -1,11 +1,13 @@
 """The maps inside any convolutional backbone, for methods that also learn from its earlier layers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from instaparam_core.models.blocks import BatchNorm, ImageShape, conv_norm, evaluating
@@ -40,16 +42,34 @@ def outputs_of(backbone: nn.Module, names: Iterable[str]) -> Iterator[dict[str, 
 
 
 class Aligned(nn.Module):
-    """Makes features of an earlier stage's map, by a separable convolution for each stage that it lacks."""
+    """Makes features of an earlier stage's map: it gates that, and halves it once for each stage to come."""
 
     def __init__(self, channels: int, stages: int, features: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential()
-        for width in (channels << stage for stage in range(stages)):
-            self.layers.append(nn.Conv2d(width, width, 3, 2, 1, groups=width, bias=False))
-            self.layers.extend([*conv_norm(width, 2 * width, size=1, norm=BatchNorm), nn.ReLU()])
-        self.last = nn.Linear(channels << stages, features)
+        widths = [*(channels << stage for stage in range(stages)), features]
+        self.gate = nn.Sequential(*_halving(channels, channels), BatchNorm(channels), nn.ReLU())
+        self.layers = nn.Sequential(*(layer for pair in pairwise(widths) for layer in _halving(*pair)))
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, mode="fan_out")
 
     def forward(self, x: Tensor) -> Tensor:
-        features: Tensor = self.last(self.layers(x).mean(dim=(2, 3)))
-        return features
+        maps: Tensor = self.layers(x * enlarged(self.gate(x), x.shape[2:]).sigmoid())
+        return maps.mean(dim=(2, 3))
+
+
+def enlarged(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Bilinearly, as two products. The backward pass of torch's own is not deterministic on CUDA."""
+    rows, columns = (
+        F.interpolate(torch.eye(old, device=maps.device)[None], new, mode="linear")[0].T.to(maps)
+        for old, new in zip(maps.shape[2:], size, strict=True)
+    )
+    wide = columns @ maps.permute(0, 2, 3, 1)  # the channels stay last, as the convolutions have them
+    return torch.unflatten(rows @ wide.flatten(2), 2, wide.shape[2:]).permute(0, 3, 1, 2)
+
+
+def _halving(inputs: int, outputs: int) -> Iterator[nn.Module]:
+    """Two separable convolutions, of which the first has a stride."""
+    for stride, width in ((2, inputs), (1, outputs)):
+        yield nn.Conv2d(inputs, inputs, 3, stride, 1, groups=inputs, bias=False)
+        yield from (*conv_norm(inputs, width, size=1, norm=BatchNorm), nn.ReLU())

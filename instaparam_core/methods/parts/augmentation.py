@@ -37,7 +37,9 @@ def augment(x: Tensor, *, flip: bool = False, crop: int = 0, cutout: int = 0) ->
     return x
 
 
-def strong_augment(x: Tensor, stream_info: StreamInfo, min_area: float = 0.2) -> Tensor:
+def strong_augment(
+    x: Tensor, stream_info: StreamInfo, min_area: float = 0.2, *, jitter: bool = True
+) -> Tensor:
     """Zooms into each image, changes the colours of 80% and makes 20% grey, as contrastive methods do.
 
     Brightness, contrast and saturation change by up to 40%, and the hue by up to a tenth of a turn. It does
@@ -47,6 +49,7 @@ def strong_augment(x: Tensor, stream_info: StreamInfo, min_area: float = 0.2) ->
         x: Normalised images of shape (batch, channels, height, width). Features come back as they are.
         stream_info: The learner's, which tells how they were normalised.
         min_area: The least share of an image that the zoom keeps. At 1 there is no zoom.
+        jitter: False leaves the colours alone, except in the images that it makes grey.
 
     Example:
         >>> sizes = {"classes_per_task": (2,), "batches_per_task": (1,), "task_known": True}
@@ -56,7 +59,8 @@ def strong_augment(x: Tensor, stream_info: StreamInfo, min_area: float = 0.2) ->
     if not len(x) or x.ndim == 2:
         return x
     pixels = stream_info.pixels(_zoom(x, min_area) if min_area < 1 else x)
-    pixels = torch.where(_drawn(x, 0, 1) < 0.8, _jitter(pixels), pixels)
+    if jitter:
+        pixels = torch.where(_drawn(x, 0, 1) < 0.8, _jitter(pixels), pixels)
     return stream_info.normalised(torch.where(_drawn(x, 0, 1) < 0.2, _grey(pixels), pixels))
 
 

@@ -87,6 +87,8 @@ class BackboneLearner(NetworkLearner):
 
     params: Params
     default_space: ClassVar[Mapping[str, Any]] = {"lr": LEARNING_RATES, "iterations": ITERATIONS}
+    _jitters_colours: ClassVar = True
+    """Under `strong_augmentation`."""
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)
@@ -103,7 +105,8 @@ class BackboneLearner(NetworkLearner):
     def augment(self, x: Tensor) -> Tensor:
         x = super().augment(x)
         if self.params.strong_augmentation:
-            x = channels_last(strong_augment(x, self.stream_info, self.params.min_area))
+            x = strong_augment(x, self.stream_info, self.params.min_area, jitter=self._jitters_colours)
+            x = channels_last(x)
         return x
 
     def features(self, x: Tensor, *, augment: bool = True) -> Tensor:

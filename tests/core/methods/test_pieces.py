@@ -22,7 +22,7 @@ from instaparam_core import (
 )
 from instaparam_core.methods.parts import augmentation
 from instaparam_core.models import standard
-from instaparam_core.models.stages import earlier_stages
+from instaparam_core.models.stages import earlier_stages, enlarged
 from instaparam_core.stream_info import StreamInfo
 from tests.core.builders import batch, info, learner
 
@@ -150,6 +150,13 @@ def test_a_copy_of_the_network_gives_the_logits_that_it_had():
     made.observe(x, y)
     torch.testing.assert_close(teacher(x), before)
     assert not made.network(x).allclose(before)
+
+
+@pytest.mark.parametrize(("small", "large"), [((4, 4), (8, 8)), ((4, 2), (7, 3)), ((1, 1), (2, 2))])
+def test_a_map_is_enlarged_as_torch_does_it(small, large):
+    maps = torch.randn(2, 3, *small)
+    expected = torch.nn.functional.interpolate(maps, large, mode="bilinear")
+    torch.testing.assert_close(enlarged(maps, large), expected)
 
 
 def test_the_stages_of_a_resnet_end_at_its_blocks():

@@ -135,20 +135,50 @@ def test_mkd_is_tested_with_the_students_own_statistics():
     )
 
 
-def test_mose_supervises_each_expert_and_distils_them_into_the_last():
-    made, (old_x, old_y), (x, y) = in_task_1("mose", backbone="slim_resnet18", width=4, lr=0.001)
-    parts, images = made.network, torch.cat([x, old_x, -x, -old_x])
-    labels, new = torch.cat([y, old_y]).repeat(2), torch.arange(16) % 8 < 4
+@pytest.mark.parametrize("flip", [False, True])
+def test_mose_supervises_each_expert_and_distils_them_into_the_last(flip):
+    settings = {"backbone": "slim_resnet18", "width": 4, "lr": 0.001, "replay_batch_size": 8, "flip": flip}
+    made, (old_x, old_y), (x, y) = in_task_1("mose", **settings)
+    parts, images = made.network, torch.cat([x, x, old_x])
+    views = [images, -images, *[images.flip(3), -images.flip(3)] * flip]
+    images, labels = torch.cat(views), torch.cat([y, y, old_y]).repeat(len(views))
+    new = torch.arange(len(labels)) % 12 < 4
     experts = [parts["aligned_0"](made.backbone[:4](images)), parts["aligned_1"](made.backbone[:6](images))]
     last, expected = made.backbone(images), 0
     heads = [parts["head_0"], parts["head_1"], made.classify]
     for number, (features, head) in enumerate(zip([*experts, last], heads, strict=True)):
         expected += by_the_definition(parts[f"projection_{number}"](features), labels, 0.07)
         expected += F.cross_entropy(head(features)[new, 2:4], labels[new] - 2)
-        expected += F.cross_entropy(head(features)[~new, :4], labels[~new])
+        expected += 2 * F.cross_entropy(head(features)[~new], labels[~new])
     for features in experts:
         expected += (F.normalize(parts["adapter"](last)) - F.normalize(features)).square().sum().sqrt()
     torch.testing.assert_close(made.loss(x, y), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("size", "task", "present", "balanced"),
+    [(64, 0, 74, None), (64, 1, 32, (28, 10)), (24, 2, 12, (16, 8)), (10, 2, 10, (7, 3)), (1, 1, 10, (1, 0))],
+)
+def test_mose_draws_as_many_images_of_the_present_task_and_of_earlier_ones_as_its_authors(
+    size, task, present, balanced
+):
+    made = learner("mose", info(task_known=False), **PLAIN, replay_batch_size=size)
+    for each in range(task + 1):
+        made.begin_task(each)
+        made.remember(*batch(each, size=70))
+    x, y = batch(task)
+    assert (made.present_batch(x, y)[1] // 2).tolist() == [task] * present
+    if balanced:
+        assert (made.balanced_batch(x, y)[1] // 2 == task).long().bincount(minlength=2).tolist() == [
+            *balanced
+        ]
+
+
+@pytest.mark.parametrize(("method", "unchanged"), [("mose", 0.8), ("scr", 0.16)])
+def test_mose_alone_changes_no_colours_but_to_grey(method, unchanged):
+    made, x = learner(method, **PLAIN, min_area=1), torch.rand(1000, 3, 8, 8)
+    same = (made.augment(x) - x).abs().amax(dim=(1, 2, 3)) < 1e-5
+    assert same.float().mean().item() == pytest.approx(unchanged, abs=0.04)
 
 
 @pytest.mark.parametrize("method", ["finetune", "ewc", "agem", "derpp"])
