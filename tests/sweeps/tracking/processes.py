@@ -99,7 +99,7 @@ def sweeping(spec, gate, **options):
 
 @contextmanager
 def ui(*arguments, log, **options):
-    """The process, and the address that it printed."""
+    """The process, and the address that it printed. The default port is for test_server.py alone."""
     with running("ui", *arguments, log=log, **options) as process:
         yield process, printed_address(process, log)
 

@@ -76,7 +76,10 @@ def test_nor_is_it_migrated_in_the_place_of_ours(of_an_older_mlflow, unmirrored,
         unmirrored.mlflow_file.symlink_to(file)
     assert "another version of MLflow" in instaparam("sync", unmirrored.path, expect=1).stderr
     if linked:  # which is also MLflow's default store, ./mlflow.db
-        with chdir(tmp_path), ui(unmirrored.path, log=tmp_path / "log") as (_, address):
+        with (
+            chdir(tmp_path),
+            ui(unmirrored.path, "--port", free_port(), log=tmp_path / "log") as (_, address),
+        ):
             found = get(address.partition("/#")[0] + "/api/2.0/mlflow/experiments/search", max_results=9).text
         assert "toy" in found
         assert "theirs" not in found
