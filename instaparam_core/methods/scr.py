@@ -27,6 +27,7 @@ class Scr(ReplayLearner):
         return {"projection": ProjectionHead(features)}
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Each view has a pass of its own, and so its own statistics under BatchNorm."""
         x, y = self.with_stored(x, y)
-        features = self.features(torch.cat([x, self.augment(x)]), augment=False)
+        features = torch.cat([self.features(x, augment=False), self.features(x)])
         return contrastive_loss(self.network["projection"](features), y.repeat(2), self.params.temperature)

@@ -90,10 +90,11 @@ def test_gdumb_knows_only_what_it_has_stored():
     assert made.predict(made.buffer.images, None).argmax(dim=1).equal(made.buffer.labels)
 
 
-def test_scr_contrasts_both_views_of_new_and_stored_images():
-    made, old, new = in_task_1("scr")
+@pytest.mark.parametrize("backbone", ["mlp", "slim_resnet18"])
+def test_scr_contrasts_two_views_of_new_and_stored_images_each_from_its_own_pass(backbone):
+    made, old, new = in_task_1("scr", backbone=backbone)
     x, y = map(torch.cat, zip(old, new, strict=True))
-    embeddings = made.network["projection"](made.backbone(torch.cat([x, -x])))
+    embeddings = made.network["projection"](torch.cat([made.backbone(x), made.backbone(-x)]))
     torch.testing.assert_close(made.loss(*new), by_the_definition(embeddings, y.repeat(2), 0.1))
 
 
