@@ -113,6 +113,9 @@ def test_one_sentence_says_who_wins_in_each_setting(finished):
     headline = who_wins(replace(compared, cells=cells)).headline
     assert headline == "On test data, toy wins in accuracy (the same in every setting)"
 
+    alone = replace(compared, cells=[cell for cell in cells if cell.record.method == "toy"])
+    assert who_wins(alone).headline == "On test data, there are no two methods to rank"
+
 
 def test_the_report_says_who_wins_shows_labels_as_text_and_fits_six_settings(renamed, tmp_path):
     compared = Compared.read(renamed)
