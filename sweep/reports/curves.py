@@ -20,7 +20,7 @@ _MARKERS = "osD^vPX"
 
 
 def accuracy_curves(compared: ComparedSweeps) -> Figure:
-    methods, settings = list(dict.fromkeys(cell.record.method for cell in compared.cells)), compared.settings
+    methods, settings = compared.methods, compared.settings
     across, down = min(len(settings), _PANELS_A_ROW), math.ceil(len(settings) / _PANELS_A_ROW)
     width, columns = max(_WIDTH, 5 / across), 3 if across == 1 else 5
     below = 0.2 + 0.2 * math.ceil(len(methods) / columns)

@@ -162,6 +162,10 @@ class ComparedSweeps:
         return [cells[0].results for cells in self.by_sweep]
 
     @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(cell.record.method for cell in self.cells))
+
+    @property
     def settings(self) -> list[str | None]:
         return list(dict.fromkeys(cell.record.setting for cell in self.cells))
 

@@ -36,7 +36,7 @@ def report_tables(compared: ComparedSweeps) -> list[TextTable]:
 def main_table(compared: ComparedSweeps, mark: str = "Bold", spread: Spread = "ci") -> TextTable:
     """A row for each method, with upper bounds last."""
     bounds = list(dict.fromkeys(cell.record.method for cell in compared.cells if cell.is_upper_bound))
-    methods = sorted(dict.fromkeys(cell.record.method for cell in compared.cells), key=bounds.__contains__)
+    methods = sorted(compared.methods, key=bounds.__contains__)
     by_place = {(cell.record.method, cell.record.setting): cell for cell in compared.cells}
     columns, scores, costs = [], [], compared.design.costs
     for setting in compared.settings:

@@ -103,7 +103,7 @@ def _claim(compared: ComparedSweeps, setting: str | None, found: Sequence[Findin
 
 
 def _where(compared: ComparedSweeps, settings: Sequence[str | None]) -> str:
-    if len(compared.settings) == 1 or len({cell.record.method for cell in compared.cells}) == 1:
+    if len(compared.settings) == 1 or len(compared.methods) == 1:
         return ""
     return (
         " (the same in every setting)"
