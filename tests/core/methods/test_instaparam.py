@@ -318,6 +318,19 @@ def test_under_the_papers_recipe_lambda_acts_within_a_batch_and_from_the_second_
     assert without[1].equal(with_penalty[1]) != acts
 
 
+def test_the_papers_fisher_sums_squared_gradients_of_the_predicted_labels_on_greedy_routes():
+    method = learner(model="paper", iterations=2, ewc_lambda=1)
+    stem, expected = method.backbone.stem[0].weight, 0
+    for x, y in (batch(), batch()):
+        method.observe(x, y)
+        logits = method.predict(x, 0)
+        loss = nn.functional.cross_entropy(logits, logits.argmax(dim=1))
+        expected += torch.autograd.grad(loss, stem)[0].square()
+    kept = {name: own["backbone.stem.0.weight"] for name, own in method.elastic.state_dict().items()}
+    assert (kept["fisher"] - expected).norm() < 1e-4 * expected.norm()
+    assert kept["anchor"].equal(stem)
+
+
 def test_a_pretrained_task_is_tested_with_all_modules_on():
     run = finish(
         trainer(stream=digit_stream(limit=2, protocol={"pretrain_epochs": 8}), pretrain_batch_size=50)

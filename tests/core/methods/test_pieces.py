@@ -10,6 +10,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torchvision.transforms import ColorJitter
+from torchvision.transforms.functional import rgb_to_grayscale
 
 from instaparam_core import (
     BalancedBuffer,
@@ -122,6 +124,22 @@ def test_the_hue_turns_by_up_to_a_tenth():
     pixels = torch.tensor([0.3, 0.5, 0.3]).view(1, 3, 1, 1).expand(500, -1, -1, -1)
     hues = [colorsys.rgb_to_hsv(*own)[0] - 1 / 3 for own in augmentation._jitter(pixels).flatten(1).tolist()]
     assert [min(hues), max(hues)] == pytest.approx([-0.1, 0.1], abs=0.005)
+
+
+def test_colours_spread_as_far_as_under_torchvisions_jitter():
+    torch.manual_seed(0)
+    pixels = (0.2 + 0.4 * torch.rand(1, 3, 4, 4)).expand(1000, -1, -1, -1)
+    jitter = ColorJitter(brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1)
+
+    def spreads(x):
+        """Of brightness, of contrast and of saturation, the last two relative to the one before."""
+        grey = rgb_to_grayscale(x)
+        level, contrast = grey.mean(dim=(1, 2, 3)), grey.std(dim=(1, 2, 3))
+        saturation = (x - grey).std(dim=(1, 2, 3))
+        return [each.log().std().item() for each in (level, contrast / level, saturation / contrast)]
+
+    theirs = spreads(torch.stack([jitter(image) for image in pixels]))
+    assert spreads(augmentation._jitter(pixels)) == pytest.approx(theirs, rel=0.1)
 
 
 def test_a_zoom_keeps_a_window_of_the_image_upright():
