@@ -34,8 +34,11 @@ pytestmark = [
 
 
 def test_it_learns(method, model, device):
-    # On most seeds, one step a batch is too few for the paper's deep network, and a GPU draws other numbers.
-    settings = {"lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" and model != "paper" else 4}
+    # A GPU draws other numbers than the CPU, so these settings must not depend on a lucky seed.
+    settings = {"lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" else 4}
+    if (method, model) == ("instaparam", "paper"):
+        # One fixed path, since this model's controller often finds paths that are right with no training.
+        settings |= {"controller_lr": 0, "controller_bias": -4, "alpha": 1, "iterations": 12}
     # The classes differ in their colour alone, which strong augmentation would take away.
     settings |= {"strong_augmentation": False, "iterations": 1} if method in ("scr", "mkd", "mose") else {}
     settings |= {"epochs": 8, "buffer_size": 100} if method == "gdumb" else {}
