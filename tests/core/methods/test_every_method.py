@@ -37,7 +37,8 @@ def test_it_learns(method, model, device):
     # A GPU draws other numbers than the CPU, so these settings must not depend on a lucky seed.
     settings = {"lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" else 4}
     if (method, model) == ("instaparam", "paper"):
-        # One fixed path, since this model's controller often finds paths that are right with no training.
+        # This model's controller often finds paths that are right with no training, so it is held still.
+        # The low bias leaves one path to test on, and keeps most of the training on that path's modules.
         settings |= {"controller_lr": 0, "controller_bias": -4, "alpha": 1, "iterations": 12}
     # The classes differ in their colour alone, which strong augmentation would take away.
     settings |= {"strong_augmentation": False, "iterations": 1} if method in ("scr", "mkd", "mose") else {}
