@@ -25,6 +25,8 @@ class Looks(BaseModel):
     """Under `forward_transfer`: on each task after the first, before any training and just before its own."""
     joint: bool = False
     """Whether all tasks were learned at once, so that the matrix's rows are not points in time."""
+    images: list[int] = []
+    """How many held-out images each task has. Empty where that is not known, as for a script."""
 
     def add(self, look: Look, task: int, accuracy: float) -> None:
         """Tasks come in order."""

@@ -68,6 +68,7 @@ def add_accuracies(
 ) -> None:
     """Compares predictions with the true labels, in the order in which they were made."""
     matrix, looks = getattr(measured, split), measured.looks.setdefault(split, Looks())
+    looks.images = [len(getattr(task, split)) for task in stream.tasks]
     for kind, task, labels in predicted:
         accuracy = float(np.mean(labels == stream.held_out_labels(split, task)))
         add_accuracy(matrix, looks, kind, task, accuracy)
