@@ -31,6 +31,8 @@ from sweep.results.wording import cpu_time, data_name, extent, stream_keys, valu
 
 _LISTED_TRIALS = 15
 _MEANINGS = {
+    "overall_accuracy": "The share of all held-out examples that are right. A larger task counts for more.",
+    "incremental_accuracy": "The overall accuracy after each task, as a mean over the tasks.",
     "backward_transfer": "The change in accuracy on the earlier tasks since each was learned.",
     "learning_accuracy": "The accuracy on each task, just after it was learned.",
     "anytime_accuracy": "The accuracy on the tasks so far, as a mean over the whole of training.",
