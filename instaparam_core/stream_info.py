@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Self
 
 import torch
@@ -16,7 +17,7 @@ class StreamInfo:
     """What a learner may know before the first batch. Tasks count from 0, and labels follow their order.
 
     Args:
-        image_shape: (channels, height, width) or, for features, (dimensions,).
+        image_shape: (channels, height, width) or, for features, (dimensions,) or (steps, dimensions).
         classes_per_task: How many new classes each task brings. If domain-incremental, the first brings all.
         batches_per_task: How many batches the learner gets in each task, over all epochs of a pre-training.
         task_known: True if task-incremental: a test image comes with its task. False otherwise.
@@ -24,6 +25,11 @@ class StreamInfo:
         fraction_per_task: The share of each task's training images that is served. It is below 1 in a race's
             short runs and under `data.samples_per_task`. By default, all are.
         batch_size: The images in each batch, but perhaps for a task's last.
+        arrival_tasks: For each label, the task in which it begins to compete. By default, the one that brings
+            it. Under `data.blur`, an earlier one may already have an image of it.
+        whole_numbers: Whether the features are whole numbers, such as token ids.
+        pixels_known: False if the images came normalised in a way that could not be told. `pixels` then takes
+            each channel's extremes for black and white.
 
     Example:
         >>> sizes = {"classes_per_task": (2, 3), "batches_per_task": (10, 15)}
@@ -39,6 +45,9 @@ class StreamInfo:
     pixel_std: tuple[float, ...] = (1.0,)
     fraction_per_task: tuple[float, ...] = ()
     batch_size: int = 10
+    arrival_tasks: tuple[int, ...] = ()
+    whole_numbers: bool = False
+    pixels_known: bool = True
 
     def __post_init__(self) -> None:
         if not self.fraction_per_task:
@@ -53,6 +62,15 @@ class StreamInfo:
         return sum(self.classes_per_task)
 
     @property
+    def has_images(self) -> bool:
+        return len(self.image_shape) == 3
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the inputs."""
+        return torch.int64 if self.whole_numbers else torch.float32
+
+    @property
     def setting(self) -> Setting:
         if self.task_known:
             return "task_incremental"
@@ -64,6 +82,27 @@ class StreamInfo:
         """The task that brings each label, of shape (classes,). It lies on the learner's device."""
         return torch.repeat_interleave(torch.tensor(self.classes_per_task))
 
+    def arrived(self, task: int) -> Tensor:
+        """Marks the classes that have arrived when `task` ends. It lies on the learner's device."""
+        return self._arrival_tasks <= task
+
+    def tasks_arrived(self, task: int) -> int:
+        """How many tasks, from the first, it takes to cover those classes."""
+        return self._tasks_arrived[task]
+
+    @cached_property
+    def _arrival_tasks(self) -> Tensor:
+        return torch.tensor(self.arrival_tasks) if self.arrival_tasks else self.task_of_class
+
+    @cached_property
+    def _tasks_arrived(self) -> list[int]:
+        """Worked out without tensors, since a captured step cannot read one back."""
+        counts = list(range(1, self.num_tasks + 1))
+        homes = (task for task, classes in enumerate(self.classes_per_task) for _ in range(classes))
+        for home, arrival in zip(homes, self.arrival_tasks, strict=False):
+            counts[arrival] = max(counts[arrival], home + 1)
+        return list(accumulate(counts, max))
+
     @cached_property
     def _pixel_statistics(self) -> Tensor:
         statistics = torch.tensor([self.pixel_mean, self.pixel_std], dtype=torch.float64)
@@ -72,9 +111,9 @@ class StreamInfo:
     def on(self, device: torch.device) -> Self:
         """A copy whose tensors lie on that device, since a captured step cannot copy them there."""
         moved = replace(self)
-        vars(moved).update(
-            task_of_class=self.task_of_class.to(device), _pixel_statistics=self._pixel_statistics.to(device)
-        )
+        tensors = ("task_of_class", "_arrival_tasks", "_pixel_statistics")
+        vars(moved).update({name: getattr(self, name).to(device) for name in tensors})
+        vars(moved).update(_tasks_arrived=self._tasks_arrived)
         return moved
 
     def pixels(self, x: Tensor) -> Tensor:
@@ -104,10 +143,10 @@ class StreamInfo:
         """Sets to -inf the logits of classes that do not compete with an image's label.
 
         The classes of the label's own task always compete. In a class-incremental stream, so do
-        those of all tasks up to `task`, the one that is being learned.
+        all that arrive up to the end of `task`, the one that is being learned.
         """
         tasks = self.task_of_class.to(y.device)
         left_out = tasks != tasks[y, None]
         if not self.task_known:
-            left_out &= tasks > task
+            left_out &= self._arrival_tasks.to(y.device) > task
         return logits.masked_fill(left_out, -torch.inf)

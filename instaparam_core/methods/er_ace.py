@@ -14,6 +14,6 @@ class ErAce(ReplayLearner):
         mask_future: bool = False
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        absent = (self.stream_info.task_of_class <= self.task).index_fill(0, y, False)
+        absent = self.stream_info.arrived(self.task).index_fill(0, y, False)
         loss = self.cross_entropy(self.logits(x).masked_fill(absent, -torch.inf), y)
         return loss + super().loss(*self.buffer.sample(self.params.replay_batch_size))

@@ -13,7 +13,7 @@ from instaparam_core.stream_info import StreamInfo
 def check_timm_name(name: str, *, pretrained: bool) -> None:
     """Raises ValueError unless timm could build that model. It downloads nothing."""
     if find_spec("timm") is None:
-        raise ValueError("needs timm: pip install 'instaparam-sweep[timm]'")
+        raise ValueError("needs timm, which is not installed: pip install timm")
     import timm
 
     if ":" in name:  # a hub's repository or a folder

@@ -118,6 +118,13 @@ class TaskStream:
         offline = protocol.first_scored_task - 1
         self._streams = streams[:offline] + shuffle_and_blur(streams[offline:], config.blur, seed)
 
+        self._first_places = self._first_places_of_classes()
+        blurred = bool(config.blur) and not protocol.task_known
+        arrival_tasks = np.minimum(
+            np.searchsorted(self._ends, self._first_places, side="right"),
+            np.repeat(np.arange(len(brought)), [*map(len, brought)]),
+        )
+
         self._in_domains = domains_of(config, dataset.x_train)
         permuted = self.tasks if config.scenario == "permuted" else []
         self.permutations = [int(task.train[0]) // len(dataset.y_train) for task in permuted]
@@ -134,7 +141,19 @@ class TaskStream:
             pixel_mean=tuple(((self.normalise.mean.flatten() - black) / (white - black)).tolist()),
             pixel_std=tuple((self.normalise.std.flatten() / (white - black)).tolist()),
             fraction_per_task=tuple(len(task.train) / task.available for task in self.tasks),
+            arrival_tasks=tuple(arrival_tasks.tolist()) if blurred else (),
         )
+
+    def arrived(self, tasks: int, batches: int | None = None) -> Tensor:
+        """Marks the classes that compete after so many tasks, or after so many `batches` of the last of them.
+
+        They are the classes of those tasks, and any other of which an image has been served.
+        """
+        served = self._ends[tasks - 1] if tasks else 0
+        if batches is not None:
+            start = served - len(self._streams[tasks - 1])
+            served = min(served, start + batches * self.protocol.batch_size)
+        return (self.info.task_of_class < tasks) | torch.from_numpy(self._first_places < served)
 
     def batches(self, task: int, device: torch.device = _CPU) -> Batches:
         """The one pass over a task."""
@@ -185,6 +204,15 @@ class TaskStream:
                     yield own_x.clone(), own_y.clone()
 
     def _training_piece(self, places: Indices) -> tuple[Images, Labels]:
-        x, y = self.dataset.x_train, self.dataset.y_train
-        indices, tasks = self._images[places], np.searchsorted(self._ends, places, side="right")
-        return self._read(x, indices), self._renumber[tasks, y[indices % len(y)]]
+        return self._read(self.dataset.x_train, self._images[places]), self._labels_at(places)
+
+    def _labels_at(self, places: Indices) -> Labels:
+        y, tasks = self.dataset.y_train, np.searchsorted(self._ends, places, side="right")
+        return self._renumber[tasks, y[self._images[places] % len(y)]]
+
+    def _first_places_of_classes(self) -> Indices:
+        """For each label, how many images are served before its first."""
+        labels = self._labels_at(np.concatenate(self._streams))
+        first = np.full(len(self.class_names), len(labels))
+        np.minimum.at(first, labels, np.arange(len(labels)))
+        return first

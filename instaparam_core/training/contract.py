@@ -174,7 +174,7 @@ def _restored(fresh: Trainer, state: bytes) -> Trainer:
 def _logits(trainer: Trainer) -> Tensor:
     """Of the classes that compete, for some held-out images of each task so far."""
     learner, stream, found = trainer.learner, trainer.stream, []
-    info, seen = stream.info, stream.info.task_of_class < trainer.tasks_done
+    info, seen = stream.info, stream.arrived(trainer.tasks_done)
     with seeded(learner.device), being_evaluated(learner):
         for task in range(trainer.tasks_done):
             for _, x in islice(stream.held_out_batches("validation", [task]), 1):

@@ -28,11 +28,18 @@ class Prediction(NamedTuple):
 
 
 def predictions(
-    learner: Learner, stream: TaskStream, split: Split, kind: Kind, tasks: range, tasks_seen: int
+    learner: Learner,
+    stream: TaskStream,
+    split: Split,
+    kind: Kind,
+    tasks: range,
+    tasks_seen: int,
+    batches: int | None = None,
 ) -> list[Prediction]:
     """No true label is read. The last row of a class-incremental run is also read with the task known.
 
     Where the learner is not told the task, the tasks' images are mixed, or a batch would give it away.
+    Within the last of the tasks seen, `batches` says how many of its batches have been served.
     """
     info, found = stream.info, []
     by_class = info.setting == "class_incremental"
@@ -43,7 +50,7 @@ def predictions(
     own = torch.zeros(info.num_tasks, info.num_classes, dtype=torch.bool)
     for task, labels in enumerate(stream.task_labels):
         own[task, labels] = True
-    seen = info.task_of_class < tasks_seen
+    seen = stream.arrived(tasks_seen, batches)
 
     with being_evaluated(learner):
         for group in [[task] for task in tasks] if told else [list(tasks)]:

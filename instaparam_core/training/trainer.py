@@ -187,7 +187,7 @@ class Trainer:
             after_batch()
             if every and number % every == 0 and number < self.stream.info.batches_per_task[task]:
                 yield from self._observer.read_losses()
-                self._evaluate("within", range(task + 1))
+                self._evaluate("within", range(task + 1), number)
                 row = self.measurements.looks[self._splits[0]].within.pop()
                 point = CurvePoint(batch=self._batches_before(task) + number, accuracies=row)
                 self.measurements.curve.append(point)
@@ -235,21 +235,21 @@ class Trainer:
                 yield from self._observer.observe(x, y, f"epoch {number} of pre-training")
         yield from self._observer.end_task(0)
 
-    def _evaluate(self, kind: Kind, tasks: range) -> None:
+    def _evaluate(self, kind: Kind, tasks: range, batches: int | None = None) -> None:
         for split in self._splits:
             evaluation.add_accuracies(
-                self.measurements, self.stream, split, self._predict(split, kind, tasks)
+                self.measurements, self.stream, split, self._predict(split, kind, tasks, batches)
             )
         if self._predict_test:
             started = self._clock()
-            self.test_predictions += self._predict("test", kind, tasks)
+            self.test_predictions += self._predict("test", kind, tasks, batches)
             self.measurements.cpu_seconds -= self._clock() - started  # a run costs what its trial did
 
-    def _predict(self, split: Split, kind: Kind, tasks: range) -> list[Prediction]:
+    def _predict(self, split: Split, kind: Kind, tasks: range, batches: int | None) -> list[Prediction]:
         logged = take_logged(self.learner)
         with seeded(self._device, self._seed, _EVALUATING):
             seen = self._tasks_learned(tasks.stop)
-            predicted = evaluation.predictions(self.learner, self.stream, split, kind, tasks, seen)
+            predicted = evaluation.predictions(self.learner, self.stream, split, kind, tasks, seen, batches)
         # Test images must not reach a value that could be the objective.
         vars(self.learner)[NEWLY_LOGGED] = logged
         return predicted

@@ -1,7 +1,7 @@
 """InstAParam (Chen et al., NeurIPS 2020). `InstAParam._step` is the paper's Algorithm 1."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, cast
 
@@ -180,9 +180,16 @@ class InstAParam(NetworkLearner):
         self.kept[task] = copy.deepcopy(self.controller)
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
-        if task is None:  # each task's classes are scored on that task's own route
-            return torch.stack([self.predict(x, known) for known in range(self.task + 1)]).amax(dim=0)
-        logits: Tensor = self.heads(self.backbone(x, self._route(x, task)[1].cpu().numpy()), [task])
+        if task is not None:
+            return self._on_route(x, task, [task])
+        # Each task's classes are scored on its own route. Under blur, those of later tasks have been learned
+        # on the present one's.
+        earlier = [self._on_route(x, known, [known]) for known in range(self.task)]
+        present = self._on_route(x, self.task, range(self.task, self.stream_info.tasks_arrived(self.task)))
+        return torch.stack([*earlier, present]).amax(dim=0)
+
+    def _on_route(self, x: Tensor, task: int, heads: Collection[int]) -> Tensor:
+        logits: Tensor = self.heads(self.backbone(x, self._route(x, task)[1].cpu().numpy()), heads)
         return logits
 
     def architectures(self, x: Tensor, task: int) -> tuple[Tensor, Tensor]:
