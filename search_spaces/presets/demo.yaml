@@ -8,8 +8,13 @@ data:
 
 method: instaparam
 
-# Trial 0, and what `instaparam train` runs. The other parameters keep their defaults.
+# Trial 0, and what `instaparam train` runs: plain training, which learns fast and forgets.
+# The other parameters keep their defaults.
 params:
+  gamma: 0                # no exploration, so all tasks share their modules
+  ewc_lambda: 0           # no EWC
+  graph_lr: 8e-3
+  iterations: 2
   width: 16
   flip: false             # a mirrored digit is not that digit
 
@@ -17,7 +22,7 @@ params:
 space:
   graph_lr: {low: 1e-4, high: 1e-2, log: true}        # the meta-graph's learning rate
   controller_lr: {low: 1e-5, high: 3e-2, log: true}   # the controller's
-  gamma: {low: 1e-4, high: 1, log: true}              # γ: steers a new task away from used modules
+  gamma: {low: 0, high: 1.0}                          # γ: steers a new task away from used modules
   mu: {low: 1e-3, high: 0.7, log: true}               # μ: the probability from which a module is picked
   ewc_lambda: [0, 1, 10, 100, 1000]                   # λ: the weight of the EWC penalty
   iterations: {low: 1, high: 3}                       # steps on each batch

@@ -59,3 +59,15 @@ def test_instaparam_forgets_less_than_finetuning():
         for method in ("instaparam", "finetune")
     )
     assert ours.average_forgetting < 0.03 < theirs.average_forgetting
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_demo_starts_with_forgetting_that_its_space_can_cure(seed):
+    spec = load_spec("demo", searching=True)
+    assert all(spec.params[name] in entry for name, entry in spec.space.items())
+    start, exploring = (
+        sweep.train("demo", overrides={"seed": seed, **changed}, quiet=True).validation
+        for changed in ({}, {"params.gamma": 0.5})
+    )
+    assert start.average_forgetting - exploring.average_forgetting > 0.05
+    assert exploring.average_accuracy > start.average_accuracy
