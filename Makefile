@@ -43,7 +43,6 @@ lint: install
 	$(BIN)/lint-imports
 
 # The manual, as site/index.html. First it writes again the files of docs/ that come from the code.
-# Its search box needs a server: `.venv/bin/zensical serve`.
 docs: install
 	$(BIN)/python -m tests.sweeps.spec.schema > docs/spec.schema.json
 	$(BIN)/python -m tests.manual.reference

@@ -1,8 +1,6 @@
 # `make docs` builds the manual into site/ with Zensical, which reads MkDocs' configuration.
 site_name: InstAParam Sweep
 strict: true
-# Links then name their files, so the site opens from disk.
-use_directory_urls: false
 # It is written for the repository, and links to files outside docs/.
 exclude_docs: contributing.md
 
@@ -10,6 +8,9 @@ theme:
   # Web fonts would be loaded from another host.
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
+
+extra:
+  polyfills: [javascripts/iframe-worker.js]
 
 markdown_extensions:
   - admonition
@@ -20,6 +21,8 @@ markdown_extensions:
 
 plugins:
   - search
+  # The links and the search then also work when the site is opened from disk.
+  - offline
   - mkdocstrings:
       handlers:
         python:

@@ -14,6 +14,7 @@ import instaparam_core
 import sweep
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.methods.instaparam.params import InstAParamParams
+from tests.browser import browser_page
 from tests.manual.examples import ROOT, SMALL, Reader, blocks_of, write_stand_in
 from tests.manual.json_keys import assert_keys_are_as_listed
 from tests.manual.reference import DOCS, PAGES
@@ -85,7 +86,7 @@ def build(folder):
     )
 
 
-def test_the_site_builds_without_other_hosts_and_only_if_its_links_hold(tmp_path):
+def test_the_site_is_searched_from_disk_without_other_hosts_and_builds_only_if_its_links_hold(tmp_path):
     for folder in ("docs", "sweep", "instaparam_core", "tests/manual"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "mkdocs.yml", tmp_path)
@@ -94,6 +95,13 @@ def test_the_site_builds_without_other_hosts_and_only_if_its_links_hold(tmp_path
     site = "".join(page.read_text(encoding="utf-8") for page in (tmp_path / "site").rglob("*.html"))
     assert re.findall(r"<(?:script|link|img)\b[^>]*=\"(?:https?:)?//[^>]*", site) == []
     assert [name for name in sweep.__all__ if f'id="sweep.{name}"' not in site] == []
+
+    with browser_page() as page:
+        page.goto((tmp_path / "site/index.html").as_uri())
+        page.locator(".md-search__button").click()
+        page.get_by_role("combobox").fill("k-medoids")
+        page.locator("a", has_text="medoids").first.click()
+        page.wait_for_url(f"{(tmp_path / 'site/concepts/report.html').as_uri()}*")
 
     (tmp_path / "docs/index.md").write_text("# Manual\n\n[a link](concepts/search.md#no-such-heading)\n")
     broken = build(tmp_path)
