@@ -5,12 +5,13 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
 import psutil
 
@@ -80,7 +81,7 @@ class Project:
     def import_module(self, name: str) -> ModuleType:
         top, folder = top_of(name), self.folder
         with self.entered():
-            root = root_of(getattr(sys.modules.get(top), "__spec__", None))
+            root = root_of(spec_of(sys.modules.get(top)))
             if folder and root and root.parent != folder and has_module(folder, top):
                 raise InputError(f"the name {top} is taken by the module at {root}. Rename your file.")
             try:
@@ -99,7 +100,7 @@ def _unusable_modules(folder: Path) -> set[str]:
     They are all of them if one may be outdated or is from another folder, since they may import each other.
     """
     roots, started = users_modules(), psutil.Process().create_time()
-    files = [Path(file) for m in modules_below(roots).values() if (file := vars(m).get("__file__"))]
+    files = [Path(file) for m in modules_below(roots).values() if (file := file_of(m))]
     edited = any(not file.exists() or file.stat().st_mtime > started for file in files)
     misplaced = any(root.parent != folder and has_module(folder, name) for name, root in roots.items())
     return set(roots) if edited or misplaced else set()
@@ -111,9 +112,9 @@ def users_modules() -> dict[str, Path]:
     A package with a compiled extension is left out, since it cannot be imported twice.
     """
     loaded = ((name, module) for name, module in sys.modules.copy().items() if "." not in name)
-    specs = {name: getattr(module, "__dict__", {}).get("__spec__") for name, module in loaded}
+    specs = {name: spec_of(module) for name, module in loaded}
     roots = {name: root for name, spec in specs.items() if is_users(name, spec) and (root := root_of(spec))}
-    files = {name: str(vars(module).get("__file__")) for name, module in modules_below(roots).items()}
+    files = {name: file_of(module) for name, module in modules_below(roots).items()}
     compiled = {top_of(name) for name, file in files.items() if file.endswith(tuple(EXTENSION_SUFFIXES))}
     return {name: root for name, root in roots.items() if name not in compiled}
 
@@ -148,7 +149,30 @@ def root_of(spec: ModuleSpec | None) -> Path | None:
 def _place(spec: ModuleSpec | None) -> str:
     if spec is None:
         return ""
-    return next(iter(spec.submodule_search_locations or ()), spec.has_location and spec.origin) or ""
+    return _as_text(next(iter(spec.submodule_search_locations or ()), spec.has_location and spec.origin))
+
+
+def spec_of(module: object) -> ModuleSpec | None:
+    """Of an entry of `sys.modules`, which may be any object."""
+    spec = _namespace(module).get("__spec__")
+    return spec if isinstance(spec, ModuleSpec) else None
+
+
+def file_of(module: object) -> str:
+    """Of an entry of `sys.modules`. It is empty if there is none."""
+    return _as_text(_namespace(module).get("__file__"))
+
+
+def _namespace(module: object) -> Mapping[str, object]:
+    """Asking a lazy module for any attribute, even `__dict__`, may run its imports, and those may fail."""
+    with suppress(AttributeError, TypeError):
+        return cast(Mapping[str, object], object.__getattribute__(module, "__dict__"))
+    return {}
+
+
+def _as_text(place: object) -> str:
+    """Python gives a module's places as text, but libraries put other things there: transformers a Path."""
+    return os.fsdecode(place) if isinstance(place, str | os.PathLike) else ""
 
 
 def top_of(name: str) -> str:

@@ -19,7 +19,7 @@ import torch
 
 from instaparam_core.errors import InputError
 from instaparam_core.object_graph import digests
-from instaparam_core.project import Project, modules_below, root_of, top_of, users_modules
+from instaparam_core.project import Project, modules_below, root_of, spec_of, top_of, users_modules
 from sweep.messages import listed
 from sweep.process.child import Child
 from sweep.spec import Spec
@@ -38,7 +38,7 @@ def modules_of(spec: Spec, loaded: Mapping[str, ModuleType] | None = None) -> di
     if spec.method_folder is None or spec.script or not loaded:
         return {}
     roots = Modules(spec, spec.method_folder).roots
-    tops = {name for name, root in roots.items() if name in loaded and root_of(loaded[name].__spec__) == root}
+    tops = {name for name, root in roots.items() if name in loaded and root_of(spec_of(loaded[name])) == root}
     return {name: module for name, module in loaded.items() if top_of(name) in tops}
 
 

@@ -23,7 +23,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from instaparam_core.errors import InputError
-from instaparam_core.project import is_users, top_of
+from instaparam_core.project import is_users, spec_of, top_of
 
 _IN_THIS_PROCESS = "passed_from_python"
 _MODULE = '''"""{name}, as a notebook or a script defined it. What runs is the pickle beside this file."""
@@ -106,7 +106,7 @@ def _identifier(thing: Any) -> str:
 def _is_importable(thing: Any) -> bool:
     """By its name, also if its module has been reloaded since."""
     module = sys.modules.get(getattr(thing, "__module__", None) or "")
-    if (spec := getattr(module, "__spec__", None)) is None or thing.__module__ == "__main__":
+    if (spec := spec_of(module)) is None or thing.__module__ == "__main__":
         return False
     found = getattr(module, getattr(thing, "__name__", ""), None)
     if isinstance(thing, type | FunctionType) and is_users(top_of(thing.__module__), spec):

@@ -12,6 +12,7 @@ import numpy as np
 from instaparam_core.errors import is_users_file
 from instaparam_core.learner import NEWLY_LOGGED, Learner
 from instaparam_core.object_graph import digests, reachable, runs_users_code
+from instaparam_core.project import file_of
 from instaparam_core.training.capture.obstacle import Line
 
 
@@ -134,6 +135,6 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def _is_users_module(module: ModuleType | None) -> bool:
     """A notebook's has no file, and nor have those that are built into Python."""
-    if file := getattr(module, "__file__", None):
+    if file := file_of(module):
         return is_users_file(file)
     return module is None or module.__name__ not in sys.stdlib_module_names
