@@ -15,7 +15,9 @@ _NEVER_IN_BFLOAT16 = (F.conv3d, F.conv_transpose1d, F.conv_transpose2d, F.conv_t
 @contextmanager
 def in_bfloat16(device: torch.device) -> Iterator[None]:
     guard = _FaultyConvolutionsInFloat32() if device.type == "cpu" else nullcontext()
-    with torch.autocast(device.type, torch.bfloat16), guard:
+    # On torch 2.9 the cache also keeps a weight's cast from a pass without gradients. A later pass in the
+    # same region would use that cast, and give the weight no gradient.
+    with torch.autocast(device.type, torch.bfloat16, cache_enabled=False), guard:
         yield
 
 

@@ -37,6 +37,18 @@ def test_training_is_in_bfloat16_and_all_that_is_kept_is_not(method, params):
     assert seen == {torch.float32}
 
 
+def test_a_pass_without_gradients_takes_none_from_a_later_pass():
+    """As in `mir`, which first chooses what to replay. torch 2.9 fails this if autocast keeps its casts."""
+    layer, x = nn.Linear(3, 3), torch.ones(2, 3)
+    with learner("mir", precision="bfloat16").autocast():
+        assert not torch.is_autocast_cache_enabled()
+        with torch.no_grad():
+            layer(x)
+        loss = layer(x).sum()
+    loss.backward()
+    assert layer.weight.grad.equal(torch.full((3, 3), 2.0))
+
+
 def test_it_learns_about_as_much_as_float32():
     full, half = (
         np.mean(
