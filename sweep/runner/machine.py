@@ -15,6 +15,7 @@ from instaparam_core import gpu
 from instaparam_core.errors import InputError
 from instaparam_core.global_state import torch_settings_restored
 from sweep.messages import counted, size
+from sweep.process.environment import environment
 from sweep.spec import Resources, RunSpec
 
 # Measured on Linux with a small model: the driver with Ray's daemons, and a worker.
@@ -95,14 +96,37 @@ def on_this_machine(run: RunSpec) -> Iterator[torch.device]:
     """Gives the run's device. torch runs on its number of threads, on which a result's last bits depend."""
     if run.resources.gpus:
         require_cuda()
-    with torch_settings_restored(), ExitStack() as on_the_gpu:
+    with torch_settings_restored(), ExitStack() as settings:
         torch.set_num_threads(run.resources.cpus)
         if not worker_here(run.resources).gpus:
+            settings.enter_context(_gpus_hidden())
             yield torch.device("cpu")
             return
-        on_the_gpu.enter_context(gpu.in_use())
-        on_the_gpu.enter_context(gpu.Seat().taken())
+        settings.enter_context(gpu.in_use())
+        settings.enter_context(gpu.Seat().taken())
         yield gpu.DEVICE
+
+
+def variables_without_gpus() -> dict[str, str]:
+    """For the process of a CPU run. Otherwise torch's optimisers open a context on GPU 0, even for a CPU."""
+    # On AMD's cards the second variable, if it is set, overrules the first.
+    return dict.fromkeys({"CUDA_VISIBLE_DEVICES"} | {"HIP_VISIBLE_DEVICES"} & os.environ.keys(), "")
+
+
+@contextmanager
+def _gpus_hidden() -> Iterator[None]:
+    """For a process that may want its GPUs afterwards, as a notebook does.
+
+    The driver reads the variables only once, so it is started first, which opens no context. The variables
+    then serve child processes, and here it is torch that says that there is no GPU.
+    """
+    with environment({"PYTORCH_NVML_BASED_CUDA_CHECK": "0"}), warnings.catch_warnings(action="ignore"):
+        available = torch.cuda.is_available()
+    with environment(variables_without_gpus()), ExitStack() as afterwards:
+        if available:
+            afterwards.callback(setattr, torch.cuda, "is_available", torch.cuda.is_available)
+            torch.cuda.is_available = lambda: False
+        yield
 
 
 def can_use_cuda() -> bool:

@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import sweep
+from instaparam_core import BackboneLearner
 from sweep.runner.machine import check_this_machine, memory_warning, our_share
 from sweep.spec import Resources
 from tests.sweeps.cluster.hosts import require
@@ -64,6 +66,32 @@ def test_a_gpu_that_this_torch_cannot_use_is_refused(large_node, monkeypatch, st
     for command in (sweep.sweep, sweep.train):
         with pytest.raises(sweep.InputError, match=f"{said}.*pip install .* torch==2.* .*/whl/cu126$"):
             command("digits", overrides={"resources.gpus": 1})
+
+
+def test_a_run_on_the_cpu_leaves_the_gpu_alone_and_gives_it_back(monkeypatch):
+    """With torch's answers stood in for. Asking for the present stream is what opens a context."""
+    asked, seen = [], set()
+
+    class Noting(BackboneLearner):
+        def step(self):
+            seen.add((os.environ["CUDA_VISIBLE_DEVICES"], os.environ["HIP_VISIBLE_DEVICES"]))
+            seen.add(torch.cuda.is_available())
+            super().step()
+
+    def current_stream(*_):
+        asked.append(True)
+        return SimpleNamespace(is_capturing=lambda: False)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_stream", current_stream)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "3")
+    data = {"source": "digits", "tasks": 2, "samples_per_task": 10}
+    sweep.train({"data": data, "method": Noting, "resources": {"gpus": 0}}, quiet=True)
+
+    assert (seen, asked) == ({("", ""), False}, [])
+    assert torch.cuda.is_available()
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == os.environ["HIP_VISIBLE_DEVICES"] == "3"
 
 
 _IN_A_CONTAINER = """
