@@ -54,7 +54,8 @@ class Measurements(BaseModel):
     """None if the method's size cannot be told."""
     stored_bytes: dict[str, int] | None = {}
     """None for a script, which does not tell."""
-    flops: float = 0.0
+    flops: float | None = 0.0
+    """None if some of the work could not be counted."""
     streamed_images: int = 0
     """The work of training, and the images that it was spent on. Both leave out a pre-training."""
     whole_tasks: bool = False
@@ -73,8 +74,12 @@ class Measurements(BaseModel):
 
     @property
     def flops_per_image(self) -> float | None:
-        """None if nothing was counted, as for a method that does not compute with torch."""
+        """None if some work could not be counted, or none was, as for a method that does not use torch."""
         return self.flops / self.streamed_images if self.flops and self.streamed_images else None
+
+    def add_work(self, flops: float | None, images: int) -> None:
+        self.flops = None if flops is None or self.flops is None else self.flops + flops
+        self.streamed_images += images
 
     def scores(self, split: Split, first_scored_task: int, tasks: int | None = None) -> Scores:
         """After so many tasks, or after all so far."""

@@ -10,6 +10,7 @@ from instaparam_core.errors import DivergedError
 from instaparam_core.learner import Learner
 from instaparam_core.training.capture.replayer import Loss, Replayer
 from instaparam_core.training.flops import TaskFlops
+from instaparam_core.training.stored_bytes import stored_bytes
 
 Turns = Generator[bool, None, None]
 """Work that pauses now and then. It gives True if it only waits for the GPU, and False if it could go on."""
@@ -39,6 +40,10 @@ class Observer:
     def obstacle(self) -> str | None:
         """Why the steps of the latest task were not replayed, though that was asked for."""
         return self._replayer.obstacle if self._replayer else None
+
+    def stored_bytes(self) -> dict[str, int]:
+        """What the learner keeps after its latest task."""
+        return stored_bytes(self._learner)
 
     def begin_task(self, task: int) -> None:
         self._learner.task = task  # also for a learner whose begin_task does not call the base class's
