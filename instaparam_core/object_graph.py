@@ -49,6 +49,12 @@ def model_parts(held: Collection[Any]) -> set[int]:
     return set(map(id, reachable([*model.parameters(), *model.buffers(), moments])))
 
 
+def weight_bytes(network: nn.Module) -> int:
+    """Of its parameters and buffers. A buffer that is not persistent is scratch, or can be made again."""
+    state = network.state_dict(keep_vars=True).values()
+    return sum(each.nbytes for each in {each for each in state if isinstance(each, Tensor)})
+
+
 def data_bytes(held: Iterable[Any]) -> int:
     """Of the arrays among these objects, and of the tensors that are not weights."""
     return sum(each.nbytes for each in held if _is_data(each))

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from instaparam_core.models.held_modes import hold_eval_parts
 from instaparam_core.stream_info import StreamInfo
 
 _FEATURES = ("features", "pooler_output")
@@ -17,19 +19,13 @@ def from_function(reference: str, info: StreamInfo) -> nn.Module:
     network = resolve_name(reference)(info)
     if not isinstance(network, nn.Module):
         raise TypeError(f"{reference} must return a torch module, not a {type(network).__name__}")
-    # Hubs hand out their models in eval mode. Only a part that is also frozen is meant to stay in it.
-    fixed = [part for part in network.modules() if not part.training and _is_frozen(part)]
+    if isinstance(network, torch.jit.ScriptModule):  # which takes no hooks
+        network = nn.Sequential(network)
+    hold_eval_parts(network)
     network.train()
-    for part in fixed:
-        part.eval()
     network.register_forward_pre_hook(_channels_first)
     network.register_forward_hook(_features)
     return network.cpu()
-
-
-def _is_frozen(part: nn.Module) -> bool:
-    trained = [parameter.requires_grad for parameter in part.parameters()]
-    return bool(trained) and not any(trained)
 
 
 def _channels_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:

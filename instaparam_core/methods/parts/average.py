@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from instaparam_core.models.blocks import evaluating
-from instaparam_core.object_graph import KeptCopy
+from instaparam_core.object_graph import KeptCopy, weight_bytes
 
 
 class MovingAverage(KeptCopy):
@@ -33,7 +33,7 @@ class MovingAverage(KeptCopy):
 
     def __init__(self, network: nn.Module, rate: float) -> None:
         self.network = copy.deepcopy(network).requires_grad_(False).eval()
-        self._modes = [module.training for module in network.modules()]
+        self._followed = network
         self._rate = rate
         self._total = torch.zeros((), dtype=torch.float64, device=next(network.parameters()).device)
         """The sum of the shares that the updates so far would have in a plain average from zero."""
@@ -46,13 +46,13 @@ class MovingAverage(KeptCopy):
     def targets(self, x: Tensor) -> Tensor:
         """The logits to distil from, as those of MKD's teacher (Michel et al., 2024).
 
-        It runs in the modes that the network had when it was copied, so BatchNorm treats the batch as the
+        Each part runs in the mode that it has in the network, so BatchNorm treats the batch as the
         student's does. The logits fade in from zero over about `1 / rate` updates. A teacher that is sure of
         itself from the start holds its student to the first task.
         """
         with evaluating(self.network):
-            for module, mode in zip(self.network.modules(), self._modes, strict=True):
-                module.training = mode
+            for own, followed in zip(self.network.modules(), self._followed.modules(), strict=True):
+                own.training = followed.training
             # A plain average from zero would shrink both the last norm's scale and the head by `_total`.
             return self(x) * self._total**2
 
@@ -64,7 +64,7 @@ class MovingAverage(KeptCopy):
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in (*_tensors(self.network), self._total))
+        return weight_bytes(self.network) + self._total.nbytes
 
     def restart(self) -> None:
         """The next update replaces all that it has."""

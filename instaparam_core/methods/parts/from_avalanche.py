@@ -14,6 +14,7 @@ from instaparam_core.learner import Learner
 from instaparam_core.methods.parts.augmentation import augment
 from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
 from instaparam_core.methods.parts.network import LEARNING_RATES, LEARNING_RATES_OF_SGD
+from instaparam_core.models.held_modes import hold_eval_parts
 from instaparam_core.object_graph import data_bytes, model_parts, reachable
 from instaparam_core.params import Flip
 from instaparam_core.stream_info import StreamInfo
@@ -72,6 +73,7 @@ class AvalancheLearner(Learner):
             device=device,
             evaluator=EvaluationPlugin(loggers=[BaseLogger()]),  # without any logger, it warns
         )
+        hold_eval_parts(self.strategy.model)  # Avalanche calls `train()` before each experience
         self._waiting: list[tuple[Tensor, Tensor]] = []
         self._experiences, self._classes = 0, set[int]()
 
