@@ -26,7 +26,7 @@ class Looks(BaseModel):
     joint: bool = False
     """Whether all tasks were learned at once, so that the matrix's rows are not points in time."""
     images: list[int] = []
-    """How many held-out images each task has. Empty where that is not known, as for a script."""
+    """How many held-out images each task has, before any cap. Empty if unknown, as for a script."""
 
     def add(self, look: Look, task: int, accuracy: float) -> None:
         """Tasks come in order."""
@@ -82,6 +82,22 @@ def _with_task_known(r: Matrix, tasks: range, looks: Looks) -> list[float]:
     return looks.task_known[tasks.start :] if len(looks.task_known) == len(r) else []
 
 
+def _overall(rows: Matrix, images: Sequence[int]) -> list[float]:
+    """For each row, the share of all its tasks' images that are right. A pre-trained task counts too."""
+    if not rows or len(images) < len(rows[-1]):
+        return []
+    return [fmean(row, images[: len(row)]) for row in rows]
+
+
+def _overall_at_the_end(r: Matrix, _: range, looks: Looks) -> list[float]:
+    return _overall(r[-1:], looks.images)
+
+
+def _overall_after_each_task(r: Matrix, _: range, looks: Looks) -> list[float]:
+    """Their mean is the average incremental accuracy of Rebuffi et al. (2017)."""
+    return [] if looks.joint else _overall(r, looks.images)
+
+
 class Scores(BaseModel):
     """An accuracy matrix and its metrics, all as fractions. An undefined metric is None."""
 
@@ -89,10 +105,13 @@ class Scores(BaseModel):
 
     accuracy_matrix: Matrix
     first_scored_task: int
-    """Counted from 1. It is 2 after pre-training, whose task is left out of the means."""
+    """Counted from 1. It is 2 after pre-training, whose task is left out of the means over tasks."""
+    images_per_task: list[int] = []
+    """The held-out images by which the overall accuracy weighs the tasks. Empty where they are not known."""
     average_accuracy: Annotated[
         float | None, Metric("accuracy", "%", lambda r, tasks, _: [r[-1][j] for j in tasks], headline=True)
     ]
+    overall_accuracy: Annotated[float | None, Metric("overall accuracy", "%", _overall_at_the_end)]
     average_forgetting: Annotated[
         float | None, Metric("forgetting", "points", _falls_from_peak, higher_is_better=False, headline=True)
     ]
@@ -102,6 +121,9 @@ class Scores(BaseModel):
     ]
     learning_accuracy: Annotated[
         float | None, Metric("learning accuracy", "%", lambda r, tasks, _: [r[j][j] for j in tasks])
+    ]
+    incremental_accuracy: Annotated[
+        float | None, Metric("incremental accuracy", "%", _overall_after_each_task)
     ]
     anytime_accuracy: Annotated[float | None, Metric("anytime accuracy", "%", _accuracies_so_far)]
     worst_case_accuracy: Annotated[float | None, Metric("worst-case accuracy", "%", _lowest_since_learned)]
@@ -116,10 +138,9 @@ class Scores(BaseModel):
         """This also completes scores that were stored before a metric existed."""
         match given:
             case {"accuracy_matrix": list(matrix), "first_scored_task": int(first)}:
-                looks = given.get("looks") or Looks()
-                return {
-                    m.name: m.compute(matrix, first, looks) for m in METRICS if m.name not in given
-                } | given
+                looks = given.get("looks") or Looks(images=given.get("images_per_task", []))
+                missing = {m.name: m.compute(matrix, first, looks) for m in METRICS if m.name not in given}
+                return {"images_per_task": looks.images[: len(matrix)], **missing, **given}
         return given
 
 
@@ -130,15 +151,17 @@ METRIC_NAMES = tuple(metric.name for metric in METRICS)
 COSTS = ("cpu_seconds", "parameter_count", "stored_bytes", "flops_per_image")
 BUILT_IN_VALUES = (*METRIC_NAMES, *COSTS)
 """What is known of any run. A method's own values have other names."""
-NOT_OF_A_JOINT_PASS = ("anytime_accuracy", "forward_transfer")
+NOT_OF_A_JOINT_PASS = ("incremental_accuracy", "anytime_accuracy", "forward_transfer")
 HEADLINE = [metric for metric in METRICS if metric.headline]
 _BY_NAME = {metric.name: metric for metric in METRICS}
 ACCURACY, FORGETTING = _BY_NAME["average_accuracy"], _BY_NAME["average_forgetting"]
+OVERALL, INCREMENTAL = _BY_NAME["overall_accuracy"], _BY_NAME["incremental_accuracy"]
 
 
 def needs_two_tasks(name: str) -> bool:
     """Whether there is a metric of that name, which a single task leaves undefined."""
-    return name in _BY_NAME and _BY_NAME[name].compute([[1.0]], 1, Looks(task_known=[1.0])) is None
+    looks = Looks(task_known=[1.0], images=[1])
+    return name in _BY_NAME and _BY_NAME[name].compute([[1.0]], 1, looks) is None
 
 
 def score(matrix: Matrix, first_scored_task: int = 1, looks: Looks | None = None) -> Scores:

@@ -26,7 +26,7 @@ def jackknife(scores: Scores, stream: TaskStream, predicted: Sequence[Prediction
         groups = group_of[stream.tasks[task].test % len(group_of)]
         # A group is left out by giving its images the mean, which also works if it holds a whole task.
         accuracies.append(right.mean() - np.bincount(groups, right - right.mean(), _GROUPS) / len(right))
-    without = [_scores(predicted, own, scores.first_scored_task) for own in np.transpose(accuracies).tolist()]
+    without = [_scores(predicted, own, scores) for own in np.transpose(accuracies).tolist()]
     whole = {name: getattr(scores, name) for name in METRIC_NAMES}
     return {
         name: [getattr(rest, name) - value for rest in without]
@@ -35,9 +35,9 @@ def jackknife(scores: Scores, stream: TaskStream, predicted: Sequence[Prediction
     }
 
 
-def _scores(predicted: Sequence[Prediction], accuracies: Sequence[float], first_scored_task: int) -> Scores:
+def _scores(predicted: Sequence[Prediction], accuracies: Sequence[float], whole: Scores) -> Scores:
     matrix: Matrix = []
-    looks = Looks()
+    looks = Looks(images=whole.images_per_task)
     for (kind, task, _), accuracy in zip(predicted, accuracies, strict=True):
         add_accuracy(matrix, looks, kind, task, accuracy)
-    return score(matrix, first_scored_task, looks)
+    return score(matrix, whole.first_scored_task, looks)

@@ -29,6 +29,7 @@ from sweep.commands.module_values import running_here
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
+from sweep.results.explanations import scripts_word
 from sweep.runner.jobs import not_captured_warning
 from sweep.runner.machine import gpus_here, idle_gpu_warning, on_this_machine, worker_here
 from sweep.runner.scripts import run_script
@@ -128,13 +129,15 @@ def train_once(spec: Spec, callers: Mapping[str, ModuleType], *, quiet: bool) ->
         _of_a_script(run, quiet=quiet) if run.script else _of_a_learner(spec, run, callers, quiet=quiet)
     )
     first = run.protocol.first_scored_task
-    return Run(
+    found = Run(
         validation=measured.scores("validation", first) if measured.validation else None,
         test=measured.scores("test", first),
         logged=measured.last_logged(),
         flops_per_image=measured.flops_per_image,
         **measured.model_dump(include={"curve", "cpu_seconds", "parameter_count", "stored_bytes", *OF_A_GPU}),
     )
+    found._notes = scripts_word(spec)  # noqa: SLF001 - hidden only from the public API
+    return found
 
 
 def _of_a_script(run: RunSpec, *, quiet: bool) -> Measurements:
@@ -152,12 +155,12 @@ def _of_a_learner(
     spec: Spec, run: RunSpec, callers: Mapping[str, ModuleType], *, quiet: bool
 ) -> Measurements:
     project = Project(run.method_folder if spec.modules or spec.data.function else None)
+    view = LiveView(quiet=quiet)
+    if gpus := gpus_here(run.resources, most=1):
+        view.say(f"Training {run.method} on {gpus}")
+    elif warning := idle_gpu_warning(run.resources):
+        view.warn(warning)
     with on_this_machine(run) as device, project.entered(), running_here(spec, callers):
-        view = LiveView(quiet=quiet)
-        if gpus := gpus_here(run.resources, most=1):
-            view.say(f"Training {run.method} on {gpus}")
-        elif warning := idle_gpu_warning(run.resources):
-            view.warn(warning)
         dataset = load_dataset(run.data, run.method_folder)
         run = settled_by(dataset, run)
         splits = ("validation", "test") if run.data.validation else ("test",)

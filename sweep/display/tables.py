@@ -13,8 +13,14 @@ from rich.text import Text
 from instaparam_core.metrics import Matrix, Scores
 from sweep.messages import duration, flops, shown_tasks, size, value
 from sweep.results import Confirmation, Results, Run, in_brief
-from sweep.results.explanations import how_it_was_chosen, negative_forgetting, tally
-from sweep.results.quantities import METRICS, Quantity, defined_in, with_goal
+from sweep.results.explanations import (
+    how_it_was_chosen,
+    negative_forgetting,
+    scripts_word,
+    tally,
+    two_accuracies,
+)
+from sweep.results.quantities import OVERALL, Quantity, all_metrics, defined_in, has_unequal_tasks, with_goal
 from sweep.results.sensitivity import Sensitivity
 from sweep.results.sweep_tables import fresh_seed_tables, trials_table
 from sweep.results.table import Bold, TextTable
@@ -91,13 +97,14 @@ def summary(results: Results) -> RenderableType:
         shown = {f"best: trial {best}": results.trials[best]}
         if results.start not in (best, *results.outdated):
             shown[f"start: trial {results.start}"] = results.trials[results.start]
-        rows = with_goal(METRICS, results.spec.objective)
+        rows = with_goal(all_metrics(with_overall=OVERALL in results.shown), results.spec.objective)
         made = _metrics_table({name: trial.means for name, trial in shown.items()}, rows, "on validation")
         made.add_row("seeds", *(str(len(trial.full_runs)) for trial in shown.values()))
         made.add_section()
         for name in results.spec.space:
             made.add_row(name, *(value(trial.params.get(name)) for trial in shown.values()))
-        notes = negative_forgetting(trial.means for trial in shown.values())
+        notes = [*two_accuracies(rows), *scripts_word(results.spec)]
+        notes += negative_forgetting(trial.means for trial in shown.values())
         title = f"Validation accuracy of trial {best} on each task (%), on seed {results.spec.seed}"
         parts += ["", made, *(note for note in notes if note not in parts)]
         parts += ["", matrix(results.trials[best].scores, title)]
@@ -137,10 +144,14 @@ def run_summary(run: Run) -> RenderableType:
     memory = f" and {size(run.gpu_memory_bytes)} of its memory" if run.gpu_memory_bytes is not None else ""
     spent = f"GPU time{memory}" if run.gpu else "CPU time"
     count = "" if run.parameter_count is None else f"; {run.parameter_count:,} parameters"
+    pretrained = bool(run.test.images_per_task) and run.test.first_scored_task > 1
+    rows = all_metrics(with_overall=pretrained or has_unequal_tasks([run.validation, run.test]))
     return Group(
         matrix(run.test, "Test accuracy (%)"),
         "",
-        _metrics_table({**splits, "test": run.test}, METRICS, "on one seed"),
+        _metrics_table({**splits, "test": run.test}, rows, "on one seed"),
+        *two_accuracies(rows),
+        *run._notes,  # noqa: SLF001 - hidden only from the public API
         *negative_forgetting([*splits.values(), run.test]),
         "",
         *[f"Last logged: {logged}"] * bool(logged),
@@ -151,7 +162,8 @@ def run_summary(run: Run) -> RenderableType:
 
 
 def matrix(scores: Scores, title: str) -> RenderableType:
-    note = ["Task 1 was pre-trained, and is left out of the averages."] * (scores.first_scored_task > 1)
+    but = " The overall and incremental accuracies include it." * bool(scores.images_per_task)
+    note = [f"Task 1 was pre-trained, and is left out of the averages.{but}"] * (scores.first_scored_task > 1)
     return Group(title, _FittedMatrix(scores.accuracy_matrix), *note)
 
 

@@ -13,14 +13,14 @@ def cells_csv(compared: Compared) -> str:
         spec = cell.results.spec
         row: dict[str, Any] = outcome.model_dump(include={"method", "setting", "state"})
         for quantity in compared.quantities:
-            found = quantity.of(outcome.test)
-            row[quantity.name] = found and found.mean
-            row |= {
-                f"{quantity.name}.{part}": found and getattr(found, part) for part in ("std", "low", "high")
-            }
-            row[f"{quantity.name}.best"] = quantity.name in outcome.best_in
+            found = quantity.tested_in(outcome)
+            name = f"logged.{quantity.name}" if quantity.is_logged else quantity.name
+            row[name] = found and found.mean
+            row |= {f"{name}.{part}": found and getattr(found, part) for part in ("std", "low", "high")}
+            row[f"{name}.best"] = quantity.name in outcome.best_in
         row |= compared.record.model_dump(include={"seeds", "fresh_class_orders", "tune_on"})
         row["whole_tasks"] = cell.takes_whole_tasks
+        row |= {"script": bool(spec.script), "one_measurement": outcome.one_measurement}
         row |= outcome.model_dump(include={*COSTS, "trials", "search_cpu_seconds", "error"})
         row |= {
             "search.budget": spec.search.budget,

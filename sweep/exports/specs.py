@@ -60,7 +60,7 @@ def origin(results: Results, number: int) -> dict[str, Any]:
                     "confirmation": record.number,
                     "seeds": confirmation.seeds,
                     "test": test,
-                }
+                } | confirmed.model_dump(include={"training"} if confirmed.training else set())
     return found | {
         "data_fingerprint": (record and record.other_data) or results.manifest.data_fingerprint,
         "versions": trial.versions,

@@ -5,8 +5,9 @@ from sweep.exports.typesetting import csv_text
 from sweep.messages import value
 from sweep.results import Results, confirmation_of, confirmed_quantities, verdict_of
 from sweep.results.estimates import Spread, column, spread_words, too_few_seeds
-from sweep.results.explanations import negative_forgetting
+from sweep.results.explanations import negative_forgetting, not_on_test_data, scripts_word, two_accuracies
 from sweep.results.outcomes import trial_columns, trial_rows
+from sweep.results.repeats import IGNORED_SEED, measured_once
 from sweep.results.table import TextTable
 from sweep.results.wording import conditions
 
@@ -21,7 +22,7 @@ def results_table(results: Results, top: int, spread: Spread = "ci") -> TextTabl
         shown = confirmed_quantities(results.confirmation)
         headings = [quantity.heading for quantity in shown]
         trials = [trial for trial in confirmation.trials if trial.number in numbers]
-        columns = [column(q, [q.of(trial.test) for trial in trials], spread) for q in shown]
+        columns = [column(q, [*map(q.tested_in, trials)], spread) for q in shown]
         orders = ", each with a class order of its own" * results.confirmation.fresh_class_orders
         caption = (
             f"{subject}: test scores over {len(confirmation.seeds)} seeds{orders}, as "
@@ -35,7 +36,9 @@ def results_table(results: Results, top: int, spread: Spread = "ci") -> TextTabl
         estimates = [(q, q.of(trial.test)) for trial in confirmation.trials for q in shown]
         if too_few_seeds(len(confirmation.seeds), estimates):
             caption += " The seeds are too few to tell any but large gaps."
-        notes = negative_forgetting(trial.test for trial in trials)
+        notes = [*two_accuracies(shown), *not_on_test_data(shown)]
+        notes += negative_forgetting(trial.test for trial in trials)
+        once = any(measured_once(c) for c in results.confirmation.contenders if c.trial in numbers)
         cells = {trial.number: row for trial, *row in zip(trials, *columns, strict=True)}
     else:
         headings = [quantity.heading for quantity in results.shown]
@@ -46,7 +49,9 @@ def results_table(results: Results, top: int, spread: Spread = "ci") -> TextTabl
             cells = {number: [*row, str(results.seeds(number))] for number, row in cells.items()}
         caption = f"{subject}: validation scores{seeds}. They chose the trial that leads, so they flatter it."
         notes = ["A tie is within noise of it (95%)."] * bool(results.tied)
+        notes += two_accuracies(results.shown)
         notes += negative_forgetting(results.trials[number].means for number in numbers)
+        once = any(map(results.measured_once, numbers))
 
     space = results.spec.search_space
     rows = []
@@ -56,6 +61,7 @@ def results_table(results: Results, top: int, spread: Spread = "ci") -> TextTabl
         first = " (winner)" if results.confirmation else " (leads)"
         label = f"{number}{first if number == results.winner else ' (tie)' if ties else ''}"
         rows.append([label, *cells[number], *(value(active.get(name)) for name in space)])
+    notes += [*scripts_word(results.spec), *[f"The script {IGNORED_SEED}."] * once]
     notes += [f"Trial {start} is where the search started."] * (start in cells)
     return TextTable(" ".join([caption, *notes]), ["trial", *headings, *space], rows)
 

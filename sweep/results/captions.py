@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from sweep.messages import counted, listed, percent
 from sweep.results.compared import Cell, Compared, ComparedSweeps
-from sweep.results.estimates import too_few_seeds
-from sweep.results.explanations import negative_forgetting
+from sweep.results.estimates import AS_ACCURATE, too_few_seeds
+from sweep.results.explanations import SCRIPTS_WORD, negative_forgetting, not_on_test_data, two_accuracies
 from sweep.results.mismatches import DATA_OR_PROTOCOL
 from sweep.results.quantities import RETENTION, goal_of
+from sweep.results.repeats import IGNORED_SEED
 from sweep.results.wording import data_name, value_text
 from sweep.spec import Spec
 
@@ -21,6 +22,10 @@ def main_caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str], spr
     orders = ", each with a class order of its own" * all(tested or [compared.design.fresh_class_orders])
     yield ": ".join(filter(None, [compared.name, ", ".join(common)])) + "."
     yield f"Test scores over {seeds}{orders}, as {spread}."
+    yield from two_accuracies(compared.shown)
+    yield from not_on_test_data(compared.shown)
+    if compared.design.costs:
+        yield "The costs are those of one run's training."
     if compared.design.tune_on:
         yield f"The methods were tuned in {compared.design.tune_on} alone."
     yield from _unlike_the_others(compared)
@@ -30,7 +35,11 @@ def main_caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str], spr
             f"seeds{' and of the test images' * bool(ours)} (at 95%, with Bonferroni's correction)."
         )
         if any(quantity.name in RETENTION for quantity in compared.shown):
-            yield "A method that learns less forgets less, so a mark in forgetting needs one in accuracy too."
+            yield (
+                "A method that learns less forgets less, so a mark in forgetting needs one in accuracy too, "
+                f"and none is given unless such a method is within {counted(100 * AS_ACCURATE, 'point')} "
+                "of the best accuracy."
+            )
     else:
         unlike = (mismatch for mismatch in compared.mismatches if mismatch.kind == DATA_OR_PROTOCOL)
         yield f"The rows are not like for like. They differ in {' And in '.join(map(str, unlike))}"
@@ -52,9 +61,11 @@ def _unlike_the_others(compared: ComparedSweeps) -> Iterator[str]:
         yield f"Not online: {whole} learned each task from all of its images at once."
     if scripts := methods(lambda cell: cell.results.spec.script):
         yield (
-            f"Run as a script, with its own stream, splits and evaluation: {scripts}. A gap to a script is "
-            "judged by the seeds alone."
+            f"Run as a script, with its own stream, splits and evaluation: {scripts}. The split into "
+            f"validation and test data is {SCRIPTS_WORD}. A gap to a script is judged by the seeds alone."
         )
+    if once := methods(lambda cell: cell.is_one_measurement):
+        yield f"{once} {IGNORED_SEED}. That has no interval, and beats no other method."
     own_orders = methods(lambda cell: (own := cell.results.spec.script) and own.draws_its_class_order)
     if own_orders and compared.design.fresh_class_orders:
         yield f"The class orders of {own_orders} come from the script, and need not be those of the others."
@@ -106,7 +117,12 @@ def _choice(spec: Spec) -> str:
     seen = f" The search saw only the first {spec.protocol.tune_tasks} tasks." * bool(
         spec.protocol.tune_tasks
     )
-    held_out = f"{100 * spec.data.validation:g}% of the training images, which were held out"
+    share = spec.data.validation
+    held_out = (
+        "the data's own validation split"
+        if isinstance(share, str)
+        else f"{100 * share:g}% of the training images, which were held out"
+    )
     if most := spec.data.validation_per_task:
         held_out = f"at most {counted(most, 'image')} a task from {held_out}"
     data = "the script's validation data" if spec.script else held_out

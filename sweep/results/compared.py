@@ -12,10 +12,11 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from instaparam_core.metrics import COSTS
-from sweep.results.estimates import confirmed_trials
+from sweep.results.estimates import confirmed_quantities, confirmed_trials
 from sweep.results.mismatches import DATA_OR_PROTOCOL, Mismatch, mismatches, mismatches_between
-from sweep.results.outcomes import ConfirmedTrial, Estimates, Outcome
-from sweep.results.quantities import CPU_TIME, METRICS, Quantity
+from sweep.results.outcomes import ConfirmedTrial, Estimate, Estimates, Outcome
+from sweep.results.quantities import CPU_TIME, METRICS, Quantity, merged
+from sweep.results.repeats import measured_once
 from sweep.results.significance import unbeaten
 from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
@@ -64,6 +65,10 @@ class Cell:
     @property
     def test(self) -> Estimates | None:
         return self.confirmed.test if self.confirmed else None
+
+    @property
+    def is_one_measurement(self) -> bool:
+        return bool(self.contender and measured_once(self.contender))
 
     @property
     def state(self) -> CellState:
@@ -130,6 +135,11 @@ class ComparedSweeps:
     def of(sweeps: Sequence[Results]) -> "ComparedSweeps":
         """Sweeps that were run one by one are the rows of a single setting."""
         by_label = labelled(sweeps)
+        if len({str(results.spec.method) for results in sweeps}) > 1:  # it is then methods that are compared
+            by_label = {
+                label if str(own.spec.method) in label else f"{label}: {own.spec.method}": own
+                for label, own in by_label.items()
+            }
         cells = [Cell.of_sweep(label, results) for label, results in by_label.items()]
         seeds = sorted({len(cell.contender.runs) for cell in cells if cell.contender})
         return ComparedSweeps(
@@ -172,7 +182,8 @@ class ComparedSweeps:
     @cached_property
     def shown(self) -> list[Quantity]:
         """The columns of the table, in each setting."""
-        return list({q.name: q for results in self.sweeps for q in results.shown}.values())
+        tested = (confirmed_quantities(cell.tested) for cell in self.cells if cell.tested)
+        return merged([*tested, *(results.shown for results in self.sweeps)])
 
     @cached_property
     def quantities(self) -> list[Quantity]:
@@ -250,6 +261,10 @@ class ComparedCell(BaseModel):
     params: dict[str, Any] | None
     test: Estimates | None
     validation: Estimates | None
+    training: dict[str, Estimate]
+    """The objective, if it is a cost or a logged value."""
+    one_measurement: bool
+    """Whether it is a script that wrote the same matrix on every seed."""
     best_in: list[str]
     """The metrics in which it is the best of its setting, or cannot be told from the best. In
     forgetting and backward transfer, that also takes the best accuracy."""
@@ -281,6 +296,8 @@ def comparison_of(compared: Compared) -> Comparison:
             params=cell.winner.params if cell.winner else None,
             test=cell.test,
             validation=cell.confirmed.validation if cell.confirmed else None,
+            training=cell.confirmed.training if cell.confirmed else {},
+            one_measurement=cell.is_one_measurement,
             best_in=[quantity.name for quantity in compared.quantities if compared.is_best(cell, quantity)],
             trials=len(cell.results.trials),
             search_cpu_seconds=cell.results.search_cpu_seconds,

@@ -6,8 +6,10 @@ from sweep.messages import MISSING, counted, duration, flops, size
 from sweep.results.captions import appendix_caption, ignores_the_split, main_caption
 from sweep.results.compared import Cell, Compared, ComparedSweeps
 from sweep.results.estimates import Spread, column, interval, spread_words
+from sweep.results.explanations import not_on_test_data
 from sweep.results.history import time_label
-from sweep.results.quantities import RETENTION, Quantity
+from sweep.results.quantities import OVERALL, RETENTION, Quantity
+from sweep.results.repeats import IGNORED_SEED
 from sweep.results.table import Bold, TextTable
 from sweep.results.who_wins import findings
 from sweep.results.wording import cpu_time, extent, value_text
@@ -61,6 +63,8 @@ def warnings_of(compared: Compared) -> Iterator[str]:
     for cells in compared.by_sweep:
         if ignores_the_split(cells[0]):
             yield f"{cells[0].results.spec.name} wrote the same matrices for both splits. See {{split}}."
+        if cells[0].is_one_measurement:
+            yield f"{cells[0].results.spec.name} {IGNORED_SEED}. See {{seed}}."
     if not compared.is_like_for_like:
         yield "the methods were tested on different numbers of tasks, so none is marked as the best."
     if any(mismatch.kind == "budget" for mismatch in compared.mismatches):
@@ -74,12 +78,19 @@ def _figures(
     compared: ComparedSweeps, cells: Sequence[Cell], quantity: Quantity, spread: Spread
 ) -> list[str]:
     """A column."""
-    found = [None if c.is_upper_bound and quantity.name in RETENTION else quantity.of(c.test) for c in cells]
+    found = [
+        None if c.is_upper_bound and quantity.name in RETENTION else quantity.tested_in(c.confirmed)
+        for c in cells
+    ]
+    texts = [
+        quantity.show(own.mean) if own and cell.is_one_measurement and quantity.is_fraction else text
+        for cell, own, text in zip(cells, found, column(quantity, found, spread), strict=True)
+    ]
     return [
         (Bold(text) if compared.is_best(cell, quantity) else text)
         if cell.test
         else compared.in_place_of_scores(cell)
-        for cell, text in zip(cells, column(quantity, found, spread), strict=True)
+        for cell, text in zip(cells, texts, strict=True)
     ]
 
 
@@ -115,6 +126,9 @@ def _gaps(compared: ComparedSweeps) -> TextTable:
         "The best test mean, minus each other one, paired by seed. The 95% intervals cover the noise of the "
         "seeds and of the test images, and are widened for the number of others (Bonferroni's correction)."
     ) + " That of a script covers the seeds alone." * any(cell.results.spec.script for cell in compared.cells)
+    if any(cell.is_one_measurement for cell in compared.cells):
+        caption += " One that spans all that is possible rests on one measurement."
+    caption = " ".join([caption, *not_on_test_data(compared.shown)])
     headings = [*["setting"] * in_settings, "score", "best minus other", "difference", "verdict", "caveats"]
     return TextTable(caption, headings, rows, words=len(headings))
 
@@ -138,7 +152,9 @@ def _validation(compared: ComparedSweeps) -> TextTable:
 
 
 def _other_metrics(compared: ComparedSweeps, spread: Spread) -> TextTable:
-    labels, others = _label_headings(compared), compared.quantities[len(compared.shown) :]
+    # Unless the main table has the overall accuracy, the tasks are equal, and it would repeat the average.
+    others = [quantity for quantity in compared.quantities[len(compared.shown) :] if quantity != OVERALL]
+    labels = _label_headings(compared)
     cells = [
         c for setting in compared.settings for c in compared.cells if c.record.setting == setting and c.test
     ]

@@ -3,22 +3,31 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean, stdev
+from statistics import fmean, stdev, variance
 from typing import Literal
 
 from sweep.messages import MISSING
 from sweep.results.image_noise import margin_on_test
 from sweep.results.objective import student
 from sweep.results.outcomes import ConfirmedTrial, Estimate, Estimates
-from sweep.results.quantities import ACCURACY, METRICS, Quantity, with_goal
+from sweep.results.quantities import (
+    ACCURACY,
+    METRICS,
+    Quantity,
+    goal_of,
+    has_unequal_tasks,
+    shown_for,
+    with_goal,
+)
+from sweep.results.repeats import measured_once
 from sweep.spec import Objective
-from sweep.store.records import ConfirmationRecord, Contender
+from sweep.store.records import ConfirmationRecord, Contender, FreshSeedsRecord
 
 Spread = Literal["ci", "std"]
 _Runs = Sequence[Mapping[str, float] | None]
 _FEWEST_SEEDS = 3
 _WIDEST_MARGIN = 0.1
-_AS_ACCURATE = 0.01
+AS_ACCURATE = 0.01
 
 
 def estimate(
@@ -52,7 +61,7 @@ def is_nil(quantity: Quantity, found: Estimate) -> bool:
 
 def keeps_accuracy(difference: Estimate) -> bool:
     """Whether a lead in forgetting counts: accuracy is not shown to be worse, nor over a point lower."""
-    return gain(ACCURACY, difference) >= 0 and ACCURACY.rounded(difference.mean) >= -_AS_ACCURATE
+    return gain(ACCURACY, difference) >= 0 and ACCURACY.rounded(difference.mean) >= -AS_ACCURATE
 
 
 def has_no_width(quantity: Quantity, found: Estimate) -> bool:
@@ -106,47 +115,123 @@ def too_few_seeds(seeds: int, estimates: Iterable[tuple[Quantity, Estimate | Non
     return f"{seeds} seeds are too few to tell any but large gaps from noise here. --seeds adds more."
 
 
+def confirmed_quantities(record: FreshSeedsRecord) -> list[Quantity]:
+    """What a table of fresh seeds shows."""
+    spec, runs = record.settings, [run for contender in record.contenders for run in contender.runs]
+    tasks = next((len(run.validation.accuracy_matrix) for run in runs if run.validation), spec.data.tasks)
+    unequal = has_unequal_tasks(scores for run in runs for scores in (run.validation, run.test))
+    return shown_for(spec.objective, tasks + 1 - spec.protocol.first_scored_task, unequal_tasks=unequal)
+
+
 def confirmed_trials(record: ConfirmationRecord) -> list[ConfirmedTrial]:
-    quantities = with_goal(METRICS, objective := record.settings.objective)
+    objective = record.settings.objective
     start = next((contender for contender in record.contenders if contender.trial == record.start), None)
-    return [
-        ConfirmedTrial(
-            number=c.trial,
-            validation=estimates_of(c, "validation", objective),
-            test=estimates_of(c, "test", objective),
-            test_minus_trial_0=_differences(quantities, c, start) if start and c is not start else None,
-            error=c.error,
-            cpu_seconds=fmean(run.cpu_seconds for run in c.runs),
+
+    def confirmed(own: Contender) -> ConfirmedTrial:
+        minus = None if own is start else start
+        on_test = _differences(METRICS, own, minus)
+        return ConfirmedTrial(
+            number=own.trial,
+            validation=estimates_of(own, "validation", objective),
+            test=estimates_of(own, "test", objective),
+            test_minus_trial_0=Estimates(**on_test) if on_test else None,
+            training=training_estimates(own, objective),
+            training_minus_trial_0=_differences(_of_training(objective), own, minus),
+            error=own.error,
+            cpu_seconds=fmean(run.cpu_seconds for run in own.runs),
         )
-        for c in record.contenders
-    ]
+
+    return [*map(confirmed, record.contenders)]
 
 
 def values_by_seed(contender: Contender, split: str) -> _Runs:
-    """The values that are defined. None for a run without scores on that split."""
+    """Each run's metrics on that split, with its costs and logged values. None if it has no scores there."""
     return [
-        scores and {name: value for name, value in scores if isinstance(value, float)} | run.other_values
+        scores and run.other_values | {name: value for name, value in scores if isinstance(value, float)}
         for run in contender.runs
         for scores in [getattr(run, split)]
     ]
 
 
 def estimates_of(contender: Contender, split: str, objective: Objective) -> Estimates | None:
-    """None unless every seed has scores: a mean of the runs that survived would flatter."""
-    if not all(runs := values_by_seed(contender, split)):
-        return None
-    values = {quantity: [*map(quantity.of, runs)] for quantity in with_goal(METRICS, objective)}
-    return Estimates(**{q.name: estimate(q, own) for q, own in values.items() if None not in own})
+    """None unless every seed has scores. Those on test data are of metrics alone."""
+    found = _estimates(METRICS if split == "test" else with_goal(METRICS, objective), contender, split)
+    return Estimates(**found) if found else None
 
 
-def _differences(quantities: Sequence[Quantity], ours: Contender, theirs: Contender) -> Estimates | None:
-    """On test data, paired by seed."""
-    runs, minus = values_by_seed(ours, "test"), values_by_seed(theirs, "test")
-    if not all([*runs, *minus]):
-        return None
+def training_estimates(contender: Contender, objective: Objective) -> dict[str, Estimate]:
+    """Of the objective, if it is a cost or a logged value."""
+    return _estimates(_of_training(objective), contender, "validation")
 
-    def of(q: Quantity) -> Estimate:
-        paired = [q.of(a) - q.of(b) for a, b in zip(runs, minus, strict=True)]
-        return estimate(q.of_differences, paired, image_margin=margin_on_test(q, ours, theirs))
 
-    return Estimates(**{q.name: of(q) for q in quantities if None not in map(q.of, (*runs, *minus))})
+def _of_training(objective: Objective) -> list[Quantity]:
+    return [goal for goal in [goal_of(objective)] if not goal.is_fraction]
+
+
+def _estimates(quantities: Iterable[Quantity], contender: Contender, split: str) -> dict[str, Estimate]:
+    """Of those that every seed has: a mean of the runs that survived would flatter."""
+    runs = values_by_seed(contender, split)
+    values = {quantity: [*map(quantity.of, runs)] for quantity in quantities}
+    return {quantity.name: estimate(quantity, own) for quantity, own in values.items() if None not in own}
+
+
+def _differences(
+    quantities: Iterable[Quantity], ours: Contender, theirs: Contender | None
+) -> dict[str, Estimate]:
+    if theirs is None:
+        return {}
+    known = (q for q in quantities if tested_values(q, ours) and tested_values(q, theirs))
+    return {quantity.name: difference(quantity, ours, theirs)[0] for quantity in known}
+
+
+def tested_values(quantity: Quantity, contender: Contender) -> dict[tuple[int, int | None], float]:
+    """By a run's seed and that of its class order. Empty unless every run is tested, and has the quantity."""
+    values = [quantity.of(run) for run in values_by_seed(contender, "test")]
+    seeds = [(run.seed, run.class_order_seed) for run in contender.runs]
+    return {} if None in values else dict(zip(seeds, values, strict=True))
+
+
+def difference(
+    quantity: Quantity, ours: Contender, theirs: Contender, comparisons: int = 1
+) -> tuple[Estimate, int]:
+    """Our mean minus theirs, and the number of seeds that it is paired over. Both must have the quantity.
+
+    If they share too few seeds, that number is 0, and the interval is Welch's.
+    """
+    first, second = (tested_values(quantity, side) for side in (ours, theirs))
+    paired = [first[seed] - second[seed] for seed in first if seed in second]
+    values, pairs = ([*first.values()], [*second.values()]), len(paired) if len(paired) > 1 else 0
+    if quantity.is_fraction and (measured_once(ours) or measured_once(theirs)):
+        return _with_one_measurement(quantity, *values, comparisons), pairs
+    images = margin_on_test(quantity, ours, theirs, comparisons)
+    if pairs:
+        return estimate(quantity.of_differences, paired, comparisons, images), pairs
+    return _welch(quantity, *values, comparisons, images), pairs
+
+
+def _with_one_measurement(
+    quantity: Quantity, ours: Sequence[float], theirs: Sequence[float], comparisons: int
+) -> Estimate:
+    """One measurement says nothing of its own noise, so no interval bounds a lead that it has.
+
+    It can lose to a rival that varies, by lying below all that one more run of that rival might give.
+    """
+    gap = fmean(ours) - fmean(theirs)
+    better = ours if (gap > 0) == quantity.higher_is_better else theirs
+    margin = math.inf
+    if quantity.rounded(std := stdev(better)):
+        margin = student(len(better) - 1, comparisons) * std * math.sqrt(1 + 1 / len(better))
+    return around(quantity.of_differences, gap, max(stdev(ours), stdev(theirs)), margin)
+
+
+def _welch(
+    quantity: Quantity, ours: Sequence[float], theirs: Sequence[float], comparisons: int, image_margin: float
+) -> Estimate:
+    squares = [(variance(values) / len(values), len(values) - 1) for values in (ours, theirs)]
+    square = sum(own for own, _ in squares)
+    freedom = square**2 / sum(own**2 / count for own, count in squares) if square else 1
+    std, margin = (
+        math.sqrt(variance(ours) + variance(theirs)),
+        math.hypot(student(freedom, comparisons) * math.sqrt(square), image_margin),
+    )
+    return around(quantity.of_differences, fmean(ours) - fmean(theirs), std, margin)

@@ -1,14 +1,16 @@
 """Says in plain words where each trial stands, and how the best one was chosen."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sweep.messages import counted, listed, percent
 from sweep.results.outcomes import Estimate
-from sweep.results.quantities import ACCURACY, FORGETTING
+from sweep.results.quantities import ACCURACY, FORGETTING, OVERALL, Quantity
 from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
-from sweep.spec.model import DEFAULT_ACCURACY_WITHIN
+from sweep.spec.model import DEFAULT_ACCURACY_WITHIN, Spec
+
+SCRIPTS_WORD = "the script's own word, and was not checked"
 
 
 def tally(results: Results) -> str:
@@ -43,6 +45,23 @@ def negative_forgetting(shown: Iterable[Any]) -> list[str]:
     means = [each.mean if isinstance(each, Estimate) else each for each in found if each is not None]
     sentence = "Negative forgetting means that accuracy on earlier tasks rose as later ones were learned."
     return [sentence] * any(FORGETTING.rounded(mean) < 0 for mean in means)
+
+
+def two_accuracies(shown: Sequence[Quantity]) -> list[str]:
+    """A sentence that tells them apart if a table shows both, and otherwise none."""
+    sentence = "Average accuracy is the mean over tasks, and overall accuracy is over all of their images."
+    return [sentence] * any(quantity.name == OVERALL.name for quantity in shown)
+
+
+def not_on_test_data(shown: Sequence[Quantity]) -> list[str]:
+    """For a table of test scores: a sentence that names its costs and logged values, if it has any."""
+    labels = list(dict.fromkeys(quantity.label for quantity in shown if not quantity.is_fraction))
+    return [f"The figures for {listed(labels)} come from training, and not from test data."] * bool(labels)
+
+
+def scripts_word(spec: Spec) -> list[str]:
+    """A sentence for a table of a script's scores, and otherwise none."""
+    return [f"The split into validation and test data is {SCRIPTS_WORD}."] * bool(spec.script)
 
 
 def competitor(results: Results) -> str:

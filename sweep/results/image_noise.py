@@ -5,13 +5,16 @@ come from held-out images, and for a script, which does not tell which of them i
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import NormalDist, fmean
 
 from instaparam_core.metrics import Scores
 from sweep.results.objective import student
-from sweep.results.quantities import ACCURACY, RETENTION, Quantity
+from sweep.results.quantities import ACCURACY, INCREMENTAL, OVERALL, RETENTION, Quantity
 from sweep.store.records import Contender
+
+_BY_IMAGE = (OVERALL.name, INCREMENTAL.name)
+"""The metrics in which each image counts the same, and not each task."""
 
 
 def margin_on_test(quantity: Quantity, ours: Contender, theirs: Contender, comparisons: int = 1) -> float:
@@ -26,7 +29,7 @@ def margin_on_test(quantity: Quantity, ours: Contender, theirs: Contender, compa
         return unpaired_margin(quantity, sides, comparisons)
     groups = len(first)
     variance = groups / (groups - 1) * sum((a - b) ** 2 for a, b in zip(first, second, strict=True))
-    variance += sum(_one_image(runs[0], images) for runs, images in sides)
+    variance += sum(_one_image(quantity, runs[0], images) for runs, images in sides)
     return student(groups - 1, comparisons) * math.sqrt(variance)
 
 
@@ -40,19 +43,34 @@ def unpaired_margin(
     if not quantity.is_fraction:
         return 0.0
     variance = sum(
-        fmean(_binomial_variance(quantity, scores, images) for scores in runs) + _one_image(runs[0], images)
+        fmean(_binomial_variance(quantity, scores, images) for scores in runs)
+        + _one_image(quantity, runs[0], images)
         for runs, images in sides
     )
     return NormalDist().inv_cdf(1 - 0.025 / comparisons) * math.sqrt(variance)
 
 
-def _one_image(scores: Scores, images: Sequence[int]) -> float:
+def _one_image(quantity: Quantity, scores: Scores, images: Sequence[int]) -> float:
     """The variance that one more disputed image would add, as in Bonett and Price's paired interval.
 
     Without it, a lead of a few images would look sure, because so few show hardly any variance.
     """
+    if quantity.name in _BY_IMAGE:
+        shares = _by_task(quantity, scores, lambda _: 1.0)
+        return fmean((share / count) ** 2 for share, count in zip(shares, images, strict=False))
     scored = images[scores.first_scored_task - 1 :]
     return fmean(1 / (len(scored) * count) ** 2 for count in scored)
+
+
+def _by_task(quantity: Quantity, scores: Scores, term: Callable[[float], float]) -> list[float]:
+    """For each task, the sum of `term` of its accuracies, each with the weight that it has in the metric."""
+    sizes, matrix = scores.images_per_task, scores.accuracy_matrix
+    rows = matrix[-1:] if quantity.name == OVERALL.name else matrix
+    totals = [(row, len(rows) * sum(sizes[: len(row)])) for row in rows]
+    return [
+        sum(term(row[task]) * size / total for row, total in totals if task < len(row))
+        for task, size in enumerate(sizes)
+    ]
 
 
 def _binomial_variance(quantity: Quantity, scores: Scores, images: Sequence[int]) -> float:
@@ -62,6 +80,10 @@ def _binomial_variance(quantity: Quantity, scores: Scores, images: Sequence[int]
         tasks = list(zip(accuracies, images, strict=False))[first:]
         return sum(p * (1 - p) / count for p, count in tasks) / len(tasks) ** 2
 
+    if quantity.name in _BY_IMAGE:
+        # Each row is scored on the same images, so their standard deviations add, at most.
+        spreads = _by_task(quantity, scores, lambda p: math.sqrt(p * (1 - p)))
+        return sum(spread**2 / count for spread, count in zip(spreads, images, strict=False))
     if quantity.name == ACCURACY.name:
         return of_mean(matrix[-1])
     if quantity.name in RETENTION:

@@ -52,6 +52,8 @@ class Run(Outcome):
     """The card that it ran on. `cpu_seconds` is then the card's time."""
     gpu_memory_bytes: int | None
 
+    _notes: list[str] = PrivateAttr(default_factory=list)
+
 
 class TrialRun(Outcome):
     """One of a trial's runs in the search."""
@@ -107,7 +109,7 @@ class Estimate(Outcome):
 
 
 class Estimates(Outcome):
-    """The declared fields are public. The other metrics that are defined, and the objective, are extra."""
+    """The declared fields are public. The other metrics that are defined are extra."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -121,9 +123,13 @@ class ConfirmedTrial(Outcome):
 
     number: int
     validation: Estimates | None
+    """All that chose the winner, so also an objective that is no metric."""
     test: Estimates | None
     test_minus_trial_0: Estimates | None
     """Paired by seed and by test image."""
+    training: dict[str, Estimate]
+    """The objective, if it is a cost or a logged value. No held-out image has a part in those."""
+    training_minus_trial_0: dict[str, Estimate]
     error: str | None
     cpu_seconds: float
     """Of one run, on average."""
@@ -140,6 +146,7 @@ class Confirmation(Outcome):
 
     _start: int = PrivateAttr()
     _of_a_script: bool = PrivateAttr()
+    _notes: list[str] = PrivateAttr()
     _shown: list[Quantity] = PrivateAttr()
     _summary: list[str] = PrivateAttr()
 
@@ -155,6 +162,8 @@ class Status(Outcome):
     """The trials that cannot be told from it, in the objective or in accuracy."""
     confirmed: int | None
     """The number of the trial that `confirm` chose."""
+    confirmation: Confirmation | None
+    """What `confirm` gave, with the test scores."""
     trials: list[Trial]
 
     _results: Results = PrivateAttr()
@@ -173,7 +182,7 @@ class Status(Outcome):
         return study_of(self._results)
 
 
-def status_of(results: Results) -> Status:
+def status_with(results: Results, confirmation: Confirmation | None) -> Status:
     trials = [
         Trial(
             number=number,
@@ -201,6 +210,7 @@ def status_of(results: Results) -> Status:
         best=results.standings.best,
         tied=results.tied,
         confirmed=results.confirmation.winner if results.confirmation else None,
+        confirmation=confirmation,
         trials=trials,
     )
     status._results = results  # noqa: SLF001 - hidden only from the public API

@@ -1,8 +1,8 @@
 """Anything that a sweep can rank or show: a metric, a cost, or a value that a method logs."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,14 @@ from instaparam_core import metrics
 from sweep.messages import MISSING, percent
 from sweep.spec import Objective
 
+_ROUNDING_IMAGES, _SMALL_EXCESS = 2, 0.05
+
 
 @dataclass(frozen=True)
 class Quantity:
     name: str
-    label: str
+    label: str = field(compare=False)
+    """It may be spelt out beside a quantity of a like name."""
     unit: str = ""
     higher_is_better: bool = False
     bounds: tuple[float, float] = (-math.inf, math.inf)
@@ -26,8 +29,14 @@ class Quantity:
         return self.unit in ("%", "points")
 
     @property
+    def is_logged(self) -> bool:
+        """Whether a method reports it as it trains. Like a cost, it comes from no held-out data."""
+        return self.name not in metrics.BUILT_IN_VALUES
+
+    @property
     def heading(self) -> str:
-        return f"{self.label} ({self.unit})" if self.unit else self.label
+        note = "logged" if self.is_logged else self.unit
+        return f"{self.label} ({note})" if note else self.label
 
     @property
     def of_differences(self) -> "Quantity":
@@ -38,6 +47,10 @@ class Quantity:
         """Reads it from a mapping or a model. None if either lacks it, or if `holder` is None."""
         pairs = holder.items() if isinstance(holder, Mapping) else holder or ()
         return next((found for name, found in pairs if name == self.name), None)
+
+    def tested_in(self, outcome: Any) -> Any:
+        """Its estimate in an outcome of fresh seeds: a metric's on test data, and another's in training."""
+        return outcome and self.of(outcome.test if self.is_fraction else outcome.training)
 
     def rounded(self, number: float) -> float:
         """Means of the same counts can differ in their last bits, and are still ties."""
@@ -68,6 +81,7 @@ _COSTS = [
 _BUILT_IN = {quantity.name: quantity for quantity in (*METRICS, *_COSTS)}
 HEADLINE = [_BUILT_IN[metric.name] for metric in metrics.HEADLINE]
 ACCURACY, FORGETTING = _BUILT_IN[metrics.ACCURACY.name], _BUILT_IN[metrics.FORGETTING.name]
+OVERALL, INCREMENTAL = _BUILT_IN[metrics.OVERALL.name], _BUILT_IN[metrics.INCREMENTAL.name]
 RETENTION = (FORGETTING.name, "backward_transfer")
 """The metrics in which learning less gives a better score, so that a lead means nothing without accuracy."""
 
@@ -86,10 +100,43 @@ def defined_in(quantities: Iterable[Quantity], holders: Iterable[Any]) -> list[Q
     """The headline metrics, and of the others those that some holder has."""
     holders = list(holders)
     optional = set(METRICS) - set(HEADLINE)
-    return [q for q in quantities if q not in optional or any(q.of(each) is not None for each in holders)]
+    return _named_apart(
+        [q for q in quantities if q not in optional or any(q.of(each) is not None for each in holders)]
+    )
 
 
-def shown_for(objective: Objective, scored_tasks: int) -> list[Quantity]:
-    """The columns of a table of trials: the headline metrics that are defined, and the objective."""
-    defined = [q for q in HEADLINE if scored_tasks > 1 or not metrics.needs_two_tasks(q.name)]
-    return with_goal(defined, objective)
+def differ_in_size(images: Sequence[int]) -> bool:
+    """Whether tasks of so many held-out images are unequal, beyond rounding and the usual odd images."""
+    return bool(images) and max(images) - min(images) > max(_ROUNDING_IMAGES, _SMALL_EXCESS * min(images))
+
+
+def has_unequal_tasks(scores: Iterable[metrics.Scores | None]) -> bool:
+    return any(own and differ_in_size(own.images_per_task) for own in scores)
+
+
+def shown_for(objective: Objective, scored_tasks: int, *, unequal_tasks: bool = False) -> list[Quantity]:
+    """The columns of a table: the headline metrics that are defined, and the objective.
+
+    Where the tasks differ in size, the mean over them is not the accuracy over all images, so both are shown.
+    """
+    chosen = [q for q in METRICS if q in HEADLINE or (q == OVERALL and unequal_tasks)]
+    defined = [q for q in chosen if scored_tasks > 1 or not metrics.needs_two_tasks(q.name)]
+    return _named_apart(with_goal(defined, objective))
+
+
+def merged(lists: Iterable[Iterable[Quantity]]) -> list[Quantity]:
+    """The columns of a table whose parts show those of these lists. The accuracies stand together."""
+    by_name = {quantity.name: quantity for own in lists for quantity in own}
+    return _named_apart(sorted(by_name.values(), key=lambda q: q.name not in (ACCURACY.name, OVERALL.name)))
+
+
+def all_metrics(*, with_overall: bool) -> list[Quantity]:
+    """On tasks of equal size, the overall accuracy would only repeat the average."""
+    return [quantity for quantity in METRICS if with_overall or quantity != OVERALL]
+
+
+def _named_apart(quantities: list[Quantity]) -> list[Quantity]:
+    """Beside the overall accuracy, a plain "accuracy" could mean either."""
+    if all(quantity.name != OVERALL.name for quantity in quantities):
+        return quantities
+    return [replace(q, label="average accuracy") if q.name == ACCURACY.name else q for q in quantities]

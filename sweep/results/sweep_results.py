@@ -13,7 +13,8 @@ from sweep.messages import listed, percent
 from sweep.results.history import History
 from sweep.results.image_noise import unpaired_margin
 from sweep.results.objective import Noise
-from sweep.results.quantities import ACCURACY, RETENTION, Quantity, goal_of, shown_for
+from sweep.results.quantities import ACCURACY, RETENTION, Quantity, differ_in_size, goal_of, shown_for
+from sweep.results.repeats import all_the_same
 from sweep.results.trials import TrialResult
 from sweep.results.wording import conditions
 from sweep.spec import RunSpec
@@ -111,7 +112,22 @@ class Results(History):
     @property
     def shown(self) -> list[Quantity]:
         """What a table of this sweep's trials shows."""
-        return shown_for(self.spec.objective, self.task_count + 1 - self.spec.protocol.first_scored_task)
+        scored = self.task_count + 1 - self.spec.protocol.first_scored_task
+        return shown_for(self.spec.objective, scored, unequal_tasks=self._has_unequal_tasks)
+
+    @cached_property
+    def _has_unequal_tasks(self) -> bool:
+        """By the runs' counts, since those of the manifest are capped by `validation_per_task`."""
+        looks = (own for run in self.runs for own in run.measurements.looks.values())
+        return differ_in_size(next((own.images for own in looks if own.images), []))
+
+    def measured_once(self, number: int) -> bool:
+        """Whether a trial's runs on several seeds are one measurement, by a script that ignores its seed."""
+        return bool(self.spec.script) and all_the_same(run.scores for run in self.trials[number].full_runs)
+
+    def measurements(self, number: int) -> int:
+        """How many of a trial's seeds count."""
+        return 1 if self.measured_once(number) else self.seeds(number)
 
     @property
     def raced(self) -> bool:
@@ -121,6 +137,8 @@ class Results(History):
         """None unless some trial has run on several seeds."""
         if quantity.name not in self._noises:
             having = [trial for trial in self.complete.values() if quantity.name in trial.means]
+            if quantity.is_fraction:
+                having = [trial for trial in having if not self.measured_once(trial.number)]
             values = [[run.values[quantity.name] for run in trial.full_runs] for trial in having]
             self._noises[quantity.name] = Noise.among(values)
         return self._noises[quantity.name]
@@ -137,7 +155,7 @@ class Results(History):
         """
         images, noise = self.manifest.validation_images, self.noise(quantity)
         sides = [([run.scores for run in self.trials[n].full_runs], images) for n in (first, second)]
-        of_seeds = noise.margin(self.seeds(first), self.seeds(second)) if noise else 0
+        of_seeds = noise.margin(self.measurements(first), self.measurements(second)) if noise else 0
         return math.hypot(of_seeds, unpaired_margin(quantity, sides) if images else 0)
 
     @cached_property

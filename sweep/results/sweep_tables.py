@@ -1,10 +1,11 @@
 """The tables of one sweep that both the terminal and the report show."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from sweep.messages import MISSING
 from sweep.results.estimates import interval
-from sweep.results.explanations import negative_forgetting, standing
+from sweep.results.explanations import negative_forgetting, scripts_word, standing, two_accuracies
 from sweep.results.history import time_label
 from sweep.results.outcomes import Confirmation, Estimate
 from sweep.results.quantities import Quantity
@@ -31,8 +32,9 @@ def trials_table(results: Results, numbers: Iterable[int], *, with_cpu_time: boo
 
     caption = f"Validation scores, {'as means over seeds' if raced else 'on one seed'}."
     scores = [*(quantity.heading for quantity in results.shown), *["seeds"] * raced]
+    notes = [*two_accuracies(results.shown), *scripts_word(results.spec)]
     return TextTable(
-        " ".join([caption, *negative_forgetting(trial.means for trial in trials)]),
+        " ".join([caption, *notes, *negative_forgetting(trial.means for trial in trials)]),
         ["trial", "state", *scores, *space, *[time_label(results)] * with_cpu_time],
         [*map(row, trials)],
         words=2,
@@ -58,24 +60,38 @@ def fresh_seed_tables(confirmation: Confirmation) -> Iterator[TextTable]:
         "test_minus_trial_0": f"Test, minus trial {start}, where the search started."
         + " These intervals also cover the noise of the test images." * (not confirmation._of_a_script),  # noqa: SLF001
     }
-    notes = negative_forgetting(
+    notes = confirmation._notes + negative_forgetting(  # noqa: SLF001
         own for trial in confirmation.trials for own in (trial.validation, trial.test)
     )
+    if others := [quantity for quantity in shown if not quantity.is_fraction]:
+        captions["training"] = "Measured in training, on no held-out data. The winner was chosen by this."
+        captions["training_minus_trial_0"] = f"Measured in training, minus trial {start}."
     for field, caption in captions.items():
-        differences = field == "test_minus_trial_0"
+        differences = field.endswith("minus_trial_0")
         trials = (trial for trial in confirmation.trials if trial.number != start or not differences)
         estimates = {trial.number: getattr(trial, field) for trial in trials}
-        rows = [
-            [
-                Bold(f"{number} (winner)") if number == confirmation.winner else str(number),
-                *(text for q in shown for text in _with_std(q, q.of(own), sign=differences)),
-            ]
-            for number, own in estimates.items()
-        ]
-        headings = [text for q in shown for text in ((q.of_differences if differences else q).heading, "std")]
+        own = others if field.startswith("training") else [q for q in shown if q.is_fraction]
         if any(estimates.values()):
-            yield TextTable(" ".join([caption, *notes]), ["trial", *headings], rows)
+            yield _of_estimates(" ".join([caption, *notes]), own, estimates, confirmation.winner, differences)
             notes = []  # once is enough
+
+
+def _of_estimates(
+    caption: str,
+    shown: Sequence[Quantity],
+    by_trial: Mapping[int, Any],
+    winner: int | None,
+    differences: bool,
+) -> TextTable:
+    rows = [
+        [
+            Bold(f"{number} (winner)") if number == winner else str(number),
+            *(text for q in shown for text in _with_std(q, q.of(own), sign=differences)),
+        ]
+        for number, own in by_trial.items()
+    ]
+    headings = [text for q in shown for text in ((q.of_differences if differences else q).heading, "std")]
+    return TextTable(caption, ["trial", *headings], rows)
 
 
 def _with_std(quantity: Quantity, found: Estimate | None, *, sign: bool) -> list[str]:

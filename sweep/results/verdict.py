@@ -7,6 +7,7 @@ from typing import Literal
 from sweep.messages import listed, percent
 from sweep.results.estimates import (
     around,
+    confirmed_quantities,
     confirmed_trials,
     gain,
     interval,
@@ -14,12 +15,15 @@ from sweep.results.estimates import (
     keeps_accuracy,
     too_few_seeds,
 )
-from sweep.results.explanations import competitor, negative_forgetting
-from sweep.results.outcomes import Confirmation, ConfirmedTrial, Estimate
-from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION, Quantity, shown_for
+from sweep.results.explanations import competitor, negative_forgetting, scripts_word, two_accuracies
+from sweep.results.outcomes import Confirmation, ConfirmedTrial, Estimate, Status, status_with
+from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION, Quantity
+from sweep.results.repeats import IGNORED_SEED, measured_once
 from sweep.results.sweep_results import Results
 from sweep.results.wording import data_name, over_seeds
 from sweep.store.records import ConfirmationRecord
+
+_USE_THE_SEED = "It must seed its random numbers with {seed}."
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,8 @@ def in_brief(results: Results) -> list[str]:
     return [*verdict_of(results).lines, *search[:2]]
 
 
-def confirmed_quantities(record: ConfirmationRecord) -> list[Quantity]:
-    """What a table of fresh seeds shows."""
-    spec, scored = record.settings, (run.validation for c in record.contenders for run in c.runs)
-    tasks = next((len(scores.accuracy_matrix) for scores in scored if scores), spec.data.tasks)
-    return shown_for(spec.objective, tasks + 1 - spec.protocol.first_scored_task)
+def status_of(results: Results) -> Status:
+    return status_with(results, confirmation_of(results))
 
 
 def confirmation_of(results: Results) -> Confirmation | None:
@@ -70,6 +71,7 @@ def confirmation_of(results: Results) -> Confirmation | None:
     found._shown = confirmed_quantities(record)  # noqa: SLF001 - hidden only from the public API
     found._summary, found._start = verdict.lines, record.start  # noqa: SLF001
     found._of_a_script = record.contenders[0].script  # noqa: SLF001
+    found._notes = [*two_accuracies(found._shown), *scripts_word(results.spec)]  # noqa: SLF001
     return found
 
 
@@ -87,7 +89,8 @@ def _of_the_search(results: Results, title: str) -> Verdict:
         *negative_forgetting([means]),
         f"This is not confirmed on test data{luck * (len(results.complete) > 1)}.",
     ]
-    headline = f"{title}: trial {best}, {scores} (validation, {over_seeds(results.seeds(best))})"
+    basis = "one measurement" if results.measured_once(best) else over_seeds(results.seeds(best))
+    headline = f"{title}: trial {best}, {scores} (validation, {basis})"
     return Verdict("unsure", headline, doubts, results.directory.command("confirm"))
 
 
@@ -106,7 +109,9 @@ def _how_sure(results: Results, best: int) -> Iterator[str]:
 
     if same := [number for number in results.standings.order[1:] if scores(number) == scores(best)]:
         yield f"{_trials(same, 'has', 'have')} the same scores."
-    if results.seeds(best) == 1:
+    if results.measured_once(best):
+        yield f"The script {IGNORED_SEED}, so the lead may be chance. {_USE_THE_SEED}"
+    elif results.seeds(best) == 1:
         yield "It leads on one seed only, and another seed may favour another trial."
     elif not results.unbeaten:
         yield "It beats the other complete trials by more than noise."
@@ -129,6 +134,8 @@ def _against_the_start(results: Results, best: int) -> str:
             return "neither forgets"
         change = quantity.of_differences
         text = f"{quantity.label} {change.with_unit(change.show(own - before, sign=True))}"
+        if quantity.is_fraction and results.measured_once(best):
+            return text
         if (noise := results.noise(quantity)) and (margin := results.margin(quantity, best, start)):
             found = around(change, own - before, noise.std, margin)
             low, high = (change.show(end, sign=True) for end in (found.low, found.high))
@@ -180,6 +187,12 @@ def _on_fresh_seeds(record: ConfirmationRecord, confirm: str) -> Verdict:
     if all(contender.ignores_the_split for contender in record.contenders):
         doubt = "The script wrote the same matrices for both splits, so it may have been tuned on test data."
         found = replace(found, tone="bad", doubts=[*found.doubts, f"{doubt} It must use {{split}}."])
+    if once := [contender.trial for contender in record.contenders if measured_once(contender)]:
+        where = f" for {'trial' if len(once) == 1 else 'trials'} {listed(once)}"
+        doubt = f"The script {IGNORED_SEED}{where * (len(once) < len(trials))}. {_USE_THE_SEED}"
+        found = replace(found, doubts=[*found.doubts, doubt])
+        if record.winner in once:  # more seeds would not help
+            return found
     estimates = [(q, q.of(trials[0].test_minus_trial_0 or trials[0].test)) for q in shown]
     if too_few := too_few_seeds(len(record.contenders[0].runs), estimates):
         return replace(found, doubts=[*found.doubts, too_few])
@@ -209,12 +222,15 @@ def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) ->
             f"Trial {record.start} failed, so there is nothing to compare it with.",
         )
 
-    leads = {q: q.of(differences) for q in confirmed_quantities(record) if q.of(differences)}
-    parts = [_difference(q, difference, q.of(leader.test)) for q, difference in leads.items()]
-    reasons.append(f"Against {start} on test data, {', and '.join(parts)}.{_unknown_size(record)}")
+    both = dict(differences) | leader.training_minus_trial_0
+    leads = {q: q.of(both) for q in confirmed_quantities(record) if q.of(both)}
+    once = measured_once(record.contenders[0])
+    reasons += _against_the_start_on_fresh_seeds(record, leader, leads)
     better, worse = (" and ".join(q.label for q in leads if gain(q, leads[q]) == s) for s in (1, -1))
     if all(is_nil(*item) for item in leads.items()):
         return unsure(f"tests the same as {start}")
+    if once and not worse:
+        return unsure(f"leads {start} on one measurement, which may be chance")
     accuracy = ACCURACY.of(differences)
     # A trial that learns less forgets less, so such a lead is never stated without the accuracy.
     needs_accuracy = gain(ACCURACY, accuracy) == 0 and any(
@@ -234,14 +250,32 @@ def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) ->
         )
         return Verdict("good", headline, reasons, gist="is confirmed")
     if worse:
-        headline = f"{name} won on validation, but tests worse than {start} in {worse}"
-        return Verdict("bad", headline, reasons, gist=f"tests worse than {start}")
+        verb = "tests" if all(q.is_fraction for q in leads if gain(q, leads[q]) < 0) else "does"
+        headline = f"{name} won on validation, but {verb} worse than {start} in {worse}"
+        return Verdict("bad", headline, reasons, gist=f"{verb} worse than {start}")
     headline = f"{name}'s lead over {start} cannot be told from noise"
     return Verdict("unsure", headline, reasons, gist="leads within noise")
 
 
+def _against_the_start_on_fresh_seeds(
+    record: ConfirmationRecord, leader: ConfirmedTrial, leads: dict[Quantity, Estimate]
+) -> Iterator[str]:
+    def described(quantity: Quantity) -> str:
+        found, change = leads[quantity], quantity.of_differences
+        if (found.low, found.high) == change.bounds and any(map(measured_once, record.contenders)):
+            return f"its {quantity.label} differs by {change.with_unit(change.show(found.mean, sign=True))}"
+        return _difference(quantity, found, quantity.tested_in(leader))
+
+    on_test = ", and ".join(described(quantity) for quantity in leads if quantity.is_fraction)
+    yield f"Against trial {record.start} on test data, {on_test}.{_unknown_size(record)}"
+    for quantity in (quantity for quantity in leads if not quantity.is_fraction):
+        yield f"In training, on the seeds that also chose it, {described(quantity)}."
+
+
 def _unknown_size(record: ConfirmationRecord) -> str:
     if record.contenders[0].script:
+        if measured_once(record.contenders[0]):
+            return ""
         return " A script gives no predictions, so that covers the noise of the seeds alone."
     if record.contenders[0].test_images:
         return ""

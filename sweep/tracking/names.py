@@ -33,6 +33,11 @@ def final_key(name: str) -> str:
     return name if name in METRIC_NAMES else metric_key("mean/", name)
 
 
+def table_key(name: str) -> str:
+    """The metric that holds a figure of a comparison's table. A cost or a logged value is no test score."""
+    return metric_key("test/" if name in METRIC_NAMES else "training/", name)
+
+
 def texts(settings: Mapping[str, Any]) -> dict[str, str]:
     return {key(name): _text(value)[:_LONGEST_VALUE] for name, value in settings.items()}
 

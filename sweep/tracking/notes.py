@@ -2,7 +2,14 @@
 
 from sweep.messages import listed, value
 from sweep.results import Results, confirmation_of, confirmed_quantities, interval, verdict_of
-from sweep.results.explanations import how_it_was_chosen, negative_forgetting, standing, tally
+from sweep.results.explanations import (
+    how_it_was_chosen,
+    negative_forgetting,
+    scripts_word,
+    standing,
+    tally,
+    two_accuracies,
+)
 from sweep.results.trials import TrialResult
 from sweep.results.wording import over_seeds
 
@@ -35,12 +42,13 @@ def sweep_description(results: Results) -> str:
         scores = listed([f"{q.label} {interval(q, q.of(tested), unit=True)}" for q in shown])
         seeds = len(results.confirmation.contenders[0].runs)
         paragraphs.append(f"On test data, as means of {seeds} fresh seeds with 95% intervals: {scores}.")
-        paragraphs += negative_forgetting([tested])
+        paragraphs += [*two_accuracies(shown), *negative_forgetting([tested])]
     if results.winner is not None:
         params = results.trials[results.winner].params
         searched = results.spec.search_space.point(params.get)
         paragraphs.append(", ".join(f"`{name}={value(chosen)}`" for name, chosen in searched.items()))
     paragraphs += [" ".join([f"{results.spec.name}: {tally(results)}.", *how_it_was_chosen(results)])]
+    paragraphs += scripts_word(results.spec)
     notes = (results.threshold_warning(), results.confirmation_note())
     paragraphs += [f"Note: {note}" for note in notes if note]
     if not results.live:

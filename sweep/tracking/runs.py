@@ -26,7 +26,7 @@ from sweep.results.trials import TrialResult
 from sweep.results.wording import value_text
 from sweep.store.records import WHERE_THE_DATA_IS, ConfirmationRecord, RunRecord
 from sweep.tracking import artifacts, notes
-from sweep.tracking.names import digest, final_key, metric_key, texts
+from sweep.tracking.names import digest, final_key, metric_key, table_key, texts
 
 _PARENT = "sweep"
 # Pictures take most of a trial's cost here. Later trials get them if they lead when a launch ends.
@@ -146,20 +146,20 @@ def _varied(trial: TrialResult, run: RunRecord) -> str:
 
 def _test_means(results: Results, record: ConfirmationRecord) -> Content:
     """A cell of a comparison's table. Its metrics have names of their own, apart from the trials'."""
-    winner, test = record.contenders[0], confirmed_trials(record)[0].test
+    winner, confirmed = record.contenders[0], confirmed_trials(record)[0]
     runs = [results.fresh_runs[run.name] for run in winner.runs if run.name in results.fresh_runs]
     # As in the table, a method that saw all tasks at once has no forgetting.
     undefined = RETENTION if any(run.measurements.joint for run in runs) else ()
     final: dict[str, float] = {"test/seeds": len(winner.runs)}
     for quantity in with_goal(METRICS, record.settings.objective):
-        if (found := quantity.of(test)) and quantity.name not in undefined:
-            name = metric_key("test/", quantity.name)
+        if (found := quantity.tested_in(confirmed)) and quantity.name not in undefined:
+            name = table_key(quantity.name)
             final |= {name: found.mean, f"{name}.std": found.std}
             if not has_no_width(quantity, found):
                 final |= {f"{name}.low": found.low, f"{name}.high": found.high}
     for name in COSTS:
         if all(name in run.other_values for run in winner.runs):
-            final[f"test/{name}"] = fmean(run.other_values[name] for run in winner.runs)
+            final[table_key(name)] = fmean(run.other_values[name] for run in winner.runs)
     end = _milliseconds(max([results.manifest.created_at, *(run.ended_at or 0 for run in runs)]))
     return Content(
         status="FINISHED",

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from instaparam_core.metrics import METRIC_NAMES
 from sweep.results import Results
 from sweep.results.quantities import ACCURACY, Quantity
-from sweep.tracking.names import final_key, key, metric_key
+from sweep.tracking.names import final_key, key, metric_key, table_key
 from sweep.tracking.runs import compared_records
 
 _LONGEST_LABEL = 60
@@ -58,8 +58,8 @@ def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
         rows = _rows("tags.confirms_trial LIKE '%'", _column("tags", "confirms_trial"), ascending=True)
         views["confirm"] = ("Confirming runs", _table([_column("metrics", name) for name in names]) | rows)
     if any(map(compared_records, sweeps)):
-        ends = [metric_key("test/", name) + part for name in shown for part in (".low", ".high")]
-        means = [metric_key("test/", name) for name in shown]
+        ends = [table_key(name) + part for name in shown for part in (".low", ".high")]
+        means = [*map(table_key, shown)]
         table = _table([_column("metrics", name) for name in (*means, *ends)])
         rows = _rows("tags.in_table = 'true'", _column("tags", "mlflow.runName"), ascending=True)
         views["test"] = ("The comparison's test table", table | rows)

@@ -68,12 +68,14 @@ def test_every_output_shows_a_logged_objective(tmp_path):
         == mean
     )
     assert json.loads(sweep.export(out, format="json"))["origin"]["validation"]["distance"] == mean
-    assert "| distance |" in sweep.export(out, format="markdown")
+    assert "| distance (logged) |" in sweep.export(out, format="markdown")
 
     with in_process():
         confirmed = sweep.confirm(out, top=2, seeds=2, quiet=True)
     assert (confirmed.winner, confirmed.trials[0].validation.distance.mean) == (best, mean)
-    assert "its distance is better (-0.0065 on every seed)" in confirmed.verdict
+    assert (
+        "In training, on the seeds that also chose it, its distance is better (-0.0065 " in confirmed.verdict
+    )
     assert "Accuracy against distance. Up and to the left" in words(sweep.report(out).read_text())
 
     sweep.sync(out)
@@ -82,6 +84,25 @@ def test_every_output_shows_a_logged_objective(tmp_path):
     logged = [point for task in results.trials[best].measurements.logged for point in task["errors"]]
     assert history(client, runs[best], "logged/errors") == logged
     assert [batch for batch, _ in logged] == list(range(1, 28))
+
+
+@pytest.mark.parametrize("name", ["distance", "cpu_seconds"])
+def test_a_logged_value_or_a_cost_is_never_a_test_score(tmp_path, name):
+    swept(tmp_path, {"minimize": name}, "none")
+    with in_process():
+        printed = instaparam("confirm", out := tmp_path / "out", "--top", 2, "--seeds", 2).stdout
+        varied = sweep.confirm(out, seeds=2, vary="lr", quiet=True)
+    trials = sweep.status(out).confirmation.trials
+    tests = [own for t in trials for own in (t.test, t.test_minus_trial_0)] + [v.test for v in varied.values]
+    assert [own for own in tests if hasattr(own, name)] == []
+    assert trials[0].training[name] == getattr(trials[0].validation, name)
+    confirmed = json.loads(sweep.export(out, format="json"))["origin"]["confirmed"]
+    assert (name in confirmed["test"], name in confirmed["training"]) == (False, True)
+
+    label = {"cpu_seconds": "compute time"}.get(name, name)
+    on_test, _, in_training = printed.partition("\nTest, which")[2].partition("Measured in training")
+    assert (label in on_test, label in in_training) == (False, True)
+    assert f"{label} come from training, and not from test data" in sweep.export(out, format="markdown")
 
 
 def test_a_sweep_on_one_task_is_confirmed_exported_and_reported(tmp_path):
