@@ -22,7 +22,8 @@ class Learner(ABC):
     """A method. Subclasses declare their parameters in a pydantic model named `Params`.
 
     Images are normalised float32 tensors of shape (batch, channels, height, width), on `device`.
-    Features have shape (batch, dimensions). The trainer seeds the global generators of torch, numpy and
+    Features come as they were given, with shape (batch, dimensions) or (batch, steps, dimensions): whole
+    numbers as int64, and others as float32. The trainer seeds the global generators of torch, numpy and
     Python before it builds the learner and before each task, so a learner that draws from them repeats and
     resumes exactly.
 

@@ -55,7 +55,7 @@ class BackboneLearner(NetworkLearner):
         head: Literal["linear", "cosine"] = "linear"
         """A cosine head gives ten times the cosine between the features and each class's weights."""
         mask_future: bool = True
-        """Leave later tasks' classes out of a class-incremental loss. false is the papers' single head."""
+        """Leave classes yet to arrive out of a class-incremental loss. false is the papers' single head."""
         weight_decay: float = Field(0.0, ge=0)
         """Adds this multiple of each weight to its gradient."""
         clip: float | None = Field(None, gt=0)
@@ -99,7 +99,7 @@ class BackboneLearner(NetworkLearner):
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """What one step lowers, for a batch of the stream. By default, the protocol's cross-entropy."""
         if not len(y):
-            return x.sum()
+            return x.sum().float()
         return self.cross_entropy(self._competing_logits(self.backbone(self.augment(x)), y), y)
 
     def augment(self, x: Tensor) -> Tensor:
@@ -123,7 +123,7 @@ class BackboneLearner(NetworkLearner):
     def logits(self, x: Tensor, *, augment: bool = True) -> Tensor:
         """Of images, over all classes."""
         if not len(x):
-            return x.new_zeros(0, self.stream_info.num_classes)
+            return torch.zeros(0, self.stream_info.num_classes, device=x.device)
         # A subclass may have members of its own under these two names.
         return BackboneLearner.classify(self, BackboneLearner.features(self, x, augment=augment))
 
@@ -176,8 +176,9 @@ class BackboneLearner(NetworkLearner):
         return cast(Network, self._average.network) if self._average else self.network
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
+        tasks = range(self.stream_info.tasks_arrived(self.task)) if task is None else [task]
         with evaluating(network := self.tested_network()):
-            logits: Tensor = network(x, range(self.task + 1) if task is None else [task])
+            logits: Tensor = network(x, tasks)
         return logits
 
     def stored_bytes(self) -> dict[str, int]:

@@ -188,7 +188,7 @@ class NetworkLearner(Learner):
     def _competing_logits(self, features: Tensor, y: Tensor) -> Tensor:
         """Only the heads whose classes compete with some label learn. The other logits must be masked."""
         info = self.stream_info
-        always = range(0 if info.task_known else self._last_competing + 1)
+        always = range(0 if info.task_known else info.tasks_arrived(self._last_competing))
         if self._static:
             tasks = torch.arange(info.num_tasks, device=y.device)
             self._head_use.mark((info.task_of_class[y, None] == tasks).any(dim=0) | (tasks < len(always)))
