@@ -3,11 +3,21 @@
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 Source = Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "folder", "npz"]
 Scenario = Literal["split", "rotated", "permuted", "given"]
 Setting = Literal["task_incremental", "class_incremental", "domain_incremental"]
+Kind = Literal["images", "features"]
 IN_MEMORY = "memory"
 """The source of data that was passed from Python. Its `path` is a fingerprint."""
 SCRIPTS_OWN = "script"
@@ -17,6 +27,7 @@ HOW_TO_PASS_DATA = (
     "--set data.source=npz --set data.path=FILE."
 )
 MAX_TASKS = 1000
+_Fraction = Annotated[float, Field(ge=0, lt=1, allow_inf_nan=False)]
 
 
 class Config(BaseModel):
@@ -40,6 +51,10 @@ class DataConfig(Config):
     """For image files: the side of the square that they are fitted to. null: the commonest size."""
     high_byte: bool = False
     """For `folder`: keep only the high byte of 16-bit images, which then take a quarter of the memory."""
+    kind: Kind | None = None
+    """What arrays of shape (count, a, b) hold: grey images, or sequences of features. null: by their look."""
+    normalise: bool | None = None
+    """Standardise each channel or column. null: only images that do not come normalised."""
     scenario: Scenario = "split"
     """What makes a task. For data that has tasks of its own, the default is given."""
     tasks: int = Field(5, ge=1)
@@ -52,8 +67,8 @@ class DataConfig(Config):
     """Shuffles the classes before they are split, or in another scenario the tasks. null: their own order."""
     degrees_per_task: float | None = Field(None, gt=0, lt=360)
     """For `rotated`: how much further each task is turned. null: 180 / tasks."""
-    validation: float = Field(0.1, ge=0, lt=1)
-    """The fraction of each class's training images that is held out, the same for every trial and seed."""
+    validation: _Fraction | Literal["given"] = 0.1
+    """The fraction of each class that is held out. For data with a split of its own, the default is given."""
     samples_per_task: int | None = Field(None, ge=1)
     """Training images a task, of those that remain. null: all."""
     validation_per_task: int | None = Field(None, ge=1)
@@ -76,6 +91,20 @@ class DataConfig(Config):
         """Whether the data's own tasks are used, if it has any."""
         split_otherwise = "scenario" in self.model_fields_set or self.class_order or self.classes_per_task
         return self.scenario == "given" or not split_otherwise
+
+    @property
+    def takes_given_validation(self) -> bool:
+        """Whether the data's own validation split is used, if it has one."""
+        return self.validation == "given" or "validation" not in self.model_fields_set
+
+    @field_validator("validation", mode="before")
+    @classmethod
+    def _fraction_or_given(cls, given: Any) -> Any:
+        """pydantic would report one error for each of the two forms."""
+        try:
+            return given if given == "given" else TypeAdapter(_Fraction).validate_python(given)
+        except ValidationError:
+            raise ValueError(f"must be at least 0 and less than 1, or given, not {given!r}") from None
 
     @field_validator("source", mode="plain", json_schema_input_type=Source | str)
     @classmethod

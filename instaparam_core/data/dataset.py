@@ -9,7 +9,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Images = NDArray[np.uint8] | NDArray[np.float32]
+from instaparam_core.data.normalisation import Normalisation
+
+Images = NDArray[np.uint8] | NDArray[np.float32] | NDArray[np.int32] | NDArray[np.int64]
 Labels = NDArray[np.int64]
 Digests = NDArray[np.uint64]
 
@@ -28,7 +30,8 @@ def mapped(file: Path) -> Images:
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """Images of shape (count, height, width, channels), or features of shape (count, dimensions).
+    """Images of shape (count, height, width, channels), or features of shape (count, dimensions) or
+    (count, steps, dimensions).
 
     Labels index `class_names`. The arrays may be read-only, since the trials on one node share them.
     """
@@ -41,6 +44,16 @@ class Dataset:
     t_train: Labels | None = None
     t_test: Labels | None = None
     """Each example's task, counted from 0 without gaps, if the data has tasks of its own."""
+    written_labels: tuple[str, ...] = ()
+    """Each class's label in the user's data: a number or a name. Empty if they count from 0."""
+    own_validation: int = 0
+    """So many of the last "training" examples are the data's own validation split, and are never learned."""
+    g_train: Labels | None = None
+    """For each example, a number that those of its group share. A group is held out whole or not at all."""
+    columns: tuple[str, ...] = ()
+    """The names of the features, if they came in a table."""
+    normalisation: Normalisation | None = None
+    """If the images came normalised."""
     file: Path | None = None
     """For images that are too large to be copied: the .npy file that has those of both splits.
 
@@ -62,6 +75,18 @@ class Dataset:
             vars(self).update(x_train=x_train, x_test=rest[: len(self.y_test)])
 
     @property
+    def class_labels(self) -> tuple[str, ...]:
+        return self.written_labels or tuple(map(str, range(len(self.class_names))))
+
+    @property
+    def has_images(self) -> bool:
+        return self.x_train.ndim == 4
+
+    @property
+    def training_rows(self) -> int:
+        return len(self.y_train) - self.own_validation
+
+    @property
     def task_count(self) -> int | None:
         return None if self.t_train is None else int(self.t_train.max()) + 1
 
@@ -69,6 +94,11 @@ class Dataset:
     def train_digests(self) -> Digests:
         """Computed once. It is pickled with the data set, so that workers need not read every image."""
         return digests_of(self.x_train)
+
+    def without_own_validation(self) -> Self:
+        """For a data set that has no tasks yet, and no file."""
+        rows = self.training_rows
+        return replace(self, x_train=self.x_train[:rows], y_train=self.y_train[:rows], own_validation=0)
 
     def without_test(self) -> Self:
         """What a sweep is given, so that test data cannot choose anything."""
@@ -79,8 +109,10 @@ class Dataset:
         return training
 
     def fingerprint(self, split: Literal["train", "test"] = "train") -> str:
-        """Identifies a split's images, labels and tasks, whatever file they came from."""
+        """Identifies a split's images and labels, and how they are divided, whatever file they came from."""
         arrays = [array for part in "xyt" if (array := getattr(self, f"{part}_{split}")) is not None]
+        if split == "train" and (self.own_validation or self.g_train is not None):
+            arrays.append(np.array([self.own_validation], np.int64) if self.g_train is None else self.g_train)
         digest = hashlib.sha256(repr(arrays[0].shape).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array).data)

@@ -18,6 +18,8 @@ def earlier_stages(backbone: nn.Module, shape: ImageShape, most: int) -> dict[st
 
     A stage is where the maps have one size. A backbone without maps has none.
     """
+    if len(shape) != 3:  # features, which may be whole numbers
+        return {}
     names = [name for name, _ in backbone.named_modules() if name]
     with torch.no_grad(), evaluating(backbone), outputs_of(backbone, names) as outputs:
         backbone(torch.zeros(2, *shape))

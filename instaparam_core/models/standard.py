@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -10,12 +11,12 @@ from instaparam_core.models.blocks import Backbone, BatchNorm, ImageShape, Short
 
 
 def identity(shape: ImageShape, _: int) -> Backbone:
-    return nn.Flatten(), math.prod(shape)
+    return _FlatFloats(), math.prod(shape)
 
 
 def mlp(shape: ImageShape, width: int) -> Backbone:
     hidden = [nn.Linear(math.prod(shape), width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
-    return nn.Sequential(nn.Flatten(), *hidden), width
+    return nn.Sequential(_FlatFloats(), *hidden), width
 
 
 def resnet18(shape: ImageShape, width: int) -> Backbone:
@@ -23,6 +24,13 @@ def resnet18(shape: ImageShape, width: int) -> Backbone:
     widths = [width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
     blocks = [_Block(inputs, outputs) for inputs, outputs in pairwise(widths)]
     return nn.Sequential(_conv_norm(shape[0], width), nn.ReLU(), *blocks, _MeanOfMap()), widths[-1]
+
+
+class _FlatFloats(nn.Module):
+    """These networks take whole numbers for quantities."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(1) if x.is_floating_point() else x.flatten(1).to(torch.get_default_dtype())
 
 
 class _Block(nn.Module):

@@ -9,8 +9,10 @@ from instaparam_core.scenarios.splits import natural_task_count, split_into_task
 
 
 def with_data_defaults(dataset: Dataset, data: DataConfig, protocol: Protocol) -> tuple[DataConfig, Protocol]:
-    """The data decides the scenario, the number of tasks and the setting, where a spec has left them out."""
+    """The data decides the scenario, the tasks, the validation split and the setting, unless a spec does."""
     written = data.model_fields_set
+    if dataset.own_validation:
+        data = data.changed(validation="given")
     if dataset.task_count and "scenario" not in written:
         if "tasks" in written and data.tasks != dataset.task_count:
             raise InputError(

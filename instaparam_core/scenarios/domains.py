@@ -8,20 +8,22 @@ import torch
 import torch.nn.functional as F
 
 from instaparam_core.config import MAX_TASKS, DataConfig
-from instaparam_core.data.dataset import Images
+from instaparam_core.data.dataset import Dataset, Images
 from instaparam_core.errors import InputError
 from instaparam_core.scenarios.splits import Indices
 
 
-def domains_of(config: DataConfig, x_train: Images) -> Callable[[Images, Indices], Images]:
+def domains_of(config: DataConfig, dataset: Dataset) -> Callable[[Images, Indices], Images]:
     """A function from stored images, and the domain of each, to those images as their domains show them."""
     if config.scenario == "permuted":
         return permuted
     if config.scenario != "rotated":
         return lambda images, _: images
-    if x_train.ndim != 4:
+    if not dataset.has_images:
         raise InputError("data.scenario: rotated needs images, and this data is features. Try permuted.")
-    black = min(float(x_train[:100].min()), 0.0)
+    own = dataset.normalisation
+    darkest = own.black if own else [min(float(dataset.x_train[:100].min()), 0.0)]
+    black = torch.tensor(darkest, dtype=torch.float32).view(-1, 1, 1)
     return partial(_rotated, config.degrees_per_task or 180 / config.tasks, black)
 
 
@@ -39,7 +41,7 @@ def _permutation(domain: int, size: int) -> Indices:
     return np.random.RandomState([4, domain]).permutation(size)
 
 
-def _rotated(degrees: float, black: float, images: Images, domains: Indices) -> Images:
+def _rotated(degrees: float, black: torch.Tensor, images: Images, domains: Indices) -> Images:
     """Anticlockwise about the centre, and bilinear. The corners that come into view are black."""
     if not domains.any():
         return images

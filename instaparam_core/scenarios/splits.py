@@ -29,6 +29,8 @@ class Task:
     test: Indices
     available: int
     """How many training images the task has before `samples_per_task` cuts it."""
+    validation_available: int
+    """How many validation images it has before `validation_per_task` cuts them."""
 
 
 def split_into_tasks(dataset: Dataset, config: DataConfig) -> list[Task]:
@@ -124,6 +126,7 @@ def _task(
         validation=_interleave(validation)[: config.validation_per_task],
         test=np.flatnonzero(test),
         available=sum(map(len, train)),
+        validation_available=sum(map(len, validation)),
     )
 
 
@@ -146,6 +149,7 @@ def _domain(dataset: Dataset, config: DataConfig, parts: list[tuple[Indices, Ind
         validation=start + _interleave(validation)[: config.validation_per_task],
         test=domain * len(dataset.y_test) + np.arange(len(dataset.y_test)),
         available=sum(map(len, train)),
+        validation_available=sum(map(len, validation)),
     )
 
 

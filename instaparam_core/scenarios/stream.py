@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -17,6 +15,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.learner import Batches
 from instaparam_core.measurements import Split
 from instaparam_core.scenarios.domains import domains_of
+from instaparam_core.scenarios.scaling import Normaliser, Standardiser, black_and_white
 from instaparam_core.scenarios.splits import Indices, Task, shuffle_and_blur, split_into_tasks
 from instaparam_core.stream_info import StreamInfo
 
@@ -29,39 +28,6 @@ _VALUES_AT_ONCE = 2**19
 _CPU = torch.device("cpu")
 
 
-@dataclass(frozen=True)
-class Normaliser:
-    """Turns stored images (count, height, width, channels) into a learner's input.
-
-    Features count as one channel. Scaled alone, a dimension that hardly varies in task 1 would blow up later.
-    """
-
-    mean: Tensor
-    std: Tensor
-
-    @classmethod
-    def fit(cls, images: Images) -> Self:
-        channels, shape = (images.shape[-1], (-1, 1, 1)) if images.ndim == 4 else (1, (1,))
-        pixels = images.reshape(-1, channels)
-        mean, std = (statistic(pixels, axis=0, dtype=np.float64) for statistic in (np.mean, np.std))
-        std = np.where(std == 0, 1.0, std)
-        return cls(*(torch.tensor(values, dtype=torch.float32).view(shape) for values in (mean, std)))
-
-    def __call__(self, images: Images, device: torch.device = _CPU) -> Tensor:
-        """Bytes are sent as they are, and become floats on the device."""
-        stored = np.array(images, dtype=np.uint8 if images.dtype == np.uint8 else np.float32)
-        x = gpu.send(torch.from_numpy(stored), device).movedim(-1, 1)
-        x = x.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-        return x.sub_(gpu.send(self.mean, device)).div_(gpu.send(self.std, device))
-
-
-def _black_and_white(images: Images) -> tuple[float, float]:
-    """Floats may be on any scale. Unless they fit into 0 to 1, it is taken from the images."""
-    if images.dtype == np.uint8:
-        return 0.0, 255.0
-    return min(float(images.min()), 0.0), max(float(images.max()), 1.0)
-
-
 def mixed_batches(count: int, image_shape: Sequence[int], device: torch.device = _CPU) -> list[Indices]:
     """Places from 0 to `count` in a fixed random order, cut evenly into batches that suit evaluation.
 
@@ -69,6 +35,8 @@ def mixed_batches(count: int, image_shape: Sequence[int], device: torch.device =
     """
     pixels = math.prod(image_shape[1:])
     size = max(3, _EVALUATION_PIXELS // pixels) if len(image_shape) > 1 else _EVALUATION_FEATURES
+    if len(image_shape) == 2:  # a sequence may be as large as an image, or as small as a row
+        size = min(_EVALUATION_FEATURES, max(3, _VALUES_AT_ONCE // math.prod(image_shape)))
     size *= _EVALUATION_BATCHES_ON_A_GPU if gpu.is_gpu(device) else 1
     return (
         np.array_split(np.random.RandomState(3).permutation(count), math.ceil(count / size)) if count else []
@@ -125,23 +93,31 @@ class TaskStream:
             np.repeat(np.arange(len(brought)), [*map(len, brought)]),
         )
 
-        self._in_domains = domains_of(config, dataset.x_train)
+        self._in_domains = domains_of(config, dataset)
         permuted = self.tasks if config.scenario == "permuted" else []
         self.permutations = [int(task.train[0]) // len(dataset.y_train) for task in permuted]
         # Statistics of the first task alone: an online learner cannot know those of the others.
-        first = self._read(dataset.x_train, self.tasks[0].train[:_NORMALISER_IMAGES])
-        self.normalise = Normaliser.fit(first)
-        black, white = _black_and_white(first)
+        fitted = self.tasks[0].train[:_NORMALISER_IMAGES]
+        self.standardise: Standardiser | None = None
+        if config.normalise and not dataset.has_images:
+            self.standardise = Standardiser.fit(dataset.x_train[fitted % len(dataset.y_train)])
+        first = self._read(dataset.x_train, fitted)
+        self.normalise = Normaliser.of(first, dataset.normalisation, config.normalise)
+        pixel_mean, pixel_std = self.normalise.on_the_scale_of(
+            *black_and_white(first, dataset.normalisation, config.normalise)
+        )
         self.info = StreamInfo(
-            image_shape=(first.shape[-1], *first.shape[1:-1]),
+            image_shape=(first.shape[-1], *first.shape[1:-1]) if dataset.has_images else first.shape[1:],
             classes_per_task=tuple(map(len, brought)),
             batches_per_task=tuple(math.ceil(len(s) / protocol.batch_size) for s in self._streams),
             task_known=protocol.task_known,
             batch_size=protocol.batch_size,
-            pixel_mean=tuple(((self.normalise.mean.flatten() - black) / (white - black)).tolist()),
-            pixel_std=tuple((self.normalise.std.flatten() / (white - black)).tolist()),
+            pixel_mean=pixel_mean,
+            pixel_std=pixel_std,
             fraction_per_task=tuple(len(task.train) / task.available for task in self.tasks),
             arrival_tasks=tuple(arrival_tasks.tolist()) if blurred else (),
+            whole_numbers=not dataset.has_images and first.dtype.kind in "iu",
+            pixels_known=bool(not dataset.normalisation or dataset.normalisation.known or config.normalise),
         )
 
     def arrived(self, tasks: int, batches: int | None = None) -> Tensor:
@@ -184,11 +160,22 @@ class TaskStream:
 
     def samples(self, task: int, count: int) -> Images:
         """A few of a task's validation images, to be shown in pictures."""
+        images, own = self._samples(task, count), self.dataset.normalisation
+        if own is None:
+            return images
+        black, white = np.array([own.black, own.white], np.float32)
+        return np.asarray((images - black) / (white - black))
+
+    def sample_inputs(self, task: int, count: int) -> Tensor:
+        """The same images, as a learner gets them."""
+        return self.normalise(self._samples(task, count))
+
+    def _samples(self, task: int, count: int) -> Images:
         return self._read(self.dataset.x_train, self.tasks[task].validation[:count])
 
     def _read(self, images: Images, indices: Indices) -> Images:
         domains, rows = np.divmod(indices, len(images))
-        return self._in_domains(images[rows], domains)
+        return self._in_domains(self.standardise(images[rows]) if self.standardise else images[rows], domains)
 
     def _serve(self, places: Indices, batch_size: int, device: torch.device) -> Batches:
         """While one piece is served, a thread reads the next, which may have to come from a disk."""

@@ -75,7 +75,7 @@ def add_accuracies(
 ) -> None:
     """Compares predictions with the true labels, in the order in which they were made."""
     matrix, looks = getattr(measured, split), measured.looks.setdefault(split, Looks())
-    looks.images = [len(getattr(task, split)) for task in stream.tasks]
+    looks.images = [len(task.test) if split == "test" else task.validation_available for task in stream.tasks]
     for kind, task, labels in predicted:
         accuracy = float(np.mean(labels == stream.held_out_labels(split, task)))
         add_accuracy(matrix, looks, kind, task, accuracy)
@@ -106,7 +106,11 @@ def probe(learner: Learner) -> Tensor:
     info = learner.stream_info
     task = info.num_tasks - 1 if info.task_known else None
     with seeded(learner.device), being_evaluated(learner):
-        logits = logits_of(learner, torch.randn(8, *info.image_shape), task)
+        # Of whole numbers, only 0 and 1 are sure to be in every column's table of embeddings.
+        shape = (8, *info.image_shape)
+        logits = logits_of(
+            learner, torch.randint(2, shape) if info.whole_numbers else torch.randn(shape), task
+        )
     return logits if task is None else logits[:, info.task_of_class.cpu() == task]
 
 
@@ -123,7 +127,7 @@ def routes(learner: Learner, stream: TaskStream) -> list[Routes]:
     """How each task's sample images are routed. Empty for a learner that does not route."""
     found = []
     for task in range(stream.info.num_tasks):
-        x = stream.normalise(stream.samples(task, SAMPLES_PER_TASK)).to(learner.device)
+        x = stream.sample_inputs(task, SAMPLES_PER_TASK).to(learner.device)
         if not len(x) or (routed := learner.architectures(x, task)) is None:
             return []
         probabilities, picked = (tensor.cpu().double().numpy() for tensor in routed)

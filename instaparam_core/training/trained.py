@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from instaparam_core.data.sources.tables import Columns, is_table
 from instaparam_core.errors import InputError
 from instaparam_core.global_state import seeded
 from instaparam_core.learner import StreamInfo
 from instaparam_core.params import validated_params
 from instaparam_core.project import Project
 from instaparam_core.scenarios.domains import permuted
-from instaparam_core.scenarios.stream import Normaliser, mixed_batches
+from instaparam_core.scenarios.scaling import Normaliser, Standardiser
+from instaparam_core.scenarios.stream import mixed_batches
 from instaparam_core.training.evaluation import logits_of, most_likely
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.modes import being_evaluated
@@ -33,6 +35,8 @@ class TrainedModel:
         self.learner.task = info.num_tasks - 1
         self._project = project
         self._normalise = Normaliser(**state["normaliser"])
+        self._standardise = Standardiser(**own) if (own := state.get("standardiser")) else None
+        self._columns = tuple(state.get("columns", ()))
         self._stored_as_bytes = state["stored_as_bytes"]
         self._permutations = state["permutations"]
         self._names = list(state["class_names"])
@@ -43,9 +47,13 @@ class TrainedModel:
         """The class names of images or features, laid out and scaled as in the data that it was trained on.
 
         `task` indexes `tasks`. Without it, all classes compete. If the stream was permuted, the images get
-        that task's permutation, or else the last one's.
+        that task's permutation, or else the last one's. A table's columns are matched by name.
         """
-        info, pixels = self.learner.stream_info, self._as_stored(np.asarray(images))
+        info = self.learner.stream_info
+        given = (
+            Columns(self._columns).read(images, "the table")["x"] if is_table(images) else np.asarray(images)
+        )
+        pixels = self._as_stored(given) if info.has_images else self._as_features(given)
         if task is not None and not 0 <= task < len(self.tasks):
             raise InputError(f"task must be from 0 to {len(self.tasks) - 1}, not {task}.")
         if self._permutations:
@@ -61,10 +69,21 @@ class TrainedModel:
                 labels[places] = most_likely(logits, among, len(self.tasks))
         return [self._names[label] for label in labels]
 
+    def _as_features(self, rows: NDArray[Any]) -> NDArray[Any]:
+        info = self.learner.stream_info
+        if rows.shape[1:] != info.image_shape:
+            wanted = ", ".join(map(str, info.image_shape))
+            raise InputError(f"features must have shape (count, {wanted}), not {rows.shape}.")
+        if not info.whole_numbers:
+            return self._standardise(rows) if self._standardise else rows.astype(np.float32, copy=False)
+        if rows.dtype.kind == "f" and (rows != np.floor(rows)).any():
+            raise InputError("features must be whole numbers, as those were that it was trained on.")
+        return rows.astype(np.int64, copy=False)
+
     def _as_stored(self, images: NDArray[Any]) -> NDArray[Any]:
         channels, *sides = self.learner.stream_info.image_shape
         stored, given = (*sides, channels), images.shape
-        if sides and given[1:] == tuple(sides) and channels == 1:
+        if given[1:] == tuple(sides) and channels == 1:
             images = images[..., None]
         elif given[1:] == (channels, *sides) != stored:
             images = np.moveaxis(images, 1, -1)

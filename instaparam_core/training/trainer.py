@@ -28,7 +28,6 @@ from instaparam_core.training.evaluation import Kind, Prediction
 from instaparam_core.training.logbook import Logbook, take_logged
 from instaparam_core.training.modes import being_evaluated
 from instaparam_core.training.observing import Observer, Turns
-from instaparam_core.training.stored_bytes import stored_bytes
 
 Weights = dict[str, Any]
 PretrainingCache = Callable[[Callable[[], Weights]], Weights]
@@ -120,7 +119,7 @@ class Trainer:
         count = self.learner.parameter_count()
         measured.parameter_count = None if count is None else int(count)
         take_logged(self.learner)  # so that the next task is the same after a resume
-        measured.stored_bytes, measured.whole_tasks = stored_bytes(self.learner), self.learner.whole_tasks
+        measured.stored_bytes, measured.whole_tasks = self._observer.stored_bytes(), self.learner.whole_tasks
         if self._on_gpu:
             measured.gpu, measured.not_captured = torch.cuda.get_device_name(), self._observer.obstacle
             measured.gpu_memory_bytes = max(gpu.memory_bytes(), measured.gpu_memory_bytes or 0)
@@ -137,6 +136,8 @@ class Trainer:
             "task_labels": [labels.tolist() for labels in self.stream.task_labels],
             "permutations": self.stream.permutations,
             "normaliser": asdict(self.stream.normalise),
+            "standardiser": self.stream.standardise and asdict(self.stream.standardise),
+            "columns": self.stream.dataset.columns,
             "stored_as_bytes": self.stream.dataset.x_train.dtype == "uint8",
         }
 
@@ -205,8 +206,7 @@ class Trainer:
 
     def _end_streamed_task(self, task: int) -> Turns:
         yield from self._observer.end_task(task)
-        self.measurements.flops += self._observer.flops.total
-        self.measurements.streamed_images += self._observer.images
+        self.measurements.add_work(self._observer.flops.total, self._observer.images)
 
     def _pretrain(self, after_batch: Callable[[], None]) -> Turns:
         protocol = self.stream.protocol

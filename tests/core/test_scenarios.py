@@ -68,7 +68,9 @@ def test_a_quarter_turn_is_exact_in_training_and_in_evaluation(settings):
 def test_an_oblong_image_is_turned_and_not_sheared():
     image = np.zeros((1, 5, 9, 1), np.uint8)
     image[0, 2, 6] = 200  # two to the right of the centre
-    turn = domains_of(DataConfig(source="digits", scenario="rotated", tasks=2), image)
+    turn = domains_of(
+        DataConfig(source="digits", scenario="rotated", tasks=2), replace(digits(), x_train=image)
+    )
     assert np.argwhere(turn(image, np.array([1]))).tolist() == [[0, 0, 4, 0]]
 
 
@@ -148,7 +150,10 @@ def test_what_does_not_fit_the_data_is_refused(settings, message):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_each_method_learns_permuted_features_or_says_that_it_cannot(method):
-    made, kind = stream(features(), scenario="permuted", tasks=2, samples_per_task=400), load_method(method)
+    made, kind = (
+        stream(features(), scenario="permuted", tasks=2, samples_per_task=400, normalise=True),
+        load_method(method),
+    )
     assert next(made.batches(0))[0].shape == (10, 64)
     with pytest.raises(InputError, match=r"cannot serve.*(domain_incremental|Set params\.backbone)"):
         Trainer(made, kind, {}, seed=0)

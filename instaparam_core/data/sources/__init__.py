@@ -10,7 +10,7 @@ from instaparam_core.data.sources.digits import load_digits
 from instaparam_core.data.sources.downloads import load_download
 from instaparam_core.data.sources.folder import load_folder
 from instaparam_core.data.sources.npz import load_npz
-from instaparam_core.data.sources.overlap import require_unseen_test_images
+from instaparam_core.data.sources.overlap import require_separate_splits
 from instaparam_core.data.sources.tiny_imagenet import load_tiny_imagenet
 from instaparam_core.errors import InputError
 from instaparam_core.project import Project
@@ -21,22 +21,25 @@ _DEFAULT_PATH = "~/data"
 def load_dataset(config: DataConfig, project_folder: Path | None = None) -> Dataset:
     """The data set that `config` names. Raises `InputError` if it is missing, broken or too large.
 
-    It has its own tasks, if there are any, unless `config` asks for another scenario.
+    It has its own tasks, if there are any, unless `config` asks for another scenario. It has its own
+    validation split, if there is one, unless `config` sets a fraction.
     """
     if config.source == SCRIPTS_OWN:
         return Dataset.empty()
     dataset = read_dataset(config, project_folder)
     if config.function or config.source in (IN_MEMORY, "folder", "npz"):
-        require_unseen_test_images(dataset)
+        require_separate_splits(dataset)
     return dataset
 
 
 def read_dataset(config: DataConfig, project_folder: Path | None = None) -> Dataset:
-    """As `load_dataset`, without comparing the test images with the training images."""
+    """As `load_dataset`, without looking for images that are in two splits."""
     from_python = config.function or config.source == IN_MEMORY
     if config.image_size is not None and config.source != "folder" and not from_python:
         raise InputError(NO_IMAGE_SIZE)
     dataset = _load(config, project_folder)
+    if config.kind == "features" and dataset.has_images:
+        raise InputError("data.kind: this data is images. Leave the key out, or give arrays of features.")
     return dataset if config.takes_given_tasks else replace(dataset, t_train=None, t_test=None)
 
 
@@ -51,7 +54,7 @@ def _load(config: DataConfig, project_folder: Path | None) -> Dataset:
         case "folder":
             return load_folder(_own_path(config, "the folder that holds train/ and test/"), config)
         case "npz":
-            return load_npz(_own_path(config, "the .npz file"), tasks=config.takes_given_tasks)
+            return load_npz(_own_path(config, "the .npz file"), config)
     from instaparam_core.data.sources import objects  # the only one that needs torch
 
     if config.source == IN_MEMORY:

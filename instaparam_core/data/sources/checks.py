@@ -11,7 +11,9 @@ from instaparam_core.data.sources.memory import free_bytes
 from instaparam_core.errors import InputError
 
 SMALLEST_SIDE = 4
+SPLIT_NAMES = {"train": "the training data", "test": "the test data", "val": "the validation data"}
 NO_IMAGE_SIZE = "data.image_size: only folder and listed image files are scaled. Remove it."
+WITHOUT_OWN_VALIDATION = "Or set data.validation: 0.1, which holds out training images instead."
 _MOST_LISTED = 5
 Item = TypeVar("Item")
 
@@ -26,14 +28,19 @@ def require_memory(needed_bytes: int, what: str, advice: str) -> None:
 
 
 def require_same_classes(splits: Mapping[str, Collection[str]]) -> None:
-    """`splits` holds the names of each split's classes, under the split's name as the user knows it."""
-    everywhere = set().union(*splits.values())
-    for split, classes in splits.items():
-        if missing := everywhere.difference(classes):
-            raise InputError(
-                f"{split} has no images of class {listing(sorted(missing))}, which the other split has. "
-                "Add some, or remove the class from both splits."
-            )
+    """`splits` holds the names of each split's classes, under the split's name as the user knows it.
+
+    The training and the test data come first, and perhaps a validation split last.
+    """
+    first, *others = splits
+    for other, way_out in zip(others, ("", f" {WITHOUT_OWN_VALIDATION}"), strict=False):
+        for split, has in ((first, other), (other, first)):
+            if missing := set(splits[has]).difference(splits[split]):
+                raise InputError(
+                    f"{split} has no images of class {listing(sorted(missing))}, which "
+                    f"{has if way_out else 'the other split'} has. "
+                    f"Add some, or remove the class from both splits.{way_out}"
+                )
 
 
 def listing(items: Iterable[object], separator: str = ", ") -> str:

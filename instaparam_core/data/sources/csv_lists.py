@@ -11,19 +11,21 @@ from numpy.typing import NDArray
 from instaparam_core.data.sources.checks import listing
 from instaparam_core.data.sources.directories import composed, subfolders
 from instaparam_core.data.sources.labels import as_text
-from instaparam_core.data.sources.synonyms import column_of, find_splits
+from instaparam_core.data.sources.synonyms import column_of, find_splits, validation_among
 from instaparam_core.errors import InputError
 
 _Row = tuple[int, list[str]]
 
 
-def find_lists(files: list[Path]) -> tuple[Path, Path] | None:
-    """The lists of the training and the test images. A contest's test.csv has no labels, and gives way."""
+def find_lists(files: list[Path], *, validation: bool) -> dict[str, Path] | None:
+    """The list of each split. A contest's test.csv has no labels, and gives way."""
     found = {file.stem: file for file in files if file.suffix.lower() == ".csv"}
     if (names := find_splits(found)) is None:
         return None
-    tests = [found[name] for name in names[1]]
-    return found[names[0]], next((file for file in tests if has_paths_and_labels(file)), tests[0])
+    train, others = names
+    test = next((name for name in others if has_paths_and_labels(found[name])), others[0])
+    chosen = {"train": train, "test": test, "val": validation_among(others, test) if validation else None}
+    return {split: found[name] for split, name in chosen.items() if name}
 
 
 def has_paths_and_labels(file: Path) -> bool:
@@ -33,12 +35,10 @@ def has_paths_and_labels(file: Path) -> bool:
         return False
 
 
-def read_lists(train: Path, test: Path) -> dict[str, NDArray[Any]]:
-    """`x_train`, which holds paths, `y_train`, perhaps `t_train`, and the same for the test images."""
+def read_lists(lists: dict[str, Path]) -> dict[str, NDArray[Any]]:
+    """`x_train`, which holds paths, `y_train`, perhaps `t_train` and `g_train`, and so on for each split."""
     return {
-        f"{part}_{split}": column
-        for split, file in (("train", train), ("test", test))
-        for part, column in read_list(file).items()
+        f"{part}_{split}": column for split, file in lists.items() for part, column in read_list(file).items()
     }
 
 
@@ -51,7 +51,9 @@ def read_list(file: Path) -> dict[str, NDArray[Any]]:
         )
     if len(rows) == 1:
         raise InputError(f"{file}: it lists no images. Add a row for each.")
-    names = rows[0][1]
+    names, groups = rows[0][1], {}
+    if (place := header.pop("g", None)) is not None:
+        groups["g"] = np.array([composed("".join(cells[place : place + 1])) for _, cells in rows[1:]])
     for line, cells in rows[1:]:
         if any(cells[len(names) :]):
             raise InputError(
@@ -63,7 +65,7 @@ def read_list(file: Path) -> dict[str, NDArray[Any]]:
     paths = [path.replace("\\", "/") for path in columns.pop("x")]
     folder = _folder_of(file, paths[0])
     labels = {part: _labels(f"{file}: {names[header[part]]}", cells) for part, cells in columns.items()}
-    return {"x": np.array([str(folder / path) for path in paths]), **labels}
+    return {"x": np.array([str(folder / path) for path in paths]), **labels, **groups}
 
 
 def _rows(file: Path) -> list[_Row]:
@@ -80,10 +82,10 @@ def _rows(file: Path) -> list[_Row]:
 
 
 def _header(file: Path, rows: list[_Row]) -> dict[str, int] | None:
-    """The places of the columns x, y and perhaps t."""
+    """The places of the columns x, y and perhaps t and g."""
     names = rows[0][1] if rows else []
     try:
-        places = {part: names.index(name) for part in "xyt" if (name := column_of(names, part))}
+        places = {part: names.index(name) for part in "xytg" if (name := column_of(names, part))}
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     return places if places.keys() >= {"x", "y"} else None

@@ -10,25 +10,29 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from instaparam_core.data.sources.arrays import Arrays
 from instaparam_core.data.sources.checks import listing, require_memory
 from instaparam_core.data.sources.synonyms import part_of
 from instaparam_core.errors import InputError
 
-Arrays = dict[str, NDArray[Any]]
 THIRD = "third"
 """The key of an example's third value. Unlike `t`, nothing says that it is the task."""
 _READ_TWICE = 200
 
 
 def read_examples(dataset: Any) -> Arrays:
-    """`x`, `y` and, if each example has one, `t` or its third value. `x` may hold paths."""
+    """`x`, `y` and, if each example has one, `g`, and `t` or its third value. `x` may hold paths."""
     if not isinstance(dataset, Sized) or not (count := len(dataset)):
         raise InputError(f"the {type(dataset).__name__} is empty, or has no length.")
     x, columns = np.empty(0), dict[str, list[Any]]()
     for index, example in enumerate(_every(dataset, 1)):
         parts = values_of(example)
         for part, value in parts.items():
-            if part == "y" or is_scalar(value):
+            if part == "g":
+                columns.setdefault(part, []).append(
+                    str(value.tolist() if hasattr(value, "tolist") else value)
+                )
+            elif part == "y" or is_scalar(value):
                 columns.setdefault(part, []).append(as_array(value))
         if "x" in columns:
             continue
@@ -71,7 +75,7 @@ def _require_repeatable(dataset: Any, images: NDArray[Any]) -> None:
 
 def values_of(example: Any) -> dict[str, Any]:
     if isinstance(example, Mapping):
-        parts = {part: example[key] for part in "xyt" if (key := part_of(example, part))}
+        parts = {part: example[key] for part in "xytg" if (key := part_of(example, part))}
     else:
         values = example if isinstance(example, tuple | list) else ()
         if len(values) > 2 and is_scalar(values[0]) and _is_input(values[1], after=values[0]):

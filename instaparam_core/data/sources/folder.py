@@ -6,50 +6,49 @@ import numpy as np
 
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources.arrays import with_tasks_of
-from instaparam_core.data.sources.checks import listing, note, require_same_classes
+from instaparam_core.data.sources.arrays import divided, with_groups_of
+from instaparam_core.data.sources.checks import WITHOUT_OWN_VALIDATION, listing, note, require_same_classes
 from instaparam_core.data.sources.csv_lists import find_lists, has_paths_and_labels, read_list, read_lists
 from instaparam_core.data.sources.decoding import SUFFIXES
 from instaparam_core.data.sources.directories import files_in, images_by_class, subfolders
 from instaparam_core.data.sources.image_files import ImageFiles
-from instaparam_core.data.sources.synonyms import find_splits
+from instaparam_core.data.sources.synonyms import find_splits, validation_among
 from instaparam_core.data.sources.tasks import in_counting_order, with_tasks
 from instaparam_core.errors import InputError
 
-_Splits = tuple[Path, Path]
+_Splits = dict[str, Path]
+"""The folders or lists of `train`, `test` and perhaps `val`."""
 
 
 def load_folder(root: Path, config: DataConfig) -> Dataset:
     """Reads the images as squares of side `image_size` or, without one, at their commonest size."""
     root = root.absolute()
-    if (lists := _find_lists(root)) is None:
-        return _load_class_folders(root, config)
-    arrays = read_lists(*lists)
+    files = files_in(root)
+    try:
+        lists = find_lists(files, validation=config.takes_given_validation)
+    except InputError as error:
+        raise InputError(f"{root}: {error}") from None
+    if lists is None or _are_class_folders(root, lists, config):
+        return _load_class_folders(root, config, lists["train"] if lists else None)
+    arrays = read_lists(lists)
     try:
         listed = ImageFiles.of(arrays)
     except InputError as error:
-        raise InputError(f"{lists[0]} and {lists[1].name}: {error}") from None
-    dataset = listed.load(config)
-    return with_tasks_of(dataset, arrays) if config.takes_given_tasks else dataset
+        others = " and ".join(file.name for split, file in lists.items() if split != "train")
+        raise InputError(f"{lists['train']} and {others}: {error}") from None
+    return divided(listed.load(config), arrays, config)
 
 
-def _find_lists(root: Path) -> _Splits | None:
-    """Class folders count for more than lists, which must then agree with them."""
-    files = files_in(root)
-    try:
-        lists = find_lists(files)
-    except InputError as error:
-        raise InputError(f"{root}: {error}") from None
-    if lists is None:
-        return None
-    splits = _find_splits(root)
+def _are_class_folders(root: Path, lists: _Splits, config: DataConfig) -> bool:
+    """Lists must agree with class folders, and count only if they alone have a validation split."""
+    splits = _find_splits(root, config)
     if splits is None:
-        return None if any(map(_find_splits, subfolders(root).values())) else lists
-    if any(len(subfolders(split)) < 2 for split in splits):
-        return lists
-    if has_paths_and_labels(lists[0]):
-        _require_agreement(lists[0], splits[0])
-    return None
+        return any(_find_splits(folder, config) for folder in subfolders(root).values())
+    if any(len(subfolders(splits[split])) < 2 for split in ("train", "test")):
+        return False
+    if has_paths_and_labels(lists["train"]):
+        _require_agreement(lists["train"], splits["train"])
+    return "val" in splits or "val" not in lists
 
 
 def _require_agreement(file: Path, train: Path) -> None:
@@ -66,38 +65,52 @@ def _require_agreement(file: Path, train: Path) -> None:
         )
 
 
-def _load_class_folders(root: Path, config: DataConfig) -> Dataset:
-    train, test, tasks = dict[str, list[Path]](), dict[str, list[Path]](), dict[Path, int]()
+def _load_class_folders(root: Path, config: DataConfig, training_list: Path | None) -> Dataset:
+    merged, tasks = dict[str, dict[str, list[Path]]](), dict[str, dict[str, list[int]]]()
     for number, folders in enumerate(_tasks(root, config)):
-        splits = {str(folder): images_by_class(folder) for folder in folders}
-        require_same_classes(splits)
-        for merged, classes in zip((train, test), splits.values(), strict=True):
+        splits = {split: _classes_in(folder, split) for split, folder in folders.items()}
+        require_same_classes({str(folders[split]): classes for split, classes in splits.items()})
+        for split, classes in splits.items():
             for name, own in classes.items():
-                merged.setdefault(name, []).extend(own)
-                tasks |= dict.fromkeys(own, number)
-    files = ImageFiles.by_class(train, test)
-    t_train, t_test = (np.array([tasks[file] for file in split]) for split in (files.train, files.test))
-    return with_tasks(files.load(config), t_train, t_test)
+                merged.setdefault(split, {}).setdefault(name, []).extend(own)
+                tasks.setdefault(split, {}).setdefault(name, []).extend([number] * len(own))
+    files = ImageFiles.by_class(merged)
+    numbers = {split: np.concatenate([own[n] for n in files.classes]) for split, own in tasks.items()}
+    dataset = with_tasks(files.load(config), numbers)
+    if training_list and has_paths_and_labels(training_list) and "g" in (listed := read_list(training_list)):
+        groups = dict(zip(map(Path, listed["x"]), listed["g"], strict=True))
+        return with_groups_of(dataset, {"g_train": np.array([groups.get(file, "") for file in files.train])})
+    return dataset
+
+
+def _classes_in(folder: Path, split: str) -> dict[str, list[Path]]:
+    try:
+        return images_by_class(folder)
+    except InputError as error:
+        raise InputError(f"{error} {WITHOUT_OWN_VALIDATION}" if split == "val" else str(error)) from None
 
 
 def _tasks(root: Path, config: DataConfig) -> list[_Splits]:
     """Unless tasks are asked for, train/a/b/ holds images of class a."""
     found = subfolders(root)
-    if (splits := _find_splits(root)) and config.scenario != "given":
-        if config.takes_given_tasks and _could_hold_tasks(*splits):
+    if (splits := _find_splits(root, config)) and config.scenario != "given":
+        if config.takes_given_tasks and _could_hold_tasks(splits["train"], splits["test"]):
             raise InputError(
-                f"{splits[0]}: its folders hold only folders, so they could be tasks or classes. If they are "
-                "tasks, set data.scenario: given. If they are classes, set data.scenario: split."
+                f"{splits['train']}: its folders hold only folders, so they could be tasks or classes. If "
+                "they are tasks, set data.scenario: given. If they are classes, set data.scenario: split."
             )
         return [splits]
     if splits:
-        train, test = map(subfolders, splits)
-        if unmatched := train.keys() ^ test.keys():
-            raise InputError(
-                f"{root}: task {listing(sorted(unmatched))} is in one split only. Add it to both."
-            )
-        return [(train[name], test[name]) for name in sorted(train, key=in_counting_order)]
-    tasks = {name: _find_splits(found[name]) for name in sorted(found, key=in_counting_order)}
+        inner = {split: subfolders(folder) for split, folder in splits.items()}
+        for split, own in inner.items():
+            if unmatched := inner["train"].keys() ^ own.keys():
+                raise InputError(
+                    f"{root}: task {listing(sorted(unmatched))} is in one split only, of "
+                    f"{splits['train'].name} and {splits[split].name}. Add it to both."
+                )
+        names = sorted(inner["train"], key=in_counting_order)
+        return [{split: own[name] for split, own in inner.items()} for name in names]
+    tasks = {name: _find_splits(found[name], config) for name in sorted(found, key=in_counting_order)}
     if len(tasks) < 2 or not any(tasks.values()):
         raise InputError(
             f"{root}: expected the folders train and test (or val), but found {listing(found) or 'none'}. "
@@ -105,6 +118,10 @@ def _tasks(root: Path, config: DataConfig) -> list[_Splits]:
         )
     if lacking := [name for name, splits in tasks.items() if splits is None]:
         raise InputError(f"{root}: each folder is a task, but {listing(lacking)} lacks train/ or test/.")
+    if 0 < len(lacking := [name for name, own in tasks.items() if own and "val" not in own]) < len(tasks):
+        raise InputError(
+            f"{root}: {listing(lacking)} lacks val/, which other tasks have. Add it. {WITHOUT_OWN_VALIDATION}"
+        )
     return [splits for splits in tasks.values() if splits]
 
 
@@ -119,17 +136,18 @@ def _could_hold_tasks(train: Path, test: Path) -> bool:
     return layouts[0] == layouts[1] and len(layouts[0]) > 1 and min(map(len, layouts[0].values())) > 1
 
 
-def _find_splits(root: Path) -> _Splits | None:
+def _find_splits(root: Path, config: DataConfig) -> _Splits | None:
     found = subfolders(root)
     try:
-        names = find_splits(found)
+        if (names := find_splits(found)) is None:
+            return None
+        train, others = names
+        test = next((name for name in others if subfolders(found[name])), others[0])  # a contest's has none
+        validation = validation_among(others, test) if config.takes_given_validation else None
     except InputError as error:
         raise InputError(f"{root}: {error}") from None
-    if names is None:
-        return None
-    tests = [found[name] for name in names[1]]
-    test = next(filter(subfolders, tests), tests[0])  # a contest's test/ has no labels
-    for other in tests:
-        if other != test:
-            note(f"{other} is not read: {test.name} is the test data, and validation comes from train.")
-    return found[names[0]], test
+    for other in (name for name in others if name not in (test, validation)):
+        source = validation or train
+        note(f"{found[other]} is not read: {test} is the test data, and validation comes from {source}.")
+    chosen = {"train": train, "test": test, "val": validation}
+    return {split: found[name] for split, name in chosen.items() if name}

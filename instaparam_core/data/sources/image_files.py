@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset, Images, Labels
-from instaparam_core.data.sources.arrays import labels_for
+from instaparam_core.data.sources.arrays import by_split, labels_for, with_validation_rows
 from instaparam_core.data.sources.cache import Allocate, cached, require_room
 from instaparam_core.data.sources.checks import SMALLEST_SIDE
 from instaparam_core.data.sources.decoding import Shape, decode, usual_shape
@@ -34,44 +34,66 @@ class ImageFiles:
     test: list[Path]
     y_train: Labels
     y_test: Labels
-    class_names: tuple[str, ...]
+    classes: dict[str, str]
+    """Each one's name, by its label in the user's data."""
+    own_validation: int = 0
+    """As in a `Dataset`."""
 
     @classmethod
     def of(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        if not (are_paths(arrays["x_train"]) and are_paths(arrays["x_test"])):
+        paths = by_split(arrays, "x")
+        if not all(map(are_paths, paths.values())):
             raise InputError("one split has paths, and the other has images. Give both in one form.")
-        train, test = ([Path(file).absolute() for file in arrays[x]] for x in ("x_train", "x_test"))
-        y_train, y_test, class_names = labels_for(arrays, len(train), len(test))
-        return cls(train=train, test=test, y_train=y_train, y_test=y_test, class_names=class_names)
+        files = {split: [Path(file).absolute() for file in own] for split, own in paths.items()}
+        return cls._joined(files, *labels_for(arrays, {split: len(own) for split, own in files.items()}))
 
     @classmethod
-    def by_class(cls, train: Mapping[str, list[Path]], test: Mapping[str, list[Path]]) -> Self:
-        """Both splits have the same classes, and `train` gives their order."""
-        files = [[file for name in train for file in split[name]] for split in (train, test)]
-        labels = [
-            np.repeat(range(len(train)), [len(split[name]) for name in train]) for split in (train, test)
-        ]
+    def by_class(cls, splits: Mapping[str, Mapping[str, list[Path]]]) -> Self:
+        """All splits have the same classes, and `train` gives their order."""
+        names = tuple(splits["train"])
+        files = {split: [file for name in names for file in own[name]] for split, own in splits.items()}
+        labels = {s: np.repeat(range(len(names)), [len(own[n]) for n in names]) for s, own in splits.items()}
+        return cls._joined(files, labels, {name: name for name in names})
+
+    @classmethod
+    def _joined(
+        cls, files: Mapping[str, list[Path]], labels: Mapping[str, Labels], classes: dict[str, str]
+    ) -> Self:
+        validation = files.get("val", [])
         return cls(
-            train=files[0], test=files[1], y_train=labels[0], y_test=labels[1], class_names=tuple(train)
+            train=files["train"] + validation,
+            test=files["test"],
+            y_train=with_validation_rows(labels),
+            y_test=labels["test"],
+            classes=classes,
+            own_validation=len(validation),
         )
 
+    def without_own_validation(self) -> Self:
+        rows = len(self.train) - self.own_validation
+        return replace(self, train=self.train[:rows], y_train=self.y_train[:rows], own_validation=0)
+
     def digest(self) -> str:
-        listed = (self.train, self.test, self.y_train.tolist(), self.y_test.tolist())
+        listed = (self.train, self.test, self.y_train.tolist(), self.y_test.tolist(), self.own_validation)
         return hashlib.sha256(repr(listed).encode()).hexdigest()[:16]
 
     def load(self, config: DataConfig, shape: Shape | None = None) -> Dataset:
         """Decodes them, by default to the shape that `config` and the training images call for."""
-        name = repr((self.train[0].parent, self.test[0].parent, config.image_size, config.high_byte, shape))
-        # The first test image is named twice, so that an image which changes sides renews the entry.
+        options = (config.image_size, config.high_byte, shape, *[True] * bool(self.own_validation))
+        name = repr((self.train[0].parent, self.test[0].parent, *options))
+        # A held-out split's first image is named twice, so that one which changes sides renews the entry.
+        first_held_out = [*self.train[len(self.train) - self.own_validation :][:1], self.test[0]]
         images, file = cached(
-            name, [*self.train, self.test[0], *self.test], partial(self._decoded, config, shape)
+            name, [*self.train, *first_held_out, *self.test], partial(self._decoded, config, shape)
         )
         return Dataset(
             x_train=images[: len(self.train)],
             y_train=self.y_train,
             x_test=images[len(self.train) :],
             y_test=self.y_test,
-            class_names=self.class_names,
+            class_names=tuple(self.classes.values()),
+            written_labels=tuple(self.classes),
+            own_validation=self.own_validation,
             file=file,
         )
 
@@ -83,10 +105,10 @@ class ImageFiles:
         return decode(self.train + self.test, shape, allocate, high_byte=config.high_byte)
 
     def _usual_shape(self, config: DataConfig) -> Shape:
-        """Test images have no say, so that the training data does not depend on them."""
+        """Held-out images have no say, so that the training data does not depend on them."""
         if side := config.image_size:
             self._require_room(Shape(side, side, 1), _SMALLER)  # before any file is opened
-        usual = usual_shape(self.train)
+        usual = usual_shape(self.without_own_validation().train)
         shape = Shape(
             side or usual.height, side or usual.width, usual.channels, usual.deep and not config.high_byte
         )

@@ -1,35 +1,35 @@
 """Brings arrays of labels, in any usual notation, to indices into a tuple of class names."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.data.dataset import Labels
-from instaparam_core.data.sources.checks import listing, require_same_classes
+from instaparam_core.data.sources.checks import SPLIT_NAMES, listing, require_same_classes
 from instaparam_core.errors import InputError
 
 
 def as_labels(
-    y_train: NDArray[Any], y_test: NDArray[Any], classes: NDArray[Any] | None
-) -> tuple[Labels, Labels, tuple[str, ...]]:
-    """Both splits' labels counted from 0 without gaps, and the names of the classes."""
-    train, test = as_text("y_train", y_train), as_text("y_test", y_test)
-    if all(label.isdecimal() for label in {*train, *test}):
-        test = _spelled_as_in_training(train, test)
-    require_same_classes({"y_train": set(train), "y_test": set(test)})
+    splits: Mapping[str, NDArray[Any]], classes: NDArray[Any] | None
+) -> tuple[dict[str, Labels], dict[str, str]]:
+    """Each split's labels counted from 0 without gaps, and each class's name by its written label."""
+    written = {split: as_text(f"y_{split}", labels) for split, labels in splits.items()}
+    train = written["train"]
+    for split in [split for split in written if split != "train"]:
+        if all(label.isdecimal() for label in {*train, *written[split]}):
+            written[split] = _spelled_as_in_training(train, written[split], f"y_{split}")
+    require_same_classes({f"y_{split}": set(labels) for split, labels in written.items()})
     names = _name_labels(set(train), None if classes is None else _class_names(classes))
     index = {label: position for position, label in enumerate(names)}
-    return (
-        np.array([index[label] for label in train], dtype=np.int64),
-        np.array([index[label] for label in test], dtype=np.int64),
-        tuple(names.values()),
-    )
+    numbered = {split: np.array([index[label] for label in own], np.int64) for split, own in written.items()}
+    return numbered, names
 
 
-def _spelled_as_in_training(train: list[str], test: list[str]) -> list[str]:
-    """A test label 1 is the training label "01"."""
+def _spelled_as_in_training(train: list[str], test: list[str], name: str) -> list[str]:
+    """A held-out label 1 is the training label "01"."""
     spelling: dict[int, str] = {}
     for label in sorted(set(train)):
         if spelling.setdefault(int(label), label) != label:
@@ -41,25 +41,25 @@ def _spelled_as_in_training(train: list[str], test: list[str]) -> list[str]:
     shift = min(numbers) - min(spelling)
     if abs(shift) == 1 and numbers == {number + shift for number in spelling}:
         raise InputError(
-            f"y_train counts from {min(spelling)}, but y_test from {min(numbers)}. "
+            f"y_train counts from {min(spelling)}, but {name} from {min(numbers)}. "
             "Give both splits the same classes, and number them alike."
         )
     return [spelling.get(int(label), label) for label in test]
 
 
-def as_names(name: str, labels: NDArray[Any], classes: NDArray[Any]) -> tuple[list[str], list[str]]:
-    """The name of each image's class, and the names in their order."""
+def as_names(name: str, labels: NDArray[Any], classes: NDArray[Any]) -> tuple[list[str], dict[str, str]]:
+    """The name of each image's class, and each name's label, in their order."""
     written = as_text(name, labels)
     names = _name_labels(set(written), _class_names(classes))
-    return [names[label] for label in written], list(names.values())
+    return [names[label] for label in written], {name: label for label, name in names.items()}
 
 
-def numbered_by_name(train: list[str], test: list[str], order: list[str]) -> dict[str, NDArray[Any]]:
-    """`y_train`, `y_test` and `classes`, from the name of each image's class."""
-    require_same_classes({"the training data": set(train), "the test data": set(test)})
-    number = {name: place for place, name in enumerate(dict.fromkeys(order))}
-    y_train, y_test = (np.array([number[name] for name in names]) for names in (train, test))
-    return {"y_train": y_train, "y_test": y_test, "classes": np.array(list(number))}
+def numbered_by_name(splits: Mapping[str, list[str]], order: Mapping[str, str]) -> dict[str, NDArray[Any]]:
+    """Each split's `y`, `classes` and `written_labels`, from each image's name and each name's label."""
+    require_same_classes({SPLIT_NAMES[split]: set(names) for split, names in splits.items()})
+    number = {name: place for place, name in enumerate(order)}
+    labels = {f"y_{split}": np.array([number[name] for name in names]) for split, names in splits.items()}
+    return labels | {"classes": np.array(list(order)), "written_labels": np.array(list(order.values()))}
 
 
 def as_text(name: str, labels: NDArray[Any], kind: str = "class") -> list[str]:

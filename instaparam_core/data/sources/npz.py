@@ -1,6 +1,7 @@
-"""A NumPy archive of `x_train`, `y_train`, `x_test`, `y_test` and, optionally, classes and tasks."""
+"""A NumPy archive of `x_train`, `y_train`, `x_test`, `y_test` and, optionally, further arrays."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -9,29 +10,30 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources.arrays import dataset_of, roles_of, with_tasks_of
+from instaparam_core.data.sources.arrays import arrays_in, dataset_of, divided, roles_of
 from instaparam_core.data.sources.checks import require_memory
 from instaparam_core.errors import InputError
 
 _HOW_TO_SAVE = "numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…)"
 
 
-def load_npz(path: Path, *, tasks: bool = True) -> Dataset:
+def load_npz(path: Path, config: DataConfig) -> Dataset:
     try:
-        arrays = _read_arrays(path, tasks)
-        return with_tasks_of(dataset_of(arrays), arrays)
+        arrays = _read_arrays(path, config)
+        return divided(dataset_of(arrays, config.kind), arrays, config)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error.__cause__
 
 
-def _read_arrays(path: Path, tasks: bool) -> dict[str, NDArray[Any]]:
+def _read_arrays(path: Path, config: DataConfig) -> dict[str, NDArray[Any]]:
     try:
         with ZipFile(path) as archive:
-            members = _find_members(archive, tasks)
+            members = _find_members(archive, config)
             needed_bytes = sum(_bytes_to_load(archive, member) for member in members.values())
             require_memory(needed_bytes, "its arrays", "Save fewer or smaller images, as uint8.")
-            return {key: _read_array(archive, member) for key, member in members.items()}
+            return arrays_in(members, partial(_read_array, archive))
     except (InputError, MemoryError):
         raise
     except FileNotFoundError:
@@ -44,9 +46,14 @@ def _read_arrays(path: Path, tasks: bool) -> dict[str, NDArray[Any]]:
         raise InputError(f"not a readable .npz file ({error}). Save it with {_HOW_TO_SAVE}.") from error
 
 
-def _find_members(archive: ZipFile, tasks: bool) -> dict[str, str]:
+def _find_members(archive: ZipFile, config: DataConfig) -> dict[str, str]:
     names = [Path(member).stem for member in archive.namelist()]
-    roles = roles_of(names, f"Save it with {_HOW_TO_SAVE}.", tasks=tasks)
+    roles = roles_of(
+        names,
+        f"Save it with {_HOW_TO_SAVE}.",
+        tasks=config.takes_given_tasks,
+        validation=config.takes_given_validation,
+    )
     return {role: archive.namelist()[names.index(name)] for role, name in roles.items()}
 
 
@@ -60,7 +67,7 @@ def _bytes_to_load(archive: ZipFile, member: str) -> int:
             f"{Path(member).stem} holds Python objects, which are never loaded, since a pickle can run code. "
             "Save plain arrays: .astype(str) for names, numpy.stack for images of one size."
         )
-    copy_itemsize = 1 if dtype == np.uint8 else np.dtype(np.float32).itemsize
+    copy_itemsize = 1 if dtype == np.uint8 and len(shape) > 2 else np.dtype(np.float32).itemsize
     return math.prod(shape) * (dtype.itemsize + copy_itemsize)
 
 

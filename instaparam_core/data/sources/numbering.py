@@ -1,12 +1,14 @@
 """Gives one numbering of the classes to parts of a data set that each have their own."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from instaparam_core.data.sources.checks import SPLIT_NAMES
 from instaparam_core.data.sources.labels import numbered_by_name
 from instaparam_core.errors import InputError
 
@@ -36,25 +38,28 @@ class Part:
         return self.certain and self.pairs <= self.declared.items()
 
 
-def labels_of(train: list[Part], test: list[Part]) -> dict[str, NDArray[Any]]:
-    """`y_train`, `y_test` and perhaps `classes`.
+def labels_of(splits: Mapping[str, list[Part]]) -> dict[str, NDArray[Any]]:
+    """Each split's `y`, and perhaps `classes`.
 
     Names decide if every part has them and gives the labels that it declares. Otherwise somebody has chosen
     the numbers, so they decide, unless the names show that they are mixed up.
     """
-    if all(part.is_as_declared for part in train + test):
-        return numbered_by_name(_column(train, "names"), _column(test, "names"), _order(train))
-    _require_one_numbering(train, test)
-    arrays = {"y_train": np.array(_column(train, "labels")), "y_test": np.array(_column(test, "labels"))}
+    train = splits["train"]
+    if all(part.is_as_declared for parts in splits.values() for part in parts):
+        return numbered_by_name({s: _column(parts, "names") for s, parts in splits.items()}, _order(train))
+    for split, parts in splits.items():
+        if split != "train":
+            _require_one_numbering(train, parts, SPLIT_NAMES[split])
+    arrays = {f"y_{split}": np.array(_column(parts, "labels")) for split, parts in splits.items()}
     return arrays | _classes(train)
 
 
-def _order(train: list[Part]) -> list[str]:
-    """That of the labels if all parts agree on them, and otherwise each part's classes in turn."""
+def _order(train: list[Part]) -> dict[str, str]:
+    """Each name's label, if all parts agree on those. Otherwise each part's names in turn are the labels."""
     pairs = [(int(label), name) for part in train for label, name in part.pairs]
     if len(set(pairs)) == len(dict(pairs)) == len({name for _, name in pairs}):
-        return [name for _, name in sorted(pairs)]
-    return [name for part in train for _, name in sorted(part.pairs, key=lambda pair: int(pair[0]))]
+        return {name: str(label) for label, name in sorted(pairs)}
+    return {name: name for part in train for _, name in sorted(part.pairs, key=lambda pair: int(pair[0]))}
 
 
 def _column(parts: list[Part], name: str) -> list[str]:
@@ -62,14 +67,14 @@ def _column(parts: list[Part], name: str) -> list[str]:
     return [values[place] for place in np.argsort(np.concatenate([part.rows for part in parts]))]
 
 
-def _require_one_numbering(train: list[Part], test: list[Part]) -> None:
+def _require_one_numbering(train: list[Part], test: list[Part], name_of_test: str) -> None:
     trained = {pair for part in train if part.certain for pair in part.pairs}
     labels = {name: label for label, name in sorted(trained)}
     for label, name in sorted(pair for part in test if part.certain for pair in part.pairs - trained):
         if name in labels and all(part.certain for part in train):
             raise InputError(
-                f"class {name} has the label {labels[name]} in the training data, but {label} in the test "
-                f"data. {_WAY_OUT}"
+                f"class {name} has the label {labels[name]} in the training data, but {label} in "
+                f"{name_of_test}. {_WAY_OUT}"
             )
     # Parts of one list of classes may share a label on purpose, as odd and even digits do.
     meanings: dict[str, list[tuple[Part, set[str]]]] = defaultdict(list)

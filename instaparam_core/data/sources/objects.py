@@ -1,8 +1,9 @@
 """Data that Python code holds or returns: arrays, tensors, lists of image files and torch Datasets."""
 
-from collections.abc import Mapping, Sized
+import hashlib
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -10,15 +11,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from instaparam_core.config import HOW_TO_PASS_DATA, DataConfig
+from instaparam_core.config import HOW_TO_PASS_DATA, DataConfig, Kind
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.sources.arrays import dataset_of, roles_of, with_tasks_of
-from instaparam_core.data.sources.checks import NO_IMAGE_SIZE, listing
+from instaparam_core.data.sources.arrays import (
+    Arrays,
+    arrays_in,
+    by_split,
+    dataset_of,
+    roles_of,
+    with_groups_of,
+    with_tasks_of,
+)
+from instaparam_core.data.sources.checks import NO_IMAGE_SIZE, SPLIT_NAMES, listing
 from instaparam_core.data.sources.class_names import is_dataset, parts_of
 from instaparam_core.data.sources.decoding import SUFFIXES
 from instaparam_core.data.sources.examples import (
     THIRD,
-    Arrays,
     as_array,
     is_array,
     is_scalar,
@@ -28,12 +36,24 @@ from instaparam_core.data.sources.examples import (
 from instaparam_core.data.sources.image_files import ImageFiles, are_paths
 from instaparam_core.data.sources.labels import as_text
 from instaparam_core.data.sources.numbering import Part, labels_of
-from instaparam_core.data.sources.synonyms import column_of, find_splits
+from instaparam_core.data.sources.synonyms import (
+    column_of,
+    find_splits,
+    kind_named,
+    part_of,
+    validation_among,
+)
+from instaparam_core.data.sources.tables import Columns, is_table
 from instaparam_core.errors import InputError, users_line
 from instaparam_core.global_state import seeded
 from instaparam_core.project import Project
 
-_FORMS = "Give (train, test), each a torch Dataset or (x, y), or a dict of x_train, y_train, x_test, y_test."
+_FORMS = (
+    "Give (train, test) or (train, val, test), each a torch Dataset or (x, y), "
+    "or a dict of x_train, y_train, x_test, y_test."
+)
+_ORDER = {2: ("train", "test"), 3: ("train", "val", "test")}
+"""Of the splits in a tuple, by their number."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,35 +61,63 @@ class PythonData:
     """What can be read of an object before the spec is known."""
 
     images: Dataset | ImageFiles
-    tasks: Arrays
-    """`t_train` and perhaps `t_test`, or nothing."""
+    divisions: Arrays
+    """Each split's `t`, and `g_train`, as far as there are any."""
     tasks_are_third_values: bool
+    of_either_kind: Arrays | None
+    """The arrays, if `data.kind` may yet ask for another reading of them."""
+    validation_error: str | None = None
+    """Why its validation split cannot be used, which matters only if the spec asks for that."""
 
     @classmethod
-    def of(cls, given: Any, *, tasks: bool = True) -> Self:
+    def of(cls, given: Any) -> Self:
+        try:
+            return cls.read(given, tasks=True, validation=True)
+        except InputError as error:
+            return replace(cls.read(given, tasks=True, validation=False), validation_error=str(error))
+
+    @classmethod
+    def read(cls, given: Any, *, tasks: bool, validation: bool, kind: Kind | None = None) -> Self:
         with seeded(torch.device("cpu")):
-            arrays = _arrays(given, tasks)
+            arrays = _arrays(given, tasks, validation)
         source = "t" if "t_train" in arrays else THIRD
-        own = {f"t_{s}": arrays[f"{source}_{s}"] for s in ("train", "test") if f"{source}_{s}" in arrays}
-        listed = are_paths(arrays["x_train"]) or are_paths(arrays["x_test"])
-        images = ImageFiles.of(arrays) if listed else dataset_of(arrays)
-        return cls(images=images, tasks=own, tasks_are_third_values=source == THIRD)
+        divisions = {f"t_{split}": numbers for split, numbers in by_split(arrays, source).items()}
+        divisions |= {"g_train": arrays["g_train"]} if "g_train" in arrays else {}
+        listed = any(map(are_paths, by_split(arrays, "x").values()))
+        return cls(
+            images=ImageFiles.of(arrays) if listed else dataset_of(arrays, kind),
+            divisions=divisions,
+            tasks_are_third_values=source == THIRD,
+            of_either_kind=arrays if kind is None and arrays["x_train"].ndim == 3 else None,
+        )
 
     def name(self) -> str:
         """What a spec calls it."""
         if isinstance(self.images, ImageFiles):
-            return self.images.digest()
-        dataset = self._with_possible_tasks(self.images)
-        return dataset.fingerprint("train")[:8] + dataset.fingerprint("test")[:8]
+            own = self.images.digest()
+        else:
+            dataset = self._with_possible_tasks(self.images)
+            own = dataset.fingerprint("train")[:8] + dataset.fingerprint("test")[:8]
+        if "g_train" not in self.divisions:
+            return own
+        return hashlib.sha256(repr((own, self.divisions["g_train"].tolist())).encode()).hexdigest()[:16]
 
     def dataset(self, config: DataConfig) -> Dataset:
-        if isinstance(self.images, Dataset) and config.image_size is not None:
+        images = self.images
+        if isinstance(images, Dataset) and config.image_size is not None:
             raise InputError(NO_IMAGE_SIZE)
-        dataset = self.images if isinstance(self.images, Dataset) else self.images.load(config)
+        if self.validation_error and config.takes_given_validation:
+            raise InputError(self.validation_error)
+        if config.kind and self.of_either_kind:
+            images = dataset_of(self.of_either_kind, config.kind)
+        if not config.takes_given_validation:
+            images = images.without_own_validation()
+        dataset = images if isinstance(images, Dataset) else images.load(config)
+        dataset = with_groups_of(dataset, self.divisions)
         if not config.takes_given_tasks:
             return dataset
         if config.scenario == "given" or not self.tasks_are_third_values:
-            return with_tasks_of(dataset, self.tasks)
+            return with_tasks_of(dataset, self.divisions)
         if count := self._with_possible_tasks(dataset).task_count:
             raise InputError(
                 f"each example has a third value, which could be one of {count} tasks. If it is the task, "
@@ -80,8 +128,8 @@ class PythonData:
     def _with_possible_tasks(self, dataset: Dataset) -> Dataset:
         """An index or a path is different for each example, and a weight is seldom a whole number."""
         with suppress(InputError):
-            divided = with_tasks_of(dataset, self.tasks)
-            if divided.task_count != len(dataset.y_train):
+            divided = with_tasks_of(dataset, self.divisions)
+            if divided.task_count != dataset.training_rows:
                 return divided
         return dataset
 
@@ -106,8 +154,11 @@ def load_function(config: DataConfig, path: str | None, project: Project) -> Dat
         if not callable(function := getattr(project.import_module(module), name, None)):
             raise InputError(f"{module} has no function named {name}.")
         with project.entered(), seeded(torch.device("cpu")):
-            data = PythonData.of(
-                function() if path is None else function(path), tasks=config.takes_given_tasks
+            data = PythonData.read(
+                function() if path is None else function(path),
+                tasks=config.takes_given_tasks,
+                validation=config.takes_given_validation,
+                kind=config.kind,
             )
         return data.dataset(config)
     except InputError as error:
@@ -118,36 +169,59 @@ def load_function(config: DataConfig, path: str | None, project: Project) -> Dat
         ) from error
 
 
-def _arrays(given: Any, tasks: bool) -> Arrays:
-    if isinstance(given, Mapping):
-        if splits := find_splits(map(str, given)):
-            return _arrays((given[splits[0]], given[splits[1][0]]), tasks)
-        roles = roles_of(map(str, given), _FORMS, tasks=tasks)
-        return {role: as_array(given[name]) for role, name in roles.items()}
-    if not isinstance(given, tuple | list) or len(given) not in (2, 4):
+def _arrays(given: Any, tasks: bool, validation: bool) -> Arrays:
+    if not isinstance(given, Mapping):
+        splits = _in_order(given)
+    elif names := find_splits(map(str, given)):
+        train, others = names
+        own = validation_among(others, others[0]) if validation else None
+        splits = {"train": given[train], "test": given[others[0]]} | ({"val": given[own]} if own else {})
+    else:
+        roles = roles_of(map(str, given), _FORMS, tasks=tasks, validation=validation)
+        groups = roles.pop("g_train", None)  # which may have blanks, unlike any other array
+        arrays = arrays_in(
+            roles, lambda name: given[name] if is_table(given[name]) else as_array(given[name])
+        )
+        return arrays | ({"g_train": _groups(given[groups])} if groups else {})
+    arrays, parts, columns = {}, {}, Columns()
+    for split in SPLIT_NAMES:
+        if split in splits and (validation or split != "val"):
+            found, parts[split] = _split(splits[split], f"y_{split}", columns)
+            arrays |= {f"{part}_{split}": array for part, array in found.items()}
+    key = part_of(splits["train"], "x") if isinstance(splits["train"], Mapping) else None
+    described = {"columns": np.array(columns.names), "named_kind": np.array(kind_named(key or ""))}
+    return arrays | labels_of(parts) | described
+
+
+def _in_order(given: Any) -> dict[str, Any]:
+    if not isinstance(given, tuple | list) or len(given) not in (2, 3, 4, 6):
         size = f" of {len(given)}" if isinstance(given, tuple | list) else ""
         raise InputError(f"a {type(given).__name__}{size} is not training and test data. {_FORMS}")
-    if len(given) == 4:
-        given = _paired(*map(as_array, given))
-    (train, train_parts), (test, test_parts) = _split(given[0], "y_train"), _split(given[1], "y_test")
-    arrays = {
-        f"{part}_{name}": array
-        for name, own in (("train", train), ("test", test))
-        for part, array in own.items()
-    }
-    return arrays | labels_of(train_parts, test_parts)
+    if len(given) == 3 and any(is_array(part) and not is_table(part) for part in given):
+        raise InputError(f"a {type(given).__name__} of 3 is not training and test data. {_FORMS}")
+    splits = _paired(given) if len(given) > 3 else given
+    return dict(zip(_ORDER[len(splits)], splits, strict=True))
 
 
-def _paired(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], d: NDArray[Any]) -> tuple[Any, Any]:
-    """The training labels come second, or third as scikit-learn splits."""
+def _paired(given: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Labels follow their inputs, or all inputs come first, as scikit-learn splits."""
+    given = [part if is_table(part) else as_array(part) for part in given]
+    half = len(given) // 2
+    a, b, c = (np.asarray(given[place]) for place in (0, 1, half))
     second, third = (len(y) == len(a) and _could_be_labels(y) for y in (b, c))
     like_the_first = a.shape[1:] == b.shape[1:] and len(a) == len(c)
     if second and third and like_the_first:
+        count, place = ("four", "third") if half == 2 else ("six", "fourth")
         raise InputError(
-            "of its four arrays, both the second and the third could be the training labels. "
+            f"of its {count} arrays, both the second and the {place} could be the training labels. "
             "Give ((x_train, y_train), (x_test, y_test))."
         )
-    return ((a, c), (b, d)) if like_the_first and not second else ((a, b), (c, d))
+    halves = (given[:half], given[half:]) if like_the_first and not second else (given[::2], given[1::2])
+    return list(zip(*halves, strict=True))
+
+
+def _groups(given: Any) -> NDArray[Any]:
+    return as_array(given) if isinstance(given, torch.Tensor) else np.asarray(given)
 
 
 def _could_be_labels(array: NDArray[Any]) -> bool:
@@ -157,34 +231,43 @@ def _could_be_labels(array: NDArray[Any]) -> bool:
         return False
 
 
-def _split(given: Any, name: str, start: int = 0) -> tuple[Arrays, list[Part]]:
-    """x and perhaps t or a third value, and the labels, whose rows are counted from `start`."""
+def _split(given: Any, name: str, columns: Columns, start: int = 0) -> tuple[Arrays, list[Part]]:
+    """x, perhaps g, and t or a third value, and the labels, whose rows are counted from `start`."""
     if hasattr(given, "iloc") and hasattr(given, "columns"):  # a pandas DataFrame
-        columns = [str(column) for column in given.columns]
-        places = {part: columns.index(key) for part in "xyt" if (key := column_of(columns, part))}
+        names = [str(column) for column in given.columns]
+        places = {part: names.index(key) for part in "xytg" if (key := column_of(names, part))}
         if not places.keys() >= {"x", "y"}:
-            raise InputError(f"a DataFrame needs the columns path and label, but has {listing(columns)}.")
+            raise InputError(
+                f"a DataFrame needs the columns path and label, but has {listing(names)}. "
+                "For a table of features, give (features, labels)."
+            )
         given = {part: given.iloc[:, place] for part, place in places.items()}
     if is_array(given) or not isinstance(given, Sized | torch.utils.data.IterableDataset):
         raise InputError(f"a {type(given).__name__} is not a split with its labels. {_FORMS}")
     if isinstance(given, torch.utils.data.DataLoader):
         raise InputError("a DataLoader gives batches. Give its .dataset.")
     if isinstance(given, Mapping):
-        arrays = {part: as_array(value) for part, value in values_of(given).items()}
+        arrays = _read_parts(values_of(given), name, columns)
     elif _is_columns(given):
-        arrays = dict(zip(("x", "y", THIRD), map(as_array, cast(Any, given)), strict=False))
+        arrays = _read_parts(dict(zip(("x", "y", THIRD), cast(Any, given), strict=False)), name, columns)
     elif isinstance(given, tuple | list) and given and _is_a_task(given[0]):
-        return _joined_tasks(given, name)
+        return _joined_tasks(given, name, columns)
     else:
         arrays = read_examples(given)
     return arrays, parts_of(given, as_text(name, arrays.pop("y")), start)
 
 
-def _joined_tasks(tasks: Any, name: str) -> tuple[Arrays, list[Part]]:
+def _read_parts(parts: dict[str, Any], name: str, columns: Columns) -> Arrays:
+    table = columns.read(parts.pop("x"), name.replace("y_", "x_")) if is_table(parts["x"]) else {}
+    return table | {part: (_groups if part == "g" else as_array)(value) for part, value in parts.items()}
+
+
+def _joined_tasks(tasks: Any, name: str, columns: Columns) -> tuple[Arrays, list[Part]]:
     images: list[NDArray[Any]] = []
+    groups: list[NDArray[Any]] = []
     parts: list[Part] = []
     for number, task in enumerate(tasks, 1):
-        arrays, own = _split(task, f"task {number}'s {name}", sum(map(len, images)))
+        arrays, own = _split(task, f"task {number}'s {name}", columns, sum(map(len, images)))
         if len(arrays["x"]) != (count := sum(len(part.labels) for part in own)):
             raise InputError(f"task {number} has {len(arrays['x']):,} images, but {count:,} labels.")
         if images and (arrays["x"].shape[1:], arrays["x"].dtype.kind) != (
@@ -196,8 +279,11 @@ def _joined_tasks(tasks: Any, name: str) -> tuple[Arrays, list[Part]]:
                 f"{images[0].dtype} of shape {images[0].shape[1:]}. Give all tasks one size and scale."
             )
         images.append(arrays["x"])
+        groups.append(arrays.get("g", np.full(count, "")).astype(str).ravel())
         parts += own
-    return {"x": np.concatenate(images), "t": np.repeat(np.arange(len(images)), [*map(len, images)])}, parts
+    joined = {"x": np.concatenate(images), "t": np.repeat(np.arange(len(images)), [*map(len, images)])}
+    named = np.concatenate(groups)
+    return joined | ({"g": named} if (named != "").any() else {}), parts
 
 
 def _is_columns(given: Any) -> bool:

@@ -1,27 +1,37 @@
-"""Refuses test data that is also training data."""
+"""Refuses held-out data that is also in another split."""
 
 import numpy as np
 
-from instaparam_core.data.dataset import Dataset, digests_of
-from instaparam_core.data.sources.checks import listing, note
+from instaparam_core.data.dataset import Dataset, Digests, Labels, digests_of
+from instaparam_core.data.sources.checks import WITHOUT_OWN_VALIDATION, listing, note
 from instaparam_core.errors import InputError
 
 # Public data sets have a few images in both splits, and their official test sets must stay as they are.
 _TOLERATED_SHARE = 0.02
 
 
-def require_unseen_test_images(dataset: Dataset) -> None:
-    """Neither split is changed: dropping training images would let the test data shape the training data."""
-    seen = np.isin(digests_of(dataset.x_test), dataset.train_digests)
+def require_separate_splits(dataset: Dataset) -> None:
+    """No split is changed: dropping training images would let the test data shape the training data."""
+    train, validation = np.split(dataset.train_digests, [dataset.training_rows])
+    digests = {"training": train, "validation": validation, "test": digests_of(dataset.x_test)}
+    labels = {"validation": dataset.y_train[dataset.training_rows :], "test": dataset.y_test}
+    for split, other in (("test", "training"), ("validation", "training"), ("test", "validation")):
+        _require_unseen(digests, split, other, labels[split], dataset.class_names)
+
+
+def _require_unseen(
+    digests: dict[str, Digests], split: str, other: str, labels: Labels, class_names: tuple[str, ...]
+) -> None:
+    seen = np.isin(digests[split], digests[other])
     if not seen.any():
         return
-    classes = len(dataset.class_names)
-    repeated, total = (np.bincount(y, minlength=classes) for y in (dataset.y_test[seen], dataset.y_test))
-    found = f"data: {seen.sum():,} of the {len(seen):,} test images are also training images"
+    repeated, total = (np.bincount(y, minlength=len(class_names)) for y in (labels[seen], labels))
+    found = f"data: {seen.sum():,} of the {len(seen):,} {split} images are also {other} images"
     if seen.mean() > _TOLERATED_SHARE or (repeated > np.maximum(total / 2, 1)).any():
-        names = (dataset.class_names[c] for c in np.argsort(-repeated, kind="stable") if repeated[c])
+        names = (class_names[c] for c in np.argsort(-repeated, kind="stable") if repeated[c])
+        way_out = f" {WITHOUT_OWN_VALIDATION}" if "validation" in (split, other) else ""
         raise InputError(
-            f"{found} (of class {listing(names)}), so test accuracy would be too high. Give separate "
-            "splits, or remove the copies from the training data. Split before you repeat any image."
+            f"{found} (of class {listing(names)}), so {split} accuracy would be too high. Give separate "
+            f"splits, or remove the copies from the {other} data. Split before you repeat any image.{way_out}"
         )
-    note(f"{found}, which can raise test accuracy by up to {100 * seen.mean():.2g} points.")
+    note(f"{found}, which can raise {split} accuracy by up to {100 * seen.mean():.2g} points.")

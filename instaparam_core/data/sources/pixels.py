@@ -1,51 +1,79 @@
 """Brings arrays of images or features, in any usual layout and number type, to the form of a `Dataset`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from instaparam_core.config import Kind
 from instaparam_core.data.dataset import Images
 from instaparam_core.data.sources.checks import SMALLEST_SIDE
 from instaparam_core.errors import InputError
 
+Splits = Mapping[str, NDArray[Any]]
 _MOST_CHANNELS = 4
 _BLOCK_VALUES = 2**18
 _SAMPLED_IMAGES = 200
 
 
-def as_images(x_train: NDArray[Any], x_test: NDArray[Any]) -> tuple[Images, Images]:
-    """Both splits with channels last: as uint8 if that loses nothing, and otherwise as float32."""
-    if x_train.ndim == 2:
-        return _as_features(x_train, x_test)
-    x_train, x_test = _channels_last("x_train", x_train), _channels_last("x_test", x_test)
-    if x_train.shape[1:] != x_test.shape[1:]:
-        raise InputError(
-            f"(height, width, channels) is {x_train.shape[1:]} in x_train, but {x_test.shape[1:]} in x_test. "
-            "Give both splits one shape."
-        )
-    train_bytes, test_bytes = _as_bytes(x_train), _as_bytes(x_test)
-    if train_bytes is not None and test_bytes is not None:
-        if (train_bytes.max() == 1) != (test_bytes.max() == 1):  # only one split has 1 for white
-            _require_one_scale(train_bytes, test_bytes)
-        return train_bytes, test_bytes
-    train_floats, test_floats = _as_floats("x_train", x_train), _as_floats("x_test", x_test)
-    _require_one_scale(train_floats, test_floats)
-    return train_floats, test_floats
+def kind_of(x_train: NDArray[Any], named: str) -> Kind:
+    """Only (count, a, b) can be either. It holds images if they are square, or if its values are pixels.
+
+    `named` is the kind that the array's name implies, if any.
+    """
+    if x_train.ndim != 3 or x_train.dtype.kind not in "biuf" or not x_train.size:
+        return "features" if x_train.ndim == 2 else "images"
+    _, height, width = x_train.shape
+    if named == "images" or x_train.dtype in (bool, np.uint8, np.uint16) or (height == width and not named):
+        return "images"
+    pixels = _as_bytes(x_train) if min(height, width) >= SMALLEST_SIDE else None
+    # Rows of only 0 and 1 are more likely one-hot than black and white.
+    return "images" if pixels is not None and not np.isin(pixels, (0, pixels.max())).all() else "features"
 
 
-def _as_features(x_train: NDArray[Any], x_test: NDArray[Any]) -> tuple[Images, Images]:
-    """They keep their values."""
-    for name, rows in (("x_train", x_train), ("x_test", x_test)):
-        if rows.dtype.kind not in "biuf" or rows.size == 0 or rows.shape[1:] != x_train.shape[1:]:
+def as_images(splits: Splits) -> dict[str, Images]:
+    """Each split with channels last: as uint8 if that loses nothing, and otherwise as float32."""
+    given = {split: _channels_last(f"x_{split}", images) for split, images in splits.items()}
+    for split, images in given.items():
+        if images.shape[1:] != given["train"].shape[1:]:
             raise InputError(
-                f"{name} holds {rows.dtype} in shape {rows.shape}. "
-                f"Give both splits rows of {x_train.shape[1]:,} numbers."
+                f"(height, width, channels) is {given['train'].shape[1:]} in x_train, but {images.shape[1:]} "
+                f"in x_{split}. Give both splits one shape."
             )
-    train, test = _as_floats("x_train", x_train), _as_floats("x_test", x_test)
-    _require_one_scale(train, test)
-    return train, test
+    as_bytes: dict[str, Images] = {s: own for s, x in given.items() if (own := _as_bytes(x)) is not None}
+    if len(as_bytes) < len(given):
+        return _on_one_scale({split: _as_floats(f"x_{split}", images) for split, images in given.items()})
+    one_is_white = {images.max() == 1 for images in as_bytes.values()}
+    return _on_one_scale(as_bytes) if len(one_is_white) > 1 else as_bytes
+
+
+def as_features(splits: Splits) -> dict[str, Images]:
+    """They keep their values: whole numbers as such, and any others as float32."""
+    shape = splits["train"].shape
+    if len(shape) not in (2, 3):
+        raise InputError(
+            f"x_train has shape {shape}. Features are (count, dimensions) or (count, steps, dimensions)."
+        )
+    for split, rows in splits.items():
+        if rows.dtype.kind not in "biuf" or rows.size == 0 or rows.shape[1:] != shape[1:]:
+            raise InputError(
+                f"x_{split} holds {rows.dtype} in shape {rows.shape}. "
+                f"Give both splits rows of {' × '.join(f'{size:,}' for size in shape[1:])} numbers."
+            )
+    if splits["train"].dtype.kind in "iu":  # the training data alone decides what a method is given
+        return {split: _as_whole_numbers(f"x_{split}", rows) for split, rows in splits.items()}
+    return _on_one_scale({split: _as_floats(f"x_{split}", rows) for split, rows in splits.items()})
+
+
+def _as_whole_numbers(name: str, rows: NDArray[Any]) -> Images:
+    """In half the memory, where they fit into it."""
+    if rows.dtype.kind == "f" and (rows != np.floor(rows)).any():
+        raise InputError(f"x_train holds whole numbers, but {name} does not. Scale both splits alike.")
+    largest = max(float(rows.max()), -float(rows.min()))
+    if largest > 2**63 or (rows.dtype.kind == "u" and int(rows.max()) >= 2**63):
+        raise InputError(f"{name} holds {largest:.3g}, which is beyond int64. Number such values anew.")
+    return np.ascontiguousarray(rows, np.int32) if largest < 2**31 else np.ascontiguousarray(rows, np.int64)
 
 
 def _channels_last(name: str, images: NDArray[Any]) -> NDArray[Any]:
@@ -70,6 +98,8 @@ def _channels_last(name: str, images: NDArray[Any]) -> NDArray[Any]:
         raise InputError(
             f"{name} has shape {images.shape}, so its images are smaller than "
             f"{SMALLEST_SIDE}×{SMALLEST_SIDE}. Check the order of the axes, or scale the images up."
+            + " If they are sequences, set data.kind: features."
+            * (images.ndim == 3)
         )
     if len(readings) > 1:
         raise InputError(
@@ -113,18 +143,24 @@ def _as_floats(name: str, images: NDArray[Any]) -> NDArray[np.float32]:
     return floats
 
 
-def _require_one_scale(x_train: Images, x_test: Images) -> None:
-    """Catches a script that normalised one split and forgot the other.
+def _on_one_scale(splits: dict[str, Images]) -> dict[str, Images]:
+    """Catches a script that normalised one split and forgot another.
 
     The extremes must differ, and so must the range that holds most values, which a few outliers do not move.
     """
-    extremes = [(float(x.min()), float(x.max())) for x in (x_train, x_test)]
-    samples = (x[:: max(1, len(x) // _SAMPLED_IMAGES)] for x in (x_train, x_test))
-    if _differ(*extremes) and _differ(*(np.quantile(x, [0.01, 0.99]).tolist() for x in samples)):
-        raise InputError(
-            f"x_train runs from {x_train.min():.3g} to {x_train.max():.3g}, "
-            f"but x_test from {x_test.min():.3g} to {x_test.max():.3g}. Scale both splits alike."
-        )
+    extremes = {split: (float(x.min()), float(x.max())) for split, x in splits.items()}
+
+    def most_of(x: Images) -> list[float]:
+        return list(np.quantile(x[:: max(1, len(x) // _SAMPLED_IMAGES)], [0.01, 0.99]))
+
+    train = extremes["train"]
+    for split, own in extremes.items():
+        if _differ(train, own) and _differ(most_of(splits["train"]), most_of(splits[split])):
+            raise InputError(
+                f"x_train runs from {train[0]:.3g} to {train[1]:.3g}, "
+                f"but x_{split} from {own[0]:.3g} to {own[1]:.3g}. Scale both splits alike."
+            )
+    return splits
 
 
 def _differ(first: Sequence[float], second: Sequence[float]) -> bool:

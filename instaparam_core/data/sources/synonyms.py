@@ -10,6 +10,7 @@ _PARTS = {
     "x": "x|images?|imgs?|data|inputs?|features?|feats?|embeddings?|pixelvalues",
     "y": "y|labels?|targets?|finelabels?",
     "t": "t|tasks?|taskids?|tasklabels?",
+    "g": "g|groups?|groupids?",
 }
 _CLASSES = "classes|classnames|labelnames"
 # For each part, our name for its column, and the usual others, the likeliest first.
@@ -27,24 +28,29 @@ _COLUMNS = {
         "(class|label|category)(id|idx|index)",
     ),
     "t": ("task", "taskid|tasklabel"),
+    "g": ("group", "groups|groupid"),
 }
 _TRAIN, _TEST, _VALIDATION = "train(?:ing)?", "test(?:ing)?", "val|valid|validation|eval|dev"
 
 
-def find_arrays(names: Iterable[str], *, tasks: bool) -> dict[str, str]:
+def find_arrays(names: Iterable[str], *, tasks: bool, validation: bool) -> dict[str, str]:
     """By `x_train`, `y_test`, `classes` and so on, the name that stands for it."""
-    names, found = list(names), {}
-    for test in (_TEST, _VALIDATION):
-        for split, words in (("train", _TRAIN), ("test", test)):
-            for part in _PARTS if tasks else "xy":
-                pattern = f"({_PARTS[part]})({words})|({words})(set)?({_PARTS[part]})"
-                found[f"{part}_{split}"] = _the_one(names, f"{part}_{split}", pattern)
-            pattern = f"({_CLASSES})({words})|({words})({_CLASSES})"
-            found[f"classes_{split}"] = _the_one(names, f"classes_{split}", pattern)
-        if found["x_test"]:
-            break
-    found["classes"] = _the_one(names, "classes", "")
-    return {role: name for role, name in found.items() if name}
+    names = list(names)
+
+    def of_split(split: str, words: str, parts: str) -> dict[str, str]:
+        patterns = {part: _PARTS[part] for part in parts if tasks or part != "t"} | {"classes": _CLASSES}
+        found = {
+            f"{part}_{split}": _the_one(names, f"{part}_{split}", f"({own})({words})|({words})(set)?({own})")
+            for part, own in patterns.items()
+        }
+        return {role: name for role, name in found.items() if name}
+
+    roles = of_split("train", _TRAIN, "xytg")
+    if "x_test" in (test := of_split("test", _TEST, "xyt")):
+        roles |= test | (of_split("val", _VALIDATION, "xyt") if validation else {})
+    else:
+        roles |= of_split("test", _VALIDATION, "xyt")
+    return roles | ({"classes": classes} if (classes := _the_one(names, "classes", "")) else {})
 
 
 def find_splits(names: Iterable[str]) -> tuple[str, list[str]] | None:
@@ -57,16 +63,32 @@ def find_splits(names: Iterable[str]) -> tuple[str, list[str]] | None:
         if len(found) > 1 and not tests:
             raise _ambiguous(found, "the test data")
         tests += found
-    return (train, tests) if train and tests else None
+    return (train, sorted(tests, key=lambda name: not _is_test(name))) if train and tests else None
+
+
+def validation_among(names: list[str], test: str) -> str | None:
+    """Of those that `find_splits` gave. Where a validation split has to serve as test data, there is none."""
+    others = [name for name in names if not _is_test(name)]
+    return _the_one(others, "val", f"({_VALIDATION})(set|data|images)?") if _is_test(test) else None
+
+
+def _is_test(name: str) -> bool:
+    return bool(_matching([name], f"({_TEST})(set|data|images)?"))
+
+
+def kind_named(name: str) -> str:
+    """What the name of an array says that it holds: images, features, or nothing."""
+    patterns = {"images": ".*(image|img|pixel).*", "features": ".*(feat|embedding).*"}
+    return next((kind for kind, pattern in patterns.items() if _matching([name], pattern)), "")
 
 
 def part_of(example: Mapping[str, object], part: str) -> str | None:
-    """The key of x, y or t in one example."""
+    """The key of x, y, t or g in one example."""
     return _the_one(list(example), part, _PARTS[part])
 
 
 def column_of(names: list[str], part: str) -> str | None:
-    """The column of a table that holds x, which is a path, y or t."""
+    """The column of a table that holds x, which is a path, y, t or g."""
     own, *others = _COLUMNS[part]
     return next((name for pattern in others if (name := _the_one(names, own, pattern))), None)
 

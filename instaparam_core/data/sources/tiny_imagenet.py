@@ -1,5 +1,6 @@
 """Tiny-ImageNet-200, as its archive unpacks."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from instaparam_core.config import DataConfig
@@ -22,7 +23,8 @@ def load_tiny_imagenet(path: Path, config: DataConfig) -> Dataset:
     root = _find_root(path.absolute())
     train, test = images_by_class(root / "train"), _annotated_images(root / _ANNOTATIONS)
     require_same_classes({str(root / "train"): train, str(root / "val"): test})
-    return ImageFiles.by_class(train, test).load(config, _SHAPE)
+    dataset = ImageFiles.by_class({"train": train, "test": test}).load(config, _SHAPE)
+    return replace(dataset, written_labels=())  # loaders number its classes, and do not pass on their ids
 
 
 def _find_root(path: Path) -> Path:

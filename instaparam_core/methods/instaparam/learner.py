@@ -87,7 +87,7 @@ class InstAParam(NetworkLearner):
 
     @classmethod
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
-        if len(stream_info.image_shape) == 1:
+        if not stream_info.has_images:
             raise InputError(
                 "it takes images, and the data is rows of features. Choose a method with a backbone, such as "
                 "slda or replay, or give images the shape (count, height, width, channels)."

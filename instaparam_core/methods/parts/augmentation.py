@@ -26,7 +26,7 @@ def augment(x: Tensor, *, flip: bool = False, crop: int = 0, cutout: int = 0) ->
         >>> augment(torch.ones(10, 3, 32, 32), flip=True, crop=4).shape
         torch.Size([10, 3, 32, 32])
     """
-    if not len(x) or x.ndim == 2:
+    if not len(x) or x.ndim != 4:
         return x
     if flip:
         x = _flip(x)
@@ -56,7 +56,7 @@ def strong_augment(
         >>> strong_augment(torch.rand(10, 3, 8, 8), StreamInfo(image_shape=(3, 8, 8), **sizes)).shape
         torch.Size([10, 3, 8, 8])
     """
-    if not len(x) or x.ndim == 2:
+    if not len(x) or x.ndim != 4:
         return x
     pixels = stream_info.pixels(_zoom(x, min_area) if min_area < 1 else x)
     if jitter:

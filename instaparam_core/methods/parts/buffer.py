@@ -14,6 +14,8 @@ class Reservoir:
         size: The most images that it keeps.
         image_shape: (channels, height, width).
         device: Where to keep them.
+        dtype: Of the images, as `stream_info.dtype` gives it. Without it, whole numbers stay whole too, but
+            a sample of the empty buffer holds floats.
 
     Example:
         >>> buffer = Reservoir(3, (1, 8, 8), torch.device("cpu"))
@@ -23,8 +25,10 @@ class Reservoir:
         (3, 2)
     """
 
-    def __init__(self, size: int, image_shape: tuple[int, ...], device: torch.device) -> None:
-        self.images = torch.zeros(size, *image_shape, device=device)
+    def __init__(
+        self, size: int, image_shape: tuple[int, ...], device: torch.device, dtype: torch.dtype | None = None
+    ) -> None:
+        self.images = torch.zeros(size, *image_shape, dtype=dtype, device=device)
         self.labels = torch.zeros(size, dtype=torch.int64, device=device)
         self._extras: list[Tensor] | None = None
         self._seen = torch.zeros((), dtype=torch.int64, device=device)
@@ -58,6 +62,7 @@ class Reservoir:
         if any(len(column) != len(x) for column in (y, *extras)):
             raise ValueError(f"add takes a label, and a row of each extra, for each of the {len(x)} images")
         if self._extras is None:
+            self._keep_whole(x)
             self._extras = [extra.new_zeros(size, *extra.shape[1:], device=device) for extra in extras]
         rows, slots = torch.arange(len(x), device=device), self._slots_for(y.to(device))
         # Every image writes a slot, so that shapes are fixed. Those that write the same slot write the same
@@ -95,12 +100,18 @@ class Reservoir:
         return {"images": self.images, "labels": self.labels, "seen": self.seen} | extras
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._keep_whole(state["images"])
         self.images.copy_(state["images"])
         self.labels.copy_(state["labels"])
         extras = [extra.to(self.labels.device, copy=True) for extra in state.get("extras", [])]
         self._extras = extras if state["seen"] else None
         self._seen.fill_(state["seen"])
         self._learn_length()
+
+    def _keep_whole(self, x: Tensor) -> None:
+        """A float32 cannot index a table of embeddings, and rounds ids above 2²⁴."""
+        if x.dtype in (torch.int32, torch.int64):
+            self.images = self.images.to(x.dtype)
 
     def _at_most(self, count: int) -> int:
         """How many images it holds, up to `count`. The device is asked only while the answer may grow."""
@@ -120,7 +131,7 @@ class BalancedBuffer(Reservoir):
     """Keeps as many images of each class as of any other: a new one displaces one of the largest class.
 
     Args:
-        size, image_shape, device: As for `Reservoir`, whose members it has.
+        size, image_shape, device, dtype: As for `Reservoir`, whose members it has.
 
     Example:
         >>> buffer = BalancedBuffer(4, (1,), torch.device("cpu"))

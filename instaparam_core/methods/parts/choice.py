@@ -93,10 +93,17 @@ def unused_by_backbone(choice: BackboneChoice) -> set[str]:
 def require_fitting_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "compact") -> None:
     name = choice.backbone or default
     for_images = name.startswith(_TIMM) or name in _BUILT_IN.keys() - {"identity", "mlp"}
-    if for_images and len(info.image_shape) == 1:
+    if for_images and not info.has_images:
+        size = " × ".join(f"{side:,}" for side in info.image_shape)
         raise InputError(
-            f"the backbone {name} takes images, and the data is rows of {info.image_shape[0]:,} features. "
+            f"the backbone {name} takes images, and the data is rows of {size} features. "
             "Set params.backbone to identity or mlp, or shape images as (count, height, width, channels)."
+        )
+    if name.startswith(_TIMM) and not info.pixels_known:
+        raise InputError(
+            f"the backbone {name} normalises pixels in its own way, and the images come normalised in a way "
+            "that cannot be undone. Remove Normalize from the Dataset's transform. If the values are no "
+            "pixels, set data.normalise: true, which takes their extremes for black and white."
         )
 
 
@@ -114,7 +121,9 @@ def chosen_backbone(
     else:
         network = from_function(name, info)
     with torch.no_grad(), evaluating(network):
-        features = network(channels_last(torch.zeros(2, *info.image_shape)))
+        features = network(
+            channels_last(torch.zeros(2, *info.image_shape, dtype=info.dtype if info.whole_numbers else None))
+        )
     if features.ndim != 2:
         raise ValueError(f"{name} must give features of shape (batch, features), not {tuple(features.shape)}")
     return network, features.shape[1]

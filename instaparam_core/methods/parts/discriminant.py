@@ -33,7 +33,8 @@ class Discriminant:
 
     @property
     def nbytes(self) -> int:
-        return sum(t.nbytes for t in (self.counts, self.means, self._weights, *self._strips.values()))
+        """Without the weights, which are solved again from these."""
+        return sum(t.nbytes for t in (self.counts, self.means, *self._strips.values()))
 
     def add(self, features: Tensor, y: Tensor) -> None:
         """Welford's update. Plain sums of products would lose the covariance to rounding in float32."""

@@ -125,7 +125,7 @@ def test_every_stored_byte_is_counted(trained):
     features = 18 * 4
     scatter = sum(9 * (features - start) for start in range(0, features, 9))
     assert trained.measurements.stored_bytes == {
-        "statistics": 4 * (scatter + 2 * 10 * features) + 8 * 10,
+        "statistics": 4 * (scatter + 10 * features) + 8 * 10,
         "filters": 4 * (4 * 16 + 9 * 25) + 1,
     }
 

@@ -156,3 +156,11 @@ def test_labels_that_the_names_do_not_describe_keep_their_numbers(folder, make, 
 def test_what_names_cannot_settle_is_refused(folder, make, message):
     with pytest.raises(InputError, match=message):
         dataset_of_object(make(folder))
+
+
+def test_the_labels_are_remembered_as_the_data_has_them():
+    x, y = np.arange(6.0)[:, None], np.array([7, 1, 5] * 2)
+    arrays = {"x_train": x, "y_train": y, "x_test": x, "y_test": y}
+    for names in ({}, {"classes": [*"abc"]}, {"classes_train": [*"abc"]}):
+        assert dataset_of_object(arrays | names).class_labels == ("1", "5", "7")
+    assert dataset_of_object(((x, [*"bab"] * 2),) * 2).class_labels == ("a", "b")

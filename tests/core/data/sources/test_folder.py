@@ -39,9 +39,9 @@ def test_a_terminal_gets_a_progress_bar(pets, monkeypatch, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_val_is_not_read_beside_test(pets, capsys):
+def test_val_is_not_read_if_the_spec_sets_a_fraction(pets, capsys):
     save(plain("white"), pets / "val/cat/0.png")
-    assert levels(load("folder", pets).x_test) == [30, 40]
+    assert levels(load("folder", pets, validation=0.1).x_train) == [10, 20]
     assert "val is not read" in capsys.readouterr().err
 
 

@@ -113,7 +113,7 @@ def test_four_arrays_are_paired_by_which_hold_labels():
     ("given", "message"),
     [
         (tensors(8), "a TensorDataset is not training and test data"),
-        ((tensors(8),) * 3, "a tuple of 3 is not training and test data"),
+        ((tensors(8),) * 5, "a tuple of 5 is not training and test data"),
         (((X,), (X,)), "an example must be"),
         (both(lambda n: Examples(lambda i: {"photo": X[i], "y": 0}, n)), "This one has photo, y"),
         ((np.eye(4)[Y],) * 4, "both the second and the third could be the training labels"),

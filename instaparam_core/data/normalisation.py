@@ -1,0 +1,55 @@
+"""Tells whether images come normalised, and which of their values are black and white."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_OVERSHOOT = 0.25
+"""Bicubic resizing leaves pixels from 0 to 1 by less than this."""
+_LARGEST = 20
+"""No normalised pixel is further from 0. Larger values are on a scale of their own, as a CT scan's are."""
+_SAMPLED_PIXELS = 50_000
+_USUAL = (
+    ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
+    ((0.5,), (0.5,)),
+    ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),  # CLIP
+    ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),  # CIFAR-10, in its two usual forms
+    ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
+    ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),  # CIFAR-100
+    ((0.1307,), (0.3081,)),  # MNIST
+)
+"""Means and standard deviations."""
+
+
+class Normalisation(NamedTuple):
+    """What a user's normalisation has made of black and white, in each channel."""
+
+    black: tuple[float, ...]
+    white: tuple[float, ...]
+    known: bool
+    """If not, they are only the extremes of the images."""
+
+
+def normalisation_of(images: NDArray[Any]) -> Normalisation | None:
+    """For (count, height, width, channels). None unless someone has normalised the pixels.
+
+    A normalisation is known if undoing it gives bytes. It is one of the usual ones, or the one that the
+    extremes imply, since nearly every set of photographs has both black and white.
+    """
+    if images.dtype.kind != "f" or max(-images.min(), images.max()) > _LARGEST:
+        return None
+    channels = images.shape[-1]
+    pixels = images.reshape(-1, channels)
+    sample = pixels[np.random.RandomState(0).randint(len(pixels), size=_SAMPLED_PIXELS)].astype(np.float64)
+    lowest, highest = (np.array([f(column) for column in pixels.T], np.float64) for f in (np.min, np.max))
+    highest = np.where(highest > lowest, highest, lowest + 1)
+    usual = [(np.resize(m, channels), np.resize(s, channels)) for m, s in _USUAL if len(m) in (1, channels)]
+    centred = bool(lowest.min() < -_OVERSHOOT)
+    for black, white in [(-mean / std, (1 - mean) / std) for mean, std in usual] + [
+        (lowest, highest)
+    ] * centred:
+        levels = 255 * (sample - black) / (white - black)
+        if np.abs(levels - levels.round().clip(0, 255)).max() < 0.01:
+            return Normalisation(tuple(black.tolist()), tuple(white.tolist()), known=True)
+    return Normalisation(tuple(lowest.tolist()), tuple(highest.tolist()), known=False) if centred else None
