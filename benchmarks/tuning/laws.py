@@ -32,6 +32,9 @@ class Family:
     """Parameters that do nothing."""
     kinds: bool = False
     """Whether a choice moves the best x0, and has a parameter that only one of its values uses."""
+    tops: tuple[float, float] = (0.65, 0.95)
+    """Between these lies the most that a method can learn."""
+    steepness: float = 1.0
 
 
 FAMILIES = {
@@ -42,11 +45,13 @@ FAMILIES = {
     "choices": Family(idle=2, kinds=True),
     "20 parameters": Family(idle=20),
 }
+PLATEAUS = {"plateaus": Family(tops=(0.93, 0.99), steepness=0.15)}
+"""Easy data, on which most configurations do well. It tests what a report says, and not the search."""
 
 
 class Law(Problem):
     def __init__(self, family: str, number: int) -> None:
-        self._family, self._key = FAMILIES[family], zlib.crc32(f"{family} {number}".encode())
+        self._family, self._key = (FAMILIES | PLATEAUS)[family], zlib.crc32(f"{family} {number}".encode())
         random = np.random.default_rng(self._key)
         count = int(random.integers(3, 8))
         self._centre = random.uniform(-0.05, 1.05, count)
@@ -54,8 +59,9 @@ class Law(Problem):
         self._mixing = np.eye(count) + random.normal(0, 0.15, (count, count))
         weights = random.lognormal(0, 0.8, count) * np.r_[3.0, np.ones(count - 1)]
         self._weights = 5 * weights / weights.sum() * random.lognormal(0, 0.5, (2, count))  # below and above
-        self._power, self._top = random.uniform(1.5, 2.5), random.uniform(0.65, 0.95)
-        self._most_forgotten = random.uniform(0.05, 0.4)
+        self._weights *= self._family.steepness
+        self._power, self._top = random.uniform(1.5, 2.5), random.uniform(*self._family.tops)
+        self._most_forgotten = random.uniform(0.05, 0.4) * self._family.steepness
         self._forgetting = np.r_[random.uniform(1, 4), -random.uniform(1, 5), random.normal(0, 1, count - 2)]
         self._drift = np.r_[self._family.drift, np.zeros(count - 1)] + random.normal(0, 0.05, count)
         self._cliff = self._centre[0] + random.uniform(0.05, 0.2) if self._family.cliff else math.inf
