@@ -7,7 +7,7 @@ the laws of the search or on the plateaus. A report may make only statements tha
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from benchmarks.tuning.families import Case, cases
 from benchmarks.tuning.laws import FAMILIES, PLATEAUS, Law
 from benchmarks.tuning.ours import searched
 from benchmarks.tuning.replays import in_parallel
-from sweep.model.findings import WORTH_A_SEARCH, findings_in
+from sweep.model.findings import directions_in
 from sweep.results import Results
+from sweep.results.quantities import Quantity
 
 BUDGET = 20
-_PLATEAUS = 60
+_PLATEAUS, _LARGE = 60, 0.1
 _BY_CHANCE = 1.645  # standard errors: a statement that is true to its rate then fails one time in twenty
 
 
@@ -30,34 +31,24 @@ class Statement(NamedTuple):
 
 
 def _of_the_model(law: Law, results: Results) -> Iterator[tuple[Statement, bool]]:
-    chosen, found = results.trials[results.winner].params, findings_in(results, results.winner)
-    for name, effect in found.effects.items():
-        for quantity, change in effect.changes.items():
-            moved = (law.expected(params) for params in (chosen, chosen | {name: change.value}))
-            before, after = (getattr(scores, quantity.label) for scores in moved)
-            truth = after - before
-            yield Statement("a change lies in its interval", 0.95), change.low <= truth <= change.high
-            if change.is_clear:
-                yield (
-                    Statement("a clear change lies in its interval", 0.95),
-                    change.low <= truth <= change.high,
-                )
-                yield Statement("a clear change has the right sign", 0.95), change.expected * truth > 0
-            if name in law.idle:
-                yield Statement("an idle parameter is not said to matter", 0.95), not change.is_clear
-            if abs(truth) > 0.1:
-                yield Statement("a change of over 10 points is stated", None), change.is_clear
-        if name != "kind" and effect.edge is not None:
-            regrets = [law.regret(chosen | {name: value}) for value in np.linspace(0, 1, 21)]
-            best = np.argmin(regrets) / 20 if np.ptp(regrets) else 0.5
-            yield Statement("the best is within a tenth of an edge", 0.95), abs(best - effect.edge) <= 0.1
-    low, _, high = found.room
-    yield Statement("the best is so many points better", 0.5), low <= law.regret(chosen) <= high
-    if (pays := found.more_budget_pays) is not None and law.replay % 3 == 0:
-        doubled = searched(law, results, budget=2 * BUDGET)
-        gain = law.regret(chosen) - law.regret(doubled.trials[doubled.winner].params)
-        text = f"twice the budget is {'likely' if pays else 'unlikely'} to gain a point"
-        yield Statement(text, 0.75), (gain > WORTH_A_SEARCH) == pays
+    chosen, found = results.trials[results.winner].params, directions_in(results, results.winner)
+
+    def change(quantity: Quantity, name: str, value: Any) -> float:
+        before, after = (
+            getattr(law.expected(own), quantity.label) for own in (chosen, chosen | {name: value})
+        )
+        return after - before
+
+    for name, value, quantity, rises in found:
+        truth = change(quantity, name, value)
+        yield Statement("a direction is right", 0.95), truth > 0 if rises else truth < 0
+    stated = {(direction.parameter, direction.quantity) for direction in found}
+    for quantity in results.shown:
+        for name in law.idle:
+            yield Statement("an idle parameter is given no direction", 0.95), (name, quantity) not in stated
+        for name in law.active:
+            if max(abs(change(quantity, name, end)) for end in (0.0, 1.0)) > _LARGE:
+                yield Statement("an effect of over 10 points is found", None), (name, quantity) in stated
 
 
 def _of_the_verdict(law: Law, results: Results) -> Iterator[tuple[Statement, bool]]:

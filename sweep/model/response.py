@@ -92,11 +92,6 @@ class Response:
     def merit(self, warped: Floats) -> Floats:
         return self._ceiling - np.exp(-warped)
 
-    def possible(self, warped: Floats) -> Floats:
-        """Cut where an accuracy would pass 100%, or another fraction its own bound."""
-        room = self._ceiling - self._sign * self.quantity.bounds[self._sign > 0]
-        return warped.clip(max=-math.log(room)) if self.quantity.is_fraction and room > 0 else warped
-
     def value(self, warped: Floats) -> Floats:
         signed = self._sign * self.merit(warped)
         return (np.exp(signed.clip(max=500)) if self._in_logs else signed).clip(*self.quantity.bounds)

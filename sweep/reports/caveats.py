@@ -6,11 +6,7 @@ A warning that often proves false is soon ignored, so those about the space keep
 from collections import defaultdict
 from collections.abc import Iterator
 
-from instaparam_core.methods import BUILT_IN
-from instaparam_core.metrics import Matrix
-from search_spaces import Range
 from sweep.messages import counted
-from sweep.model.findings import Findings
 from sweep.reports.searched import Searched, searched_parameters
 from sweep.results import Results
 from sweep.results.wording import data_name, extent, stream_keys, value_text
@@ -54,20 +50,22 @@ def caveats(results: Results) -> Iterator[str]:
         yield f"`confirm` ran under other conditions than the sweep: {'; '.join(changes)}."
 
 
-def space_warnings(results: Results, findings: Findings | None) -> Iterator[str]:
+def space_warnings(results: Results) -> Iterator[str]:
     for parameter in searched_parameters(results):
-        if warning := _changes_nothing(results, parameter) or _at_an_edge(results, parameter, findings):
+        if warning := _changes_nothing(results, parameter) or _chosen_from_outside(results, parameter):
             yield warning
 
 
 def _changes_nothing(results: Results, parameter: Searched) -> str | None:
     """A run repeats exactly, so trials that differ in one parameter only show its whole effect."""
-    alike: defaultdict[str, dict[str, Matrix]] = defaultdict(dict)
+    alike: defaultdict[str, dict[str, object]] = defaultdict(dict)
     for number in parameter.ranked:
         trial = results.trials[number]
         others = repr(sorted((name, v) for name, v in trial.params.items() if name != parameter.name))
-        alike[others][repr(parameter.values[number])] = trial.measurements.validation
-    same = [matrix == first for first, *rest in map(dict.values, alike.values()) for matrix in rest]
+        # An objective that is a cost or a logged value may change while the matrix does not.
+        goal = None if results.goal.is_fraction else results.goal.of(trial.means)
+        alike[others][repr(parameter.values[number])] = trial.measurements.validation, goal
+    same = [outcome == first for first, *rest in map(dict.values, alike.values()) for outcome in rest]
     compared = {value for group in alike.values() if len(group) > 1 for value in group}
     if len(same) < 2 or not all(same) or compared != set().union(*alike.values()):
         return None
@@ -77,36 +75,13 @@ def _changes_nothing(results: Results, parameter: Searched) -> str | None:
     )
 
 
-def _at_an_edge(results: Results, parameter: Searched, findings: Findings | None) -> str | None:
-    winner, ends, entry = results.winner, parameter.ends, parameter.entry
-    if winner is None or winner not in parameter.values or ends is None:
+def _chosen_from_outside(results: Results, parameter: Searched) -> str | None:
+    winner, entry = results.winner, parameter.entry
+    if winner is None or winner not in parameter.values or parameter.ends is None:
         return None
-    subject = f"{parameter.name}: the chosen {value_text(parameter.values[winner])}"
-    if parameter.values[winner] not in entry and len(parameter.ranked) > 1:
-        return f"{subject} is not among the searched values ({extent(entry)}). Search around it too."
-    effect = findings.effects.get(parameter.name) if findings else None
-    if effect is None or (edge := effect.edge) is None:
-        return None
-    if _is_natural_limit(
-        "" if results.spec.script else str(results.spec.method), parameter, ends[edge], upper=bool(edge)
-    ):
+    if parameter.values[winner] in entry or len(parameter.ranked) < 2:
         return None
     return (
-        f"{subject} is near the {('lower', 'upper')[edge]} edge of what was searched ({extent(entry)}), and "
-        f"the objective improves up to it. Better values may lie {('below', 'above')[edge]}: widen it, and "
-        f"run the sweep again with a larger budget."
+        f"{parameter.name}: the chosen {value_text(parameter.values[winner])} is not among the searched "
+        f"values ({extent(entry)}). Search around it too."
     )
-
-
-def _is_natural_limit(method: str, parameter: Searched, end: float, *, upper: bool) -> bool:
-    if method in BUILT_IN:
-        from instaparam_core.training.loading import load_method  # here, since it imports torch
-
-        bounds = load_method(method).Params.model_json_schema()["properties"][parameter.name]
-        return bool(end == bounds.get("maximum" if upper else "minimum"))
-    # A report never runs a user's code, so the usual limits are assumed: 0 for a weight, 1 for a count,
-    # and 1 for a fraction.
-    is_count = isinstance(end, int)
-    if upper:
-        return end == 1 and not is_count and not (isinstance(parameter.entry, Range) and parameter.entry.log)
-    return end == 0 or (end == 1 and is_count)

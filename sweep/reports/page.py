@@ -6,23 +6,21 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sweep.messages import MISSING, MOST_TASKS, counted
-from sweep.model.findings import LEAST_TRIALS, findings_in
+from sweep.messages import MISSING, MOST_TASKS, counted, listed
 from sweep.reports import search_plots
 from sweep.reports.caveats import caveats, space_warnings
 from sweep.reports.curves import accuracy_curves
+from sweep.reports.effects import Effects
 from sweep.reports.images import of_figure
-from sweep.reports.learned import effects_table, on_more_budget
-from sweep.reports.page_width import blocks, is_long
+from sweep.reports.page_width import blocks, in_words, is_long
 from sweep.reports.searched import searched_parameters
 from sweep.reports.sensitivity import sensitivity_plot
-from sweep.reports.short_runs import short_runs
 from sweep.reports.winner import Winner
 from sweep.results import Results, confirmation_of, verdict_of
 from sweep.results.compared import Compared, ComparedSweeps, labelled
 from sweep.results.comparison_tables import report_tables, warnings_of
 from sweep.results.explanations import how_it_was_chosen, tally
-from sweep.results.quantities import METRICS, defined_in, with_goal
+from sweep.results.quantities import OVERALL, all_metrics, defined_in, with_goal
 from sweep.results.sensitivity import sensitivity_tables
 from sweep.results.sweep_tables import fresh_seed_tables, trials_table
 from sweep.results.table import Bold, TextTable
@@ -56,15 +54,15 @@ _TEMPLATES.filters |= {
         data_name,
         extent,
         fresh_seed_tables,
+        in_words,
+        listed,
         stream_keys,
         tally,
         value_text,
     )
 }
 _TEMPLATES.tests |= {"bold": lambda text: isinstance(text, Bold), "long": is_long}
-_TEMPLATES.globals.update(
-    LEAST_TRIALS=LEAST_TRIALS, MEANINGS=_MEANINGS, MISSING=MISSING, MOST_TASKS=MOST_TASKS
-)
+_TEMPLATES.globals.update(MEANINGS=_MEANINGS, MISSING=MISSING, MOST_TASKS=MOST_TASKS)
 
 
 def report_html(sweeps: Sequence[Results]) -> str:
@@ -79,9 +77,10 @@ def comparison_html(compared: ComparedSweeps) -> str:
         warnings += [f"Warning: {warning}" for warning in warnings_of(compared)]
     comparison = {
         "name": compared.name,
+        "of_sweeps": not isinstance(compared, Compared),
         "verdict": who_wins(compared),
         "warnings": warnings,
-        "quantities": compared.quantities,
+        "quantities": [q for q in compared.quantities if q != OVERALL or q in compared.shown],
         "tables": report_tables(compared),
         "curves": of_figure(accuracy_curves(compared)) if any(cell.test for cell in compared.cells) else None,
     }
@@ -102,18 +101,16 @@ class _Section:
         self.verdict, self.confirmation = verdict_of(results), confirmation_of(results)
         self.choice = list(how_it_was_chosen(results))
         means = [trial.means for trial in results.complete.values()]
-        self.quantities = defined_in(with_goal(METRICS, results.spec.objective), means)
+        metrics = all_metrics(with_overall=OVERALL in results.shown)
+        self.quantities = defined_in(with_goal(metrics, results.spec.objective), means)
         self.beside_accuracy = search_plots.beside_accuracy(results)
-        self.short_runs = short_runs(results)
-        compared = self.short_runs or results
+        self.short_runs = search_plots.short_runs(results)
         self.listed, self.errors = _listed(results), _errors(results)
         shown = results.winner if results.winner is not None else next(iter(order), None)
         self.winner = None if shown is None else Winner(results, shown)
-        findings = None if shown is None else findings_in(results, shown)
+        self.effects = None if shown is None else Effects(results, shown)
         self.parameters = searched_parameters(results)
-        self.warnings = [*caveats(results), *space_warnings(results, findings)]
-        self.learned = effects_table(results, shown, findings) if findings and shown is not None else None
-        self.more_budget = " ".join(on_more_budget(results, findings)) if findings else None
+        self.warnings = [*caveats(results), *space_warnings(results)]
 
         is_a_search, leaders = bool(order) and len(results.trials) > 1, search_plots.close_up(results)
         self.trade_off = of_figure(search_plots.trade_off(results, order)) if is_a_search else None
@@ -121,10 +118,10 @@ class _Section:
         self.progress = of_figure(search_plots.progress(results)) if is_a_search else None
         self.sensitivity = of_figure(sensitivity_plot(results)) if results.sensitivities else None
         self.sensitivity_tables = list(sensitivity_tables(results))
-        self.effects = [
-            (p, of_figure(search_plots.against_parameter(compared, p)), search_plots.choice_key(p))
-            for p in searched_parameters(compared)
-            if is_a_search and p.ranked
+        self.parameter_plots = [
+            (p, of_figure(search_plots.against_parameter(results, p)), search_plots.choice_key(p))
+            for p in self.parameters
+            if is_a_search and (p.ranked or p.values.keys() & self.short_runs)
         ]
 
 

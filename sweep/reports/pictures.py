@@ -87,7 +87,13 @@ def architectures(routes: list[Routes]) -> Figure:
     highest = max((np.max(task) for task in probabilities if np.min(task) < 1), default=1)
     panels = [
         ("Mean probability from the controller (%)", probabilities, 100 * highest or 100, "Blues", panel),
-        ("Images that pass through the module (%)", [task.share_picked for task in routes], 100, "Greens", 0),
+        (
+            "Examples that pass through the module (%)",
+            [task.share_picked for task in routes],
+            100,
+            "Greens",
+            0,
+        ),
     ]
     for title, blocks, top, colours, bottom in panels:
         axes = place(figure, 0.6, bottom + 0.55, width, height)

@@ -19,8 +19,9 @@ from sweep.model.coordinates import is_number
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.reports.searched import Searched
 from sweep.results import Results
-from sweep.results.quantities import ACCURACY, CPU_TIME, Quantity
+from sweep.results.quantities import ACCURACY, CPU_TIME, OVERALL, Quantity
 from sweep.results.wording import value_text
+from sweep.store.records import RunRecord
 
 _BLUE, _GREY, _ORANGE, _RED = "#0072b2", "#98a2ad", "#e69f00", "#c0392b"
 _WITHOUT_SCORES = (("pruned", "stopped early", "v", "dimgrey"), ("failed", "failed", "x", _RED))
@@ -39,8 +40,16 @@ class _Mark(NamedTuple):
 
 def beside_accuracy(results: Results) -> Quantity:
     """The second quantity of every plot: the objective, unless that is accuracy itself."""
-    others = [quantity for quantity in (results.goal, *results.shown) if quantity.name != ACCURACY.name]
+    others = [results.goal, *(quantity for quantity in results.shown if quantity != OVERALL)]
+    others = [quantity for quantity in others if quantity.name != ACCURACY.name]
     return others[0] if others else CPU_TIME
+
+
+def short_runs(results: Results) -> dict[int, RunRecord]:
+    """By trial, those of a race that have both quantities."""
+    needed = {ACCURACY.name, beside_accuracy(results).name}
+    current = (trial for number, trial in results.trials.items() if number not in results.outdated)
+    return {t.number: run for t in current if (run := t.short_run) and needed <= run.values.keys()}
 
 
 def trade_off(results: Results, numbers: Collection[int]) -> Figure:
@@ -57,7 +66,7 @@ def trade_off(results: Results, numbers: Collection[int]) -> Figure:
     _draw_threshold(axes, results)
     axes.margins(0.08)
     axes.set_xlabel(_axis_label(beside_accuracy(results), "validation "), parse_math=False)
-    axes.set_ylabel(_axis_label(ACCURACY, "validation "))
+    axes.set_ylabel(_axis_label(_accuracy(results), "validation "))
     _legend(figure, axes)
     return figure
 
@@ -81,7 +90,7 @@ def close_up(results: Results) -> list[int]:
 def progress(results: Results) -> Figure:
     """Both metrics by trial, with the best so far."""
     figure = blank_figure(4.8, 4.3)
-    upper, lower = _against(figure, results, {number: number for number in results.trials}, bottom=1.25)
+    upper, lower = _against(figure, results, {number: number for number in results.trials}, {}, bottom=1.25)
     points = _marks(results, sorted(results.standings.order))
     accuracies = {number: point.accuracy for number, point in points.items()}
     # Least forgetting among all trials would follow those that learn nothing.
@@ -100,29 +109,41 @@ def progress(results: Results) -> Figure:
 def against_parameter(results: Results, parameter: Searched) -> Figure:
     """Both metrics by one parameter. Its axis spans the whole entry, so that untried parts show."""
     entry, values = parameter.entry, parameter.values
+    choices = parameter.choices
     if isinstance(entry, Range):
         places = {n: v for n, v in values.items() if is_number(v) and (v > 0 or not entry.log)}
+        apart = {number: value for number, value in values.items() if number not in places}
+        places |= dict.fromkeys(apart, beside := _left_of(entry, places.values()))
     else:
-        choices = parameter.choices
-        places = {number: 1 + index_among(v, choices) for number, v in values.items() if v in entry}
+        places = {number: 1 + index_among(value, choices) for number, value in values.items()}
     if isinstance(entry, Choice) or (entry.size and not entry.log):
         # Trials that share a value would hide each other. The golden ratio spreads any run of them evenly.
         step = (entry.step or 1) if isinstance(entry, Range) else 1
         places = {n: at + 0.36 * step * ((n * 0.618 + 0.5) % 1 - 0.5) for n, at in places.items()}
 
     figure = blank_figure(3.7, 3.3)
-    upper, lower = _against(figure, results, places, bottom=0.35)
+    upper, lower = _against(figure, results, places, short_runs(results), bottom=0.35)
     if isinstance(entry, Range):
         range_axis(lower, entry)
         for axes in (upper, lower):
             for end in (entry.low, entry.high):
                 axes.axvline(end, color=_GREY, lw=0.8, ls=":")
+        if apart:
+            label = " or ".join(dict.fromkeys(map(value_text, apart.values())))
+            at: dict[str, Any] = {"transform": upper.get_xaxis_transform(), "ha": "center", "va": "bottom"}
+            upper.text(beside, 1, label if _is_drawable(label) else "other", size=8, parse_math=False, **at)
     else:
-        labels = _choice_labels(parameter) or [f"#{at}" for at in range(1, entry.size + 1)]
-        every = math.ceil(entry.size / _MOST_TICKS)
-        lower.set_xticks(range(1, entry.size + 1, every), labels[::every], parse_math=False)
-        lower.set_xlim(0.5, entry.size + 0.5)
+        labels = _choice_labels(parameter) or [f"#{at}" for at in range(1, len(choices) + 1)]
+        every = math.ceil(len(choices) / _MOST_TICKS)
+        lower.set_xticks(range(1, len(choices) + 1, every), labels[::every], parse_math=False)
+        lower.set_xlim(0.5, len(choices) + 0.5)
     return figure
+
+
+def _left_of(entry: Range, places: Collection[float]) -> float:
+    """Where the values go that its axis cannot hold, as when trial 0 has null, or 0 on a log scale."""
+    least, most = min([entry.low, *places]), max([entry.high, *places])
+    return float(least * (least / most) ** 0.2 if entry.log else least - 0.2 * (most - least))
 
 
 def choice_key(parameter: Searched) -> list[str]:
@@ -154,7 +175,11 @@ def range_axis(axes: Axes, entry: Range) -> None:
 
 
 def _against(
-    figure: Figure, results: Results, places: Mapping[int, float], bottom: float
+    figure: Figure,
+    results: Results,
+    places: Mapping[int, float],
+    short: Mapping[int, RunRecord],
+    bottom: float,
 ) -> tuple[Axes, Axes]:
     """Accuracy above the objective, with each trial at its place. Those without scores are ticks below."""
     width, height = figure.get_figwidth() - 0.9, (figure.get_figheight() - bottom - 0.25) / 2
@@ -166,15 +191,20 @@ def _against(
     _mark_trials(upper, results, {n: (places[n], point.accuracy) for n, point in points.items()})
     _mark_trials(lower, results, {n: (places[n], point.other) for n, point in points.items()})
     _draw_threshold(upper, results)
+    short = {number: run for number, run in short.items() if number in places}
+    for axes, quantity in ((upper, ACCURACY), (lower, beside_accuracy(results))) if short else ():
+        heights = [_on_axis(quantity, run.values) for run in short.values()]
+        axes.plot([places[number] for number in short], heights, "+", color=_GREY, ms=5, label="short run")
     for state, label, marker, colour in _WITHOUT_SCORES:
-        if at := [x for number, x in places.items() if results.state(number) == state]:
+        without = (number for number in places if state == "failed" or number not in short)
+        if at := [places[number] for number in without if results.state(number) == state]:
             style: dict[str, Any] = {"ls": "", "marker": marker, "ms": 5, "mec": colour, "mfc": "white"}
             style |= {"transform": lower.get_xaxis_transform(), "clip_on": False, "zorder": 3}
             lower.plot(at, [0] * len(at), label=label, **style)
-    for axes, quantity in ((upper, ACCURACY), (lower, beside_accuracy(results))):
+    for axes, quantity in ((upper, _accuracy(results)), (lower, beside_accuracy(results))):
         axes.margins(0.06, 0.15)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.set_ylabel(_axis_label(quantity), size=9, parse_math=False)
+        axes.set_ylabel(_axis_label(quantity), size=8.5, parse_math=False)
         axes.yaxis.set_label_coords(-0.55 / width, 0.5)
     return upper, lower
 
@@ -208,22 +238,26 @@ def _legend(figure: Figure, *panels: Axes) -> None:
     figure.legend(marks.values(), marks, ncols=3, **LEGEND)
 
 
+def _accuracy(results: Results) -> Quantity:
+    """As the sweep's tables name it."""
+    return next(quantity for quantity in results.shown if quantity.name == ACCURACY.name)
+
+
 def _axis_label(quantity: Quantity, of_a_metric: str = "") -> str:
     if quantity.is_fraction:
         return of_a_metric + quantity.heading
-    heading = quantity.heading
-    return (
-        heading
-        if heading.isascii() and heading.isprintable() and len(heading) <= _LONGEST_LABEL
-        else "objective"
-    )
+    return quantity.heading if _is_drawable(quantity.heading) else "objective"
+
+
+def _is_drawable(label: str) -> bool:
+    return label.isascii() and label.isprintable() and len(label) <= _LONGEST_LABEL
 
 
 def _marks(results: Results, numbers: Collection[int]) -> dict[int, _Mark]:
-    def on_axis(quantity: Quantity, number: int) -> float:
-        mean: float = results.trials[number].means[quantity.name]
-        # Rounded, or an axis would zoom in on the last bits of scores that are equal.
-        return round(100 * mean, 8) if quantity.is_fraction else mean
+    quantities = ACCURACY, beside_accuracy(results)
+    return {n: _Mark(*(_on_axis(q, results.trials[n].means) for q in quantities)) for n in numbers}
 
-    other = beside_accuracy(results)
-    return {number: _Mark(on_axis(ACCURACY, number), on_axis(other, number)) for number in numbers}
+
+def _on_axis(quantity: Quantity, values: Mapping[str, float]) -> float:
+    # Rounded, or an axis would zoom in on the last bits of scores that are equal.
+    return round(100 * values[quantity.name], 8) if quantity.is_fraction else values[quantity.name]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from search_spaces import Choice, Entry, Range
+from search_spaces import Choice, Entry, Range, is_among
 from sweep.model.coordinates import is_number
 from sweep.results import Results
 
@@ -22,13 +22,18 @@ class Searched:
         """The entry's least and greatest value. None unless it holds several numbers and nothing else."""
         if isinstance(self.entry, Range):
             return (self.entry.low, self.entry.high) if self.entry.low < self.entry.high else None
-        numbers = [choice for choice in self.choices if is_number(choice)]
+        numbers: list[Any] = [choice for choice in self.entry.choices if is_number(choice)]
         return (min(numbers), max(numbers)) if len(numbers) == self.entry.size > 1 else None
 
     @property
     def choices(self) -> list[Any]:
-        """In rising order if they are numbers, and else as written. A range has none."""
-        choices: list[Any] = list(self.entry.choices) if isinstance(self.entry, Choice) else []
+        """With any other value that a trial has. In rising order if they are numbers. A range has none."""
+        if not isinstance(self.entry, Choice):
+            return []
+        choices: list[Any] = list(self.entry.choices)
+        for value in self.values.values():
+            if not is_among(value, choices):
+                choices.append(value)
         return sorted(choices) if all(map(is_number, choices)) else choices
 
 

@@ -1,4 +1,4 @@
-"""The sensitivity plot: a winner's test scores along each parameter that `confirm --vary` has varied."""
+"""The sensitivity plot: a winner's scores along each parameter that `confirm --vary` has varied."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from search_spaces import Range
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.reports.search_plots import range_axis
 from sweep.results import Results
-from sweep.results.quantities import Quantity
+from sweep.results.quantities import Quantity, merged
 from sweep.results.sensitivity import VariedValue, varied_quantities, varied_values
 from sweep.results.wording import value_text
 
@@ -20,7 +20,7 @@ _BLUE, _ORANGE = "#1f6fb2", "#f28e2b"
 def sensitivity_plot(results: Results) -> Figure:
     """A column for each parameter, and a row for each score."""
     records = list(results.sensitivities.values())
-    shown = list(dict.fromkeys(quantity for record in records for quantity in varied_quantities(record)))
+    shown = merged(map(varied_quantities, records))
     figure = blank_figure(len(records) * _WIDTH + 0.1, len(shown) * _HEIGHT + _BELOW)
     for column, record in enumerate(records):
         values, entry = varied_values(record), results.spec.space.get(record.parameter)
@@ -48,7 +48,7 @@ def _fits(value: object, entry: Range) -> bool:
 
 def _draw(axes: Axes, quantity: Quantity, values: Sequence[VariedValue], places: Sequence[float]) -> None:
     scale, pairs = 100 if quantity.is_fraction else 1, list(zip(places, values, strict=True))
-    found = {at: quantity.of(own.test) for at, own in pairs if quantity.of(own.test)}
+    found = {at: quantity.tested_in(own) for at, own in pairs if quantity.tested_in(own)}
     mean, low, high = ([scale * getattr(e, part) for e in found.values()] for part in ("mean", "low", "high"))
     axes.vlines(list(found), low, high, color=_BLUE, alpha=0.5)
     axes.plot(list(found), mean, color=_BLUE, marker="o", ms=4, label="mean and 95% interval")

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from instaparam_core.measurements import Routes
 from instaparam_core.metrics import Matrix
 from sweep.messages import shown_tasks
 from sweep.reports import images, pictures
 from sweep.reports.images import Picture
 from sweep.results import Results
-from sweep.results.trials import TrialResult
 from sweep.store.directory import read_arrays
 from sweep.store.records import SeedResult
 
@@ -47,7 +48,10 @@ class Winner:
         self.curve_run = next((run for run in runs if run.measurements.curve), runs[0])
         self.curve = images.of_figure(pictures.accuracy_during_training(self.curve_run.measurements))
         self.architectures = images.of_figure(pictures.architectures(routes)) if routes else None
-        self.groups = _groups(results, trial) if routes else {}
+        samples = _samples(results) if routes else []
+        self.has_images = all(task.ndim == 4 for task in samples)
+        """Features and tokens are grouped too, but cannot be shown."""
+        self.groups = _groups(routes, samples, shown=self.has_images) if samples else {}
 
 
 def _mean_test_matrix(seeds: list[SeedResult]) -> Matrix:
@@ -57,20 +61,26 @@ def _mean_test_matrix(seeds: list[SeedResult]) -> Matrix:
     return [[fmean(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)]
 
 
-def _groups(results: Results, trial: TrialResult) -> dict[int, list[tuple[Group, Picture, list[Picture]]]]:
-    """For each task that is shown, its groups with their architecture and some of their images."""
+def _samples(results: Results) -> Sequence[NDArray[Any]]:
     try:
-        samples = images.viewable(read_arrays(results.directory.samples_file))
+        return read_arrays(results.directory.samples_file)
     except Exception:  # however the file is damaged, the rest of the report is worth having
-        return {}
-    shown = shown_tasks(len(samples), _TASKS_OF_A_LONG_STREAM)
+        return []
+
+
+def _groups(
+    routes: Sequence[Routes], samples: Sequence[NDArray[Any]], *, shown: bool
+) -> dict[int, list[tuple[Group, Picture, list[Picture]]]]:
+    """For some tasks, each group with its architecture and, if they can be `shown`, a few of its images."""
+    pixels = images.viewable(samples) if shown else []
+
+    def row(task: int, group: Group) -> tuple[Group, Picture, list[Picture]]:
+        members = [images.of_sample(pixels[task - 1][member]) for member in group.members[:_SHOWN] if shown]
+        return group, images.of_architecture(group.architecture), members
+
     return {
-        task: [
-            (g, images.of_architecture(g.architecture), [*map(images.of_sample, pixels[g.members[:_SHOWN]])])
-            for g in similar_groups(routes.architectures)
-        ]
-        for task, (routes, pixels) in enumerate(zip(trial.measurements.routes, samples, strict=True), 1)
-        if task in shown
+        task: [row(task, group) for group in similar_groups(routes[task - 1].architectures)]
+        for task in shown_tasks(len(routes), _TASKS_OF_A_LONG_STREAM)
     }
 
 

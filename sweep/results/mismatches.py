@@ -1,7 +1,7 @@
 """What makes a comparison unfair: the ways in which its sweeps differ, other than in their methods."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sweep.results.history import time_label
@@ -20,23 +20,36 @@ class Mismatch:
     values: dict[str, str]
     """By the label of the table's row."""
     setting: str | None = None
+    under_confirm: bool = False
+    """Whether it is between the sweeps' confirmations."""
 
     def __str__(self) -> str:
-        where = f" in {self.setting}" if self.setting else " under `confirm`" * (self.kind == "confirmation")
+        where = f" in {self.setting}" if self.setting else " under `confirm`" * self.under_confirm
         return f"{self.key}{where}: {'; '.join(f'{own} in {label}' for label, own in self.values.items())}."
 
 
 def mismatches_between(sweeps: Mapping[str, Results]) -> list[Mismatch]:
     """Of sweeps that were run one by one, so that nothing made them agree."""
     confirmed = {label: results.confirmation for label, results in sweeps.items() if results.confirmation}
+    tested = {label: record for label, record in confirmed.items() if record.test_fingerprint}
+    # A script decides for itself how many tasks it has.
+    scripts = {
+        label: {"tasks": results.task_count} for label, results in sweeps.items() if results.spec.script
+    }
     of_sweeps = [
         *mismatches(DATA_OR_PROTOCOL, {label: _stream(results) for label, results in sweeps.items()}),
+        *mismatches(DATA_OR_PROTOCOL, scripts),
+        *mismatches("objective", {label: _objective(results) for label, results in sweeps.items()}),
         *mismatches("budget", {label: _budget(results) for label, results in sweeps.items()}),
     ]
+    of_tests = [
+        *mismatches(DATA_OR_PROTOCOL, {label: _tested_on(record) for label, record in tested.items()}),
+        *mismatches("confirmation", {label: _seeds(record) for label, record in tested.items()}),
+    ]
     # What `confirm` merely took over from the sweeps has been listed already.
-    known = {(found.key, *(found.values[label] for label in confirmed)) for found in of_sweeps}
-    of_tests = mismatches("confirmation", {label: _tests(record) for label, record in confirmed.items()})
-    return of_sweeps + [found for found in of_tests if (found.key, *found.values.values()) not in known]
+    known = {(found.key, *map(found.values.get, tested)) for found in of_sweeps}
+    new = (found for found in of_tests if (found.key, *found.values.values()) not in known)
+    return of_sweeps + [replace(found, under_confirm=True) for found in new]
 
 
 def mismatches(
@@ -54,6 +67,10 @@ def _stream(results: Results) -> dict[str, Any]:
     return {"checksum of the data": results.manifest.data_fingerprint, **stream_keys(results.spec)}
 
 
+def _objective(results: Results) -> dict[str, Any]:
+    return {f"objective.{key}": value for key, value in results.spec.objective}
+
+
 def _budget(results: Results) -> dict[str, Any]:
     spec = results.spec
     return {
@@ -63,17 +80,18 @@ def _budget(results: Results) -> dict[str, Any]:
         "search.time_budget_seconds": spec.search.time_budget_seconds,
         "search.cpu_budget_seconds": spec.search.cpu_budget_seconds,
         "search.pruner": spec.search.pruner,
-        **{f"objective.{key}": value for key, value in spec.objective},
         "resources.cpus": spec.resources.cpus,
         "the time that is counted": time_label(results),
     }
 
 
-def _tests(record: ConfirmationRecord) -> dict[str, Any]:
+def _tested_on(record: ConfirmationRecord) -> dict[str, Any]:
     return {
         "checksum of other training data": record.other_data,
         "checksum of the test data": record.test_fingerprint,
         **stream_keys(record.settings),
-        "seeds": len(record.contenders[0].runs),
-        "fresh class orders": record.fresh_class_orders,
     }
+
+
+def _seeds(record: ConfirmationRecord) -> dict[str, Any]:
+    return {"seeds": len(record.contenders[0].runs), "fresh class orders": record.fresh_class_orders}

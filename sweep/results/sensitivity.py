@@ -5,9 +5,18 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from sweep.results.estimates import Spread, column, estimates_of, spread_words
-from sweep.results.outcomes import Estimates, Outcome
-from sweep.results.quantities import Quantity, shown_for
+from sweep.results.estimates import (
+    Spread,
+    column,
+    confirmed_quantities,
+    estimates_of,
+    spread_words,
+    training_estimates,
+)
+from sweep.results.explanations import not_on_test_data, scripts_word, two_accuracies
+from sweep.results.outcomes import Estimate, Estimates, Outcome
+from sweep.results.quantities import Quantity
+from sweep.results.repeats import IGNORED_SEED, measured_once
 from sweep.results.sweep_results import Results
 from sweep.results.table import TextTable
 from sweep.results.wording import conditions, value_text
@@ -23,6 +32,8 @@ class VariedValue(Outcome):
     """Whether it is the winner's own value."""
     validation: Estimates | None
     test: Estimates | None
+    training: dict[str, Estimate]
+    """The objective, if it is a cost or a logged value."""
     error: str | None
 
 
@@ -53,6 +64,7 @@ def varied_values(record: SensitivityRecord) -> list[VariedValue]:
             chosen=contender.params == record.winner_params,
             validation=estimates_of(contender, "validation", record.settings.objective),
             test=estimates_of(contender, "test", record.settings.objective),
+            training=training_estimates(contender, record.settings.objective),
             error=contender.error,
         )
         for contender in record.contenders
@@ -60,8 +72,8 @@ def varied_values(record: SensitivityRecord) -> list[VariedValue]:
 
 
 def varied_quantities(record: SensitivityRecord) -> list[Quantity]:
-    tests = [value.test for value in varied_values(record)]
-    return [q for q in shown_for(record.settings.objective, scored_tasks=2) if any(map(q.of, tests))]
+    values = varied_values(record)
+    return [quantity for quantity in confirmed_quantities(record) if any(map(quantity.tested_in, values))]
 
 
 def sensitivity_tables(results: Results, spread: Spread = "ci") -> Iterator[TextTable]:
@@ -70,7 +82,7 @@ def sensitivity_tables(results: Results, spread: Spread = "ci") -> Iterator[Text
 
 def _table(results: Results, record: SensitivityRecord, spread: Spread) -> TextTable:
     values, shown = varied_values(record), varied_quantities(record)
-    columns = [column(q, [q.of(value.test) for value in values], spread) for q in shown]
+    columns = [column(q, [q.tested_in(value) for value in values], spread) for q in shown]
     labels = [
         value_text(own.value) + " (chosen)" * own.chosen + " (failed)" * bool(own.error) for own in values
     ]
@@ -80,4 +92,6 @@ def _table(results: Results, record: SensitivityRecord, spread: Spread) -> TextT
         f"as {spread_words(spread, columns)}. They chose nothing."
     )
     rows = [list(row) for row in zip(labels, *columns, strict=True)]
-    return TextTable(caption, [record.parameter, *(quantity.heading for quantity in shown)], rows)
+    notes = [*two_accuracies(shown), *not_on_test_data(shown), *scripts_word(results.spec)]
+    notes += [f"The script {IGNORED_SEED}."] * any(map(measured_once, record.contenders))
+    return TextTable(" ".join([caption, *notes]), [record.parameter, *(q.heading for q in shown)], rows)

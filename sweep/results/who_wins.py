@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from sweep.messages import counted, listed, percent
 from sweep.results.compared import ComparedSweeps
 from sweep.results.estimates import gain, interval, is_nil, keeps_accuracy, too_few_seeds
-from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION
+from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION, Quantity
+from sweep.results.repeats import IGNORED_SEED
 from sweep.results.significance import Gap, gap_between, gaps
 from sweep.results.verdict import Verdict
 
@@ -24,6 +25,9 @@ class Finding:
 
 
 def findings(compared: ComparedSweeps, setting: str | None) -> list[Finding]:
+    """None between rows that are not like for like: a gap between those says nothing of their methods."""
+    if not compared.is_like_for_like:
+        return []
     winners, tests = compared.winners(setting), {c.record.method: c.test for c in compared.rivals(setting)}
     mismatches = [mismatch for mismatch in compared.mismatches if mismatch.setting == setting]
 
@@ -43,7 +47,9 @@ def findings(compared: ComparedSweeps, setting: str | None) -> list[Finding]:
         if quantity.name not in RETENTION or not gap.is_real:
             return Finding(gap, outcome, caveats, gap.is_real)
         accuracy = gap_between(ACCURACY, winners, *pair, len(winners) - 1).difference
-        beside = f"{interval(ACCURACY.of_differences, accuracy, sign=True, unit=True)} of accuracy"
+        beside = (
+            f"{interval(ACCURACY.of_differences, accuracy, sign=True, unit=True)} of {_accuracy(compared)}"
+        )
         if not (kept := keeps_accuracy(accuracy)):
             outcome = f"{gap.leader} forgets less"
             caveats.insert(0, f"{gap.leader} may just have learned less")
@@ -65,7 +71,9 @@ def who_wins(compared: ComparedSweeps) -> Verdict:
     for setting, found in by_setting.items():
         claims[_claim(compared, setting, found)].append(setting)
     parts = [claim + _where(compared, settings) for claim, settings in claims.items()]
-    headline = f"On test data, {'; '.join(parts)}"
+    # A cost or a logged value comes from training, so a win in it is none on test data.
+    basis = "test data" if all(quantity.is_fraction for quantity in compared.shown) else "fresh seeds"
+    headline = f"On {basis}, {'; '.join(parts)}"
     if failed := [cells[0].results.spec.name for cells in compared.by_sweep if cells[0].record.error]:
         headline += f", leaving out {listed(failed)}, which failed"
     if kinds:
@@ -75,13 +83,15 @@ def who_wins(compared: ComparedSweeps) -> Verdict:
     return Verdict("good" if is_clear else "unsure", headline, doubts)
 
 
-def _wins(compared: ComparedSweeps, setting: str | None, found: Sequence[Finding]) -> dict[str, list[str]]:
-    """For each row that beats every other one in something, the labels of those quantities."""
+def _wins(
+    compared: ComparedSweeps, setting: str | None, found: Sequence[Finding]
+) -> dict[str, list[Quantity]]:
+    """For each row that beats every other one in something, those quantities."""
     wins = defaultdict(list)
     for quantity in compared.shown:
         beaten = [finding.gap for finding in found if finding.gap.quantity == quantity and finding.is_a_win]
         if beaten and len(beaten) == len(compared.winners(setting)) - 1:
-            wins[beaten[0].leader].append(quantity.label)
+            wins[beaten[0].leader].append(quantity)
     return wins
 
 
@@ -92,14 +102,20 @@ def _claim(compared: ComparedSweeps, setting: str | None, found: Sequence[Findin
     if all(is_nil(finding.gap.quantity, finding.gap.difference) for finding in found):
         return f"the {compared.row_noun}s have the same scores"
 
-    def win(leader: str, labels: list[str]) -> str:
+    def win(leader: str, quantities: list[Quantity]) -> str:
         # A method that learns less forgets less, so no win is stated without the accuracy.
         others = listed([f"{percent(mean)}%" for label, mean in accuracies.items() if label != leader])
-        beside = f", with {percent(accuracies[leader])}% accuracy against {others}"
-        return f"{leader} wins in {listed(labels)}{beside * (ACCURACY.label not in labels)}"
+        beside = f", with {percent(accuracies[leader])}% {_accuracy(compared)} against {others}"
+        labels = [q.label + " (measured in training)" * (not q.is_fraction) for q in quantities]
+        return f"{leader} wins in {listed(labels)}{beside * (ACCURACY not in quantities)}"
 
     wins = [win(*item) for item in _wins(compared, setting, found).items()]
     return ", and ".join(wins) or f"no {compared.row_noun} clearly wins"
+
+
+def _accuracy(compared: ComparedSweeps) -> str:
+    """What the tables call the mean over tasks."""
+    return next(quantity.label for quantity in compared.shown if quantity.name == ACCURACY.name)
 
 
 def _where(compared: ComparedSweeps, settings: Sequence[str | None]) -> str:
@@ -126,6 +142,12 @@ def _doubts(
             if close := [f.gap for f in found if f.gap.quantity == ACCURACY and not f.is_a_win]:
                 others = f"{listed([gap.other for gap in close])} {'is' if len(close) == 1 else 'are'}"
                 ties[f"{close[0].leader} has the highest mean, but {others} within noise of it"] += [setting]
-        yield from (f"In accuracy, {tie}{_where(compared, settings)}." for tie, settings in ties.items())
-    differences = [(f.gap.quantity, f.gap.difference) for found in by_setting.values() for f in found]
+        for tie, settings in ties.items():
+            yield f"In {_accuracy(compared)}, {tie}{_where(compared, settings)}."
+    if once := list(dict.fromkeys(cell.record.method for cell in compared.cells if cell.is_one_measurement)):
+        yield f"{listed(once)} {IGNORED_SEED}. That beats no other {compared.row_noun}."
+    measured = (f.gap for found in by_setting.values() for f in found)
+    differences = [
+        (g.quantity, g.difference) for g in measured if g.leader not in once and g.other not in once
+    ]
     yield from filter(None, [too_few_seeds(min(compared.seeds, default=0), differences)])

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 
 import optuna
 import pytest
@@ -86,7 +85,7 @@ def test_tpe_learns_which_list_is_best():
     results = fabricated.results(*trials, space=space, search={"pruner": "none"})
     drawn = [Sampler(results.spec).propose(number, results)["hidden"] for number in range(40, 50)]
     assert drawn.count([8, 8]) >= 8
-    assert re.search(r"hidden \[8, 8\] [-−]\d", fabricated.words(report_html([results])))
+    assert "hidden [8, 8] lower at " in fabricated.words(report_html([results]))
 
 
 def test_the_order_of_keys_makes_no_new_configuration(spec):

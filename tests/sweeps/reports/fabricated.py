@@ -99,7 +99,11 @@ def confirmed(sweep, by_trial, *, tested=True, images=10**15, **spec):
 
 def words(html):
     """A page's text, with single spaces."""
-    return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", html, flags=re.DOTALL)).split())
+    return " ".join(
+        unescape(
+            re.sub(r"<style>.*?</style>|<[^>]*>", " ", html.replace("<wbr>", ""), flags=re.DOTALL)
+        ).split()
+    )
 
 
 def decoded(picture):

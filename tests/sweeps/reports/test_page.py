@@ -2,6 +2,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
@@ -10,6 +11,7 @@ from sweep.messages.numbers import percent
 from sweep.reports import search_plots
 from sweep.reports.page import report_html
 from sweep.results import Results
+from sweep.store.directory import write_arrays
 from tests.browser import browser_page, scrolling_sideways
 from tests.sweeps.records import run_record
 from tests.sweeps.reports.fabricated import confirmed, random_search, results, trial, words
@@ -18,6 +20,18 @@ from tests.sweeps.toy import sweep_in_process, toy_spec
 pytestmark = pytest.mark.filterwarnings("error:::(sweep|optuna|matplotlib).*")
 
 HOSTILE = '"><img src=x onerror=alert(1)> {{7*7}} $a_$ `猫` &amp;'
+BROKEN_WORDS = """() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+    while (texts.nextNode()) {
+        for (const word of texts.currentNode.data.matchAll(/\\w+/g)) {
+            const range = document.createRange();
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            if (range.getClientRects().length > 1 && word[0].length < 40) broken.push(word[0]);
+        }
+    }
+    return broken;
+}"""
 
 
 def test_one_trial_of_an_empty_space_has_nothing_about_a_search():
@@ -104,6 +118,34 @@ def test_a_lost_samples_file_costs_only_its_picture():
     html = report_html([results(trial(measured={"routes": routes}))])
     assert "Heat maps of each task" in html
     assert "This picture needs samples.npz" in words(html)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((7,), np.float32), ((6, 3), np.float32), ((9,), np.int64)])
+def test_features_and_tokens_are_grouped_but_not_drawn_as_images(tmp_path, shape, dtype):
+    routes = [{"mean_probability": [[0.5]], "share_picked": [[1]], "architectures": ["1", "1"]}] * 2
+    sweep = results(trial(measured={"routes": routes}), folder=tmp_path)
+    write_arrays(sweep.directory.samples_file, [np.ones((2, *shape), dtype)] * 2)
+    html = report_html([sweep])
+    assert "Task 1 a, b 2 examples Task 2 c, d 2 examples" in words(html)
+    assert 'class="samples"' not in html
+
+
+def test_no_key_is_broken_across_lines_unless_it_is_very_long(tmp_path):
+    key, very_long = "optimizer.weight_decay_of_the_heads", "backbone." + "block_" * 12
+    trials = [trial(0.8 + i / 10, **{key: i, very_long: i}) for i in (0, 1)]
+    a, b = (
+        confirmed(
+            results(*trials, name=name, space={key: [0, 1], very_long: [0, 1]}, search=search),
+            {1: [(0.8, 0.1), (0.9, 0.0)]},
+        )
+        for name, search in (("a", {}), ("b", {"time_budget_seconds": 60, "cpu_budget_seconds": 90}))
+    )
+    (tmp_path / "report.html").write_text(report_html([a, b]), encoding="utf-8")
+    with browser_page() as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        for width in (1280, 700, 400):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate(BROKEN_WORDS) == []
 
 
 def test_a_sweep_of_many_long_parameters_fits_1280_pixels_and_loses_no_column(tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ from sweep.reports import images, pictures, search_plots
 from sweep.reports.pictures import accuracy_during_training
 from sweep.reports.searched import searched_parameters
 from sweep.reports.winner import similar_groups
-from tests.sweeps.reports.fabricated import decoded, results, trial
+from tests.sweeps.records import run_record, trial_of
+from tests.sweeps.reports.fabricated import decoded, matrix, results, trial
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -98,6 +99,36 @@ def test_a_parameter_plot_shows_pruned_trials_and_a_trial_0_outside_the_range():
     assert lines(forgetting)["stopped early"] == [(0.1, 0)]
     assert accuracy.get_xscale() == "log"
     assert accuracy.get_xlim()[1] > 0.5
+
+
+def test_a_winner_without_a_short_run_is_plotted_among_the_short_runs_of_the_others():
+    short = [run_record(matrix(0.5, 0.1), {"lr": lr}, short_length=20) for lr in (0.1, 0.2, 0.3)]
+    trials = [trial(0.8, lr=0.5), *(trial_of(run, pruned_at=1) for run in short), trial(0.9, lr=0.7)]
+    sweep = results(*trials, space={"lr": {"low": 0.1, "high": 0.9}})
+    forgetting, accuracy = map(lines, search_plots.against_parameter(sweep, *searched_parameters(sweep)).axes)
+    assert accuracy["chosen: trial 4"] == [(0.7, 90)]
+    assert accuracy["short run"] == [(0.1, 50), (0.2, 50), (0.3, 50)]
+    assert forgetting["short run"] == [(0.1, 10), (0.2, 10), (0.3, 10)]
+    assert "stopped early" not in forgetting
+
+
+@pytest.mark.parametrize(
+    ("entry", "value", "label"),
+    [
+        ({"low": 0.1, "high": 1.0, "log": True}, 0, "0"),
+        ({"low": 0.1, "high": 1.0}, None, "null"),
+        ([0.1, 1.0], 0, "0"),
+    ],
+)
+def test_a_winner_whose_value_is_not_on_the_axis_gets_a_place_of_its_own(entry, value, label):
+    sweep = results(trial(0.9, x=value), trial(0.8, x=0.1), space={"x": entry})
+    forgetting, accuracy = search_plots.against_parameter(sweep, *searched_parameters(sweep)).axes
+    [(winner, height)], [(other, _)] = (
+        lines(accuracy)[n] for n in ("chosen: trial 0", "not accurate enough")
+    )
+    assert height == 90
+    assert accuracy.get_xlim()[0] < winner < other
+    assert (accuracy.texts or forgetting.get_xticklabels())[0].get_text() == label
 
 
 @pytest.mark.parametrize(

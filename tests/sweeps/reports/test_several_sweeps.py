@@ -41,6 +41,10 @@ def differences(first, second):
             results(trial(), protocol={"task_known": False}),
             ("data or protocol", "protocol.setting", "task_incremental", "class_incremental"),
         ),
+        (
+            results(trial(), objective={"accuracy_within": 0.05}),
+            ("objective", "objective.accuracy_within", "0.01", "0.05"),
+        ),
         (results(trial(), trial(state="pruned")), ("budget", "finished trials", "1", "2")),
         (
             results(trial(measured={"gpu": "H100"})),
@@ -62,6 +66,25 @@ def test_on_other_data_no_sweep_wins_and_nothing_is_bold():
     )
     assert headline(a=a, b=b) == "These sweeps are not like for like, so none can be said to win"
     assert not any(isinstance(text, Bold) for row in main_table(compared(a=a, b=b)).rows for text in row)
+
+
+@pytest.mark.parametrize("where", ["sweep", "confirm", "test data"])
+def test_no_part_of_a_report_on_unlike_sweeps_calls_one_better(where):
+    unlike = {"protocol": {"batch_size": 5}}
+    b = results(trial(), name="b", **unlike if where == "sweep" else {})
+    b = confirmed(b, seeds(0.5), **unlike if where == "confirm" else {})
+    if where == "test data":
+        b = replace(b, confirmation=b.confirmation.changed(test_fingerprint="abba"))
+    page = words(report_html([confirmed(results(trial(), name="a"), seeds(0.9)), b]))
+    assert "not like for like, so none can be said to win" in page
+    assert [claim for claim in ("is better", "a minus b", "a wins") if claim in page] == []
+
+
+def test_the_verdict_on_two_sweeps_names_their_methods():
+    a = confirmed(results(trial(), name="a", method="replay"), seeds(0.9))
+    page = words(report_html([a, confirmed(results(trial(), name="b", method="ewc"), seeds(0.5))]))
+    assert "a: replay on digits, 2 tasks. b: ewc on digits, 2 tasks." in page
+    assert "a: replay wins in accuracy" in page
 
 
 def test_the_same_data_from_another_file_is_no_difference():
@@ -173,6 +196,6 @@ def test_validation_metrics_never_stand_in_for_test_figures():
     tested = confirmed(results(trial(0.9, 0.01), name="a", method="replay"), seeds(0.8))
     page = words(report_html([tested, unconfirmed]))
     assert "These sweeps cannot be ranked yet Test scores are missing for 1 of 2 sweeps." in page
-    assert "a 80.00 ± 2.48 2.00 b not confirmed not confirmed" in page
-    assert "a trial 0 of replay 90.00 1.00 1 b trial 0 of ewc 95.00 3.00 1" in page
-    assert "b 12,345 2.0 MB – 42 s 30 runs 1 42 s" in page
+    assert "a: replay 80.00 ± 2.48 2.00 b: ewc not confirmed not confirmed" in page
+    assert "a: replay trial 0 of replay 90.00 1.00 1 b: ewc trial 0 of ewc 95.00 3.00 1" in page
+    assert "b: ewc 12,345 2.0 MB – 42 s 30 runs 1 42 s" in page
