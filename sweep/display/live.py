@@ -124,8 +124,9 @@ class LiveView:
     def _progress(self) -> str:
         if self._time_left is None or self._fraction >= 1:
             return self._headline
-        left = max(1.0, self._time_left - (time.monotonic() - self._updated))
-        return f"{self._headline}, about {duration(left)} left"
+        if (left := self._time_left - (time.monotonic() - self._updated)) <= 0:
+            return self._headline  # the estimate has run out, and there is no new one
+        return f"{self._headline}, about {duration(max(1.0, left))} left"
 
     def _render(self) -> RenderableType:
         top = Table.grid(padding=(0, 2))

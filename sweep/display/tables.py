@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from instaparam_core.metrics import Matrix, Scores
+from sweep.display.fitted_table import FittedTable
 from sweep.messages import duration, flops, shown_tasks, size, value
 from sweep.results import Confirmation, Results, Run, in_brief
 from sweep.results.explanations import (
@@ -33,7 +34,7 @@ _LEADERS = 5
 
 def table(*headings: str, left: int = 1) -> Table:
     """The first `left` columns hold words, and the others numbers."""
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    made = FittedTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(headings):
         made.add_column(heading, justify="left" if index < left else "right", overflow="fold")
     return made
