@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -226,6 +226,13 @@ class Compared(ComparedSweeps):
         record = comparison_record_of(directory)
         names = dict.fromkeys(cell.sweep for cell in record.cells)
         sweeps = {name: Results.read(directory.sweep(name).as_given) for name in names}
+        return cls.made_of(directory, record, sweeps)
+
+    @classmethod
+    def made_of(
+        cls, directory: ComparisonDirectory, record: ComparisonRecord, sweeps: Mapping[str, Results]
+    ) -> Self:
+        """`sweeps` are by the names of their folders."""
         cells = [Cell.of_comparison(cell, sweeps[cell.sweep]) for cell in record.cells]
         # A setting gives all its methods the same data and protocol, but their budgets can differ.
         budgets: dict[str | None, dict[str, dict[str, Any]]] = {cell.setting: {} for cell in record.cells}

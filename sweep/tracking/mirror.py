@@ -9,6 +9,7 @@ from sweep.store.locks import HeldError
 from sweep.tracking.mirrored_sweep import MirroredSweep
 from sweep.tracking.runs import PlannedRun
 from sweep.tracking.store import Store
+from sweep.tracking.table_rows import Places
 from sweep.tracking.views import view_tags
 
 
@@ -29,15 +30,17 @@ class Mirror:
         self._store, self._labels, self._warn, self._on_progress = store, labels or {}, warn, on_progress
         self._client = store.connect()
         self._sweeps: dict[str, MirroredSweep] = {}
+        self._places = Places()
 
     def update(self, sweeps: Sequence[Results], until: Callable[[], bool] = lambda: False) -> bool:
         """Writes all but pictures, and says if it got through. Leading runs are written despite `until`."""
-        views = view_tags(sweeps)
-        for results in sweeps:
+        places = self._places.of(sweeps)
+        views = view_tags(sweeps, places)
+        for results, place in zip(sweeps, places, strict=True):
             if (sweep_id := results.manifest.shared_id) not in self._sweeps:
                 label = self._labels.get(sweep_id, "")
                 self._sweeps[sweep_id] = MirroredSweep(self._client, self._store, results, label, self._warn)
-            self._sweeps[sweep_id].plan(results, sweeps, views)
+            self._sweeps[sweep_id].plan(results, sweeps, place, views)
         for sweep, run in self._leading_first("runs"):
             if not run.leading and until():
                 return False

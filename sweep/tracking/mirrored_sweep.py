@@ -16,6 +16,7 @@ from sweep.tracking.experiments import KIND, claim_experiment, local_folder, tag
 from sweep.tracking.names import digest
 from sweep.tracking.runs import Content, PlannedRun, planned_runs
 from sweep.tracking.store import Store
+from sweep.tracking.table_rows import Place
 
 _SWEEP_ID, _NAME, _PARENT_ID = "sweep_id", "mlflow.runName", "mlflow.parentRunId"
 # Tags in which the mirror notes what it has written. The UI hides tags that begin with "mlflow.".
@@ -48,6 +49,7 @@ class MirroredSweep:
         name = results.spec.experiment or label or results.spec.name
         self._experiment = claim_experiment(client, store, results, name, warn)
         self._known: dict[str, _StoredRun] = {}
+        self._place = Place()
         self.planned: list[PlannedRun] = []
 
         found = list(_runs_of(client, [self._experiment.experiment_id], self._sweep_id))
@@ -62,7 +64,7 @@ class MirroredSweep:
             elif store.file and _DRAWN in known.tags and known.folder and not known.folder.exists():
                 known.tags |= {_REVISION: "lost", _DRAWN: "lost"}
 
-    def plan(self, results: Results, among: Sequence[Results], views: dict[str, str]) -> None:
+    def plan(self, results: Results, among: Sequence[Results], place: Place, views: dict[str, str]) -> None:
         """Sets the experiment's views, and retires the runs whose records are gone or have started over."""
         tags = self._experiment.tags
         keeps_its_kind = not self._store.file and KIND.keys() <= tags.keys()  # it may be someone else's
@@ -70,8 +72,9 @@ class MirroredSweep:
             if tags.get(key) != value:
                 tag_experiment(self._client, self._experiment.experiment_id, key, value)
                 tags[key] = value
-        if results is not self._results or not self.planned:
-            self._results, self.planned = results, list(planned_runs(results, among))
+        if results is not self._results or place != self._place or not self.planned:
+            self._results, self._place = results, place
+            self.planned = list(planned_runs(results, among, place))
             for key in self._known.keys() - {run.key for run in self.planned}:
                 self._retire(self._known.pop(key))
 

@@ -1,6 +1,6 @@
 """What a sweep looks like in MLflow: a parent run, a child for each trial and each confirming run.
 
-In a race, a trial's runs are children of the trial. In a comparison, one more child holds the test means.
+In a race, a trial's runs are children of the trial. In a comparison, further children are its table's rows.
 """
 
 import math
@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -27,6 +27,7 @@ from sweep.results.wording import value_text
 from sweep.store.records import WHERE_THE_DATA_IS, ConfirmationRecord, RunRecord
 from sweep.tracking import artifacts, notes
 from sweep.tracking.names import digest, final_key, metric_key, table_key, texts
+from sweep.tracking.table_rows import Place
 
 _PARENT = "sweep"
 # Pictures take most of a trial's cost here. Later trials get them if they lead when a launch ends.
@@ -70,8 +71,17 @@ class PlannedRun:
     """Whether it is in a view that `ui` opens on, and so is written first."""
 
 
-def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[PlannedRun]:
+def planned_runs(
+    results: Results, among: Sequence[Results] = (), place: Place | None = None
+) -> Iterator[PlannedRun]:
     """A run comes after the one that it is nested in. `among` are the sweeps that are shown together."""
+    place = place or Place()
+    settings = texts({"settings": place.settings} if place.settings else {})
+    for run in chain(_of_the_sweep(results, among), _of_the_table(results, place)):
+        yield replace(run, standing=run.standing | settings) if settings else run
+
+
+def _of_the_sweep(results: Results, among: Sequence[Results]) -> Iterator[PlannedRun]:
     yield PlannedRun(
         key=_PARENT,
         parent=None,
@@ -123,14 +133,16 @@ def planned_runs(results: Results, among: Sequence[Results] = ()) -> Iterator[Pl
                 write_files=partial(artifacts.of_run, run, test) if run.finished else None,
                 draw=partial(artifacts.draw, run, test) if run.finished else None,
             )
-    compared = compared_records(results)
-    in_table = results.confirmation if results.confirmation in compared else next(reversed(compared), None)
-    for record in compared:
-        winner = record.contenders[0]
+
+
+def _of_the_table(results: Results, place: Place) -> Iterator[PlannedRun]:
+    for row in place.rows:
+        record, winner = row.record, row.record.contenders[0]
+        basis = f"test, mean of {len(winner.runs)} fresh seeds (trial {winner.trial})"
         yield PlannedRun(
-            key=f"test-{record.number}",
-            name=f"test, mean of {len(winner.runs)} fresh seeds (trial {winner.trial})",
-            standing={"in_table": str(record is in_table).lower()},
+            key=f"table-{record.number}-{digest([row.method, row.setting])}",
+            name=": ".join(filter(None, [", ".join(row.words), basis])),
+            standing=texts(row.tags | {"mlflow.note.content": "\n\n".join(place.verdict)}),
             revision=digest([run.name for run in winner.runs], 16),
             content=partial(_test_means, results, record),
             leading=True,
@@ -169,12 +181,6 @@ def _test_means(results: Results, record: ConfirmationRecord) -> Content:
         tags=texts({"tests_trial": winner.trial} | _origin(results)),
         final=[entities.Metric(name, value, end, 0) for name, value in final.items()],
     )
-
-
-def compared_records(results: Results) -> list[ConfirmationRecord]:
-    """The confirmations that a comparison made, and that have test scores on every seed."""
-    records = results.confirmations.values()
-    return [r for r in records if r.compared and all(run.test for run in r.contenders[0].runs)]
 
 
 def _sweep_revision(results: Results) -> str:

@@ -19,8 +19,8 @@ from sweep.store.comparison import ComparisonDirectory
 from sweep.store.folder import Folder
 from sweep.tracking import database
 from sweep.tracking.following import Follower
-from sweep.tracking.runs import compared_records
 from sweep.tracking.store import Store
+from sweep.tracking.table_rows import compared_records
 from sweep.tracking.views import route_to, trials_view
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000

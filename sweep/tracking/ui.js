@@ -43,3 +43,47 @@ localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
   addEventListener("popstate", (event) => event.isTrusted && bare());
   bare();
 })();
+
+// On a page of several experiments, the UI loads a saved view but has no menu of them. This adds one, from
+// the first experiment's tags, and beside it a comparison's verdict.
+(() => {
+  const VIEW = "mlflow.sharedViewState.";
+  const VERDICT = "mlflow.instaparam.verdict";
+  const bar = document.createElement("div");
+  const [verdict, menu] = ["span", "select"].map((name) => bar.appendChild(document.createElement(name)));
+  bar.style.cssText = `position: fixed; top: 16px; left: 330px; right: 24px; z-index: 10; display: flex;
+    gap: 16px; align-items: center; font: 600 13px system-ui, sans-serif; color: CanvasText; background: Canvas`;
+  verdict.style.cssText = "flex: 1; overflow: hidden; white-space: nowrap; text-overflow: ellipsis";
+  menu.style.cssText = "max-width: 40%; padding: 3px";
+  menu.ariaLabel = "Saved views";
+  let shown = null;
+
+  const query = () => new URLSearchParams(location.hash.split("?")[1]);
+  menu.onchange = () => {
+    const chosen = new URLSearchParams({ experiments: query().get("experiments"), viewStateShareKey: menu.value });
+    history.pushState(null, "", `${location.hash.split("?")[0]}?${chosen}`);
+    location.reload(); // the UI reads a view only when its page loads
+  };
+
+  async function update() {
+    const [experiments, view] = ["experiments", "viewStateShareKey"].map((name) => query().get(name));
+    const wanted = location.hash.startsWith("#/compare-experiments") && experiments && `${experiments} ${view}`;
+    if (wanted === shown) return;
+    shown = wanted;
+    bar.remove();
+    if (!wanted) return;
+    const first = encodeURIComponent(JSON.parse(experiments)[0]);
+    const answer = await fetch(`ajax-api/2.0/mlflow/experiments/get?experiment_id=${first}`);
+    const tags = (await answer.json()).experiment?.tags ?? [];
+    const views = tags
+      .filter(({ key }) => key.startsWith(VIEW))
+      .map(({ key, value }) => ({ key: key.slice(VIEW.length), ...JSON.parse(value) }))
+      .sort((a, b) => b.createdAt - a.createdAt);
+    menu.replaceChildren(...views.map(({ key, name }) => new Option(name, key)));
+    menu.value = view;
+    verdict.textContent = verdict.title = tags.find(({ key }) => key === VERDICT)?.value ?? "";
+    if (views.length && wanted === shown) document.body.append(bar);
+  }
+
+  setInterval(update, 300); // the UI's router sends no event when it changes the address
+})();

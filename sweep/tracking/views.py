@@ -6,22 +6,24 @@ Without one it shows the parent run alone, collapsed, with neither metrics nor p
 import base64
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
 from instaparam_core.metrics import METRIC_NAMES
-from sweep.results import Results
-from sweep.results.quantities import ACCURACY, Quantity
+from sweep.results import Results, confirmed_quantities
+from sweep.results.quantities import ACCURACY, OVERALL, Quantity
 from sweep.tracking.names import final_key, key, metric_key, table_key
-from sweep.tracking.runs import compared_records
+from sweep.tracking.table_rows import Place
 
 _LONGEST_LABEL = 60
 _MOST_TASK_CHARTS = 20  # the UI adds the rest by itself, in alphabetical order
-_NAME_WIDTH, _METRIC_WIDTH, _LEAST_WIDTH = 460, 180, 90  # pixels
+_MOST_SETTINGS = 12  # each view is stored with every sweep of a comparison
+_VERDICT = "mlflow.instaparam.verdict"  # ui.js shows it
+_NAME_WIDTH, _ROW_NAME_WIDTH, _METRIC_WIDTH, _LEAST_WIDTH = 460, 560, 180, 90  # pixels
 
 
-def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
+def view_tags(sweeps: Sequence[Results], places: Sequence[Place]) -> dict[str, str]:
     """For the experiment of each of these sweeps."""
     searched = list(dict.fromkeys(key(name) for results in sweeps for name in results.spec.space))
     goal, raced = sweeps[0].goal, any(results.raced for results in sweeps)
@@ -57,17 +59,37 @@ def view_tags(sweeps: Sequence[Results]) -> dict[str, str]:
         # Sorted by trial. Sorted by a metric, they would invite choosing on one seed, or on test data.
         rows = _rows("tags.confirms_trial LIKE '%'", _column("tags", "confirms_trial"), ascending=True)
         views["confirm"] = ("Confirming runs", _table([_column("metrics", name) for name in names]) | rows)
-    if any(map(compared_records, sweeps)):
-        ends = [table_key(name) + part for name in shown for part in (".low", ".high")]
-        means = [*map(table_key, shown)]
-        table = _table([_column("metrics", name) for name in (*means, *ends)])
-        rows = _rows("tags.in_table = 'true'", _column("tags", "mlflow.runName"), ascending=True)
-        views["test"] = ("The comparison's test table", table | rows)
+    views |= dict(_of_the_table(places, shown))
     created_at = round(1000 * sweeps[0].manifest.created_at)
-    return {
+    verdicts = {place.verdict[0] if place.verdict else "" for place in places}
+    verdict = {_VERDICT: verdicts.pop()[:5000] if len(verdicts) == 1 else ""}
+    return (verdict if any(place.rows for place in places) else {}) | {
         f"mlflow.sharedViewState.{view}": _envelope(name, state, created_at - place)  # listed newest first
         for place, (view, (name, state)) in enumerate(views.items())
     }
+
+
+def _of_the_table(
+    places: Sequence[Place], shown: list[str]
+) -> Iterator[tuple[str, tuple[str, dict[str, Any]]]]:
+    """The views of a comparison's table: of the whole, and of each setting."""
+    if not (rows := [row for place in places for row in place.rows]):
+        return
+    tested = (quantity.name for row in rows for quantity in confirmed_quantities(row.record))
+    means = [*map(table_key, dict.fromkeys([*tested, *shown]))]
+    ends = [name + part for name in means for part in (".low", ".high")]
+    table = _table([_column("metrics", name) for name in (*means, *ends)], _ROW_NAME_WIDTH)
+
+    def view(search: str) -> dict[str, Any]:
+        return table | _rows(f"tags.in_table = 'true'{search}", _column("tags", "table_row"), ascending=True)
+
+    yield "test", ("The comparison's test table", view(""))
+    settings = list(dict.fromkeys(setting for place in places for setting in place.settings))
+    for number, setting in enumerate(settings[:_MOST_SETTINGS]):
+        # MLflow's filters have no escapes.
+        if mark := next((own for own in "'\"" if own not in setting), None):
+            name = f"The test table in {setting[:_LONGEST_LABEL]}"
+            yield f"test-{number}", (name, view(f" and tags.setting = {mark}{setting}{mark}"))
 
 
 def trials_view(sweeps: Sequence[Results]) -> str:
@@ -97,9 +119,9 @@ def _rows(search: str, order: str, *, ascending: bool) -> dict[str, Any]:
     return {"searchFilter": search, "orderByKey": order, "orderByAsc": ascending}
 
 
-def _table(columns: list[str]) -> dict[str, Any]:
+def _table(columns: list[str], name_width: int = _NAME_WIDTH) -> dict[str, Any]:
     """The UI does not round, so a metric's column has room for all its digits."""
-    widths = {_column("attributes", "Run Name"): _NAME_WIDTH} | {
+    widths = {_column("attributes", "Run Name"): name_width} | {
         column: max(_METRIC_WIDTH if column.startswith("metrics") else _LEAST_WIDTH, 7 * len(column) - 25)
         for column in columns
     }
@@ -110,7 +132,7 @@ def _table(columns: list[str]) -> dict[str, Any]:
 def _charts(searched: list[str], shown: list[str], tasks: int) -> dict[str, Any]:
     tasks = min(tasks, _MOST_TASK_CHARTS)
     metrics = [final_key(name) for name in shown]
-    across_x = next((name for name in metrics if name != ACCURACY.name), "cpu_seconds")
+    across_x = next((name for name in metrics if name not in (ACCURACY.name, OVERALL.name)), "cpu_seconds")
     parallel = {"type": "PARALLEL", "selectedParams": searched, "selectedMetrics": metrics[::-1]}
     scatter = {
         "type": "SCATTER",

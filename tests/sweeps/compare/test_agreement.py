@@ -49,12 +49,14 @@ def test_every_output_of_the_baselines_preset_agrees(tmp_path):
     rows = list(csv.DictReader(io.StringIO(sweep.export(out, format="csv"))))
     for number, (cell, row) in enumerate(zip(cells, rows, strict=True)):
         experiment = client.get_experiment_by_name(sweep.status(cell.directory).name).experiment_id
-        [means] = client.search_runs([experiment], "tags.in_table = 'true'")
+        [means] = client.search_runs(
+            [experiment], f"tags.in_table = 'true' and tags.setting = '{cell.setting}'"
+        )
         seeds = client.search_runs([experiment], "tags.confirms_trial != ''")
         assert len(seeds) == 5
         assert float(means.data.params["lr"]) == float(row["params.lr"]) == cell.params["lr"]
         for cost in ("parameter_count", "stored_bytes", "flops_per_image"):
-            assert round(means.data.metrics[f"test/{cost}"]) == int(row[cost]) == getattr(cell, cost)
+            assert round(means.data.metrics[f"training/{cost}"]) == int(row[cost]) == getattr(cell, cost)
         for place, name in enumerate(SCORES[: 1 if cell.method == "joint" else 2]):
             values = [run.data.metrics[f"confirm/test/{name}"] for run in seeds]
             mean, std = fmean(values), stdev(values)

@@ -14,8 +14,11 @@ from scipy import stats
 
 import sweep
 from sweep.reports.page import comparison_html
+from sweep.results import Results
 from sweep.results.compared import Compared
 from sweep.results.who_wins import who_wins
+from sweep.tracking.following import cell_labels
+from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
 from tests.browser import browser_page, scrolling_sideways
 from tests.commands import instaparam
@@ -174,10 +177,57 @@ def test_one_mlflow_store_has_an_experiment_for_each_sweep(tmp_path):
     for cell in sweep.status(tmp_path / "out").cells:
         experiment = client.get_experiment_by_name(cell.method).experiment_id
         (row,) = client.search_runs([experiment], "tags.in_table = 'true'")
-        assert row.info.run_name == f"{cell.method}: test, mean of 2 fresh seeds (trial 0)"
+        mark = "upper bound: " * (cell.method == "joint")
+        assert row.info.run_name == f"{cell.method}: {mark}test, mean of 2 fresh seeds (trial 0)"
         assert row.data.metrics["test/average_accuracy"] == cell.test.average_accuracy.mean
         assert row.data.metrics["test/average_accuracy.low"] == cell.test.average_accuracy.low
         assert ("test/average_forgetting" in row.data.metrics) == (cell.method != "joint")
+
+
+def test_mlflow_has_a_row_for_each_method_in_each_setting_with_its_standing(copy):
+    compared, store = Compared.read(copy / "out"), Store.in_folder(copy / "out")
+    Mirror(store, cell_labels("table", compared.sweeps, store)).update(compared.sweeps)
+    client, cells = store.connect(), sweep.status(copy / "out").cells
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+
+    def rows(setting):
+        found = client.search_runs(experiments, f"tags.setting = '{setting}'", order_by=["tags.table_row"])
+        return {run.data.tags["row"]: run for run in found}
+
+    assert [*rows("M=2")] == ["toy", "idle", "replay", "joint"]
+    assert "M=2, upper bound: test" in rows("M=2")["joint"].info.run_name
+    assert any(cell.best_in for cell in cells)
+    for cell in cells:
+        run = rows(cell.setting)[cell.method]
+        assert ("average_accuracy" in cell.best_in) == ("best in accuracy" in run.info.run_name)
+        assert run.data.metrics["test/average_accuracy"] == cell.test.average_accuracy.mean
+        assert run.data.metrics["training/cpu_seconds"] == cell.cpu_seconds
+        assert run.data.tags["mlflow.note.content"].startswith(who_wins(compared).headline)
+    trials = client.search_runs(experiments, """tags.settings LIKE '%"M=2"%' and tags.trial_number = '0'""")
+    assert len(trials) == 4
+
+    before = {method: run.data.tags["best_in"] for method, run in rows("M=2").items()}
+    Mirror(store).update([Results.read(cells[2].directory)])  # as `ui` does when it is given one cell
+    assert {method: run.data.tags["best_in"] for method, run in rows("M=2").items()} == before
+
+
+def test_a_logged_objective_is_no_test_score_in_a_comparison(tmp_path):
+    methods = {"toy": METHODS["toy"], "idle": METHODS["idle"]}
+    spec = toy_comparison(
+        tmp_path, methods=methods, params={}, settings={}, objective={"minimize": "distance"}
+    )
+    with without_ray():
+        toy, _ = sweep.compare(spec, out=(out := tmp_path / "out"), trials=1, seeds=2, quiet=True).cells
+    assert (hasattr(toy.test, "distance"), toy.training["distance"].mean) == (False, pytest.approx(0.007))
+    table = sweep.export(out)
+    assert "The figures for distance come from training, and not from test data." in table
+    assert "| distance (logged) |" in table
+    assert "| 0.007 |" in table.replace("**", "")
+    client = Store.in_folder(out).connect()
+    runs = client.search_runs([client.get_experiment_by_name("toy").experiment_id])
+    keys = {key for run in runs for key in run.data.metrics if "distance" in key or "cpu_seconds" in key}
+    assert "training/distance" in keys
+    assert [key for key in keys if "test" in key] == []
 
 
 def test_the_appendix_names_the_images_that_chose_the_winners(finished, tmp_path):

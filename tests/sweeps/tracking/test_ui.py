@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import sweep
 from sweep.results.compared import Compared
+from sweep.results.who_wins import who_wins
 from tests.browser import browser_page
 from tests.sweeps.store.test_format_2 import FIXTURE
 from tests.sweeps.tracking.fabricated import (
@@ -184,15 +185,25 @@ def test_a_comparison_opens_on_its_test_table(tab, tmp_path, quick_pictures):
     shutil.unpack_archive(FIXTURE / "comparison.tar.xz", tmp_path)
     sweep.sync(tmp_path / "comparison")
     compared = Compared.read(tmp_path / "comparison")
-    cells = sorted((cells[0] for cells in compared.by_sweep), key=lambda cell: cell.results.spec.name)
-    basis = f"test, mean of {compared.record.seeds} fresh seeds"
+    cells = sorted(
+        compared.cells, key=lambda c: (compared.settings.index(c.record.setting), c.is_upper_bound)
+    )
+
+    def names(chosen):
+        basis = f"test, mean of {compared.record.seeds} fresh seeds"
+        return [re.compile(f"^{c.record.method}.*: {basis} \\(trial {c.contender.trial}\\)$") for c in chosen]
+
     with ui(tmp_path / "comparison", "--port", free_port(), log=tmp_path / "log") as (_, address):
         tab.goto(address)
-        expect_rows(tab, *(f"{c.results.spec.name}: {basis} (trial {c.contender.trial})" for c in cells))
+        expect_rows(tab, *names(cells))
+        expect(tab.get_by_text(who_wins(compared).headline)).to_be_visible(**PATIENCE)
         expect(heading(tab, "average_accuracy")).to_have_count(0)
         expect(heading(tab, "test/average_accuracy")).to_be_visible()
         mean = str(cells[0].test.average_accuracy.mean)[:8]
         expect(tab.locator('.ag-row[row-index="0"]').filter(has_text=mean)).to_have_count(1)
+        setting = compared.settings[-1]
+        tab.get_by_label("Saved views").select_option(label=f"The test table in {setting}")
+        expect_rows(tab, *names(cell for cell in cells if cell.record.setting == setting))
 
 
 def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp_path, quick_pictures):
@@ -211,3 +222,5 @@ def test_several_sweeps_share_a_table_even_if_one_has_no_eligible_trial(tab, tmp
             leave(tab)
             expect(heading(tab, "average_forgetting")).to_be_visible(**PATIENCE)
             expect_rows(tab, *rows)
+        tab.get_by_label("Saved views").select_option(label="The sweep: winner and report")
+        expect_rows(tab, "second: sweep", "first: sweep: trial 0 leads")
