@@ -137,7 +137,7 @@ class ComparedSweeps:
         by_label = labelled(sweeps)
         if len({str(results.spec.method) for results in sweeps}) > 1:  # it is then methods that are compared
             by_label = {
-                label if str(own.spec.method) in label else f"{label}: {own.spec.method}": own
+                label if str(own.spec.method) in label else f"{label} ({own.spec.method})": own
                 for label, own in by_label.items()
             }
         cells = [Cell.of_sweep(label, results) for label, results in by_label.items()]

@@ -226,7 +226,7 @@ def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) ->
     leads = {q: q.of(both) for q in confirmed_quantities(record) if q.of(both)}
     once = measured_once(record.contenders[0])
     reasons += _against_the_start_on_fresh_seeds(record, leader, leads)
-    better, worse = (" and ".join(q.label for q in leads if gain(q, leads[q]) == s) for s in (1, -1))
+    better, worse = (listed([q.label for q in leads if gain(q, leads[q]) == s]) for s in (1, -1))
     if all(is_nil(*item) for item in leads.items()):
         return unsure(f"tests the same as {start}")
     if once and not worse:

@@ -44,7 +44,8 @@ class Places:
         self._known: dict[Path, tuple[object, dict[Path, Place]]] = {}
 
     def of(self, sweeps: Sequence[Results]) -> list[Place]:
-        given, places = {results.directory.path: results for results in sweeps}, {}
+        given = {results.directory.path: results for results in sweeps}
+        places: dict[Path, Place] = {}
         for folder in dict.fromkeys(path.parent.parent for path in given):
             if (directory := ComparisonDirectory(folder)).holds_a_comparison:
                 with suppress(InputError):  # a sweep is mirrored even if the comparison around it is damaged

@@ -84,7 +84,7 @@ def test_the_verdict_on_two_sweeps_names_their_methods():
     a = confirmed(results(trial(), name="a", method="replay"), seeds(0.9))
     page = words(report_html([a, confirmed(results(trial(), name="b", method="ewc"), seeds(0.5))]))
     assert "a: replay on digits, 2 tasks. b: ewc on digits, 2 tasks." in page
-    assert "a: replay wins in accuracy" in page
+    assert "a (replay) wins in accuracy" in page
 
 
 def test_the_same_data_from_another_file_is_no_difference():
@@ -196,6 +196,6 @@ def test_validation_metrics_never_stand_in_for_test_figures():
     tested = confirmed(results(trial(0.9, 0.01), name="a", method="replay"), seeds(0.8))
     page = words(report_html([tested, unconfirmed]))
     assert "These sweeps cannot be ranked yet Test scores are missing for 1 of 2 sweeps." in page
-    assert "a: replay 80.00 ± 2.48 2.00 b: ewc not confirmed not confirmed" in page
-    assert "a: replay trial 0 of replay 90.00 1.00 1 b: ewc trial 0 of ewc 95.00 3.00 1" in page
-    assert "b: ewc 12,345 2.0 MB – 42 s 30 runs 1 42 s" in page
+    assert "a (replay) 80.00 ± 2.48 2.00 b (ewc) not confirmed not confirmed" in page
+    assert "a (replay) trial 0 of replay 90.00 1.00 1 b (ewc) trial 0 of ewc 95.00 3.00 1" in page
+    assert "b (ewc) 12,345 2.0 MB – 42 s 30 runs 1 42 s" in page
