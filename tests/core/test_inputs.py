@@ -62,6 +62,7 @@ def exported(stream, method, **params):
         (random(50, 3), torch.float32),
         (np.eye(4)[random(30, 4).argmax(axis=2)], torch.float32),
         ((100 * random(6)).round(), torch.float32),
+        (random(9, 5, 40).argmax(axis=3), torch.int64),
         ((random(6) > 0).astype(np.uint8), torch.int64),
         ((1000 * random(7, 2)).astype(np.int16), torch.int64),
         (2**24 + (100 * random(6)).astype(np.int32), torch.int64),

@@ -27,9 +27,11 @@ def kind_of(x_train: NDArray[Any], named: str) -> Kind:
     _, height, width = x_train.shape
     if named == "images" or x_train.dtype in (bool, np.uint8, np.uint16) or (height == width and not named):
         return "images"
-    pixels = _as_bytes(x_train) if min(height, width) >= SMALLEST_SIDE else None
-    # Rows of only 0 and 1 are more likely one-hot than black and white.
-    return "images" if pixels is not None and not np.isin(pixels, (0, pixels.max())).all() else "features"
+    if min(height, width) < SMALLEST_SIDE or _as_bytes(x_train) is None:
+        return "features"
+    # Small whole numbers are more likely ids, counts or one-hot rows than a dark image.
+    are_pixels = x_train.max() > 127 or (x_train % 1).any()
+    return "images" if are_pixels else "features"
 
 
 def as_images(splits: Splits) -> dict[str, Images]:

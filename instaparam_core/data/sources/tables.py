@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from instaparam_core.data.sources.checks import listing
+from instaparam_core.data.sources.checks import listing, note
 from instaparam_core.data.sources.synonyms import column_of
 from instaparam_core.errors import InputError
 
@@ -46,4 +46,10 @@ class Columns:
             raise InputError(
                 f"{where} has values that are no numbers in the column {listing(others)}. Encode or drop it."
             )
-        return found | {"x": np.column_stack(list(columns.values()))}
+        x = np.column_stack(list(columns.values()))
+        whole = {name: own for name, own in columns.items() if own.dtype.kind in "iu" and x.dtype.kind == "f"}
+        if rounded := [name for name, own in whole.items() if (own.astype(np.float32) != own).any()]:
+            note(
+                f"{where}: beside floats, {listing(rounded)} becomes float32, which rounds its large numbers."
+            )
+        return found | {"x": x}
