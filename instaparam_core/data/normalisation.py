@@ -1,5 +1,6 @@
 """Tells whether images come normalised, and which of their values are black and white."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,10 +32,11 @@ class Normalisation(NamedTuple):
     """If not, they are only the extremes of the images."""
 
 
-def normalisation_of(images: NDArray[Any]) -> Normalisation | None:
+def normalisation_of(images: NDArray[Any], declared: NDArray[Any] | None = None) -> Normalisation | None:
     """For (count, height, width, channels). None unless someone has normalised the pixels.
 
-    A normalisation is known if undoing it gives bytes. It is one of the usual ones, or the one that the
+    `declared` has the mean and the standard deviation that a Dataset's transform names. Any other
+    normalisation is known only if undoing it gives bytes. It is one of the usual ones, or the one that the
     extremes imply, since nearly every set of photographs has both black and white.
     """
     if images.dtype.kind != "f" or max(-images.min(), images.max()) > _LARGEST:
@@ -42,14 +44,25 @@ def normalisation_of(images: NDArray[Any]) -> Normalisation | None:
     channels = images.shape[-1]
     pixels = images.reshape(-1, channels)
     sample = pixels[np.random.RandomState(0).randint(len(pixels), size=_SAMPLED_PIXELS)].astype(np.float64)
-    lowest, highest = (np.array([f(column) for column in pixels.T], np.float64) for f in (np.min, np.max))
-    highest = np.where(highest > lowest, highest, lowest + 1)
-    usual = [(np.resize(m, channels), np.resize(s, channels)) for m, s in _USUAL if len(m) in (1, channels)]
-    centred = bool(lowest.min() < -_OVERSHOOT)
-    for black, white in [(-mean / std, (1 - mean) / std) for mean, std in usual] + [
-        (lowest, highest)
-    ] * centred:
-        levels = 255 * (sample - black) / (white - black)
+    extremes = np.array([[f(column) for column in pixels.T] for f in (np.min, np.max)], np.float64)
+    extremes[1] += extremes[0] == extremes[1]
+    centred = bool(extremes.min() < -_OVERSHOOT)
+
+    def ends_under(statistics: Iterable[Any]) -> list[NDArray[np.float64]]:
+        fitting = (np.broadcast_to(own, (2, channels)) for own in statistics if len(own[0]) in (1, channels))
+        return [(np.array([[0.0], [1.0]]) - mean) / std for mean, std in fitting]
+
+    def undone(values: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray((values - ends[0]) / (ends[1] - ends[0]))
+
+    def found(ends: NDArray[Any], *, known: bool) -> Normalisation:
+        return Normalisation(tuple(ends[0].tolist()), tuple(ends[1].tolist()), known)
+
+    own = ends_under([] if declared is None else [declared])
+    for ends in [*own, *ends_under(_USUAL), *[extremes] * (centred and not own)]:
+        levels = 255 * undone(sample, ends)
         if np.abs(levels - levels.round().clip(0, 255)).max() < 0.01:
-            return Normalisation(tuple(black.tolist()), tuple(white.tolist()), known=True)
-    return Normalisation(tuple(lowest.tolist()), tuple(highest.tolist()), known=False) if centred else None
+            return found(ends, known=True)
+    if centred and own and np.abs(undone(extremes, own[0]) - 0.5).max() < 0.5 + _OVERSHOOT:
+        return found(own[0], known=True)  # they were resized as floats
+    return found(extremes, known=False) if centred else None

@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import Dataset, Subset
+from torchvision import transforms
+from torchvision.transforms import v2
 
 from instaparam_core import Reservoir, augment, strong_augment
 from instaparam_core.config import DataConfig, Protocol
@@ -183,6 +186,25 @@ def test_pictures_and_turned_corners_of_normalised_images_are_those_of_their_pix
     options = {"scenario": "rotated", "degrees_per_task": 45, "validation": 0.1}
     first, second = (stream_of(x, **options).samples(1, 4) for x in (plain, normalised(plain, *IMAGENET)))
     np.testing.assert_allclose(255 * second, first, atol=0.51)
+
+
+@pytest.mark.parametrize("library", [transforms, v2])
+def test_any_normalisation_is_read_from_a_datasets_transform(library):
+    class Resized(Dataset):
+        transform = library.Compose([library.Resize(6), library.Normalize(*UNUSUAL)])
+        images = pixels(40, 200)
+
+        def __len__(self):
+            return 80
+
+        def __getitem__(self, index):
+            return self.transform(self.images[index]), Y[index]
+
+    dataset = dataset_of_object((Subset(Resized(), range(80)), Resized()))
+    stream = TaskStream(dataset, DataConfig(source="memory", tasks=2, validation=0), Protocol(), 0)
+    expected = library.Resize(6)(Resized.images[Y < 2])
+    assert stream.info.pixels_known
+    torch.testing.assert_close(stream.info.pixels(served(stream)), expected, atol=1e-5, rtol=0)
 
 
 def test_timm_refuses_a_normalisation_that_cannot_be_undone():

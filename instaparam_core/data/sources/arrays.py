@@ -1,7 +1,8 @@
 """Makes a `Dataset` of a user's arrays, whether they come from a file or from Python.
 
 Arrays are named by their part and split, as `x_train` and `y_val` are. Beside them may stand `classes`,
-`columns`, which names the features, and `named_kind`, which is what the name of the inputs says they are.
+`columns`, which names the features, `named_kind`, which is what the name of the inputs says they are, and
+`normalised_with`, the mean and the standard deviation in a Dataset's transform.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -73,7 +74,7 @@ def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Kind | None = None) -> 
         written_labels=tuple(classes),
         own_validation=len(y.get("val", ())),
         columns=tuple(arrays["columns"].tolist()) if "columns" in arrays else (),
-        normalisation=normalisation_of(x["train"]) if has_images else None,
+        normalisation=normalisation_of(x["train"], arrays.get("normalised_with")) if has_images else None,
     )
 
 

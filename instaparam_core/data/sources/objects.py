@@ -39,11 +39,13 @@ from instaparam_core.data.sources.numbering import Part, labels_of
 from instaparam_core.data.sources.synonyms import (
     column_of,
     find_splits,
+    groups_among,
     kind_named,
     part_of,
     validation_among,
 )
 from instaparam_core.data.sources.tables import Columns, is_table
+from instaparam_core.data.sources.transforms import declared_normalisation
 from instaparam_core.errors import InputError, users_line
 from instaparam_core.global_state import seeded
 from instaparam_core.project import Project
@@ -170,6 +172,8 @@ def load_function(config: DataConfig, path: str | None, project: Project) -> Dat
 
 
 def _arrays(given: Any, tasks: bool, validation: bool) -> Arrays:
+    key = groups_among(map(str, given)) if isinstance(given, Mapping) else None
+    groups = {"g_train": _groups(given[key])} if key else {}
     if not isinstance(given, Mapping):
         splits = _in_order(given)
     elif names := find_splits(map(str, given)):
@@ -178,11 +182,11 @@ def _arrays(given: Any, tasks: bool, validation: bool) -> Arrays:
         splits = {"train": given[train], "test": given[others[0]]} | ({"val": given[own]} if own else {})
     else:
         roles = roles_of(map(str, given), _FORMS, tasks=tasks, validation=validation)
-        groups = roles.pop("g_train", None)  # which may have blanks, unlike any other array
+        roles.pop("g_train", None)  # which may have blanks, unlike any other array
         arrays = arrays_in(
             roles, lambda name: given[name] if is_table(given[name]) else as_array(given[name])
         )
-        return arrays | ({"g_train": _groups(given[groups])} if groups else {})
+        return arrays | groups
     arrays, parts, columns = {}, {}, Columns()
     for split in SPLIT_NAMES:
         if split in splits and (validation or split != "val"):
@@ -190,7 +194,9 @@ def _arrays(given: Any, tasks: bool, validation: bool) -> Arrays:
             arrays |= {f"{part}_{split}": array for part, array in found.items()}
     key = part_of(splits["train"], "x") if isinstance(splits["train"], Mapping) else None
     described = {"columns": np.array(columns.names), "named_kind": np.array(kind_named(key or ""))}
-    return arrays | labels_of(parts) | described
+    if (statistics := declared_normalisation(splits["train"])) is not None:
+        described["normalised_with"] = statistics
+    return arrays | labels_of(parts) | described | groups
 
 
 def _in_order(given: Any) -> dict[str, Any]:

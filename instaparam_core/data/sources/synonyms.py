@@ -40,7 +40,7 @@ def find_arrays(names: Iterable[str], *, tasks: bool, validation: bool) -> dict[
     def of_split(split: str, words: str, parts: str) -> dict[str, str]:
         patterns = {part: _PARTS[part] for part in parts if tasks or part != "t"} | {"classes": _CLASSES}
         found = {
-            f"{part}_{split}": _the_one(names, f"{part}_{split}", f"({own})({words})|({words})(set)?({own})")
+            f"{part}_{split}": _the_one(names, f"{part}_{split}", _of_a_split(own, words))
             for part, own in patterns.items()
         }
         return {role: name for role, name in found.items() if name}
@@ -51,6 +51,15 @@ def find_arrays(names: Iterable[str], *, tasks: bool, validation: bool) -> dict[
     else:
         roles |= of_split("test", _VALIDATION, "xyt")
     return roles | ({"classes": classes} if (classes := _the_one(names, "classes", "")) else {})
+
+
+def groups_among(names: Iterable[str]) -> str | None:
+    """The name that stands for `g_train`."""
+    return _the_one(list(names), "g_train", _of_a_split(_PARTS["g"], _TRAIN))
+
+
+def _of_a_split(part: str, split: str) -> str:
+    return f"({part})({split})|({split})(set)?({part})"
 
 
 def find_splits(names: Iterable[str]) -> tuple[str, list[str]] | None:

@@ -181,6 +181,9 @@ GROUPED = {
     "DataFrames": lambda root: python(frames(root, splits=TWO)),
     "a dict of arrays": lambda _: python(PLAIN | {"g_train": [f"video {g}" for g in GROUPS]}),
     "a split's dict": lambda _: python(({"x": X["train"], "y": Y["train"], "group": GROUPS}, TEST)),
+    "beside the splits": lambda _: python(
+        {"train": (X["train"], Y["train"]), "test": TEST, "g_train": GROUPS}
+    ),
     "examples": lambda _: python((examples(range(80)), TEST)),
     "a table": lambda _: python((table("train", group=GROUPS), table("test"))),
 }
