@@ -29,6 +29,8 @@ from sweep.results.wording import cpu_time, data_name, extent, stream_keys, valu
 
 _LISTED_TRIALS = 15
 _MEANINGS = {
+    "average_accuracy": "The mean over the tasks, after the last one has been learned.",
+    "average_forgetting": "How far the earlier tasks fell from their peak. It is negative if they rose.",
     "overall_accuracy": "The share of all held-out examples that are right. A larger task counts for more.",
     "incremental_accuracy": "The overall accuracy after each task, as a mean over the tasks.",
     "backward_transfer": "The change in accuracy on the earlier tasks since each was learned.",

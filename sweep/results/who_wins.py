@@ -77,7 +77,7 @@ def who_wins(compared: ComparedSweeps) -> Verdict:
     if failed := [cells[0].results.spec.name for cells in compared.by_sweep if cells[0].record.error]:
         headline += f", leaving out {listed(failed)}, which failed"
     if kinds:
-        headline += f", but they differ in {' and '.join(kinds)}"
+        headline += f", but they differ in {listed(kinds)}"
     wins = [_wins(compared, setting, found) for setting, found in by_setting.items()]
     is_clear = all(wins) and len(set().union(*wins)) == 1 and not kinds and not failed
     return Verdict("good" if is_clear else "unsure", headline, doubts)
@@ -132,7 +132,7 @@ def _doubts(
     compared: ComparedSweeps, by_setting: dict[str | None, list[Finding]], kinds: Sequence[str]
 ) -> Iterator[str]:
     if kinds:
-        yield f"They differ in {', and in '.join(kinds)}, so a gap need not come from their methods."
+        yield f"They differ in {listed(kinds)}, so a gap need not come from their methods."
     if compared.untested:
         lacking = f"{len(compared.untested)} of {counted(len(compared.sweeps), 'sweep')}"
         yield f"Test scores are missing for {lacking}. {compared.how_to_test}"

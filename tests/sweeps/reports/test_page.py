@@ -37,11 +37,12 @@ BROKEN_WORDS = """() => {
 def test_one_trial_of_an_empty_space_has_nothing_about_a_search():
     page = words(report_html([results(trial(0.8, 0.1, lr=0.5))]))
     assert "Best: trial 0, accuracy 80.00%" in page
-    assert "accuracy (%) 80.00 forgetting (points) 10.00" in page
+    assert "accuracy (%) 80.00 The mean over the tasks" in page
+    assert "forgetting (points) 10.00 How far" in page
     assert "Not searched: lr=0.5" in page
     assert "The space is empty" in page
     assert "--set protocol.evaluate_every" in page
-    for absent in ("Pareto", "cannot tell", "luckiest", "Architectures"):
+    for absent in ("Pareto", "evidence", "luckiest", "Architectures"):
         assert absent not in page
 
 
