@@ -76,7 +76,7 @@ def test_real_sweeps_of_unequal_size_get_paired_differences(tmp_path):
         low, high = stats.ttest_rel(*([*map(metric.of, tests[name])] for name in "ab")).confidence_interval()
         assert f"a minus b {50 * (low + high):+.2f} [" in page
     assert page.count("finished trials: 14 against 8") == 2
-    assert page.count("largest change in accuracy") == 2
+    assert page.count("Trials, by parameter") == 2
 
 
 def test_an_interval_ends_where_an_accuracy_does():
