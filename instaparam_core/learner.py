@@ -119,6 +119,9 @@ class Learner(ABC):
         Whatever it changes in the learner is put back when the evaluation ends.
         """
 
+    def _end_evaluation(self) -> None:  # noqa: B027 - optional
+        """Follows the last `predict` of an evaluation."""
+
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
         """All that has been learned, optimisers included: tensors, numbers, strings, lists and dicts."""
@@ -183,6 +186,6 @@ class Learner(ABC):
     def stored_bytes(self) -> dict[str, int]:
         """Optional. What is kept besides the model and its optimiser, by name: a buffer, a Fisher.
 
-        Unless you define it, the tensors and arrays in the learner's attributes are counted.
+        Unless you define it, the tensors and arrays in the learner's attributes are counted, but for scratch.
         """
         return {}

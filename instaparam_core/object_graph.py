@@ -5,7 +5,7 @@ import operator
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import chain
@@ -19,7 +19,8 @@ from torch import Tensor, nn
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _SEQUENCES = (list, tuple, deque, set, frozenset)
 # Python's other objects, such as loggers, queues and files, serve the process and are left alone.
-_OPAQUE_MODULES = sys.stdlib_module_names - {"argparse", "collections", "types"}
+# A Learner that is made by calling `type` names abc as its module.
+_OPAQUE_MODULES = sys.stdlib_module_names - {"abc", "argparse", "collections", "types"}
 _LIBRARIES = {"builtins", "collections", "instaparam_core", "numpy", "timm", "torch", "torchvision"}
 # Hooks are stored under numbers that count up through the life of a process.
 _HOOKS = {name for name in vars(nn.Module()) if "hook" in name}
@@ -30,40 +31,16 @@ class KeptCopy:
     """Holds a copy of a model, which counts as stored bytes and not as parameters."""
 
 
-def reachable(root: object, not_into: tuple[type, ...] = ()) -> list[Any]:
+def reachable(root: object, not_into: tuple[type, ...] = (), leaving_out: Iterable[object] = ()) -> list[Any]:
     """Every object that attributes, containers and closures lead to. Classes and globals are not followed."""
     found: dict[int, Any] = {}
-    waiting = [root]
+    waiting, ignored = [root], set(map(id, leaving_out))
     while waiting:
         held = waiting.pop()
-        if id(held) not in found and not isinstance(held, (*_SCALARS, type, ModuleType)):
+        if not (id(held) in found or id(held) in ignored or isinstance(held, (*_SCALARS, type, ModuleType))):
             found[id(held)] = held
             waiting += [] if isinstance(held, not_into) else _parts(held)
     return list(found.values())
-
-
-def model_parts(held: Collection[Any]) -> set[int]:
-    """The ids of what the torch modules and optimisers among these objects are made of."""
-    model = nn.ModuleList(each for each in held if isinstance(each, nn.Module))
-    moments = [each.state for each in held if isinstance(each, torch.optim.Optimizer)]
-    return set(map(id, reachable([*model.parameters(), *model.buffers(), moments])))
-
-
-def weight_bytes(network: nn.Module) -> int:
-    """Of its parameters and buffers. A buffer that is not persistent is scratch, or can be made again."""
-    state = network.state_dict(keep_vars=True).values()
-    return sum(each.nbytes for each in {each for each in state if isinstance(each, Tensor)})
-
-
-def data_bytes(held: Iterable[Any]) -> int:
-    """Of the arrays among these objects, and of the tensors that are not weights."""
-    return sum(each.nbytes for each in held if _is_data(each))
-
-
-def _is_data(held: Any) -> bool:
-    if isinstance(held, Tensor):
-        return held.layout == torch.strided and not (held.is_leaf and held.requires_grad)
-    return isinstance(held, np.ndarray)
 
 
 def runs_users_code(held: Iterable[Any]) -> bool:
@@ -121,6 +98,14 @@ def digests(values: dict[str, Any], leaving_out: Iterable[object], *, tensors: b
         return found.hexdigest()
 
     return {name: digest(value) for name, value in values.items()}
+
+
+def attributes_of(held: Any) -> dict[str, Any] | None:
+    """Without a torch module's hooks. None for code, and for what serves the process."""
+    kind: type = type(held)
+    if isinstance(held, type | ModuleType) or _is_opaque(kind) or not hasattr(held, "__dict__"):
+        return None
+    return {name: part for name, part in vars(held).items() if name not in _HOOKS}
 
 
 def _parts(held: Any) -> list[Any]:

@@ -20,7 +20,8 @@ Norm = Callable[[int], nn.Module]
 @contextmanager
 def evaluating(*networks: nn.Module) -> Iterator[None]:
     """In training mode, held-out images would change the statistics of BatchNorm."""
-    modes = {module: module.training for network in networks for module in network.modules()}
+    # A module that TorchScript has frozen has no mode.
+    modes = {part: getattr(part, "training", False) for network in networks for part in network.modules()}
     for network in networks:
         network.eval()
     try:

@@ -16,11 +16,11 @@ _FEATURES = ("features", "pooler_output")
 
 def from_function(reference: str, info: StreamInfo) -> nn.Module:
     """What `module:function` returns, ready to train. It gives features, and takes images in any layout."""
-    network = resolve_name(reference)(info)
+    network: object = resolve_name(reference)(info)
     if not isinstance(network, nn.Module):
         raise TypeError(f"{reference} must return a torch module, not a {type(network).__name__}")
-    if isinstance(network, torch.jit.ScriptModule):  # which takes no hooks
-        network = nn.Sequential(network)
+    if isinstance(network, torch.jit.ScriptModule):  # which takes no hooks, and if frozen has no mode
+        network = nn.Sequential(network if hasattr(network, "training") else network.eval())
     hold_eval_parts(network)
     network.train()
     network.register_forward_pre_hook(_channels_first)

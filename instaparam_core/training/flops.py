@@ -1,16 +1,16 @@
-"""Counts the arithmetic of training: two FLOPs for each product in a matrix product or a convolution."""
+"""Counts the arithmetic of training: two FLOPs for each product. NaN stands for work that has no rule."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from statistics import fmean
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # the import that torch's manual gives
 
 from instaparam_core.training.capture.replayer import Step
+from instaparam_core.training.flop_rules import products
 
 _SHARE = 1 / 32
 """Counting makes a step several times slower, so it is done on a sample of each task's batches."""
@@ -23,14 +23,27 @@ class TaskFlops:
 
     def __init__(self, batches: int) -> None:
         self._batches, self._begun = batches, 0
-        self._exact: list[int] = []
-        self._sampled: list[int] = []
+        self._exact: list[float] = []
+        self._sampled: list[float] = []
         self._skipped = 0
 
     @property
-    def total(self) -> float:
+    def total(self) -> float | None:
+        """None if any of the work could not be counted, since the rest would pass for all of it."""
         usual = fmean(self._sampled or [max(self._exact, default=0)])
-        return sum(self._exact) + sum(self._sampled) + self._skipped * usual
+        total = sum(self._exact) + sum(self._sampled) + self._skipped * usual
+        return None if math.isnan(total) else total
+
+    def check_networks(self, held: Iterable[object]) -> None:
+        """After `optimize_for_inference`, TorchScript calls oneDNN directly, where no counter sees it."""
+        scripted = (each for each in held if isinstance(each, torch.jit.ScriptModule))
+        if any("prim::mkldnn" in str(getattr(each, "graph", "")).lower() for each in scripted):
+            self._exact.append(math.nan)
+
+    @property
+    def next_is_at_an_end(self) -> bool:
+        """Whether the next batch is the task's first or its last."""
+        return self._begun + 1 in (1, self._batches)
 
     def counted(self) -> AbstractContextManager[None]:
         """For work outside the batches."""
@@ -51,7 +64,7 @@ class TaskFlops:
 
 
 @contextmanager
-def _counting(counts: list[int]) -> Iterator[None]:
+def _counting(counts: list[float]) -> Iterator[None]:
     # Compiled code hides its operations, so it runs as it is written while they are counted.
     with torch.compiler.set_stance("force_eager"), _Counter() as counter:
         yield
@@ -65,7 +78,7 @@ class _Counter(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.flops = 0
+        self.flops: float = 0
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.is_inference_mode_enabled() and hasattr(function, "decompose"):
@@ -73,36 +86,6 @@ class _Counter(TorchDispatchMode):
                 if (result := function.decompose(*args, **kwargs or {})) is not NotImplemented:
                     return result
         result = function(*args, **kwargs or {})
-        if products := _PRODUCTS.get(getattr(function, "overloadpacket", None)):
-            self.flops += 2 * products(args, result)
+        count = products(function, args, result)
+        self.flops += math.nan if count is None else 2 * count
         return result
-
-
-def _of_a_matrix_product(left: Tensor, result: Tensor) -> int:
-    return result.numel() * left.shape[-1]
-
-
-def _of_a_convolution(x: Tensor, kernel: Tensor, output: Tensor, transposed: bool) -> int:
-    return (x if transposed else output).numel() * math.prod(kernel.shape[1:])
-
-
-def _of_attention(query: Tensor, key: Tensor, value: Tensor) -> int:
-    return math.prod(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
-
-
-_ATTENTION = ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
-_BY_NAMES: dict[tuple[str, ...], Callable[[Any, Any], int]] = {
-    ("mm", "bmm", "mv", "dot"): lambda a, result: _of_a_matrix_product(a[0], result),
-    ("addmm", "addmm_", "baddbmm", "baddbmm_", "addmv"): lambda a, result: _of_a_matrix_product(a[1], result),
-    ("mkldnn_linear",): lambda a, result: _of_a_matrix_product(a[0], result),
-    # The input and the weights get a gradient, as the first two flags of the last argument say.
-    ("mkldnn_linear_backward",): lambda a, _: _of_a_matrix_product(a[0], a[1]) * sum(a[-1][:2]),
-    ("convolution",): lambda a, result: _of_a_convolution(a[0], a[1], result, a[6]),
-    # The last argument says whether the input and the kernel get a gradient.
-    ("convolution_backward",): lambda a, _: _of_a_convolution(a[1], a[2], a[0], a[7]) * sum(a[-1][:2]),
-    tuple(f"_scaled_dot_product_{kind}" for kind in _ATTENTION): lambda a, _: _of_attention(*a[:3]),
-    tuple(f"_scaled_dot_product_{kind}_backward" for kind in _ATTENTION): lambda a, _: (
-        2 * _of_attention(*a[1:4])
-    ),
-}
-_PRODUCTS = {getattr(torch.ops.aten, name): count for names, count in _BY_NAMES.items() for name in names}

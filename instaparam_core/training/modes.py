@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,10 +17,15 @@ from instaparam_core.object_graph import reachable, restored_afterwards, runs_us
 @contextmanager
 def being_evaluated(learner: Learner) -> Iterator[None]:
     """Whatever `predict` changes is put back. Built-in methods change nothing, and are spared the copy."""
-    held = reachable([learner, *_global_networks(learner)])
+    held = held_by(learner)
     networks = [each for each in held if isinstance(each, nn.Module)] if learner.eval_mode else []
     with restored_afterwards(held if runs_users_code(held) else ()), torch.no_grad(), evaluating(*networks):
         yield
+        learner._end_evaluation()  # noqa: SLF001 - no part of what a user's method defines
+
+
+def held_by(learner: Learner) -> list[Any]:
+    return reachable([learner, *_global_networks(learner)])
 
 
 def _global_networks(learner: Learner) -> list[nn.Module]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator
+from contextlib import nullcontext
 
 from torch import Tensor
 
@@ -10,7 +11,9 @@ from instaparam_core.errors import DivergedError
 from instaparam_core.learner import Learner
 from instaparam_core.training.capture.replayer import Loss, Replayer
 from instaparam_core.training.flops import TaskFlops
-from instaparam_core.training.stored_bytes import stored_bytes
+from instaparam_core.training.modes import held_by
+from instaparam_core.training.scratch import Scratch
+from instaparam_core.training.stored_bytes import is_measured, stored_bytes
 
 Turns = Generator[bool, None, None]
 """Work that pauses now and then. It gives True if it only waits for the GPU, and False if it could go on."""
@@ -33,6 +36,7 @@ class Observer:
         self._on_gpu = gpu.is_gpu(learner.device)
         self._replayer = Replayer(learner, batch_size) if self._on_gpu and capture else None
         self._unread: list[tuple[Loss, str]] = []
+        self._scratch: Scratch | None = None
         self.flops, self.images = TaskFlops(0), 0
         """Of the latest task."""
 
@@ -43,11 +47,12 @@ class Observer:
 
     def stored_bytes(self) -> dict[str, int]:
         """What the learner keeps after its latest task."""
-        return stored_bytes(self._learner)
+        return stored_bytes(self._learner, self._scratch.tensors() if self._scratch else [])
 
     def begin_task(self, task: int) -> None:
         self._learner.task = task  # also for a learner whose begin_task does not call the base class's
         self.flops, self.images = TaskFlops(self._learner.stream_info.batches_per_task[task]), 0
+        self._scratch = Scratch(self._learner) if is_measured(self._learner) else None
         with self.flops.counted():
             self._learner.begin_task(task)
         if self._replayer:
@@ -56,7 +61,9 @@ class Observer:
     def observe(self, x: Tensor, y: Tensor, where: str) -> Turns:
         self.images += len(x)
         try:
-            with self.flops.batch(self._replayer.next_step(x) if self._replayer else "plain"):
+            step = self._replayer.next_step(x) if self._replayer else "plain"
+            scratch = self._scratch if step == "plain" and self.flops.next_is_at_an_end else None
+            with self.flops.batch(step), scratch.watching(a_step=True) if scratch else nullcontext():
                 loss = (self._replayer or self._learner).observe(x, y)
         except Exception as error:
             if len(x) < self._batch_size:
@@ -74,8 +81,9 @@ class Observer:
 
     def end_task(self, task: int) -> Turns:
         yield from self.read_losses()
-        with self.flops.counted():
+        with self.flops.counted(), self._scratch.watching(a_step=False) if self._scratch else nullcontext():
             self._learner.end_task(task)
+        self.flops.check_networks(held_by(self._learner))
 
     def read_losses(self) -> Turns:
         while self._on_gpu and gpu.is_busy():

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from instaparam_core import BackboneLearner
+from instaparam_core.training.flop_rules import products
 from instaparam_core.training.flops import TaskFlops
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
@@ -93,3 +94,100 @@ def test_a_compiled_network_counts_and_is_compiled_between_the_samples():
             network(torch.ones(2, 4))
     assert flops.total == 10 * 2 * (2 * 4 * 3)
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2, "bidirectional": True}, {"bias": False}])
+def test_a_fused_lstm_counts_as_one_that_goes_step_by_step(options, monkeypatch):
+    lstm, x = nn.LSTM(8, 6, batch_first=True, **options), torch.ones(2, 5, 8)
+
+    def work():
+        lstm(x)[0].sum().backward()
+
+    fused = counted(work)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    assert fused == counted(work) > 2 * 2 * 10 * 4 * 6 * (8 + 6)
+
+    # cuDNN's operations cannot run here, so their rules get the arguments that its schemas name.
+    weights, directions = [each for layer in lstm.all_weights for each in layer], 1 + lstm.bidirectional
+    given = {"input": x, "weight": weights, "weight_stride0": len(lstm.all_weights[0])}
+    given |= {"hx": torch.zeros(directions * lstm.num_layers, 2, 6), "bidirectional": lstm.bidirectional}
+    passes = (torch.ops.aten._cudnn_rnn.default, torch.ops.aten._cudnn_rnn_backward.default)
+    counts = [products(each, [given.get(a.name) for a in each._schema.arguments], None) for each in passes]
+    assert 2 * sum(counts) == fused
+
+
+@torch.no_grad()
+def test_the_transformers_fast_path_counts_as_its_plain_one():
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True).eval(), torch.ones(2, 5, 8)
+
+    def of_a_layer(length):
+        return 2 * (length * (4 * 8 * 8 + 2 * 8 * 16) + 2 * length * length * 8)
+
+    assert counted(lambda: layer.self_attn(x, x, x)) == 2 * 2 * (5 * 4 * 8 * 8 + 2 * 5 * 5 * 8)
+    assert counted(lambda: layer(x)) == 2 * of_a_layer(5)
+    encoder, padding = nn.TransformerEncoder(layer, 1).eval(), torch.arange(5) >= torch.tensor([[5], [3]])
+    assert counted(lambda: encoder(x, src_key_padding_mask=padding)) == of_a_layer(5) + of_a_layer(3)
+    assert counted(lambda: layer.train()(x)) == 2 * of_a_layer(5)
+
+
+def convolutional(_):
+    return nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(72, 8))
+
+
+def scripted(info):
+    return torch.jit.script(convolutional(info))
+
+
+def traced(info):
+    return torch.jit.trace(convolutional(info), torch.ones(1, 1, 8, 8))
+
+
+@pytest.mark.parametrize("backbone", ["convolutional", "scripted", "traced"])
+def test_torchscript_counts_as_python_does(backbone):
+    params = {"backbone": f"{__name__}:{backbone}", "width": 32}
+    assert flops_of("finetune", params, images=50) == 2 * (2 * 72 * 9 + 3 * 72 * 8 + 3 * 8 * 10)
+
+
+def frozen(info):
+    return torch.jit.freeze(scripted(info).eval())
+
+
+def test_a_backbone_that_torchscript_has_frozen_has_only_its_forward_pass():
+    params = {"backbone": f"{__name__}:frozen", "width": 32}
+    assert flops_of("finetune", params, images=50) == 2 * (72 * 9 + 72 * 8 + 2 * 8 * 10)
+
+
+@torch.library.custom_op("tests::secret", mutates_args=())
+def secret(x: torch.Tensor) -> torch.Tensor:
+    return x @ x.T
+
+
+def optimised():
+    return torch.jit.optimize_for_inference(torch.jit.script(convolutional(None).eval()))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: lambda x: secret(x.flatten(1)),
+        lambda: lambda x: x.flatten(1).to_sparse() @ torch.ones(64, 2),
+        lambda: lambda x: F.bilinear(x, x, torch.ones(2, 8, 8)),
+        optimised,
+    ],
+)
+def test_work_that_cannot_be_counted_leaves_no_figure(build):
+    class Partly(BackboneLearner):
+        def begin_task(self, task):
+            super().begin_task(task)
+            self.other = build()
+
+        def loss(self, x, y):
+            self.other(x)
+            return super().loss(x, y)
+
+    assert flops_of(Partly, {}, images=20) is None
+
+
+def test_operations_that_are_only_named_like_products_are_none():
+    x = torch.ones(1, 1, 4, 4)
+    assert counted(lambda: F.interpolate(x.cummax(0)[0].lgamma(), (8, 8), mode="bilinear")) == 0

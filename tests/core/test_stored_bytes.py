@@ -5,7 +5,7 @@ import pytest
 import torch
 from pydantic import BaseModel
 
-from instaparam_core import BackboneLearner, Learner, ReplayLearner, Reservoir
+from instaparam_core import BackboneLearner, Learner, MovingAverage, ReplayLearner, Reservoir
 from instaparam_core.training.trainer import Trainer
 from tests.core.builders import digit_stream, finish
 
@@ -75,3 +75,75 @@ def test_a_subclass_of_a_baseline_counts_what_the_baseline_does_and_what_it_adds
         "buffer": 5 * (IMAGE + LABEL) + COUNT,
         "prototypes": 120,
     }
+
+
+class Untidy(BackboneLearner):
+    """None of what it adds carries anything from one step to the next."""
+
+    transient = ("anchor",)
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.workspace, self.products = torch.empty(1000, 1, 8, 8), torch.empty(10, 10)
+        self.weights = [each.detach() for each in self.network.parameters()]
+
+    def begin_task(self, task):
+        super().begin_task(task)
+        self.anchor = torch.ones(100)
+
+    def loss(self, x, y):
+        self.batch = x, y
+        self.workspace[: len(x)] = x
+        torch.mm(x.flatten(1), x.flatten(1).T, out=self.products)
+        self.backbone.latest = self.features(self.workspace[: len(x)]).detach()
+        self.gradients = [each.grad for each in self.network.parameters()]
+        return super().loss(x, y) + self.products.sum() * self.anchor.sum()
+
+
+def test_scratch_is_not_stored():
+    assert measured(Untidy, backbone="mlp") == {}
+
+
+def test_what_a_later_step_or_the_state_needs_is_stored():
+    class Keeping(Untidy):
+        previous, written = torch.zeros(10, 1, 8, 8), 0
+
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.ring, self.all = torch.zeros(20, dtype=torch.int64), torch.zeros(0, dtype=torch.int64)
+
+        def loss(self, x, y):
+            mixed, self.previous = (x + self.previous) / 2, x.clone()
+            self.ring[self.written : self.written + 10], self.written = y, 10 - self.written
+            self.all, self.same = torch.cat([self.all, y]), self.ring.view(2, 10)
+            self.for_the_end, self.for_the_state = x[:1].clone(), x[:2].clone()
+            return super().loss(mixed, y)
+
+        def end_task(self, task):
+            self.for_the_end.sum()
+
+        def state_dict(self):
+            return super().state_dict() | {"anchor": self.anchor, "other": self.for_the_state.clone()}
+
+    assert measured(Keeping, backbone="mlp") == {
+        "anchor": 400,
+        "previous": 10 * IMAGE,
+        "ring": 20 * LABEL,
+        "all": 40 * LABEL,
+        "for_the_end": IMAGE,
+        "for_the_state": 2 * IMAGE,
+    }
+
+
+def test_a_modules_buffers_are_stored_if_they_persist_and_are_no_part_of_the_model():
+    class WithModules(BackboneLearner):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.memory, layer = torch.nn.Module(), torch.nn.Linear(3, 1, bias=False)
+            for module in (self.memory, layer):
+                module.register_buffer("kept", torch.zeros(5))
+                module.register_buffer("scratch", torch.zeros(1000), persistent=False)
+            self.student, self.teacher = layer, MovingAverage(layer, 0.1)
+            assert self.teacher.nbytes == 4 * (3 + 5) + 8
+
+    assert measured(WithModules, backbone="mlp") == {"memory": 4 * 5, "teacher": 4 * (3 + 5) + 8}

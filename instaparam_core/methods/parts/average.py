@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from instaparam_core.memory import weight_bytes
 from instaparam_core.models.blocks import evaluating
-from instaparam_core.object_graph import KeptCopy, weight_bytes
+from instaparam_core.object_graph import KeptCopy
 
 
 class MovingAverage(KeptCopy):
