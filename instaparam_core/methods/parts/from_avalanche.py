@@ -4,18 +4,22 @@ from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, ClassVar, Literal
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from instaparam_core.errors import InputError
 from instaparam_core.learner import Learner
+from instaparam_core.memory import Tally
 from instaparam_core.methods.parts.augmentation import augment
 from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
 from instaparam_core.methods.parts.network import LEARNING_RATES, LEARNING_RATES_OF_SGD
 from instaparam_core.models.held_modes import hold_eval_parts
-from instaparam_core.object_graph import data_bytes, model_parts, reachable
+from instaparam_core.object_graph import reachable
 from instaparam_core.params import Flip
 from instaparam_core.stream_info import StreamInfo
 
@@ -53,7 +57,10 @@ class AvalancheLearner(Learner):
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         from avalanche.logging import BaseLogger
+        from avalanche.models import MultiTaskModule
         from avalanche.training.plugins import EvaluationPlugin
+
+        from instaparam_core.methods.parts.avalanche_loop import require_supported
 
         super().__init__(params, stream_info, seed, device)
         self.whole_tasks = params.whole_tasks
@@ -73,9 +80,14 @@ class AvalancheLearner(Learner):
             device=device,
             evaluator=EvaluationPlugin(loggers=[BaseLogger()]),  # without any logger, it warns
         )
+        require_supported(self.strategy, at_once=self.joint and self.whole_tasks)
         hold_eval_parts(self.strategy.model)  # Avalanche calls `train()` before each experience
         self._waiting: list[tuple[Tensor, Tensor]] = []
         self._experiences, self._classes = 0, set[int]()
+        by_task = any(isinstance(part, MultiTaskModule) for part in self.strategy.model.modules())
+        self._gives_task_labels = stream_info.task_known and by_task
+        self._evaluating = False
+        """Whether the strategy's `before_eval` has run, and its `after_eval` has not."""
 
     @abstractmethod
     def build_strategy(self, **common: Any) -> Any:
@@ -88,10 +100,12 @@ class AvalancheLearner(Learner):
 
     @classmethod
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
+        if find_spec("avalanche") is None:
+            raise InputError("it needs Avalanche: pip install 'avalanche-lib>=0.6,<0.7'")
         require_fitting_backbone(params, stream_info)
 
     def observe(self, x: Tensor, y: Tensor) -> None:
-        self._waiting.append((x.cpu(), y.cpu()))  # Avalanche's loaders take their images from the host
+        self._waiting.append((x.cpu(), y.cpu()))
         if not self.whole_tasks:
             self._train()
 
@@ -100,19 +114,21 @@ class AvalancheLearner(Learner):
             self._train()
 
     def _train(self) -> None:
-        from avalanche.benchmarks import CLStream, DatasetExperience, OnlineCLExperience
+        from instaparam_core.methods.parts.avalanche_loop import dataset_of, experience_of
 
-        dataset, self._waiting = self._dataset(*map(torch.cat, zip(*self._waiting, strict=True))), []
-        experience = DatasetExperience(dataset=dataset)
-        if not self.whole_tasks:
-            experience = OnlineCLExperience(dataset=dataset, origin_experience=experience)
-        experience.current_experience = self._experiences
-        experience.origin_stream = CLStream("train", [], set_stream_info=False)
-        experience.task_label, experience.task_labels = 0, [0]
-        experience.previous_classes = sorted(self._classes)
-        experience.classes_in_this_experience = sorted(dataset.targets.uniques)
+        self._end_evaluation()  # of a `predict` that was called by hand
+        (x, y), self._waiting = map(torch.cat, zip(*self._waiting, strict=True)), []
+        tasks = self.stream_info.task_of_class.cpu()[y] if self._gives_task_labels else torch.zeros_like(y)
+        experience = experience_of(
+            dataset_of(x, y, tasks, partial(_augmented, flip=self.params.flip, crop=self.params.crop)),
+            self.stream_info,
+            stream="train",
+            number=self._experiences,
+            classes=y.unique().tolist(),
+            earlier_classes=sorted(self._classes),
+            online=not self.whole_tasks,
+        )
         self._classes.update(experience.classes_in_this_experience)
-        experience.classes_seen_so_far = sorted(self._classes)
         self._experiences += 1
         try:
             self.strategy.train(experience, eval_streams=[])
@@ -121,24 +137,36 @@ class AvalancheLearner(Learner):
                 error.add_note("Each batch was an experience. For one a task, set params.whole_tasks: true.")
             raise
 
-    def _dataset(self, x: Tensor, y: Tensor) -> Any:
-        from avalanche.benchmarks.utils import DataAttribute, TaskAwareClassificationDataset, TransformGroups
-
-        labels, augmented = y.tolist(), partial(_augmented, flip=self.params.flip, crop=self.params.crop)
-        return TaskAwareClassificationDataset(
-            [list(zip(x, labels, strict=True))],
-            data_attributes=[
-                DataAttribute(labels, "targets"),
-                DataAttribute([0] * len(labels), "targets_task_labels", use_in_getitem=True),
-            ],
-            transform_groups=TransformGroups({"train": (augmented, None), "eval": (None, None)}),
-        )
-
     def predict(self, x: Tensor, task: int | None) -> Tensor:
-        no_labels = torch.zeros(len(x), dtype=torch.int64, device=x.device)
-        self.strategy.is_training, self.strategy.mbatch = False, [x, no_labels, no_labels]
-        logits: Tensor = self.strategy.forward()
-        return logits
+        """Through the strategy's own `eval`, since plugins such as CoPE and BiC predict in its hooks."""
+        from instaparam_core.methods.parts.avalanche_loop import dataset_of, experience_of, outputs_on
+
+        info = self.stream_info
+        if task is None and self._gives_task_labels:  # each class is scored by the head of its own task
+            logits = [self.predict(x, own)[:, info.task_of_class == own] for own in range(info.num_tasks)]
+            return torch.cat(logits, dim=1)
+        competing = info.arrived(self.task) if task is None else info.task_of_class == task
+        classes = competing.nonzero().flatten().tolist() or list(range(info.num_classes))
+        ones = torch.ones(len(x), dtype=torch.int64)
+        experience = experience_of(
+            dataset_of(x, classes[0] * ones, (task or 0) * self._gives_task_labels * ones),
+            info,
+            stream="test",
+            number=task or 0,
+            classes=classes,
+            earlier_classes=range(classes[0]),
+        )
+        outputs = outputs_on(self.strategy, experience, first=not self._evaluating)
+        self._evaluating, outputs = True, outputs if outputs.is_floating_point() else outputs.float()
+        # A head that grows has no outputs for the classes to come, and one of a fixed size may have too many.
+        return F.pad(outputs, (0, info.num_classes - outputs.shape[1]), value=torch.finfo(outputs.dtype).min)
+
+    def _end_evaluation(self) -> None:
+        from instaparam_core.methods.parts.avalanche_loop import end_evaluation
+
+        if self._evaluating:
+            self._evaluating = False
+            end_evaluation(self.strategy)
 
     def parameter_count(self) -> int:
         return sum(weights.numel() for weights in self.strategy.model.parameters())
@@ -147,22 +175,31 @@ class AvalancheLearner(Learner):
         """A buffer is a view of all the experiences that it has drawn from. Only what it shows counts."""
         from avalanche.benchmarks.utils import AvalancheDataset
 
-        held = reachable(self, not_into=(AvalancheDataset,))
+        from instaparam_core.methods.parts.avalanche_state import scratch_of
+
+        owners = reachable(self, not_into=(AvalancheDataset,))
+        scratch = [vars(owner)[name] for owner in owners for name in scratch_of(owner)]
+        scratch += [getattr(self, name, None) for name in self.transient]
+        held = reachable(self, not_into=(AvalancheDataset,), leaving_out=[*scratch, self.stream_info])
         datasets = (each.eval() for each in held if isinstance(each, AvalancheDataset) and len(each))
         images = {id(item[0]): item for own in datasets for item in map(own.__getitem__, range(len(own)))}
-        given = model_parts(held) | set(map(id, reachable(self.stream_info)))
-        copies = nn.ModuleList(each for each in held if isinstance(each, nn.Module))  # such as a teacher
-        copied = {*copies.parameters()} - {*self.strategy.model.parameters()}
+        trained = [self.strategy.model, *(each for each in held if isinstance(each, torch.optim.Optimizer))]
         return {
-            "buffer": sum(data_bytes(item) + torch.int64.itemsize for item in images.values()),
-            "other": data_bytes(each for each in held if id(each) not in given)
-            + sum(w.nbytes for w in copied),
+            "buffer": sum(Tally().of(item) + torch.int64.itemsize for item in images.values()),
+            "other": Tally(model=trained).of(held),
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return {"model": self.strategy.model.state_dict()}
+        from instaparam_core.methods.parts.avalanche_state import state_of
+
+        strategy = state_of(self.strategy, leaving_out=[self, self.params, self.stream_info])
+        return {"model": self.strategy.model.state_dict(), "strategy": strategy}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        from instaparam_core.methods.parts.avalanche_state import load_state
+
+        if "strategy" in state:  # a subclass may store the model alone
+            load_state(self.strategy, state["strategy"], self.device)
         self.strategy.model.load_state_dict(state["model"])
 
 
