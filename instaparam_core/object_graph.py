@@ -205,6 +205,9 @@ def _state_of(value: Any) -> list[Any]:
     if isinstance(value, torch.optim.Optimizer):
         return [value.state_dict()]
     if isinstance(value, nn.Module):
+        # What torch.compile puts around a module changes as it is used.
+        if (compiled := dict(value.named_children()).get("_orig_mod")) is not None:
+            return [compiled]
         return sorted((name, part) for name, part in vars(value).items() if name not in _HOOKS)
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)

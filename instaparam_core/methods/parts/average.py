@@ -33,7 +33,8 @@ class MovingAverage(KeptCopy):
     """
 
     def __init__(self, network: nn.Module, rate: float) -> None:
-        self.network = copy.deepcopy(network).requires_grad_(False).eval()
+        with torch.no_grad():  # or the copies of a TorchScript module's weights would depend on the originals
+            self.network = copy.deepcopy(network).requires_grad_(False).eval()
         self._followed = network
         self._rate = rate
         self._total = torch.zeros((), dtype=torch.float64, device=next(network.parameters()).device)

@@ -139,3 +139,26 @@ def test_a_hubs_eval_mode_is_told_from_a_users(build, held, monkeypatch):
     network = from_function(f"{__name__}:chosen", info())
     for each in (network, copy.deepcopy(network).eval().train()):
         assert [name for name, part in each.named_modules() if not part.training] == held
+
+
+def small(_):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.BatchNorm1d(8).eval())
+
+
+def scripted(stream_info):
+    return torch.jit.script(small(stream_info))
+
+
+def compiled(stream_info):
+    return torch.compile(small(stream_info), backend="eager")
+
+
+@pytest.mark.parametrize("backbone", ["scripted", "compiled"])
+def test_a_scripted_or_compiled_backbone_is_held_averaged_and_resumed(backbone):
+    stream, params = digit_stream(tasks=2, samples_per_task=40), {"backbone": f"{__name__}:{backbone}"}
+    run, resumed = (Trainer(stream, CallsTrain, params | {"ema_rate": 0.1}, seed=0) for _ in range(2))
+    run.step()
+    resumed.load_state_dict(through_a_file(run.state_dict()))
+    assert resumed.attribute_digests() == run.attribute_digests()
+    counts = [each for name, each in run.learner.backbone.named_buffers() if name.endswith("tracked")]
+    assert counts == [0]
