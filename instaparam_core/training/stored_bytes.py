@@ -20,7 +20,7 @@ def is_measured(learner: Learner) -> bool:
     return not (_is_ours(kind) or kind.measures_its_bytes) and _is_ours(kind.stored_bytes)
 
 
-def stored_bytes(learner: Learner, scratch: Sequence[Tensor]) -> dict[str, int]:
+def stored_bytes(learner: Learner, scratch: Sequence[Tensor] = ()) -> dict[str, int]:
     """`scratch` and the transient attributes do not count, unless `state_dict` has them."""
     if not is_measured(learner):
         return {name: int(size) for name, size in learner.stored_bytes().items()}

@@ -8,6 +8,7 @@ optimisers, loggers and the like are left as that one has them. It imports Avala
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
 from inspect import isroutine
 from typing import Any
 
@@ -74,6 +75,8 @@ class _Saver:
             return "scalar", value
         if isroutine(value) and _ACTIVATIONS.get(name := getattr(value, "__name__", "")) is value:
             return "activation", name
+        if isinstance(value, Enum):
+            return "member", value.name
         if id(value) in self._left_out or isinstance(value, (*_NOT_SAVED, CLExperience)):
             return _LEFT
         if id(value) not in self._seen:
@@ -89,7 +92,8 @@ class _Saver:
             return "array", torch.from_numpy(value.copy())
         if isinstance(value, AvalancheDataset):
             items = list(map(value.eval().__getitem__, range(len(value))))
-            if not items or any(len(item) != 3 for item in items):
+            shapes = {(len(item), item[0].shape) if isinstance(item[0], Tensor) else () for item in items}
+            if len(shapes) != 1 or shapes.pop()[:1] != (3,):  # of images with their labels and task labels
                 return _LEFT
             return "dataset", *(torch.stack([*map(torch.as_tensor, own)]) for own in zip(*items, strict=True))
         if type(value) in _COLLECTIONS.values():
@@ -117,6 +121,8 @@ class _Loader:
         match saved:
             case "scalar", value:
                 return value
+            case "member", name:
+                return type(fresh).__members__.get(name, fresh) if isinstance(fresh, Enum) else fresh
             case "activation", name:
                 return _ACTIVATIONS[name]
             case "row", number if number in self._loaded:

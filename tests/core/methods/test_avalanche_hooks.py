@@ -1,5 +1,6 @@
 """A strategy of Avalanche predicts through its hooks, exactly as in its own loop, and can be restored."""
 
+import enum
 from importlib.util import find_spec
 
 import pytest
@@ -122,3 +123,20 @@ def test_the_state_of_the_model_alone_loads():
     run, restored = finish(run_of(every.STRATEGIES["Naive"])), run_of(every.STRATEGIES["Naive"])
     restored.learner.load_state_dict({"model": run.learner.state_dict()["model"]})
     assert probe(restored.learner).equal(probe(run.learner))
+
+
+def test_a_plugins_enum_is_restored_without_changing_its_members():
+    phases = enum.Enum("Phases", "EARLY LATE")
+
+    class Phased(SupervisedPlugin):
+        def __init__(self):
+            super().__init__()
+            self.phase = phases.EARLY
+
+        def after_training(self, strategy, **_):
+            self.phase = phases.LATE
+
+    run, restored = (run_of(lambda c: training.Naive(**c, plugins=[Phased()])) for _ in range(2))
+    restored.load_state_dict(through_a_file(finish(run).state_dict()))
+    assert restored.learner.strategy.plugins[0].phase is phases.LATE
+    assert phases.EARLY.name == "EARLY"
