@@ -27,6 +27,7 @@ from sweep.display.comparison import comparison_status, comparison_summary
 from sweep.display.live import console
 from sweep.display.trial import trial_status
 from sweep.messages import SweepError, counted, redact
+from sweep.process.leftovers import end_children_at_exit
 from sweep.process.provenance import own_version
 from sweep.process.signals import Interrupted, interruptible
 from sweep.process.streams import outlasting_their_readers
@@ -271,6 +272,7 @@ def train(spec: SpecArgument, overrides: Overrides = None, as_json: Json = False
     This is one full run of the spec's `params`, without Ray, scored on validation and test data. The spec's
     `space` is ignored.
     """
+    end_children_at_exit()
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a user's method may print
         run = verbs.train(spec, overrides=overrides or ())
     _print_json(run) if as_json else console().print(tables.run_summary(run))

@@ -12,6 +12,7 @@ from sweep.results import Results
 from sweep.schedule import ledger
 from sweep.schedule.lane import Lane
 from sweep.schedule.schedule import Schedule
+from sweep.search import sampling
 from sweep.search.choice import searcher_for
 from sweep.search.lengths import StreamLengths
 from sweep.store.checkpoints import Checkpoints
@@ -30,6 +31,7 @@ def searched(problem: Problem, earlier: Results | None = None, **search: Any) ->
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(ledger, "trial_params", lambda spec, searched: spec.params | (searched or {})),
+        mock.patch.object(sampling, "accepted", lambda spec, points: [True] * len(points)),
     ):
         start = Results(directory=_Unwritten(folder), manifest=manifest(), spec=spec, trials={}, live=True)
         start = replace(earlier, spec=spec) if earlier else start

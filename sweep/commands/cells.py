@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
 from sweep.commands.checking import Checked, checked_method, require_class_orders, settled_for_a_sweep
-from sweep.commands.edits import launch_record
+from sweep.commands.edits import launch_record, require_same_surroundings
 from sweep.commands.inputs import Inputs
 from sweep.commands.launch import Launch
 from sweep.results import Results
@@ -67,6 +68,7 @@ def planned(
             replace(method, code=next((m.code for m in methods if m.code == method.code), method.code))
         )
 
+    methods = [replace(method, code=_apart_from_others(method.code, methods)) for method in methods]
     found = _stored_sweeps(specs, sources, read, [method.code for method in methods], directory, launch)
     sweeps: list[CellSweep] = []
     for index, (spec, own, method) in enumerate(zip(specs, read, methods, strict=True)):
@@ -83,6 +85,19 @@ def planned(
     return ComparisonRecord(
         name=comparison.name, settings=comparison.settings, cells=records, **design
     ), sweeps
+
+
+def _apart_from_others(code: Code, methods: Sequence[Checked]) -> Code:
+    """Methods may share a folder. A file that belongs to another, and not to this script, is not its code."""
+    if code.script is None:
+        return code
+
+    def own(code: Code) -> set[Path]:
+        named = code.script.named if code.script else frozenset()
+        return {file for name, file in code.sources.items() if name not in code.nearby - named}
+
+    theirs = set[Path]().union(*(own(method.code) for method in methods)) - own(code)
+    return code.without({name for name, file in code.sources.items() if file in theirs})
 
 
 def _distinct(
@@ -137,7 +152,9 @@ class _Data:
             data.path,
             data.image_size,
             data.high_byte,
+            data.kind,
             data.takes_given_tasks,
+            data.takes_given_validation,
             data.scenario == "given",
         )
         if key not in self._read:
@@ -167,6 +184,8 @@ def _stored_sweeps(
         of_its_kind = (r for r in on_this_data if r.manifest.borrows == bool(sources[index]))
         alike = [results for results in of_its_kind if is_same_search(results.spec, spec)]
         same = [r for r in alike if not r.with_code(launch_record(r, code, launch)).outdated]
+        if alike:
+            require_same_surroundings((same or alike)[0], code, launch)
         if alike and not same:
             if any(trial.superseded for trial in alike[0].trials.values()):
                 launch.view.warn(f"{spec.name} is tuned afresh, since {REVISED}.")

@@ -140,7 +140,7 @@ class _RunningCell(Listener):
             else searcher_for(ledger.results, sweep.inputs.lengths)
         )
         self._testing = SearchThenTest(self._search, board.record.design)
-        self.lane = Lane(ledger, self._testing, checkpoints)
+        self.lane = Lane(ledger, self._testing, checkpoints, code=sweep.method.code)
         self.lane.listener, self.lane.after = self, tuned.lane if tuned else None
         self._fresh: FreshRuns | None = None
         size = min(sweep.spec.search.size, self._search.total)

@@ -1,7 +1,7 @@
 """Runs on fresh seeds a sweep's leaders, to see whether the winner holds, or variations of the winner."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -31,12 +31,12 @@ from sweep.spec import Overrides, Spec, require_only
 from sweep.spec.overrides import parse_overrides
 from sweep.store.directory import SweepDirectory
 from sweep.store.edits import SAME_CODE, have_changed
-from sweep.store.migrate import is_old, upgrade
+from sweep.store.migrate import as_swept, is_old, is_up_to_date, upgrade
 from sweep.store.records import WHERE_THE_DATA_IS, RunRecord
 from sweep.store.resuming import require_same_data
 from sweep.tracking.background import BackgroundMirror
 
-_OTHER_DATA = ("data", *WHERE_THE_DATA_IS)
+_OTHER_DATA = ("data", "data.validation", "data.kind", *WHERE_THE_DATA_IS)
 
 
 @dataclass(frozen=True)
@@ -92,16 +92,17 @@ class Confirming:
         with directory.locked():
             results = Results.of(directory)
             _require_trials(results, spec.objective.metric)
-            dataset = launch.dataset(spec)
+            swept = results.manifest.data_fingerprint
+            upgrade_with = dataset = as_swept(launch.dataset(spec), swept)
             fingerprint = dataset.fingerprint()
             # Data that is not the sweep's must have been asked for, and not have changed unnoticed.
             if not any(".".join(flag.path) in _OTHER_DATA for flag in parse_overrides(self.overrides)):
                 require_same_data(directory, spec.data, fingerprint)
-            if fingerprint != results.manifest.data_fingerprint:
+            if fingerprint != swept:
                 launch.view.warn(f"{data_name(spec.data)} is other data than the sweep was tuned on.")
-                upgrade_with = launch.dataset(results.spec) if is_old(directory) else dataset
-            else:
-                upgrade_with = dataset
+                if not is_up_to_date(directory):
+                    with suppress(*() if is_old(directory) else [InputError]):  # its own data may be gone
+                        upgrade_with = as_swept(launch.dataset(results.spec), swept)
             spec = settled_by(dataset, spec)
             whole = spec.changed(space=results.spec.space, search=spec.search.changed(pruner="none"))
             method = checked_method(whole, Inputs.of(spec.run().on_whole_stream(), dataset), launch.view.warn)
@@ -127,9 +128,10 @@ class Confirming:
         with launch.mirrored(self.directory, [self.directory]) as mirror:
             launch.view.say(f"{what} on {self.seeds} fresh seeds{launch.hardware(ledger.spec)}")
             launch.view.step("Starting")
-            lane = Lane(ledger, FreshSeeds(requests), supplies.checkpoints)
+            lane = Lane(ledger, FreshSeeds(requests), supplies.checkpoints, code=supplies.code)
             lane.listener = _Shown(fresh, launch.view, mirror)
-            launch.run(Schedule([lane]), [supplies])
+            with lane.watch.launch():
+                launch.run(Schedule([lane]), [supplies])
             yield fresh
 
 

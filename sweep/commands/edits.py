@@ -11,12 +11,28 @@ from sweep.search.lengths import StreamLengths
 from sweep.spec import Spec
 from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
-from sweep.store.edits import REVISED, SAME_CODE, edited_files, have_changed, record_after
+from sweep.store.edits import REVISED, SAME_CODE, changed_libraries, edited_files, have_changed, record_after
 
 
 def edits_since(stored: Results, code: Code) -> list[str]:
-    """The files that have changed since the sweep's last launch."""
-    return edited_files(stored.code, stored.runs, code)
+    """The files and libraries that have changed since the sweep's last launch."""
+    return [*edited_files(stored.code, stored.runs, code), *changed_libraries(stored.code, stored.runs, code)]
+
+
+def require_same_surroundings(stored: Results, code: Code, launch: Launch) -> None:
+    """Refuses a change that a user may not know to matter: of a library, or only in a script's folder.
+
+    An edit of the code itself is deliberate, so that only sets the earlier trials aside.
+    """
+    changed = changed_libraries(stored.code, stored.runs, code)
+    edited = edited_files(stored.code, stored.runs, code)
+    if code.nearby.issuperset(edited) and any(run.state == "complete" for run in stored.runs):
+        changed += edited
+    if changed and not launch.same_code:
+        raise InputError(
+            f"{have_changed(changed)} since the last launch, so new runs would be unlike those in "
+            f"{stored.directory.as_given}. Undo that, or give --out a new folder. {SAME_CODE}"
+        )
 
 
 def launch_record(stored: Results | None, code: Code, launch: Launch) -> CodeRecord:
@@ -33,6 +49,7 @@ def going_on(
     def has_room(results: Results) -> bool:
         return searcher_for(results := replace(results, spec=spec), lengths).has_room(results)
 
+    require_same_surroundings(stored, code, launch)
     directory, edited = stored.directory, edits_since(stored, code)
     nothing_to_run = not (stored.unfinished or has_room(stored))
     if nothing_to_run and stored.code.superseded_runs_count and not (edited or launch.same_code):

@@ -15,6 +15,7 @@ from sweep.spec.cells import MAX_SEEDS, CellSpec, ComparisonSpec
 from sweep.spec.comparison import load_comparison, require_outside_settings
 from sweep.spec.document import Place
 from sweep.spec.loading import open_document, resolve_document
+from sweep.spec.model import MAX_SIZE
 from sweep.spec.overrides import Override, parse_overrides
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
@@ -53,6 +54,9 @@ class Size(NamedTuple):
             type(self.budget) in (int, float) and 1 <= self.budget < math.inf
         ):
             raise InputError(f"--budget must be a number of at least 1, not {self.budget!r}.")
+        for flag, size in self.flags.items():
+            if size > MAX_SIZE:
+                raise InputError(f"--{flag} must be at most {MAX_SIZE:,}, not {size:g}.")
         if len(self.flags) > 1:
             raise InputError("Give --budget or --trials, not both.")
 

@@ -29,7 +29,7 @@ from sweep.store.checkpoints import Checkpoints
 from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
 from sweep.store.directory import SweepDirectory
-from sweep.store.migrate import upgrade
+from sweep.store.migrate import as_swept, is_up_to_date, upgrade
 from sweep.store.records import Manifest, RunRecord
 from sweep.store.resuming import require_same_data, resumed, with_stored_data_keys
 from sweep.tracking.background import BackgroundMirror
@@ -53,11 +53,12 @@ def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> CheckedSwe
     else:
         directory.require_room()
     dataset = launch.dataset(spec).without_test()
+    dataset = as_swept(dataset, stored.manifest.data_fingerprint) if stored else dataset
     spec = settled_for_a_sweep(spec, dataset)
     if stored:
         spec = resumed(directory, stored.spec, (trial.params for trial in stored.trials.values()), spec)
         require_same_data(directory, spec.data, dataset.fingerprint())
-        if stored.code.superseded_runs_count:  # which ones are superseded may depend on the data
+        if not is_up_to_date(directory):  # which runs are superseded may depend on the data
             stored = Results.of(directory, dataset=dataset)
     inputs = Inputs.of(spec.run(), dataset)
     launch.view.step("Checking the method")
@@ -114,6 +115,7 @@ def _create(directory: SweepDirectory, spec: Spec, inputs: Inputs, *, borrows: b
         id=str(uuid.uuid4()),
         created_at=time.time(),
         borrows=borrows,
+        revision=0,
         data_fingerprint=dataset.fingerprint(),
         task_classes=[[dataset.class_names[label] for label in task.classes] for task in tasks],
         validation_images=[len(task.validation) for task in tasks],
@@ -137,7 +139,7 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
                 f"{launch.hardware(spec)}, in {directory.as_given}"
                 + (f" ({results.finished} finished before)" if results.finished else "")
             )
-            lane = Lane(ledger, search, checkpoints, spec.search.time_budget_seconds)
+            lane = Lane(ledger, search, checkpoints, spec.search.time_budget_seconds, code)
             lane.listener = shown = _Shown(lane, search, view, mirror)
             shown.show(lane.results)
             with searching(lane):
@@ -170,7 +172,8 @@ def searching(lane: Lane) -> Iterator[None]:
     study = StoredStudy(lane.results)
     lane.ledger.followers.append(lambda trial, _: study.follow(lane.results, trial))
     try:
-        yield
+        with lane.watch.launch():
+            yield
     finally:
         with suppress(OSError):  # on a full disk, the next launch does it
             if lane.results.unfinished:

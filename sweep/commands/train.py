@@ -38,7 +38,7 @@ from sweep.runner.workspace import call_in_a_copy
 from sweep.spec import RunSpec, Spec
 from sweep.store.code import code_of
 from sweep.store.edits import edited_files, have_changed
-from sweep.store.migrate import stored_state
+from sweep.store.migrate import as_swept, stored_state
 from sweep.store.resuming import require_same_data
 
 
@@ -84,7 +84,7 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
             f"No checkpoint holds trial {number}, and {have_changed(edited)} since it ran, so training it "
             "again would give the weights of other code. Undo the edit, or sweep again."
         )
-    dataset = dataset_of(run).without_test()
+    dataset = as_swept(dataset_of(run).without_test(), other_data or results.manifest.data_fingerprint)
     require_same_data(results.directory, run.data, dataset.fingerprint(), other_data)
     if (
         main_run

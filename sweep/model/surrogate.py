@@ -1,8 +1,9 @@
 """The objective as the model expects it anywhere in the space: one loss, from one or two quantities."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, cached_property, partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,9 @@ _FOR_A_FIXED_THRESHOLD, _MARGIN = 4.0, 0.005
 _SPREAD_OF_ANOTHER_GOAL = 0.03
 """A goal that is not in points, such as a time, counts as if its runs lay so far apart."""
 _POINTS_A_LOOK = 200
+
+Accepts = Callable[[Sequence[dict[str, Any]]], Sequence[bool]]
+"""For each of some trials' searched values, whether the method takes them."""
 
 
 @cache
@@ -106,7 +110,7 @@ class Surrogate:
             [means[:, None] + np.sqrt(variances)[:, None] * z for (means, variances), z in draws]
         )
 
-    def promising(self, count: int) -> Floats:
+    def promising(self, count: int, accepts: Accepts = lambda values: [True] * len(values)) -> Floats:
         """Points of the space that may be the best, whether the model is sure of them or in doubt."""
         cube, random, looks = self.cube, self.random, max(_POINTS_A_LOOK, 2 * count)
         leaders = self._known[np.argsort(self.losses(self._known).mean(axis=1), kind="stable")[:5]]
@@ -114,9 +118,19 @@ class Surrogate:
             cube.spread(random.random((looks, len(cube.axes)))), cube.around(leaders, looks, random)
         ]
         losses = self.losses(points)
-        closer = cube.around(points[_best_first(points, losses)[:9]], looks, random)
+        closer = cube.around(self._best(points, losses, 9, accepts), looks, random)
         points, losses = np.r_[points, closer], np.r_[losses, self.losses(closer)]
-        return np.asarray(points[_best_first(points, losses)[:count]])
+        return self._best(points, losses, count, accepts)
+
+    def _best(self, points: Floats, losses: Floats, count: int, accepts: Accepts) -> Floats:
+        """So many that are accepted. Asking takes time, so no more are asked about than it needs."""
+        ordered, kept = points[_best_first(points, losses)], list[Floats]()
+        for start in range(0, len(ordered), count):
+            some = ordered[start : start + count]
+            kept += compress(some, accepts([self.cube.values_at(point) for point in some]))
+            if len(kept) >= count:
+                break
+        return np.array(kept[:count]) if kept else self._known[:1]
 
     @cached_property
     def _threshold(self) -> float:

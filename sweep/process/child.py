@@ -8,6 +8,7 @@ import atexit
 import faulthandler
 import gc
 import importlib
+import math
 import os
 import pickle
 import signal
@@ -15,6 +16,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -29,6 +31,8 @@ import cloudpickle
 from instaparam_core.errors import InputError
 from instaparam_core.project import OUR_PACKAGES, Project, top_of
 from sweep.process.environment import environment
+from sweep.process.idleness import Idleness
+from sweep.process.keeper import fork_under_a_keeper
 
 Result = TypeVar("Result")
 
@@ -38,6 +42,10 @@ SLOW_IMPORTS = ("torch._dynamo", "torchvision", "avalanche.training")
 
 class ChildDiedError(InputError):
     """The user's code has crashed its process, or has called `os._exit`."""
+
+
+class ChildHungError(TimeoutError):
+    """For a long time, the user's code has not computed."""
 
 
 class _Server:
@@ -87,12 +95,21 @@ class Child:
             self._line, self._pid = _servers[0].fork(nowhere.fileno() if quiet else 2)
         self.call(partial(_take_over, dict(os.environ), sys.path, Path.cwd()))
 
-    def call(self, function: Callable[[], Result], timeout: float | None = None) -> Result:
-        """Returns or raises what the function does there. Raises TimeoutError after `timeout` seconds."""
+    def call(
+        self, function: Callable[[], Result], timeout: float | None = None, idle_seconds: float | None = None
+    ) -> Result:
+        """Returns or raises what the function does there.
+
+        Raises TimeoutError after `timeout` seconds, and ChildHungError after `idle_seconds` without work.
+        """
+        deadline, idleness = time.monotonic() + (timeout or math.inf), Idleness(self._pid, idle_seconds)
         try:
             self._line.send_bytes(cloudpickle.dumps(function))
-            if not self._line.poll(timeout):
-                raise TimeoutError
+            while not self._line.poll(max(0, min(idleness.pause, deadline - time.monotonic()))):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                if idleness.has_hung():
+                    raise ChildHungError
             result, error, imported = pickle.loads(self._line.recv_bytes())
         except (EOFError, ConnectionError):
             self.close()
@@ -112,7 +129,7 @@ class Child:
         return self._line.closed
 
     def close(self) -> None:
-        """The child ends when its line does."""
+        """The child ends when its line does, and with it the processes that it has started."""
         self._line.close()
 
 
@@ -156,7 +173,8 @@ def _fork_on_request() -> None:
     """The server. It never computes with torch, whose threads and CUDA context would not survive a fork."""
     requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # children that end need not be waited for
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # they may print, though they are in the background
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # it may print, though it is in the background
+    lifeline, our_end = os.pipe()
     try:
         while descriptors := socket.recv_fds(requests, 1, 2)[1]:
             with Connection(descriptors[0]) as line, suppress(EOFError):
@@ -164,6 +182,8 @@ def _fork_on_request() -> None:
                     importlib.import_module(name)
                 gc.freeze()  # or a collection in the child would copy most of the memory that it shares
                 if not os.fork():
+                    os.close(our_end)
+                    fork_under_a_keeper(lifeline)
                     _answer_calls(line, descriptors[1])
             os.close(descriptors[1])
     except Exception:
@@ -173,7 +193,6 @@ def _fork_on_request() -> None:
 
 def _answer_calls(line: Connection, output: int) -> None:
     try:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for descriptor, target in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
             os.dup2(target, descriptor)
         sys.stdout = sys.stderr

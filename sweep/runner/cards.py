@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -14,8 +14,9 @@ import ray
 from ray.exceptions import RayActorError
 
 from sweep.messages import HOW_TO_RESUME, SweepError
+from sweep.runner.deaths import RESTARTS
 from sweep.runner.dispatch import LOST_WORKERS, Dispatch, RayRunner
-from sweep.runner.jobs import RESTARTS, Job, JobSource, Progress, Supplies
+from sweep.runner.jobs import Job, JobSource, Progress, Supplies
 from sweep.runner.pool import Pool
 from sweep.runner.room import MOST_RUNS, Room
 from sweep.runner.trainable import node_name, scratch_on_this_node
@@ -88,7 +89,6 @@ class _Cards:
         self._keys: Iterator[str] = map(str, count())
         self._waiting: deque[str] = deque()
         """The keys of jobs that have no card."""
-        self._losses = Counter[str]()
         self._failed_starts = 0
 
     def hand_out(self) -> None:
@@ -135,11 +135,10 @@ class _Cards:
         if self._failed_starts > RESTARTS * self._dispatch.slots():
             raise SweepError(f"No worker could be started on a GPU: {error}\n{HOW_TO_RESUME}")
         for key in card.keys.values():
-            self._losses[key] += 1
-            if self._losses[key] > RESTARTS:
-                self._dispatch.report(key, Progress(error=LOST_WORKERS))
-            else:
+            if self._dispatch.deaths[key].add():
                 self._waiting.appendleft(key)
+            else:
+                self._dispatch.report(key, Progress(error=LOST_WORKERS))
 
     def _release(self, card: _Card) -> None:
         self.all.remove(card)

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import raise_if_interrupted
-from sweep.runner.jobs import RESTARTS, Job, JobSource, Progress, Supplies, not_captured_warning
+from sweep.runner.deaths import RESTARTS, Deaths
+from sweep.runner.jobs import Job, JobSource, Progress, Supplies, not_captured_warning
 from sweep.runner.session import Session
 
 LOST_WORKERS = (
-    f"its worker died {RESTARTS + 1} times. It may have run out of memory, "
+    f"its worker died {RESTARTS + 1} times without getting further. It may have run out of memory, "
     "or failed to import the project. Ray's logs on the node say which."
 )
 _SILENCE_SECONDS = 30.0
@@ -49,6 +50,8 @@ class Dispatch:
     def __init__(self, schedule: JobSource, runner: RayRunner) -> None:
         self.error: Exception | None = None
         self.running: dict[str, Job] = {}
+        self.deaths: dict[str, Deaths] = {}
+        """Of the workers of each running job."""
         self.slots = runner.slots
         self._schedule = schedule
         self._runner = runner
@@ -79,12 +82,15 @@ class Dispatch:
             return None  # this job waits for the one that is pre-training, and then takes its weights
         if pretraining and pretraining not in self._pretrained:
             self._pretraining[key] = pretraining
-        self.running[key], self._next = job, None
+        if not self.running:
+            self._note_work()  # the driver may have taken long to plan it
+        self.running[key], self.deaths[key], self._next = job, Deaths(), None
         return job
 
     def report(self, key: str, progress: Progress) -> bool:
         """Whether the job is to go on."""
         job, going_on = self.running[key], False
+        self.deaths[key].note(progress)
         if progress.measurements:
             self._pretrained.add(self._pretraining.pop(key, None))
             if (obstacle := progress.measurements.not_captured) not in self._obstacles_said:
@@ -98,8 +104,9 @@ class Dispatch:
         except Exception as error:  # Tune would take it for a failure of this trial, and run the trial again
             self.error = self.error or error
         if not going_on:
-            del self.running[key]
+            del self.running[key], self.deaths[key]
             self._pretraining.pop(key, None)
+        self._note_work()  # a short run may begin and end between two looks
         return going_on
 
     def look(self, *, at_work: bool) -> None:
@@ -111,7 +118,7 @@ class Dispatch:
             self.error = self.error or error
         now, worker = time.monotonic(), self._runner.session.worker
         if at_work or self.error:
-            self._last_at_work, self._patience = now, _SILENCE_SECONDS
+            self._note_work()
         elif now - self._last_at_work > self._patience:
             self._patience *= 2
             self._runner.warn(
@@ -119,3 +126,6 @@ class Dispatch:
                 f"or no node has {worker.cpus} CPU and {worker.gpus:g} GPU free. On a cluster, `ray status` "
                 "shows what there is. Ctrl-C stops the sweep, and the same command resumes it."
             )
+
+    def _note_work(self) -> None:
+        self._last_at_work, self._patience = time.monotonic(), _SILENCE_SECONDS

@@ -12,29 +12,32 @@ import os
 import signal
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import psutil
+from sweep.process.idleness import Idleness
+from sweep.process.keeper import fork_under_a_keeper
 
 
 class Fork:
     """Calls `serve` with its end of a line to this process."""
 
-    def __init__(self, serve: Callable[[Connection], None]) -> None:
+    def __init__(self, serve: Callable[[Connection], None], idle_seconds: float | None = None) -> None:
         self._line, theirs = multiprocessing.Pipe()
         self._printing, prints = os.pipe()
         os.set_blocking(self._printing, False)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._stack = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 - `end` closes it
-        arguments = (serve, theirs, prints, self._stack.fileno())
+        lifeline, self._lifeline = os.pipe()
+        arguments = (serve, theirs, prints, self._stack.fileno(), lifeline, self._lifeline)
         self._process = multiprocessing.get_context("fork").Process(target=_begin, args=arguments)
         self._process.start()
         theirs.close()
+        os.close(lifeline)
+        self.idleness = Idleness(self._process.pid or 0, idle_seconds)
         self._prints = prints  # kept open, or the pipe would always be ready once the child has closed it
 
     @property
@@ -60,6 +63,10 @@ class Fork:
             return self._decoder.decode(os.read(self._printing, 2**20))
         return ""
 
+    @property
+    def was_told_to_stop(self) -> bool:
+        return self._process.exitcode == -signal.SIGTERM
+
     def cause_of_death(self) -> str | None:
         if (code := self._process.exitcode) is None:
             return None
@@ -77,12 +84,10 @@ class Fork:
         return self._stack.read().partition(ours)[0].strip() or None
 
     def end(self) -> None:
-        with suppress(psutil.Error):
-            for process in (
-                psutil.Process(self._process.pid).children(recursive=True) if self._process.is_alive() else ()
-            ):
-                process.kill()
-        self._process.kill()
+        """With all the processes that it has started."""
+        with suppress(BrokenPipeError):
+            os.write(self._lifeline, b".")  # closing it is not enough, since later forks have it too
+        os.close(self._lifeline)
         self._process.join()
         self._process.close()
         self._line.close()
@@ -91,12 +96,17 @@ class Fork:
         os.close(self._prints)
 
 
-def _begin(serve: Callable[[Connection], None], line: Connection, prints: int, stack: int) -> None:
+def _begin(
+    serve: Callable[[Connection], None],
+    line: Connection,
+    prints: int,
+    stack: int,
+    lifeline: int,
+    other_end: int,
+) -> None:
     gc.freeze()  # collecting one of Ray's objects here would speak for the worker
-    # A worker is spared SIGTERM, but a user's code ends its own children by it, as a DataLoader does.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-    threading.Thread(target=_end_with_the_worker, daemon=True).start()
+    os.close(other_end)
+    fork_under_a_keeper(lifeline)
     for descriptor in (1, 2):
         os.dup2(prints, descriptor)
     sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1, encoding="utf-8", errors="backslashreplace")
@@ -104,9 +114,3 @@ def _begin(serve: Callable[[Connection], None], line: Connection, prints: int, s
     faulthandler.enable(stack, all_threads=False)
     faulthandler.register(signal.SIGUSR2, stack, all_threads=False)
     serve(line)
-
-
-def _end_with_the_worker() -> None:
-    if worker := multiprocessing.parent_process():
-        worker.join()
-        os._exit(1)

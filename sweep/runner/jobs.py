@@ -4,6 +4,7 @@ import json
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from instaparam_core.data.dataset import Dataset
@@ -19,9 +20,6 @@ from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.code import Code
 from sweep.store.records import RunConfig, RunRecord, checkpoint_owner
-
-RESTARTS = 3
-"""How often a job goes on from its checkpoint when its process dies."""
 
 
 class Supplies(NamedTuple):
@@ -54,6 +52,8 @@ class Job:
     """Which of the runner's supplies it takes. A comparison has some for each of its sweeps."""
     on_gpu: bool = False
     """The runner decides that, since a spec may leave it to what the machines have."""
+    folder: Path | None = None
+    """For a script that takes {run_dir}: the folder of this run's own files."""
 
     @cached_property
     def name(self) -> str:
@@ -95,9 +95,13 @@ class Progress:
     measurements: Measurements | None = None
     finished: bool = False
     error: str | None = None
-    """Why the job failed. It would fail again, so it is not retried."""
-    setback: Literal["memory", "gpu", "killed"] | None = None
-    """Marks an error that other runs may have caused: the GPU is full or failed, or a script was killed."""
+    """Why the job failed."""
+    diverged: bool = False
+    """Whether that is a loss or a score that is not finite, which the same job would give again."""
+    stops_the_sweep: bool = False
+    """Whether the error shows a fault that would spoil the results of the other runs too."""
+    setback: Literal["memory", "gpu", "killed", "stopped"] | None = None
+    """Marks an error from outside: the GPU is full or failed, or a script was killed, or told to stop."""
     traceback: str | None = None
     exceeded_seconds: float | None = None
     """The time limit that it ran past, if that is the error."""
@@ -154,8 +158,6 @@ def with_progress(record: RunRecord, progress: Progress) -> RunRecord:
     )
     if progress.error is not None:
         error, trace = redact(progress.error), progress.traceback and redact(progress.traceback)
-        limit = progress.exceeded_seconds
-        return record.changed(
-            state="failed", error=error, traceback=trace, exceeded_seconds=limit, ended_at=now
-        )
+        kind = {"exceeded_seconds": progress.exceeded_seconds, "diverged": progress.diverged}
+        return record.changed(state="failed", error=error, traceback=trace, ended_at=now, **kind)
     return record.changed(state="complete", ended_at=now) if progress.finished else record

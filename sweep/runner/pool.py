@@ -13,9 +13,11 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from sweep.messages.output import extended
+from sweep.process.idleness import hung
 from sweep.runner import turns
+from sweep.runner.deaths import RESTARTS, Deaths
 from sweep.runner.fork import Fork
-from sweep.runner.jobs import RESTARTS, Job, Progress, Supplies, timeout_error
+from sweep.runner.jobs import Job, Progress, Supplies, timeout_error
 from sweep.runner.room import RUNS_A_PROCESS, Room
 from sweep.runner.workspace import Workspace
 
@@ -34,7 +36,7 @@ class _Run:
     """On the card with it, itself included. Running out of memory lowers that."""
     neighbours: int = 0
     """The most that it has had since it last started."""
-    deaths: int = 0
+    deaths: Deaths = field(default_factory=Deaths)
     seconds: float = 0.0
     """Its share of the time since it started, which is what a time limit counts."""
     output: str = ""
@@ -170,14 +172,21 @@ class Pool:
             else:
                 turns.serve(line, self._supplies, run.job, lambda: self._share.value)
 
-        self._processes.append(_Process(Fork(serve), not run.alone, []))
+        self._processes.append(_Process(Fork(serve, self._idle_seconds(run)), not run.alone, []))
         return self._processes[-1]
+
+    def _idle_seconds(self, run: _Run) -> float | None:
+        """For a user's Learner. A script is watched in its fork."""
+        own = self._supplies[run.job.supplies]
+        return own.spec.search.idle_seconds if own.code.folder else None
 
     def _listen_to(self, process: _Process) -> None:
         received: list[turns.Report] = process.fork.received()
         printed = process.fork.printed()
         for run in process.runs[:1]:  # built-in methods, which alone share a process, print only warnings
             run.output = extended(run.output, printed)
+        if printed or received or any(run.paused for run in process.runs):
+            process.fork.idleness.reset()
         for report in received:
             for run in [run for run in process.runs if run.job.name == report.name]:  # unless it was stopped
                 self._take(run, process, report)
@@ -191,6 +200,9 @@ class Pool:
                 self._report(
                     run, Progress(error=timeout_error(limit), exceeded_seconds=limit, traceback=stack)
                 )
+            elif process.fork.idleness.has_hung():
+                error = f"it {hung(self._idle_seconds(run), 'search.idle_seconds')}"
+                self._report(run, Progress(error=error, traceback=process.fork.stack()))
             elif (
                 run.output
                 and not run.paused
@@ -204,12 +216,12 @@ class Pool:
         progress = report.progress
         if progress.measurements and progress.measurements.gpu_memory_bytes is not None:
             self._room.measured(progress.measurements.gpu_memory_bytes, report.free_bytes, alone=run.alone)
-        if progress.setback == "killed":
-            run.deaths += 1
-            if run.deaths > RESTARTS:
-                self._report(run, progress)
-            else:
+        run.deaths.note(progress)
+        if progress.setback in ("killed", "stopped"):
+            if run.deaths.add(excused=progress.setback == "stopped"):
                 self._put_back(run)
+            else:
+                self._report(run, progress)
         elif progress.setback == "memory" and run.neighbours:
             run.most_runs = math.ceil(run.neighbours / 2)
             self._put_back(run)
@@ -227,11 +239,10 @@ class Pool:
     def _after_a_death(self, process: _Process, cause: str) -> None:
         if len(process.runs) == 1:
             [run] = process.runs
-            run.deaths += 1
-            if run.deaths > RESTARTS:
-                error = f"its worker died {run.deaths} times, the last {cause}."
+            if not run.deaths.add(excused=process.fork.was_told_to_stop):
+                error = f"its worker died {run.deaths}, the last {cause}."
                 self._report(run, Progress(error=error, traceback=process.fork.stack()))
-            elif run.deaths == RESTARTS:
+            elif run.deaths.count == RESTARTS:
                 _without_capture(run)
         self._separate(process)
 
@@ -246,7 +257,7 @@ class Pool:
     def _put_back(self, run: _Run) -> None:
         self._take_out(run)
         self._waiting.appendleft(run)
-        if run.job.run.script:  # it starts over, and so needs all of its time again
+        if run.job.run.script:  # it may start over, and so needs all of its time again
             run.seconds = 0
 
     def _report(self, run: _Run, progress: Progress) -> None:

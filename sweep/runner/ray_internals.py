@@ -21,6 +21,7 @@ from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[att
 from ray.air.execution._internal import RayActorManager
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.tune.execution import tune_controller
+from ray.tune.experiment import Trial
 from ray.tune.utils.object_cache import _ObjectCache
 
 from sweep.messages import redact
@@ -142,6 +143,11 @@ def ending_workers() -> Iterator[None]:
     finally:
         for made in managers:
             made.cleanup()
+
+
+def forget_failures(trial: Trial) -> None:
+    """Tune holds all of a trial's failures against `max_failures`, however far it has got between them."""
+    trial.run_metadata.num_failures = 0
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """Reads the accuracy matrix that a script has written."""
 
 import json
+import math
+from itertools import combinations
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from instaparam_core.config import MAX_TASKS
@@ -12,6 +15,16 @@ from sweep.spec.script import RESULT_VARIABLE
 
 _MOST_BYTES = 50 * MAX_TASKS**2
 _SHAPE = "Row i holds the accuracies on tasks 1 to i after task i, as in [[0.9], [0.7, 0.95]]."
+_BY_CHANCE, _LEAST_GAP = 0.18, 0.03
+"""How much better a task may score before its training than after it: in one pair of cells, and over many."""
+
+
+class TransposedError(ValueError):
+    """The matrix has a row for each task, and not for each point in time."""
+
+
+class NotFiniteError(ValueError):
+    """An accuracy is NaN, as after training has diverged."""
 
 
 def read_matrix(file: Path) -> Matrix:
@@ -31,13 +44,35 @@ def read_matrix(file: Path) -> Matrix:
     lengths = [len(row) for row in rows]
     if lengths not in ([*range(1, len(rows) + 1)], [len(rows)] * len(rows)):
         raise ValueError(f"wrote rows of the lengths {show(lengths)}. {_SHAPE}")
-    matrix = [[_fraction(cell, after) for cell in row[:after]] for after, row in enumerate(rows, 1)]
-    forgot_all = not any(cell for row in matrix for cell in row[:-1])
-    if forgot_all and any(
-        _is_a_number(c) and c > 0 for after, row in enumerate(rows, 1) for c in row[after:]
+    if lengths[0] > 1:
+        _refuse_a_transposed_square(rows)
+    return [[_fraction(cell, after) for cell in row[:after]] for after, row in enumerate(rows, 1)]
+
+
+def _refuse_a_transposed_square(rows: list[list[Any]]) -> None:
+    pairs = list(combinations(range(len(rows)), 2))
+    above, below = [rows[i][j] for i, j in pairs], [rows[j][i] for i, j in pairs]
+    if not any(_is_a_fraction(cell) and cell for cell in below) and any(
+        _is_a_fraction(c) and c for c in above
     ):
-        raise ValueError(f"wrote a matrix that is filled only above its diagonal. Transpose it. {_SHAPE}")
-    return matrix
+        fault = "that is filled only above its diagonal"
+    elif all(_is_a_fraction(cell) for row in rows for cell in row):
+        gap = fmean(above) - fmean(below)
+        # Cells above the diagonal are mostly of later tasks, which may simply be easier.
+        gap -= max(0.0, fmean(rows[j][j] - rows[i][i] for i, j in pairs))
+        if gap <= max(_LEAST_GAP, _BY_CHANCE / math.sqrt(len(pairs))):
+            return
+        fault = "in which the tasks score better before they are learned than afterwards"
+    else:
+        return
+    raise TransposedError(
+        f"wrote a square matrix {fault}. Transpose it if its rows are tasks. If it is right as it is, leave "
+        f"out what lies above its diagonal. {_SHAPE}"
+    )
+
+
+def _is_a_fraction(cell: Any) -> bool:
+    return _is_a_number(cell) and bool(0 <= cell <= 1)
 
 
 def _is_a_number(cell: Any) -> bool:
@@ -45,7 +80,8 @@ def _is_a_number(cell: Any) -> bool:
 
 
 def _fraction(cell: Any, row: int) -> float:
-    if _is_a_number(cell) and 0 <= cell <= 1:
+    if _is_a_fraction(cell):
         return float(cell)
     advice = " If that is in percent, divide by 100." * (_is_a_number(cell) and 1 < cell <= 100)
-    raise ValueError(f"wrote {show(cell)} in row {row}, which is not a fraction from 0 to 1.{advice}")
+    kind = NotFiniteError if isinstance(cell, float) and not math.isfinite(cell) else ValueError
+    raise kind(f"wrote {show(cell)} in row {row}, which is not a fraction from 0 to 1.{advice}")

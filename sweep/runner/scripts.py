@@ -2,68 +2,102 @@
 
 import math
 import os
+import signal
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from instaparam_core.config import SCRIPTS_OWN
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import Measurements, Split
 from instaparam_core.metrics import Matrix
-from sweep.messages import SweepError, listed
+from sweep.messages import SweepError
 from sweep.process.program import ProgramError, run_program
 from sweep.runner.jobs import Job, Progress
-from sweep.runner.script_results import read_matrix
+from sweep.runner.machine import variables_without_gpus
+from sweep.runner.script_results import NotFiniteError, TransposedError, read_matrix
 from sweep.runner.training import stream_of
 from sweep.spec import RunSpec
 from sweep.spec.script import PARTS, RESULT_VARIABLE
-from sweep.store.code import IGNORE_FILE, Code
-from sweep.store.code_record import file_digest
+
+_FOLDERS_OF_TRAIN = Path("sweeps/trained")
+_SETBACKS: dict[int | None, Literal["killed", "stopped"] | None] = {
+    None: None,
+    signal.SIGKILL: "killed",
+    signal.SIGTERM: "stopped",
+}
 
 
-class _KilledError(SweepError):
-    """The script was ended from outside, so it may succeed if it starts over."""
+class _ScriptError(SweepError):
+    """Its first line is the cause. The others are the end of what the script printed."""
+
+    def __init__(self, message: str, failure: Progress) -> None:
+        super().__init__(message)
+        cause, _, printed = message.partition("\n")
+        self.progress = replace(failure, error=cause, traceback=printed or None)
 
 
 class ScriptRun:
-    """A job of a script, which has one step. An interrupted one starts over."""
+    """A job of a script, which has one step. An interrupted one is called again."""
 
-    def __init__(self, job: Job, dataset: Dataset, code: Code) -> None:
-        self._job, self._dataset, self._code = job, dataset, code
+    def __init__(self, job: Job, dataset: Dataset) -> None:
+        self._job, self._dataset = job, dataset
 
     def step(self) -> Progress:
-        job, code = self._job, self._code
+        job = self._job
         assert job.run.script is not None
         if not Path(folder := job.run.script.folder).expanduser().is_dir():
             return Progress(storage_error=f"A node does not see {folder}, where the script is to run.")
-        # It is not a copy that runs, so an edit would pass for the code that the other runs had.
-        files = code.sources.items()
-        if edited := [n for n, file in files if not file.is_file() or file_digest(file) != code.digests[n]]:
-            advice = f"If the script itself writes that, list it in {IGNORE_FILE}, in {folder}."
-            return Progress(
-                storage_error=f"{listed(edited)} changed while the script was being run. {advice}"
-            )
+        run = partial(_measure, job.run, self._dataset, job.folder, on_gpu=job.on_gpu)
+        before = _contents_of(job.folder)
         try:
-            measured = run_script(job.run, self._dataset, "validation", on_gpu=job.on_gpu)
-            test = run_script(job.run, self._dataset, "test", on_gpu=job.on_gpu) if job.predict_test else None
-        except SweepError as error:
-            cause, _, printed = str(error).partition("\n")
-            killed = isinstance(error, _KilledError)
-            return Progress(error=cause, traceback=printed or None, setback="killed" if killed else None)
+            measured, test = run("validation"), run("test") if job.predict_test else None
+        except _ScriptError as error:
+            if error.progress.setback and _contents_of(job.folder) != before:  # it seems to have got further
+                return replace(error.progress, setback="stopped")
+            return error.progress
+        except OSError as error:
+            return Progress(storage_error=f"A node cannot make the files of a script's run: {error}")
         return Progress(measurements=measured, finished=True, test_matrix=test.test if test else [])
 
 
 def run_script(run: RunSpec, dataset: Dataset, split: Split, *, on_gpu: bool) -> Measurements:
-    """Raises SweepError, whose first line is the cause. The others are the end of what it printed."""
+    """Outside a sweep, where {run_dir} is a new folder each time. Raises SweepError."""
+    assert run.script is not None
+    folder = None
+    if "run_dir" in run.script.placeholders:
+        _FOLDERS_OF_TRAIN.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"{run.name}-", dir=_FOLDERS_OF_TRAIN.resolve()))
+        print(f"The files of this run go to {folder / split}")
+    return _measure(run, dataset, folder, split, on_gpu=on_gpu)
+
+
+def _contents_of(folder: Path | None) -> dict[Path, int]:
+    """When each file was written."""
+    with suppress(OSError):
+        files = filter(Path.is_file, folder.rglob("*")) if folder else ()
+        return {file: file.stat().st_mtime_ns for file in files}
+    return {}
+
+
+def _measure(
+    run: RunSpec, dataset: Dataset, folder: Path | None, split: Split, *, on_gpu: bool
+) -> Measurements:
     script = run.script
     assert script is not None
-    own = {"split": script.splits[split] if script.splits else split, "seed": run.seed}
+    own: dict[str, Any] = {"split": script.splits[split] if script.splits else split, "seed": run.seed}
+    if folder:  # one for each split, or a script that resumes would give one's scores as the other's
+        (folder / split).mkdir(parents=True, exist_ok=True)
+        own["run_dir"] = str(folder / split)
     arguments = script.arguments({**run.params, **_of_the_stream(run, dataset), **own})
     variables = {"OMP_NUM_THREADS": str(run.resources.cpus), "PYTHONUNBUFFERED": "1"}
-    variables |= {} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
+    variables |= {} if on_gpu else variables_without_gpus()
     with tempfile.TemporaryDirectory(prefix="instaparam-result-") as scratch:
         result, started = Path(scratch, "matrix.json"), time.perf_counter()
         environment = {**os.environ, **variables, RESULT_VARIABLE: str(result)}
@@ -72,12 +106,16 @@ def run_script(run: RunSpec, dataset: Dataset, split: Split, *, on_gpu: bool) ->
                 arguments, Path(script.folder).expanduser(), environment, script.idle_seconds
             )
         except ProgramError as error:
-            raise (_KilledError if error.killed else SweepError)(f"{script} {error}") from None
+            raise _ScriptError(
+                f"{script} {error}", Progress(setback=_SETBACKS[error.signal_number])
+            ) from None
         try:
             matrix = read_matrix(result)
             _require_tasks(run, matrix)
         except ValueError as error:
-            raise SweepError(f"{script} {error}") from None
+            diverged, transposed = isinstance(error, NotFiniteError), isinstance(error, TransposedError)
+            failure = Progress(diverged=diverged, stops_the_sweep=transposed)
+            raise _ScriptError(f"{script} {error}", failure) from None
     return Measurements(
         cpu_seconds=time.perf_counter() - started if on_gpu else cpu_seconds,
         gpu="a GPU" if on_gpu else None,
@@ -92,10 +130,13 @@ def _of_the_stream(run: RunSpec, dataset: Dataset) -> Mapping[str, Any]:
         return values | {"fraction": (run.data.samples_per_task or PARTS) / PARTS}
     stream = stream_of(run.on_whole_stream(), dataset)
     classes = dict.fromkeys(label for task in stream.tasks for label in task.classes.tolist())
+    if run.script and "class_order" in run.script.placeholders and "," in "".join(dataset.class_labels):
+        problem = "{class_order} cannot list a class whose label has a comma. Rename that class."
+        raise _ScriptError(problem, Progress(stops_the_sweep=True))
     fraction = fmean(stream.info.fraction_per_task)
     return values | {
         "fraction": round(fraction, 2 - math.floor(math.log10(fraction))),
-        "class_order": ",".join(map(str, classes)),
+        "class_order": ",".join(dataset.class_labels[label] for label in classes),
     }
 
 

@@ -1,5 +1,6 @@
 """The trainer as a Ray Tune trainable: one task a step."""
 
+import os
 import pickle
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ import ray
 from ray import tune
 
 from sweep.runner.jobs import Supplies
+from sweep.runner.machine import variables_without_gpus
 from sweep.runner.worker import Worker
 
 
@@ -24,6 +26,7 @@ class JobTrainable(tune.Trainable):
     """Jobs and progress travel as bytes, which Tune neither flattens nor rewrites."""
 
     def setup(self, config: dict[str, Any], supplies: list[Supplies], scratch: Path) -> None:  # type: ignore[override]
+        os.environ.update(variables_without_gpus())  # Ray leaves them visible to a worker that asked for none
         # The data set's arrays are read-only views of the node's object store, which all its trials share.
         self._worker = Worker(supplies, scratch_on_this_node(scratch))
         self.reset_config(config)

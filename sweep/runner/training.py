@@ -108,7 +108,7 @@ class JobRun:
                 storage_error=f"Checkpoints cannot be kept in {self._checkpoints.location}: {error}"
             )
         except DivergedError as error:
-            progress = Progress(error=str(error))
+            progress = Progress(error=str(error), diverged=True)
         except (Exception, SystemExit) as error:
             advice = advice_on_files(error) if self._project.folder else ""
             progress = Progress(

@@ -16,9 +16,10 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from sweep.process.environment import environment
+from sweep.runner.deaths import RESTARTS
 from sweep.runner.dispatch import LOST_WORKERS, Dispatch, RayRunner
-from sweep.runner.jobs import RESTARTS, JobSource, Progress
-from sweep.runner.ray_internals import ending_workers, keeping_idle_workers
+from sweep.runner.jobs import JobSource, Progress
+from sweep.runner.ray_internals import ending_workers, forget_failures, keeping_idle_workers
 from sweep.runner.trainable import JobTrainable
 
 _TUNE_SETTINGS = {
@@ -113,12 +114,16 @@ class _JobScheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         going_on = self._dispatch.report(trial.trial_id, pickle.loads(result["progress"]))
+        if going_on and not self._dispatch.deaths[trial.trial_id].count:
+            forget_failures(trial)
         return TrialScheduler.CONTINUE if going_on else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         if trial.status == Trial.ERROR:
-            return  # Tune also calls this, in that state, just before each restart
-        self._dispatch.report(trial.trial_id, Progress(error=LOST_WORKERS))
+            # Tune calls this in that state just before each restart.
+            self._dispatch.deaths[trial.trial_id].add()
+        else:
+            self._dispatch.report(trial.trial_id, Progress(error=LOST_WORKERS))
 
 
 class _Watch(tune.Callback):

@@ -107,7 +107,7 @@ def serve(line: Connection, supplies: Sequence[Supplies], first: Job, share: Cal
 def serve_a_script(line: Connection, supplies: Sequence[Supplies]) -> None:
     """It has a fork to itself, which must leave the GPU to it."""
     job: Job = line.recv()
-    progress = ScriptRun(job, supplies[job.supplies].dataset, supplies[job.supplies].code).step()
+    progress = ScriptRun(job, supplies[job.supplies].dataset).step()
     sys.stdout.flush()
     line.send(Report(job.name, progress, [], 0))
     line.recv()  # an exit before it is ended would be taken for a crash

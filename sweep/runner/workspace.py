@@ -42,12 +42,12 @@ class Workspace:
         placeholders.refuse_reading(self.with_real_paths)
 
     def call(
-        self, function: Callable[..., Result], run: RunSpec, *, quiet: bool, timeout: float | None = None
+        self, function: Callable[..., Result], run: RunSpec, *, quiet: bool, **limits: float | None
     ) -> Result:
-        """Calls `function(run)` in a new child process, in this copy."""
+        """Calls `function(run)` in a new child process, in this copy. `limits` are those of `Child.call`."""
         with closing(Child(quiet=quiet)) as child:
             child.call(self.enter)
-            return child.call(partial(function, run.changed(method_folder=self.folder)), timeout)
+            return child.call(partial(function, run.changed(method_folder=self.folder)), **limits)
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         """Finds the copy of a module, wherever the method points `sys.path`."""

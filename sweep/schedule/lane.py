@@ -1,9 +1,12 @@
 """One sweep's part of the schedule: its Searcher, the runs that wait, and the runs in training."""
 
 import math
+import shutil
 import time
 from collections.abc import Container
+from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 from sweep.messages import SweepError
 from sweep.process.provenance import versions
@@ -12,10 +15,15 @@ from sweep.results.trials import TrialResult
 from sweep.runner.jobs import Job, Progress, with_progress
 from sweep.schedule.giving_up import EarlyFailures
 from sweep.schedule.ledger import Ledger
+from sweep.schedule.script_watch import ScriptWatch
 from sweep.search.searcher import Answer, Request, Searcher
+from sweep.spec.script import Script
 from sweep.store.checkpoints import Checkpoints
+from sweep.store.code import Code
 from sweep.store.predictions import write_predictions, write_test_matrix
 from sweep.store.records import RunRecord
+
+_RUN_FOLDERS = ".instaparam-runs"
 
 
 class Listener:
@@ -32,11 +40,17 @@ class Listener:
 
 
 class Lane:
-    """After `seconds`, it starts no further run."""
+    """After `seconds`, it starts no further run. With a script's `code`, it stops when that is edited."""
 
     def __init__(
-        self, ledger: Ledger, searcher: Searcher, checkpoints: Checkpoints, seconds: float | None = None
+        self,
+        ledger: Ledger,
+        searcher: Searcher,
+        checkpoints: Checkpoints,
+        seconds: float | None = None,
+        code: Code | None = None,
     ) -> None:
+        self.watch = ScriptWatch(ledger, code or Code())
         self.ledger, self.listener, self.over = ledger, Listener(), False
         self.after: Lane | None = None
         """It does not begin until that one is over."""
@@ -86,8 +100,7 @@ class Lane:
                 break
             job = self._waiting.pop(name)
             if not self._copied(name):
-                self._start(job)
-                return job
+                return self._start(job)
         return None
 
     def record(self, job: Job, progress: Progress) -> bool:
@@ -95,6 +108,7 @@ class Lane:
         run = self.ledger.runs[job.name]
         if not run.finished:  # or it was called off, since another run of its trial failed
             if run.config.script and progress.finished:
+                self.watch.look(after_a_whole_run=True)
                 progress = self._with_rows_like_the_others(run, progress)
             run = self._judged(with_progress(run, progress), learned=progress.measurements is not None)
             if run.is_fresh and run.state == "complete":
@@ -104,6 +118,10 @@ class Lane:
                 else:
                     write_predictions(file, progress.predictions)
             self._put(run)
+            if progress.stops_the_sweep:
+                raise SweepError(
+                    f"{run.error}\nThe sweep has stopped, since its other runs would be misread."
+                )
         if run.finished:
             self._running.remove(run.name)
             if not self._is_main(run):
@@ -164,13 +182,26 @@ class Lane:
             self._put(run)
         return run is not None
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: Job) -> Job:
+        self.watch.look()
+        if (script := job.run.script) and "run_dir" in script.placeholders:
+            job = replace(job, folder=self._folder_of(job.name, script))
         self._running.add(job.name)
         self._started.add(job.name)
         if not job.predict_test:
             self._failures.started(self.ledger.trials_of(job.name))
         origin = {"resources": job.run.resources, "versions": self._versions}
         self.ledger.put_run(self.ledger.runs[job.name].changed(state="running", **origin))
+        return job
+
+    def _folder_of(self, name: str, script: Script) -> Path:
+        """For a script's {run_dir}. It lies with the checkpoints, unless those are in an object store."""
+        home = Path(self.checkpoints.location)
+        if "://" in self.checkpoints.location:
+            home = Path(script.folder, _RUN_FOLDERS, self.results.manifest.shared_id).expanduser()
+        if not self.ledger.runs[name].versions:  # it is new, or starts over after a failure
+            shutil.rmtree(home / name, ignore_errors=True)
+        return home / name
 
     def _with_rows_like_the_others(self, run: RunRecord, progress: Progress) -> Progress:
         """A script that stops early, and yet reports success, would be scored on fewer tasks."""

@@ -1,6 +1,5 @@
 """Adds to a sweep's records: each change goes to its directory first, and then into `results`."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +13,9 @@ from sweep.results.trials import TrialResult
 from sweep.runner.jobs import Job
 from sweep.search.searcher import Request
 from sweep.spec import Spec, trial_params
+from sweep.store.code_record import CodeRecord
 from sweep.store.directory import SweepDirectory
+from sweep.store.migrate import is_up_to_date
 from sweep.store.records import RoundRecord, RunConfig, RunRecord, TrialRecord
 
 
@@ -58,6 +59,7 @@ class Ledger:
         config = RunConfig.of(
             run,
             code=self.results.code.labels[0],
+            revision=self.results.manifest.revision or 0,
             short=request.short_length is not None,
             data_fingerprint=self.data_fingerprint,
             test_fingerprint=self.test_fingerprint if request.fresh else None,
@@ -65,11 +67,15 @@ class Ledger:
         return Job(run=run, config=config)
 
     def start_over_after_a_change(self) -> None:
-        """Clears the trials that may now end otherwise: after an edit, or with a longer time limit."""
+        """Clears the trials that may now end otherwise: after an edit, or if a failure need not repeat."""
+        code, limit = self.results.code, self.spec.search.trial_timeout_seconds
+        # No run of this release may join those of an earlier one that trained otherwise, while they compete.
+        is_closed = code.superseded_runs_count and any(run.config.superseded for run in self.results.runs)
         for trial in self.results.trials.values():
+            may_mend = trial.failed_run and trial.failed_run.may_end_otherwise(limit) and not is_closed
             if trial.number in self.results.outdated:  # further seeds would have other code than its first
                 self.withdraw(trial.number, [run for run in trial.runs if not run.finished])
-            elif any(self._has_more_time(run) or not self.results.code.counts(run) for run in trial.runs):
+            elif may_mend or not all(map(code.counts, trial.runs)):
                 self.withdraw(trial.number, trial.runs)
 
     def add_trial(self, number: int, searched: dict[str, Any] | None) -> None:
@@ -84,6 +90,10 @@ class Ledger:
     def add_round(self, record: RoundRecord) -> None:
         self.results.directory.write_round(len(self.results.rounds), record)
         self.results = replace(self.results, rounds=(*self.results.rounds, record))
+
+    def put_code(self, record: CodeRecord) -> None:
+        self.results.directory.write_code(record)
+        self.results = replace(self.results, code=record)
 
     def prune(self, number: int) -> None:
         self._put_trial(self.results.trials[number].record.changed(pruned_at=time.time()))
@@ -107,6 +117,7 @@ class Ledger:
                 first_scored_task=first_scored_task,
                 created_at=run.created_at if run else now,
                 tracked_as=run.tracked_as if run else None,
+                retried=bool(run and (run.retried or run.state == "failed")),
             )
             self.put_run(run)
         elif job.name not in self.runs:
@@ -126,7 +137,9 @@ class Ledger:
         It keeps the start and the key of the run that was waiting here, by which MLflow knows that run.
         """
         for sibling in self._siblings:
-            if (run := sibling.read_run(name)) and run.state == "complete" and _is_whole(run, sibling):
+            run = sibling.read_run(name)
+            is_usable = run and run.state == "complete" and not run.config.superseded
+            if run and is_usable and is_up_to_date(sibling) and _is_whole(run, sibling):
                 self.results.directory.copy_files_of_run(name, sibling)
                 own = self.runs[name]
                 return run.changed(created_at=own.created_at, ended_at=time.time(), tracked_as=own.tracked_as)
@@ -158,16 +171,11 @@ class Ledger:
 
     def _is_worth_another_try(self, run: RunRecord) -> bool:
         if run.state == "failed":
-            # It may have failed for want of memory. A fresh seed must not rule its trial out for good by
-            # that, and a user who has deleted a trial's record wants it tried again.
-            return run.is_fresh or not self._trials_of[run.name] or self._has_more_time(run)
+            # A search's run has no trial once it has been cleared, or if the user has deleted that record.
+            return run.is_fresh or not self._trials_of[run.name]
         return run.state == "pruned" or (
             run.state == "complete" and not _is_whole(run, self.results.directory)
         )
-
-    def _has_more_time(self, run: RunRecord) -> bool:
-        limit = self.spec.search.trial_timeout_seconds or math.inf
-        return run.exceeded_seconds is not None and run.exceeded_seconds < limit
 
 
 def _is_whole(complete: RunRecord, directory: SweepDirectory) -> bool:

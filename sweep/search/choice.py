@@ -8,4 +8,4 @@ from sweep.search.trials import TrialSearcher
 
 
 def searcher_for(history: History, lengths: StreamLengths) -> TrialSearcher:
-    return Race(history, lengths) if history.spec.search.pruner == "race" else FullRuns(history)
+    return Race(history, lengths) if history.spec.search.pruner == "race" else FullRuns(history, lengths)

@@ -1,8 +1,12 @@
 """One full run for each trial: `search.pruner` median and none, which a grid has by default."""
 
 import math
+from collections.abc import Iterator
 
+from sweep.messages import counted
 from sweep.results.history import History
+from sweep.search.budget import ROUNDING
+from sweep.search.lengths import StreamLengths
 from sweep.search.pruning import should_prune
 from sweep.search.searcher import Answer, Request
 from sweep.search.trials import Standing, TrialSearcher, cpu_share, lost_number, request_for
@@ -10,11 +14,47 @@ from sweep.store.records import RunRecord
 
 
 class FullRuns(TrialSearcher):
+    """After a race, the trials that have had only a short run get their full one first, best first."""
+
+    def __init__(self, history: History, lengths: StreamLengths) -> None:
+        super().__init__(history)
+        self._owed = [n for n in history.ranking if _has_only_a_short_run(history, n)]
+        """The trials that are still to get their full run."""
+        if (budget := history.spec.search.budget) and any(trial.raced for trial in history.trials.values()):
+            # What the race has spent counts, and so does the full run of each trial that is waiting for one.
+            kept = (run for run in history.runs if run.finished or not run.short_length)
+            waiting = sum(not trial.main_run for trial in history.unfinished_trials)
+            left = budget - sum(lengths.cost(run.short_length) for run in kept) - waiting
+            self._owed = self._owed[: (runs := max(0, math.floor(left + ROUNDING)))]
+            untried = self.sampler.untried(history)
+            self.total = len(history.trials) + min(
+                runs - len(self._owed), runs if untried is None else untried
+            )
+        self.width = self.total
+
+    @property
+    def extent(self) -> str:
+        if not self._owed:
+            return super().extent
+        return f"{counted(len(self._owed), 'further full run')} among {super().extent}"
+
+    def runs_to_go(self, history: History) -> float:
+        return super().runs_to_go(history) + len(self._owed)
+
+    def closing_notes(self, history: History, seconds: float) -> Iterator[str]:
+        yield from super().closing_notes(history, seconds)
+        if count := sum(_has_only_a_short_run(history, number) for number in history.trials):
+            more = "time" if self._owed else history.spec.search.size_key
+            yield f"It takes more {more} to run in full the {counted(count, 'trial')} with only a short run."
+
     def ask(self, history: History, seconds: float) -> Answer:
         if left_over := _left_from_a_race(history):
             return Answer(withdrawn=left_over)
         if waiting := [trial for trial in history.unfinished_trials if trial.state == "waiting"]:
             return Answer(runs=[Request(trial.number, history.spec.seed) for trial in waiting])
+        self._owed = [number for number in self._owed if not history.trials[number].main_run]
+        if self._owed and _has_time(history, seconds):
+            return Answer(runs=[Request(self._owed[0], history.spec.seed)])
         if lost_number(history) is not None or (self.has_room(history) and _has_time(history, seconds)):
             return self._new_trial(history)
         return Answer()
@@ -27,8 +67,13 @@ class FullRuns(TrialSearcher):
 
     def standing(self, history: History) -> Standing:
         begun = sum(trial.main_run.share_done for trial in history.unfinished_trials if trial.main_run)
-        share = max((history.finished + begun) / self.total, cpu_share(history))
-        return Standing(self._trials_finished(history), min(share, 1.0))
+        finished = history.finished - sum(not history.trials[number].main_run for number in self._owed)
+        share = max((finished + begun) / self.total, cpu_share(history))
+        return Standing(f"{finished} of {counted(self.total, 'trial')}", min(share, 1.0))
+
+
+def _has_only_a_short_run(history: History, number: int) -> bool:
+    return history.state(number) == "pruned" and history.trials[number].main_run is None
 
 
 def _has_time(history: History, seconds: float) -> bool:

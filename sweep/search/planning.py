@@ -71,7 +71,8 @@ class Plan:
             leading = [leading[place] for place in np.argsort(~safe, kind="stable")[:_OLD_POINTS]]
         old = [*(history.trials[number] for number in sorted(busy)), *leading]
         count = _NEW_POINTS + 2 * math.ceil(size)
-        promising = list(model.promising(count)) if len(self.trials) < most_trials else []
+        has_room = len(self.trials) < most_trials
+        promising = list(model.promising(count, self._sampler.accepts)) if has_room else []
         untried = self._sampler.untried_among(map(model.cube.values_at, promising), history)
         points = np.array([model.cube.point_of(params) for params in (*(t.params for t in old), *untried)])
         if not len(points):

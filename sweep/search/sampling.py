@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,12 @@ from search_spaces import SpaceError
 from sweep.results.history import History
 from sweep.results.optuna_view import optuna_trial
 from sweep.spec import Spec
+from sweep.spec.parameters import accepted
 
 # TPE draws its first trials at random. Optuna's 10 of those would be a third of a usual sweep.
 _AT_RANDOM = 6
 _TPE: dict[str, Any] = {"n_startup_trials": _AT_RANDOM, "multivariate": True, "constant_liar": True}
-_REDRAWS = 20
+_REDRAWS, _REDRAWS_OF_A_GRID = 1000, 20
 # What TPE is shown of a large sweep, so that the cost of a trial does not grow with the sweep.
 _BEST_SHOWN, _LATEST_SHOWN, _RUNNING_SHOWN = 25, 75, 25
 
@@ -28,7 +30,7 @@ _Point = dict[str, Any]
 
 
 class Sampler:
-    """A run repeats exactly, so no configuration is proposed twice."""
+    """A run repeats exactly, so no configuration is proposed twice. Nor is one that the method rejects."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
@@ -39,6 +41,7 @@ class Sampler:
         self._proposed: dict[int, _Point] = {}
         self._noted: set[int] = set()
         self._tried = {self._key(spec.params)}
+        self._is_accepted: dict[str, bool] = {}
         self._enqueued = {self._key(point): point for point in spec.search.enqueue}
 
     @cached_property
@@ -46,9 +49,21 @@ class Sampler:
         """Every point of the space, unless there are too many to list."""
         # Not Optuna's GridSampler, which knows no conditions and raises at its last trial.
         try:
-            return {self._key(point): point for point in self._space.grid()}
+            points = self._space.grid()
         except SpaceError:
             return None
+        return {self._key(point): point for point in compress(points, self.accepts(points))}
+
+    @property
+    def rejected(self) -> int:
+        """How many points it has left out so far, because of the method's validators."""
+        return len(self._is_accepted) - sum(self._is_accepted.values())
+
+    def accepts(self, points: Sequence[_Point]) -> list[bool]:
+        keys = [self._key(point) for point in points]
+        new = {key: point for key, point in zip(keys, points, strict=True) if key not in self._is_accepted}
+        self._is_accepted |= zip(new, accepted(self._spec, [*new.values()]), strict=True)
+        return [self._is_accepted[key] for key in keys]
 
     def total(self, history: History | None) -> int:
         """The trials that were asked for, or all that there are. Without `history`, of a new sweep."""
@@ -98,7 +113,7 @@ class Sampler:
 
     def _drawn(self, number: int, history: History | None) -> _Point:
         sampler, point = self._spec.search.sampler, {}
-        for draw in range(0 if sampler == "grid" else _REDRAWS):
+        for draw in range(0 if sampler == "grid" else _REDRAWS if self._grid is None else _REDRAWS_OF_A_GRID):
             seed = self._seed(number, draw)
             if sampler == "random" or draw:
                 point = self._ask(RandomSampler(seed), [])
@@ -108,7 +123,7 @@ class Sampler:
                 point = self._ask(
                     TPESampler(seed=seed, **_TPE), self._view(number, history) if history else []
                 )
-            if self._key(point) not in self._tried:
+            if self._key(point) not in self._tried and all(self.accepts([point])):
                 return point
         points = self._grid or {"": point}
         return next((p for key, p in points.items() if key not in self._tried), next(iter(points.values())))

@@ -74,6 +74,8 @@ class Stages:
             not plan.runs and left > 0 and budget.most_seeds == 1
         ):  # there is no rival, or too little for seeds
             plan.fill(model, 1, 1, most_trials=new, to_win=True)
+        if not plan.runs:
+            self._add_second_chances(plan, model)
         return plan
 
     def _share(self) -> _Share:
@@ -99,6 +101,17 @@ class Stages:
         evenly -= len(history.trials) - len(history.outdated)
         for trials, limit in ((enqueued, self._left - budget.for_seeds), (evenly, share.limit)):
             plan.add_from_the_sampler(min(trials, self._room), math.inf if self._is_paced else limit)
+
+    def _add_second_chances(self, plan: Plan, model: Surrogate) -> None:
+        """A trial that failed in an earlier launch may have missed the finals, through no fault of its own.
+
+        For as long as it would be a finalist, it catches up with them seed by seed, whatever the budget.
+        """
+        history = self._history
+        seeds = min(map(history.seeds, history.standings.leaders), default=1)
+        for trial in ranked(model, history)[: self._budget.finalists]:
+            if any(run.retried for run in trial.runs):
+                plan.add_seeds(trial, min(seeds, len(trial.full_runs) + 1))
 
     def _add_the_finals(self, plan: Plan, model: Surrogate, left: int) -> None:
         """Only the trials with the most seeds can win, so a finalist gets at least as many as those have."""

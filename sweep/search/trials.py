@@ -46,8 +46,15 @@ class TrialSearcher(Searcher):
         return max(0, self.total - history.finished)
 
     def closing_notes(self, history: History, seconds: float) -> Iterator[str]:
-        """Why the search has ended with less than it was asked for."""
+        """What the search has left out, and why it has ended with less than it was asked for."""
         trials, search = len(history.trials), history.spec.search
+        failed = (trial.failed_run for trial in history.trials.values() if trial.failed_run)
+        count = sum(run.may_end_otherwise(search.trial_timeout_seconds) for run in failed)
+        if count and history.complete:
+            yield f"Run the same command to try again the {counted(count, 'trial')} that failed."
+        if self.sampler.rejected:
+            rejected = counted(self.sampler.rejected, "configuration")
+            yield f"The method's validators rejected {rejected}, which the search left out at no cost."
         is_cut_short = self._is_cut_short(history, seconds)
         if is_cut_short and (cpu_share(history) > seconds / (search.time_budget_seconds or math.inf)):
             yield f"The budget of {time_label(history)} has paid for {counted(trials, 'trial')}."

@@ -126,7 +126,9 @@ def _require_outside_row(
     for own, value in _spelled_out(params, known).items() if change.path[0] == "params" else ():
         if name is None:
             undone += [f"params.{own}"] * (change.path == ("params",) and own in space)
-        elif overlap(name, own) and not _is_same(known, own, value, value_at({name: change.value}, own)):
+        elif known.overlap(name, own) and not _is_same(
+            known, own, value, value_at({name: change.value}, own)
+        ):
             undone.append(f"params.{own}")
     if undone:
         raise InputError(
@@ -140,10 +142,10 @@ def _changes_entry(change: Override, own: str, entry: Any, known: Parameters) ->
         return change.path == ("space",)
     if change.path[0] == "params":
         only = entry[0] if isinstance(entry, list) and len(entry) == 1 else ABSENT
-        fixes = any(overlap(leaf, own) for leaf in leaves(name, change.value))
+        fixes = any(known.overlap(leaf, own) for leaf in leaves(name, change.value))
         return fixes and not _is_same(known, own, only, value_at({name: change.value}, own))
     held = value_at({own: entry}, ".".join([name, *known.split(change.path)[1]]))
-    return overlap(name, own) and held != change.value
+    return known.overlap(name, own) and held != change.value
 
 
 def _spelled_out(params: Sequence[Override], known: Parameters) -> dict[str, Any]:
@@ -179,10 +181,10 @@ def _cell(
 
     def is_ablated(override: Override) -> bool:
         name = _name(known, override) if override.path[0] == "space" else None
-        return name is not None and any(overlap(name, other) for other in ablated)
+        return name is not None and any(known.overlap(name, other) for other in ablated)
 
     searched = [name for written in document.data.get("space", {}) if (name := known.find(written))]
-    ablated = [name for name in _spelled_out(own, known) if not any(overlap(name, s) for s in searched)]
+    ablated = [name for name in _spelled_out(own, known) if not any(known.overlap(name, s) for s in searched)]
     equal = [
         Override(("params", name), value, Place(f"params.{name}, which is {value} for all methods"))
         for name, value in _EQUAL_WORK.items()

@@ -23,6 +23,10 @@ class ConflictingValueError(SpecError):
     """The parameter's value is right by itself, but does not go with another's."""
 
 
+class RejectedError(SpecError):
+    """The values have the right types and lie within their bounds, but a user's validator refuses them."""
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a key was written: `sweep.yaml:9`, or a flag."""

@@ -9,15 +9,15 @@ from typing import Any
 from instaparam_core.config import IN_MEMORY, SCRIPTS_OWN
 from instaparam_core.errors import InputError
 from instaparam_core.methods import BUILT_IN
-from instaparam_core.metrics import BUILT_IN_VALUES, needs_two_tasks, score
+from instaparam_core.metrics import ACCURACY, BUILT_IN_VALUES, needs_two_tasks, score
 from instaparam_core.project import has_module, top_of
 from search_spaces import Space, preset_names, preset_text
 from sweep.process.child import end_children, in_child
 from sweep.spec.document import Document, Place, SpecError
-from sweep.spec.model import SECTIONS, Spec, modules_named, project_of
+from sweep.spec.model import MAX_SIZE, SECTIONS, Spec, modules_named, project_of
 from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
 from sweep.spec.parameters import Parameters, spellings
-from sweep.spec.reading import read_file, read_python, read_text
+from sweep.spec.reading import BareNone, read_file, read_python, read_text
 from sweep.spec.resolving import fit_search, resolve, use_default_space, whole_point
 from sweep.spec.script import Script
 from sweep.spec.spelling import did_you_mean, respell
@@ -55,6 +55,7 @@ def resolve_document(
 ) -> Spec:
     with document.pointing():
         override_settings(document, changes)
+        _read_nones_as_nulls(document.data)
         # A script's parameters have no defaults, so its space may have to tell trial 0's.
         if not searching and not isinstance(document.data.get("method"), dict):
             document.data.pop("space", None)
@@ -65,6 +66,13 @@ def resolve_document(
     values = [document.data.get("params"), document.data.get("space"), *(change.value for change in changes)]
     project = project_of(spec, modules_named(spec.method, values))
     return in_child(project, _resolve_parameters, spec, document, changes, searching=searching)
+
+
+def _read_nones_as_nulls(data: dict[str, Any]) -> None:
+    """In all keys but the parameters, where it depends on their types."""
+    for section in (data, *(data.get(name) for name in (*SECTIONS, "method"))):
+        if isinstance(section, dict):
+            section |= {key: None for key, value in section.items() if isinstance(value, BareNone)}
 
 
 def _resolve_parameters(
@@ -198,6 +206,9 @@ def check_sweep_settings(spec: Spec) -> None:
 
 def _check_sweep_settings(spec: Spec, *, counted: bool = False) -> None:
     """Checks that trials can be scored. It needs no method."""
+    if spec.search.size > MAX_SIZE:
+        problem = f"must be at most {MAX_SIZE:,}, not {spec.search.size:g}."
+        raise SpecError(tuple(spec.search.size_key.split(".")), problem)
     if spec.data.validation == 0:
         raise SpecError(("data", "validation"), "a sweep scores its trials on held-out images. Try 0.1.")
     tune_tasks, tasks = spec.protocol.tune_tasks, spec.data.tasks
@@ -209,7 +220,9 @@ def _check_sweep_settings(spec: Spec, *, counted: bool = False) -> None:
         raise SpecError(("protocol", "tune_tasks"), problem)
     metric, needed = spec.objective.metric, 3 if spec.protocol.pretrain_epochs else 2
     if spec.method in BUILT_IN and metric not in BUILT_IN_VALUES:
-        advice = did_you_mean(metric, BUILT_IN_VALUES, otherwise="There are")
+        advice = did_you_mean(
+            ACCURACY.name if metric == ACCURACY.label else metric, BUILT_IN_VALUES, otherwise="There are"
+        )
         direction = "maximize" if spec.objective.maximize else "minimize"
         raise SpecError(("objective", direction), f"{spec.method} has no value of that name. {advice}")
     if spec.script and metric not in _OF_A_SCRIPT:

@@ -23,6 +23,8 @@ DEFAULT_METHOD = "instaparam"
 DEFAULT_ACCURACY_WITHIN = 0.01
 DEFAULT_BUDGET, _DEFAULT_TRIALS, _UNDER_A_CPU_BUDGET = 20.0, 30, 1000
 MAX_NAME_BYTES = 200
+MAX_SIZE = 10**6
+"""Of a search, in trials or in full runs."""
 _SCORED_IN_A_SHORT_RUN, _SCORED_OF_A_TASK = 1000, 20  # the least validation images
 DIRECTIONS = ("minimize", "maximize")
 SIZES = ("budget", "trials")
@@ -110,6 +112,8 @@ class Search(Config):
     """The time of the CPU, or of the GPU, that all runs may take. With it, `budget` is 1000 by default."""
     trial_timeout_seconds: float | None = Field(None, gt=0)
     """A trial fails if one run of it takes longer. null: no limit."""
+    idle_seconds: float | None = Field(600, gt=0)
+    """A run of your own Learner fails if it neither prints nor computes for so long. null: never."""
     max_concurrent: int | None = Field(None, ge=1)
     """Trials at a time. null: as many as fit."""
 

@@ -9,10 +9,10 @@ from typing import Any
 from instaparam_core.errors import InputError
 from search_spaces import show
 from sweep.spec.document import Document, KeyPath, Place, SpecError
-from sweep.spec.groups import leaves, overlap, remove
+from sweep.spec.groups import leaves, remove
 from sweep.spec.model import DEFAULT_METHOD, DIRECTIONS, THRESHOLDS, canonical_method
 from sweep.spec.parameters import Parameters
-from sweep.spec.reading import MAX_DEPTH, read_flag_value, read_python
+from sweep.spec.reading import MAX_DEPTH, BareNone, read_flag_value, read_python
 
 Overrides = Sequence[str] | Mapping[str, Any]
 _SAID_OTHERWISE: dict[KeyPath, tuple[str, ...]] = {
@@ -37,12 +37,18 @@ class Override:
     def names_a_parameter(self) -> bool:
         return self.path[0] in ("params", "space") and len(self.path) > 1
 
+    def replaces(self, earlier: "Override") -> bool:
+        """A script's `optimizer: sgd` leaves its `optimizer.lr` alone, which is no member of a word."""
+        below = earlier.path[len(self.path) :]
+        is_a_word = self.names_a_parameter and isinstance(self.value, str)
+        return earlier.path[: len(self.path)] == self.path and not (below and is_a_word)
+
 
 def parse_overrides(given: Overrides) -> list[Override]:
     """The overrides in order, less those that a later one replaces."""
     kept: list[Override] = []
     for override in _read(given):
-        kept = [earlier for earlier in kept if earlier.path[: len(override.path)] != override.path]
+        kept = [earlier for earlier in kept if not override.replaces(earlier)]
         kept.append(override)
     return kept
 
@@ -135,9 +141,9 @@ def override_parameters(
                 fixed.add(name)
     space = document.data.get("space", {})
     for name in space.keys() - searched:
-        if any(overlap(name, other) for other in fixed):
+        if any(parameters.overlap(name, other) for other in fixed):
             del space[name]
-    return {name for name in fixed if not any(overlap(name, other) for other in searched)}
+    return {name for name in fixed if not any(parameters.overlap(name, other) for other in searched)}
 
 
 def apply_to_parameter(document: Document, override: Override, parameters: Parameters) -> tuple[str, str]:
@@ -148,10 +154,15 @@ def apply_to_parameter(document: Document, override: Override, parameters: Param
     except SpecError as error:
         raise override.place.error(override.path, error.problem) from None
     if section == "params" and isinstance(params := document.data.get(section), dict):
+        apart = {key: params[key] for key in params if key != name and key in parameters.fields}
         remove(params, name)
+        params |= {key: value for key, value in apart.items() if key not in params}
     path = (section, name, *below)
-    document.set(path, deepcopy(override.value), replace(override.place, sets=path))
+    value = deepcopy(override.value)
+    if section == "space" and isinstance(value, BareNone):
+        value = None
+    document.set(path, value, replace(override.place, sets=path))
     takes_null = section == "params" and parameters.types(name) & {NoneType, Any}
-    if override.value is None and not below and not takes_null:
+    if value is None and not below and not takes_null:
         del document.data[section][name]
     return section, name

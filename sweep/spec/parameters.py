@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
 from enum import Enum
@@ -17,9 +17,10 @@ from instaparam_core.params import MIRRORS, lifted, nested, validated_params
 from search_spaces import Choice, Entry, Range, show
 from sweep.process.child import in_child
 from sweep.spec.document import Document, KeyPath, SpecError
-from sweep.spec.groups import member_field, member_names, options, value_at, written_default
+from sweep.spec.groups import member_field, member_names, options, overlap, value_at, written_default
 from sweep.spec.model import Spec, modules_named, project_of
-from sweep.spec.script import Script
+from sweep.spec.reading import nones_as
+from sweep.spec.script import destination
 from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.stored_values import (
     ABSENT,
@@ -65,6 +66,19 @@ def _trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, 
         return parameters.resolve(parameters.unsearched(spec.params, spec.space) | dict(suggested))
 
 
+def accepted(spec: Spec, points: Sequence[Mapping[str, Any]]) -> list[bool]:
+    """For each of some trials' searched values, whether the method's validators take them."""
+    if spec.script or not (points and spec.space):
+        return [True] * len(points)
+    return in_child(spec.project, _accepted, spec, points)
+
+
+def _accepted(spec: Spec, points: Sequence[Mapping[str, Any]]) -> list[bool]:
+    parameters = Parameters(spec).for_space(spec.space)
+    inherited = parameters.unsearched(spec.params, spec.space)
+    return [parameters.validates(inherited | dict(point)) for point in points]
+
+
 def is_stored_as(spec: Spec, name: str, stored: Any) -> bool:
     """Whether `stored` is the spec's own value of a parameter, in the form that validation gives it."""
     return in_child(spec.project, _is_stored_as, spec, name, stored)
@@ -90,15 +104,15 @@ class Parameters:
 
         self._spec, method = spec, spec.method
         try:
-            self.learner = (
-                _stand_in(method) if isinstance(method, Script) else load_method(method, spec.project)
-            )
+            self.learner = _stand_in(spec) if spec.script else load_method(str(method), spec.project)
         except InputError as error:
             raise SpecError(("method",), str(error)) from error
         self.model = self.learner.Params
         self.method = str(method).rpartition(":")[2]
         self.fields = {key: field for key, (_, field) in declared(self.model).items()}
         self._names = {attribute: key for key, (attribute, _) in declared(self.model).items()}
+        if spec.script:
+            self._names |= {spell(key): key for key in self.fields for spell in (destination, _hyphenated)}
         self._validate = partial(validated_params, self.model)
         self.in_space: list[str] = []
         self.has_our_flip = "flip" in self.fields and MIRRORS in self.fields["flip"].metadata
@@ -118,6 +132,13 @@ class Parameters:
         above, dot, key = written.rpartition(".")
         group = self.find(above) if dot else None
         return f"{group}.{key}" if group and key and member_field(self.field(group), key) else None
+
+    def overlap(self, name: str, other: str) -> bool:
+        """Whether two names are the same, or one is a member of the other.
+
+        A script's `optimizer` and `optimizer.lr` are two parameters, as they are to Hydra.
+        """
+        return name == other if {name, other} <= self.fields.keys() else overlap(name, other)
 
     def name(self, path: KeyPath) -> str:
         """The parameter that the last key of `path` stands for."""
@@ -244,6 +265,15 @@ class Parameters:
             return False
         return True
 
+    def validates(self, given: Mapping[str, Any]) -> bool:
+        """As `accepts`, but several times quicker, since it does not try whether the values can be stored."""
+        try:
+            with self._validating(given):
+                self._validate(self._with_groups(self._spelled(given)))
+        except SpecError:
+            return False
+        return True
+
     def is_stored_as(self, given: Mapping[str, Any], name: str, stored: Any) -> bool:
         with self._validating(given):
             values = nested(given, self.fields)
@@ -330,7 +360,17 @@ class Parameters:
                 typed[key] = as_number(value, self.types(name))
         return typed
 
+    def with_nulls(self, name: str, value: Any) -> Any:
+        """An unquoted None is null wherever the parameter takes that. A script gets what the user typed."""
+        nulled = nones_as(None, value)
+        if nulled != value and not self._spec.script:
+            with suppress(Exception):  # a user's validator may raise anything
+                validator_of(self.field(name))(nulled)
+                return nulled
+        return value
+
     def _respell(self, name: str, value: Any) -> Any:
+        value = self.with_nulls(name, value)
         if isinstance(value, dict):
             known = (key for key in value if self.find(f"{name}.{key}"))
             return value | {key: self._respell(f"{name}.{key}", value[key]) for key in known}
@@ -343,12 +383,20 @@ class Parameters:
         return respell(value, [word for word in words if isinstance(word, str)])
 
 
-def _stand_in(script: Script) -> "type[Learner]":
-    """A class that is never built, with a parameter of any type for each placeholder."""
+def _hyphenated(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def _stand_in(spec: Spec) -> "type[Learner]":
+    """For a script, a class that is never built. Its parameters have any type, unless they are flags."""
     from instaparam_core.learner import Learner  # imports torch
 
+    script = spec.script
+    assert script is not None
+    names = script.parameters([*spec.space, *spec.params])
+    types = {name: bool if destination(name) in script.flags else Any for name in names}
     # By aliases, since pydantic keeps names such as `copy` and `model_config` for itself.
-    fields: dict[str, Any] = {f"field {name}": (Any, Field(alias=name)) for name in script.parameters}
+    fields: dict[str, Any] = {f"field {name}": (types[name], Field(alias=name)) for name in names}
     return type("Script", (Learner,), {"Params": create_model("Params", **fields), "default_space": {}})
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,24 @@ _TOO_LARGE = (
     f"holds itself, is nested more than {MAX_DEPTH} deep, or has more than {MAX_VALUES:,} values with every "
     "alias written out."
 )
+_MARKED_NONE = "\0None"
+
+
+class BareNone(str):
+    """None without quotes. It is text in YAML, but whoever knows Python means null by it."""
+
+    __slots__ = ()
+
+
+def nones_as(meaning: str | None, value: Any) -> Any:
+    """A copy in which each BareNone is null, or else ordinary text."""
+    return _replaced(value, lambda item: meaning if isinstance(item, BareNone) else item)
+
+
+def _replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(item, replace) for key, item in value.items()}
+    return [_replaced(item, replace) for item in value] if isinstance(value, list) else replace(value)
 
 
 def read_file(path: Path) -> Document:
@@ -102,7 +120,8 @@ def _read_yaml(text: str, path: KeyPath, place: Place) -> tuple[Any, dict[KeyPat
                 raise here.error(at[:2], _TOO_LARGE)
             _restrict_to_json(node, at, here)
         # The copy gives each alias a value of its own, so that a flag changes only one of them.
-        return from_json(json.dumps(yaml.constructor.construct_document(root))), places
+        data = from_json(json.dumps(yaml.constructor.construct_document(root)))
+        return _replaced(data, lambda item: BareNone("None") if item == _MARKED_NONE else item), places
     except InputError:
         raise
     except MarkedYAMLError as error:
@@ -133,6 +152,8 @@ def _restrict_to_json(node: Node, path: KeyPath, place: Place) -> None:
     kind = str(node.tag).removeprefix(_TAG)
     if isinstance(node, ScalarNode) and (kind == "timestamp" or (path in TEXT_KEYS and kind != "null")):
         node.tag = f"{_TAG}str"
+    elif isinstance(node, ScalarNode) and node.value == "None" and not node.style:
+        node.value = _MARKED_NONE
     elif kind not in _JSON_TYPES:
         raise place.error(path, f"the YAML tag {str(node.tag).replace(_TAG, '!!')} is not allowed.")
     for key, _ in node.value if isinstance(node, MappingNode) else ():

@@ -7,7 +7,7 @@ from typing import Any
 from instaparam_core.params import nested
 from search_spaces import Entry, Range, Space, parse_entry
 from sweep.spec.document import ConflictingValueError, Document, KeyPath, Place, SpecError
-from sweep.spec.groups import is_within, value_at
+from sweep.spec.groups import is_within, leaves, value_at
 from sweep.spec.model import Spec
 from sweep.spec.overrides import Override, override_parameters
 from sweep.spec.parameters import Parameters
@@ -19,6 +19,8 @@ from sweep.spec.validation import explaining
 
 def resolve(spec: Spec, document: Document, overrides: Sequence[Override], parameters: Parameters) -> Spec:
     """`spec` with the document's params and space, overridden, validated and completed."""
+    if spec.script:
+        _flatten_groups(document, parameters)
     _spell_out_names(document, parameters)
     fixed_by_flag = override_parameters(document, overrides, parameters)
     _spell_out_names(document, parameters)  # an override may have brought a `when`
@@ -33,8 +35,8 @@ def resolve(spec: Spec, document: Document, overrides: Sequence[Override], param
         raise _with_advice(error, document, parameters) from error.__cause__
     written = document.data.get("space", {})
     entries = {name: typed_entry(name, entry, parameters, baseline) for name, entry in written.items()}
-    entries = without_inactive_entries(entries, baseline, fixed_by_flag)
-    _refuse_groups_beside_members(entries)
+    entries = without_inactive_entries(entries, baseline, fixed_by_flag, parameters)
+    _refuse_groups_beside_members(entries, parameters)
     parameters = parameters.for_space(entries)
     baseline = parameters.resolve(given)
     with explaining(("space",)):
@@ -46,6 +48,16 @@ def resolve(spec: Spec, document: Document, overrides: Sequence[Override], param
         params = fixed_params(space, given, parameters, spec.search.enqueue)
         Space(entries, fixed=params)  # refuses a `when` on a default that differs between trials
     return spec.changed(params=params, space=entries)
+
+
+def _flatten_groups(document: Document, parameters: Parameters) -> None:
+    """A script's {optimizer.lr} may be written as Hydra's files have it, as `optimizer: {lr: 0.1}`."""
+    params = document.data.get("params", {})
+    for group in [name for name in params if not parameters.find(name)]:
+        for name, value in leaves(group, params.pop(group)).items():
+            if name in params:
+                raise SpecError(("params", name), f"is given in {group} too. Keep one.")
+            document.set(("params", name), value, document.place(("params", group)))
 
 
 def _start_in_the_middle(document: Document, parameters: Parameters) -> None:
@@ -68,11 +80,11 @@ def _refuse_members_given_twice(params: Mapping[str, Any]) -> None:
             raise SpecError(("params", name), f"is given in {group} too. Keep one.")
 
 
-def _refuse_groups_beside_members(entries: Mapping[str, Entry]) -> None:
+def _refuse_groups_beside_members(entries: Mapping[str, Entry], parameters: Parameters) -> None:
     places = {parent: ("space", name, "when", parent) for name, e in entries.items() for parent in e.when}
     named: dict[str, KeyPath] = {**places, **{name: ("space", name) for name in entries}}
     for name, group in permutations(named, 2):
-        if is_within(name, group):
+        if is_within(name, group) and parameters.overlap(name, group):
             problem = f"the space also has {group} as a whole. Name only its members, or only the whole."
             raise SpecError(named[name], problem)
 

@@ -4,11 +4,11 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, TypeAdapter, field_validator
 
 from instaparam_core.config import MAX_TASKS, Config
 from instaparam_core.measurements import Split
@@ -16,9 +16,11 @@ from instaparam_core.measurements import Split
 RESULT_VARIABLE = "INSTAPARAM_RESULT"
 PARTS = 1000
 """Without `data`, a task's length is unknown. A short run is then so many thousandths of it."""
-OURS = ("split", "seed", "fraction", "class_order", "class_order_seed")
+OURS = ("split", "seed", "fraction", "class_order", "class_order_seed", "run_dir")
 """The placeholders that are not parameters."""
-_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
+_PLACEHOLDER = re.compile(r"\{(?P<dashes>-{0,2})(?P<name>[^\W\d]\w*(?:[./@-]\w+)*)\}")
+"""{name}, or {--name} for a flag. A name may be one of Hydra's, as in {optimizer.lr} and {model/head}."""
+_FLAG = TypeAdapter(bool)
 _OF_A_SHELL = re.compile(r"[|&;]{1,2}|[\d&]?[<>]{1,2}(&\d)?")
 _NEEDED = {
     "split": "is validation or test. A search must never see test data",
@@ -59,11 +61,21 @@ class Script(Config):
 
     @property
     def placeholders(self) -> list[str]:
-        return list(dict.fromkeys(_PLACEHOLDER.findall(self.command)))
+        """Their names, which for a flag is the one that argparse gives it."""
+        found = _PLACEHOLDER.findall(self.command)
+        return list(dict.fromkeys(destination(name) if dashes else name for dashes, name in found))
 
     @property
-    def parameters(self) -> list[str]:
-        return [name for name in self.placeholders if name not in OURS]
+    def flags(self) -> set[str]:
+        """The placeholders that stand for a flag without a value."""
+        return {destination(name) for dashes, name in _PLACEHOLDER.findall(self.command) if dashes}
+
+    def parameters(self, written: Iterable[str]) -> list[str]:
+        """The names of its parameters, with hyphens or underscores as in those that a spec has written."""
+        own = {destination(name): name for name in self.placeholders if name not in OURS}
+        return list(
+            (own | {destination(name): name for name in written if destination(name) in own}).values()
+        )
 
     @property
     def draws_its_class_order(self) -> bool:
@@ -72,8 +84,18 @@ class Script(Config):
 
     def arguments(self, values: Mapping[str, Any]) -> list[str]:
         """A value stays inside its word, whatever it holds. One that is not text is written as in JSON."""
-        texts = {name: own if isinstance(own, str) else json.dumps(own) for name, own in values.items()}
-        return [_PLACEHOLDER.sub(lambda found: texts[found[1]], word) for word in self.words]
+        named = {destination(name): value for name, value in values.items()}
+
+        def filled(found: re.Match[str]) -> str:
+            value = named[destination(found["name"])]
+            if found["dashes"]:
+                return found["dashes"] + found["name"] if _FLAG.validate_python(value) else ""
+            return value if isinstance(value, str) else json.dumps(value)
+
+        def is_a_flag_that_is_off(word: str) -> bool:
+            return bool((found := _PLACEHOLDER.fullmatch(word)) and found["dashes"] and not filled(found))
+
+        return [_PLACEHOLDER.sub(filled, word) for word in self.words if not is_a_flag_that_is_off(word)]
 
     @field_validator("splits")
     @classmethod
@@ -95,7 +117,15 @@ class Script(Config):
                 raise ValueError(f"no shell reads it, so {word!r} would not work. Put that into a file of sh")
         if words and re.match(r"\w+=", words[0]):
             raise ValueError(f"no shell reads it. To set a variable, begin with: env {words[0]}")
+        for dashes, name in _PLACEHOLDER.findall(command):
+            if (own := destination(name)) in OURS and dashes + name != own:
+                raise ValueError(f"{{{dashes}{name}}} is no parameter. Write {{{own}}}, which is a value")
         for name, meaning in _NEEDED.items():
             if f"{{{name}}}" not in command:
                 raise ValueError(f"must give the script {{{name}}}, which {meaning}")
         return command
+
+
+def destination(name: str) -> str:
+    """As argparse has it, `weight-decay` and `weight_decay` are one parameter."""
+    return name.replace("-", "_")

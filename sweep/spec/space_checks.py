@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from search_spaces import Choice, Entry, Range, Space, Value, is_among, parse_entry, show
-from sweep.spec.document import ConflictingValueError, KeyPath, SpecError
-from sweep.spec.groups import overlap, value_at
+from sweep.spec.document import ConflictingValueError, KeyPath, RejectedError, SpecError
+from sweep.spec.groups import value_at
 from sweep.spec.parameters import Parameters
 from sweep.spec.stored_values import ABSENT
 from sweep.spec.validation import explaining
@@ -19,7 +19,7 @@ def typed_entry(name: str, written: Any, parameters: Parameters, baseline: Mappi
     """An entry whose values, and those in its condition, have the types of their parameters."""
     path = ("space", name)
     with explaining(path):
-        entry = parse_entry(written)
+        entry = parse_entry(_with_nulls(name, written, parameters))
         when = {
             parent: [parameters.convert(parent, value, (*path, "when", parent)) for value in wanted]
             for parent, wanted in entry.when.items()
@@ -32,6 +32,22 @@ def typed_entry(name: str, written: Any, parameters: Parameters, baseline: Mappi
             types = {float}  # a script's parameters and a plain dict's members have only their values' types
         numbers = _typed_numbers(entry, types, path)
         return parse_entry({**numbers, "log": entry.log, "when": when})
+
+
+def _with_nulls(name: str, written: Any, parameters: Parameters) -> Any:
+    """An entry as written, whose choices and conditions have null where None stands for that."""
+
+    def values(of: str, given: Any) -> Any:
+        if isinstance(given, list):
+            return [parameters.with_nulls(of, value) for value in given]
+        return parameters.with_nulls(of, given)
+
+    if not isinstance(written, dict):
+        return values(name, written)
+    entry = written | {key: values(name, written[key]) for key in written.keys() & {"choices"}}
+    if isinstance(when := written.get("when"), dict):
+        entry["when"] = {parent: values(parent, wanted) for parent, wanted in when.items()}
+    return entry
 
 
 def _typed_numbers(entry: Range, types: set[Any], path: KeyPath) -> dict[str, float]:
@@ -47,13 +63,13 @@ def _typed_numbers(entry: Range, types: set[Any], path: KeyPath) -> dict[str, fl
 
 
 def without_inactive_entries(
-    entries: Mapping[str, Entry], fixed: Mapping[str, Any], by_flag: set[str]
+    entries: Mapping[str, Entry], fixed: Mapping[str, Any], by_flag: set[str], parameters: Parameters
 ) -> dict[str, Entry]:
     """Drops what the flags have switched off: under --set params.optimizer=adam, the entry for momentum."""
     alive = dict(entries)
 
     def is_fixed(name: str) -> bool:
-        return any(overlap(name, other) for other in by_flag)
+        return any(parameters.overlap(name, other) for other in by_flag)
 
     def is_dead(entry: Entry) -> bool:
         return any(
@@ -72,7 +88,8 @@ def fixed_params(
 ) -> dict[str, Any]:
     """Trial 0's parameters, less the defaults that change with a searched one: each trial gets its own.
 
-    Raises if the method refuses an end or a choice of an entry, on its own or with a switch.
+    Raises if an end or a choice of an entry has the wrong type, is out of bounds, or has no effect beside a
+    switch. What a user's own validators reject is only left out of the search.
     """
     baseline = parameters.resolve(given)
     inherited = parameters.unsearched(given, space)
@@ -86,6 +103,8 @@ def fixed_params(
                 try:
                     trials.append(_resolve_somewhere(space, pins, inherited, baseline, parameters))
                 except SpecError as error:
+                    if isinstance(error, RejectedError):
+                        continue
                     raise SpecError(("space", name), _refusal(name, entry, value, switch, error)) from None
     # A default may also depend on two values together, or on one that is enqueued outside its range.
     points = [{parameters.find(name) or name: value for name, value in point.items()} for point in enqueued]

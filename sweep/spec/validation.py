@@ -1,16 +1,19 @@
 """Runs pydantic, and turns its first complaint into a SpecError."""
 
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from instaparam_core.errors import ConflictError
+from instaparam_core.project import OUR_PACKAGES, top_of
 from search_spaces import SpaceError, show
-from sweep.spec.document import ConflictingValueError, KeyPath, SpecError
+from sweep.spec.document import ConflictingValueError, KeyPath, RejectedError, SpecError
 from sweep.spec.model import SECTION_KEYS, SPEC_KEYS, Spec
 from sweep.spec.script import Script
 from sweep.spec.spelling import did_you_mean
@@ -75,7 +78,14 @@ def explaining(path: KeyPath) -> Iterator[None]:
             raise SpecError((*path, *cause.path), cause.problem) from None
         if isinstance(cause, ConflictError):
             raise ConflictingValueError((*path, cause.name), f"{cause}.") from None
-        raise SpecError(path, _problem(first)) from None
+        by_a_user = isinstance(cause, BaseException) and not _is_ours(cause)
+        raise (RejectedError if by_a_user else SpecError)(path, _problem(first)) from None
+
+
+def _is_ours(error: BaseException) -> bool:
+    """Whether a validator of ours raised it, or a part of pydantic."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return all(top_of(name) in (*OUR_PACKAGES, "pydantic") for name in islice(modules, 1))
 
 
 def _problem(error: ErrorDetails) -> str:

@@ -41,6 +41,7 @@ class _Dumper(yaml.SafeDumper):
     def text(self, text: str) -> yaml.Node:
         # PyYAML quotes only what YAML 1.1 would take for another type, and 1e3 is text there.
         is_plain = text.isprintable() and _YAML_1_2.resolve(ScalarNode, text, (True, False)) == _TEXT
+        is_plain &= text != "None"  # which we would read as null
         return self.represent_scalar(_TEXT, text, style=None if is_plain else '"')
 
     def one_line_list(self, items: list[Any]) -> yaml.Node:
@@ -50,6 +51,7 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_mapping("tag:yaml.org,2002:map", mapping, flow_style=True)
 
 
+_Dumper.add_multi_representer(str, _Dumper.text)
 _Dumper.add_representer(str, _Dumper.text)
 _Dumper.add_representer(list, _Dumper.one_line_list)
 _Dumper.add_representer(_OneLine, _Dumper.one_line_mapping)

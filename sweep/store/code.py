@@ -6,9 +6,10 @@ spec's `files`. A run can read nothing else in its copy, so it cannot depend on 
 
 import sys
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
+from typing import Self
 
 from pathspec import GitIgnoreSpec
 
@@ -20,8 +21,9 @@ from sweep.spec.notebook_code import is_pickled_code
 from sweep.store.code_record import code_label, file_digest
 from sweep.store.directory import SweepDirectory
 from sweep.store.imports import compiled_files, files_of, python_files
+from sweep.store.libraries import library_versions
 from sweep.store.nearby_files import files_below
-from sweep.store.script_code import script_files
+from sweep.store.script_code import ScriptFiles, script_files
 from sweep.store.user_modules import LEVELS_UP, Modules
 
 MAX_BYTES = 400 * 10**6
@@ -56,6 +58,9 @@ class Code:
     search_path: tuple[str, ...] = ()
     """The driver's. Empty for workers on other machines."""
     working_directory: Path | None = None
+    libraries: dict[str, str] = field(default_factory=dict)
+    """The versions of those that it imports."""
+    script: ScriptFiles | None = None
     resumes: bool = True
     """Whether the check has seen a resumed run end as an unbroken one does."""
 
@@ -66,6 +71,17 @@ class Code:
         others = {Path(name): digest.encode() for name, digest in self.digests.items()}
         return code_label(others | copied)
 
+    @property
+    def nearby(self) -> frozenset[str]:
+        """The files that count only because they lie in a script's folder."""
+        return self.script.nearby if self.script else frozenset()
+
+    def without(self, names: Collection[str]) -> Self:
+        """For which these files do not count."""
+        kept = [name for name in self.digests if name not in names]
+        sources = {name: file for name, file in self.sources.items() if name not in names}
+        return replace(self, sources=sources, digests={name: self.digests[name] for name in kept})
+
     def stored_with(self, spec: Spec) -> Spec:
         """The spec to go beside a copy."""
         return spec.changed(files=list(self.listed))
@@ -74,9 +90,15 @@ class Code:
 def code_of(spec: Spec, outputs: Collection[Path] = (), warn: Callable[[str], None] = lambda _: None) -> Code:
     """`outputs` are files that it names, but that the check has seen it write."""
     if spec.script:
-        sources = script_files(spec.script, spec.files, _ignored(Path(spec.script.folder).expanduser()))
-        digests = {name: file_digest(file) for name, file in sources.items()}
-        return Code(listed=tuple(spec.files), sources=sources, digests=digests, named=frozenset(spec.files))
+        own_files = script_files(spec.script, spec.files, _ignored(Path(spec.script.folder).expanduser()))
+        return Code(
+            listed=tuple(spec.files),
+            sources=own_files.sources,
+            digests={name: file_digest(file) for name, file in own_files.sources.items()},
+            named=frozenset(spec.files),
+            libraries=own_files.libraries,
+            script=own_files,
+        )
     if (folder := spec.method_folder) is None:
         return Code()
     found = Modules(spec, folder)
@@ -134,6 +156,7 @@ def code_of(spec: Spec, outputs: Collection[Path] = (), warn: Callable[[str], No
         module_folders=module_folders,
         links=tuple(dict.fromkeys([*outside, *links])),
         left_out=tuple(file for file in nearby if elsewhere.isdisjoint([file, *file.parents])),
+        libraries=library_versions(found.imports, sys.path),
         search_path=tuple(sys.path),
         working_directory=Path.cwd(),
     )

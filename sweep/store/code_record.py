@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -31,6 +31,14 @@ class CodeRecord(BaseModel):
     """Of each file of the user's."""
     uncopied: list[str] = []
     """The files that its code names, and that are not stored with it."""
+    libraries: dict[str, str] = {}
+    """The versions of those that its code imports."""
+    outputs: list[str] = []
+    """The files in a script's folder that it has been seen to write, and that are no part of its code."""
+    undecided: list[str] | None = None
+    """Those that may yet prove to be such, since no run has ended. None until the folder has been listed."""
+    under_way: bool = False
+    """Whether a launch of a script has begun, and has not come to an orderly end."""
     superseded_runs_count: bool = False
     """They keep their ranking for as long as no run of this release is added beside them."""
 
@@ -46,6 +54,15 @@ class CodeRecord(BaseModel):
         ran = labels[0] in ("", code_label(copies))
         digests = {path.as_posix(): file_digest(content) if ran else "" for path, content in copies.items()}
         return cls(labels=labels[:1], earlier=labels[1:], launched_at=began, digests=digests)
+
+    def with_outputs(self, names: Collection[str]) -> Self:
+        """For a script. Its code gets a further label, by which it is known again after an edit is undone."""
+        digests = {name: digest for name, digest in self.digests.items() if name not in names}
+        label = code_label({Path(name): digest.encode() for name, digest in digests.items()})
+        labels = list(dict.fromkeys([*self.labels, label]))
+        alike = [labels, *(same for same in self.alike if not {*same} <= {*labels})]
+        changes = {"digests": digests, "labels": labels, "alike": alike}
+        return self.model_copy(update=changes | {"outputs": sorted({*self.outputs, *names})})
 
     def is_the_users(self, run: RunRecord) -> bool:
         """Whether a run had the user's code as it is now."""

@@ -1,4 +1,4 @@
-"""Reads and writes a sweep directory in the present format. migrate.py reads the others."""
+"""Reads and writes a sweep directory in the present format. The package `migrate` reads the others."""
 
 import hashlib
 import io

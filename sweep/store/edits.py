@@ -18,14 +18,40 @@ def edited_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) ->
     """Those that have changed, gone or appeared. `record` and `runs` are the sweep's."""
     if not runs:
         return []
+    code = _watched(record, code)
     changed = [name for name, digest in code.digests.items() if record.digests.get(name, digest) != digest]
     last_run = max(record.stopped_at, *map(last_heard_of, runs))
-    return [*changed, *_gone(record, code), *_appeared(record, code, last_run)]
+    edited = [*changed, *_gone(record, code), *_appeared(record, code, last_run)]
+    return [name for name in edited if not _may_be_an_output(name, record, code)]
+
+
+def changed_libraries(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
+    """Each with both its versions. Runs that failed at once leave nothing that could be mixed."""
+    both = sorted(record.libraries.keys() & code.libraries.keys())
+    versions = ((name, record.libraries[name], code.libraries[name]) for name in both)
+    has_results = any(run.measurements.validation for run in runs)
+    return [f"{name} ({old} before, {new} now)" for name, old, new in versions if old != new and has_results]
+
+
+def _watched(record: CodeRecord, code: Code) -> Code:
+    """Without a script's outputs, and the files that have come into its folder since the first launch."""
+    if code.script is None:
+        return code
+    later = frozenset() if record.undecided is None else code.nearby - record.digests.keys()
+    return code.without(later | ({*record.outputs} - code.script.programs))
+
+
+def _may_be_an_output(name: str, record: CodeRecord, code: Code) -> bool:
+    """Whether a launch that was killed may have left a change that it would have put down to the script."""
+    if code.script is None or not record.under_way or name in code.script.programs:
+        return False
+    is_gone = name not in code.sources  # and so is not known to be named
+    return name in (record.undecided or ()) or not (is_gone or name in code.script.named)
 
 
 def _gone(record: CodeRecord, code: Code) -> list[str]:
     """A file that is still there, and only not needed by this launch, is no edit."""
-    starts = (code.folder or "", *sys.path)
+    starts = [code.script.folder] if code.script else [code.folder or "", *sys.path]
     unneeded = sorted(record.digests.keys() - code.digests.keys())
     return [name for name in unneeded if not any(Path(start, name).exists() for start in starts)]
 
@@ -40,7 +66,7 @@ def _appeared(record: CodeRecord, code: Code, last_run: float) -> list[str]:
         return []
     return [
         name
-        for name in sorted(code.digests.keys() - record.digests.keys())
+        for name in sorted(code.digests.keys() - record.digests.keys() - code.nearby)
         if code.sources[name].stat().st_ctime > (last_run if name[0] in "/$" else record.launched_at)
     ]
 
@@ -50,6 +76,7 @@ def record_after(
 ) -> CodeRecord:
     """For a launch of `code`. `same_code` is the user's word that their last edit changed no result."""
     edited, gone = edited_files(before, runs, code), _gone(before, code)
+    code = _after_an_edit(before, code) if edited else _watched(before if runs else CodeRecord(), code)
     labels, earlier, alike = before.labels, before.earlier, before.alike
     digests = {name: digest for name, digest in before.digests.items() if name not in gone}
     if not runs or (edited and not same_code):
@@ -58,6 +85,7 @@ def record_after(
     elif same_code:  # the edit may have come before the last launch, which then set the earlier runs aside
         labels, earlier = list(dict.fromkeys([*labels, *([code.label] if edited else earlier)])), []
         alike = [labels, *(same for same in alike if not {*same} <= {*labels})]
+    undecided = (code.digests.keys() - (before.digests.keys() if runs else ())).union(before.undecided or ())
     return CodeRecord(
         labels=labels,
         earlier=earlier,
@@ -66,6 +94,17 @@ def record_after(
         launched_at=time.time(),
         digests=digests | code.digests,
         uncopied=[str(file) for file in code.links if file.is_file()],
+        libraries=before.libraries | code.libraries,
+        outputs=before.outputs,
+        undecided=sorted(undecided & code.digests.keys()) if code.script else None,
+    )
+
+
+def _after_an_edit(record: CodeRecord, code: Code) -> Code:
+    """The edited script may read files that are new in its folder."""
+    named = code.script.named | code.script.programs if code.script else frozenset()
+    return code.without(
+        code.digests.keys() - _watched(record, code).digests.keys() - (named - {*record.outputs})
     )
 
 

@@ -46,6 +46,8 @@ class Manifest(_Stored):
     """Whether its trials are the winners of another cell of a comparison, and not its own search's."""
     has_old_files: bool = False
     """Whether an upgrade has yet to delete the records that it has replaced."""
+    revision: int | None = None
+    """That of its new runs. It is None until the migration has marked the runs that are superseded."""
 
     @property
     def shared_id(self) -> str:
@@ -70,6 +72,8 @@ class RunConfig(_Stored):
     """Of the test images that it predicts. Only a run on a fresh seed has one."""
     superseded: bool = False
     """Whether the release that trained it learned otherwise than this one would."""
+    revision: int = 0
+    """Gives it another name than a superseded run of the same sweep has."""
     script: bool = False
     """Whether `method` is a script's command, with the words for its splits."""
 
@@ -107,6 +111,10 @@ class RunRecord(_Stored):
     traceback: str | None = None
     exceeded_seconds: float | None = None
     """The time limit that it ran past, if that is why it failed."""
+    diverged: bool = False
+    """Whether it failed by a loss or a score that is not finite."""
+    retried: bool = False
+    """Whether it had failed in an earlier launch."""
     output: str = ""
     """What it printed: of much, the beginning and the end."""
     node: str | None = None
@@ -164,6 +172,12 @@ class RunRecord(_Stored):
     @property
     def finished(self) -> bool:
         return self.state in ("complete", "pruned", "failed")
+
+    def may_end_otherwise(self, time_limit: float | None) -> bool:
+        """Whether it has failed, and the machine or a shorter time limit may have been the cause."""
+        if self.exceeded_seconds is not None:
+            return self.exceeded_seconds < (time_limit or math.inf)
+        return self.state == "failed" and not self.diverged
 
     @cached_property
     def scores(self) -> Scores:

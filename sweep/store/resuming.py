@@ -26,10 +26,12 @@ _FREE_TO_CHANGE += ("method.folder", "method.tasks", "method.idle_seconds", "met
 
 def with_stored_data_keys(stored: Spec, spec: Spec) -> Spec:
     """Where a spec leaves open how the data is read, a stored sweep goes on with what it was trained on."""
-    open_keys = {"high_byte", "scenario"} - spec.data.model_fields_set
+    open_keys = {"high_byte", "scenario", "validation"} - spec.data.model_fields_set
     kept = {key: getattr(stored.data, key) for key in open_keys}
     if kept.get("scenario") not in ("split", "given"):  # any other is written in the spec
         kept.pop("scenario", None)
+    if kept.get("validation") != DataConfig.model_fields["validation"].default:  # the same holds for this
+        kept.pop("validation", None)
     if spec.script:  # trial 0 may have been the middle of a range that is now another
         spec = spec.changed(params=spec.params | {n: v for n, v in stored.params.items() if n in spec.space})
     return spec.changed(data=spec.data.changed(**kept))
@@ -68,7 +70,8 @@ def changes(stored: Spec, spec: Spec) -> list[str]:
         edited = old.partition(":")[2] == new.partition(":")[2] and "notebook_" in new
         why = ", as its code or a value that it uses has changed" if edited else ""
         return [f"method: {stored.method} before, {spec.method} now{why}"]
-    before["params"], now["params"] = nested(before["params"]), nested(now["params"])
+    if not spec.script:  # whose dotted names are no members of groups
+        before["params"], now["params"] = nested(before["params"]), nested(now["params"])
     # A value may have been stored as its validators left it: "sgd" for "SGD".
     for name, value in before["params"].items():
         differs = name not in now["params"] or now["params"][name] != value

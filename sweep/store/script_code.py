@@ -2,8 +2,10 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -12,53 +14,121 @@ from instaparam_core.errors import InputError
 from instaparam_core.project import top_of
 from sweep.spec.script import Script
 from sweep.store.imports import files_of, python_files, read_source
+from sweep.store.libraries import library_versions, search_path_of
+from sweep.store.nearby_files import files_below
 
-_OUTPUTS = (".log", ".out", ".err", ".csv", ".tsv", ".jsonl", ".db", ".pt", ".pth", ".ckpt", ".png", ".pdf")
 _OF_A_SHELL = ("", ".sh", ".bash", ".zsh")
+_PROGRAMS = (".py", ".sh", ".bash", ".zsh", ".r", ".jl", ".lua", ".m")
+_SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet")
+_TABLES_AND_WEIGHTS = (".csv", ".tsv", ".jsonl", ".pt", ".pth", ".ckpt")
+_NEVER_READ = (".log", ".out", ".err", ".db", ".png", ".svg", ".pdf", ".html", ".md", ".tex", ".aux")
+_MOST_LISTED, _MOST_NEARBY = 20_000, 1000
 _LARGEST_BYTES = 10**6
-"""A larger file that a command names is taken for data."""
+"""A larger file is taken for data."""
 
 
-def script_files(script: Script, listed: Sequence[str], ignored: GitIgnoreSpec) -> dict[str, Path]:
-    """By their paths from its folder: those in `files` or in the command, and those that these lead to."""
+@dataclass(frozen=True)
+class ScriptFiles:
+    """All by their paths from the script's folder."""
+
+    folder: Path
+    sources: dict[str, Path] = field(default_factory=dict)
+    programs: frozenset[str] = frozenset()
+    """Those that it cannot have written itself: source files, and what `files` lists."""
+    named: frozenset[str] = frozenset()
+    """Those that it is likely to read: the command or the code names them, or they are settings."""
+    nearby: frozenset[str] = frozenset()
+    """Those that no command or import leads to. They count only because they lie in its folder."""
+    libraries: dict[str, str] = field(default_factory=dict)
+
+
+def script_files(script: Script, listed: Sequence[str], ignored: GitIgnoreSpec) -> ScriptFiles:
     folder = Path(script.folder).expanduser()
     if not folder.is_dir():
-        return {}
+        return ScriptFiles(folder)
     if missing := [name for name in listed if not (folder / name).exists()]:
         raise InputError(f"files: there is no {folder / missing[0]}.")
+    own = [file for name in listed for file in files_of(folder / name)]
+    trail = _Trail(script, folder, own, ignored)
+    spelled = set(re.findall(r"[\w.-]+", " ".join([script.command, *trail.texts])))
 
-    def named(words: Sequence[str], homes: Sequence[Path]) -> Iterator[Path]:
+    def is_named(file: Path) -> bool:
+        return file.suffix in _SETTINGS or (file.name in spelled and file.suffix not in _TABLES_AND_WEIGHTS)
+
+    # The likeliest go first, so that no amount of data or of outputs crowds them out.
+    around = files_below([folder], ignored, _MOST_LISTED)
+    around.sort(key=lambda file: not (is_named(file) or file.suffix.lower() in _PROGRAMS))
+    kept = islice(filter(_may_be_read, around), _MOST_NEARBY)
+    nearby = {name: file for file in kept if (name := _name_of(file, folder)) not in trail.found}
+    sources = trail.found | nearby
+    programs = {name for name, file in sources.items() if file.suffix.lower() in _PROGRAMS or file in own}
+    named = {name for name, file in sources.items() if is_named(file)}
+    # A module that the code imports by a computed name, as a plugin, may use other libraries.
+    sources_of_python = (read_source(file.read_bytes()) for file in sources.values() if file.suffix == ".py")
+    imports = trail.modules.union(*(source.imports for source in sources_of_python if trail.computes_imports))
+    path = search_path_of(script.words, trail.called, folder) if imports else []
+    libraries = library_versions(imports, path)
+    return ScriptFiles(folder, sources, frozenset(programs), frozenset(named), frozenset(nearby), libraries)
+
+
+class _Trail:
+    """The files that are listed or in the command, and those that these import or call."""
+
+    def __init__(self, script: Script, folder: Path, listed: Sequence[Path], ignored: GitIgnoreSpec) -> None:
+        self.found: dict[str, Path] = {}
+        self.texts: list[str] = []
+        """Of the programs and settings among them."""
+        self.called: list[str] = []
+        """The words of the shell scripts."""
+        self.modules = {top_of(word) for before, word in pairwise(script.words) if before == "-m"}
+        self.computes_imports = False
+        self._folder = folder
+        waiting = [*self._named(script.words, [folder]), *listed]
+        self._homes = [*dict.fromkeys([folder, *(file.parent for file in waiting)])]
+        while waiting:
+            name = _name_of(file := waiting.pop(), folder)
+            if name not in self.found and not (file.is_relative_to(folder) and ignored.match_file(name)):
+                self.found[name] = file
+                waiting += self._follow(file)
+
+    def _follow(self, file: Path) -> Iterator[Path]:
+        is_text = file.suffix.lower() in (*_OF_A_SHELL, *_PROGRAMS, *_SETTINGS) and _is_small(file)
+        self.texts.append(text := file.read_text(errors="replace") if is_text else "")
+        if file.suffix == ".py":
+            source = read_source(file.read_bytes())
+            self.computes_imports |= source.computes_imports
+            for module in sorted(source.imports):
+                yield from _files_of_module(module, self._homes) if module not in self.modules else ()
+                self.modules.add(module)
+        elif file.suffix in _OF_A_SHELL:
+            self.called += (words := re.findall(r"[\w./-]+", text))
+            called = [*self._named(words, [self._folder, file.parent])]
+            self._homes += {each.parent for each in called} - {*self._homes}
+            yield from called
+
+    def _named(self, words: Sequence[str], homes: Sequence[Path]) -> Iterator[Path]:
         for before, word in pairwise(["", *words]):
             if before == "-m":
                 yield from _files_of_module(top_of(word), homes)
             for file in (Path(os.path.normpath(home / word.rpartition("=")[2])) for home in homes):
                 # A file elsewhere that has no suffix is a program of the system's, such as the interpreter.
-                is_ours = file.is_relative_to(folder) or file.suffix.strip(".0123456789")
-                if is_ours and file.suffix not in _OUTPUTS and _is_small(file):
+                is_ours = file.is_relative_to(self._folder) or file.suffix.strip(".0123456789")
+                if is_ours and file.suffix not in (*_NEVER_READ, *_TABLES_AND_WEIGHTS) and _is_small(file):
                     yield file
 
-    def name_of(file: Path) -> str:
-        return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
 
-    found: dict[str, Path] = {}
-    waiting = [*named(script.words, [folder]), *(file for name in listed for file in files_of(folder / name))]
-    modules, homes = set[str](), [*dict.fromkeys([folder, *(file.parent for file in waiting)])]
-    while waiting:
-        file = waiting.pop()
-        if (name := name_of(file)) in found or (file.is_relative_to(folder) and ignored.match_file(name)):
-            continue
-        found[name] = file
-        if file.suffix == ".py":
-            for module in read_source(file.read_bytes()).imports - modules:
-                modules.add(module)
-                waiting += _files_of_module(module, homes)
-        elif file.suffix in _OF_A_SHELL and _is_small(file):
-            called = [
-                *named(re.findall(r"[\w./-]+", file.read_text(errors="replace")), [folder, file.parent])
-            ]
-            homes += {each.parent for each in called} - {*homes}
-            waiting += called
-    return found
+def _may_be_read(file: Path) -> bool:
+    """Not a log, a document or an empty file, nor the spec or the program that launches the sweep."""
+    launcher = getattr(sys.modules["__main__"], "__file__", None)
+    if file.suffix in (*_NEVER_READ, ".ipynb") or not _is_small(file) or not os.access(file, os.R_OK):
+        return False
+    content = file.read_bytes()
+    is_a_spec = b"{split}" in content and b"{seed}" in content and file.suffix != ".py"
+    return bool(content) and not is_a_spec and file != Path(launcher or "/").absolute()
+
+
+def _name_of(file: Path, folder: Path) -> str:
+    return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
 
 
 def _files_of_module(name: str, homes: Sequence[Path]) -> Iterator[Path]:

@@ -32,7 +32,8 @@ class Modules:
         self._values = set(strings_in([*spec.params.values(), *spec.choices, *spec.search.enqueue]))
         self._strings, self._library_strings = set(self._values), set[str]()
         listed = (Path(name) for name in spec.files if name.endswith(".py") and "/" not in name)
-        self._follow(spec.modules | {file.stem for file in listed})
+        self.imports = self._follow(spec.modules | {file.stem for file in listed})
+        """All top-level modules that the method leads to, those of libraries too."""
         self.names = Names(self._strings, self._values | spec.modules)
         self.names_with_libraries = Names(self._strings | self._library_strings, self._values | spec.modules)
         """For files that are not copied. A library that names config.json must not export the user's."""
@@ -48,7 +49,7 @@ class Modules:
         if home := self.home_of(root):
             yield from ((file.relative_to(home), file) for file in python_files(root))
 
-    def _follow(self, modules: set[str]) -> None:
+    def _follow(self, modules: set[str]) -> list[str]:
         names, elsewhere = sorted(modules), list[Path]()
         for name in names:  # which grows
             root = users_root(name, self.folder, is_the_method=name == top_of(str(self._spec.method)))
@@ -69,6 +70,7 @@ class Modules:
                     starts = [self.folder, *self.folder.parents[:LEVELS_UP], *named.other_folders]
                     elsewhere += [*starts, *(p for start in starts for p in named.below(start) if p.is_dir())]
                 names += sorted(imports - set(names))
+        return names
 
 
 def _module_in(folders: list[Path], name: str) -> Path | None:

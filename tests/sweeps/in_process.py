@@ -26,8 +26,8 @@ class InProcessRunner:
 
     def run(self, schedule):
         while job := schedule.next_job():
-            _, dataset, checkpoints, code = self._supplies[job.supplies]
-            run = ScriptRun(job, dataset, code) if job.run.script else JobRun(job, dataset, checkpoints)
+            _, dataset, checkpoints, _ = self._supplies[job.supplies]
+            run = ScriptRun(job, dataset) if job.run.script else JobRun(job, dataset, checkpoints)
             while schedule.record(job, run.step()):
                 pass
 

@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 from typing import Literal
 
+import psutil
 import torch
 from pydantic import BaseModel
 
@@ -26,7 +27,7 @@ class Toy(Learner):
     class Params(BaseModel):
         lr: float = 0.01
         decay: float = 0.0
-        fault: Literal["none", "nan", "raise", "die", "idle"] = "none"
+        fault: Literal["none", "nan", "raise", "die", "idle", "preempted"] = "none"
         seconds_a_task: float = 0.0
 
     def __init__(self, params, stream_info, seed, device):
@@ -45,6 +46,11 @@ class Toy(Learner):
             raise RuntimeError("the toy was told to fail")
         if self.params.fault == "die":
             os._exit(1)
+        mark = Path(f"{os.environ.get('TOY_LOG')}-preempted-{task}")
+        if self.params.fault == "preempted" and not mark.exists():
+            mark.touch()
+            psutil.Process().parent().parent().kill()
+            time.sleep(60)
 
     def observe(self, x, y):
         if self.params.fault == "nan" and self.task == 1:
@@ -86,7 +92,7 @@ class Toy(Learner):
             line = {
                 "task": task,
                 "pid": os.getpid(),
-                "worker": os.getppid(),
+                "worker": psutil.Process().parent().ppid(),  # between them is the keeper
                 "seed": self.seed,
                 "params": self.params.model_dump(),
             }

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import ray
@@ -16,9 +17,11 @@ import sweep
 from sweep.display.live import LiveView
 from sweep.runner import dispatch, tuner
 from sweep.runner.session import local_session, quiet_ray
+from sweep.schedule.schedule import Schedule
 from sweep.spec import Resources
 from tests.commands import wait_until
 from tests.sweeps.in_process import with_runner, without_mlflow
+from tests.sweeps.search.scripted import lane_of, peak, reports_of, unstarted
 from tests.sweeps.toy import logged, toy_spec
 
 
@@ -96,6 +99,29 @@ def test_workers_are_reused_and_share_one_pretraining_and_one_copy_of_the_data(l
     )
     tests = [sweep.train(spec, overrides=alone | {"params": {}, "seed": s}, quiet=True).test for s in (1, 2)]
     assert confirmed.test.average_accuracy.mean == fmean(test.average_accuracy for test in tests)
+
+
+@pytest.mark.system
+def test_a_run_that_loses_its_worker_in_each_task_still_finishes(log, tmp_path):
+    spec = toy_spec(tmp_path, space={"fault": ["none", "preempted"]}, search={"sampler": "grid"})
+    first, preempted = sweep.sweep(spec, out=tmp_path / "out", quiet=True).trials
+    assert (preempted.error, preempted.validation) == (None, first.validation)
+    assert len({line["worker"] for line in logged(log) if line["params"]["fault"] == "preempted"}) == 6
+
+
+def test_no_wait_is_announced_between_two_short_runs(monkeypatch):
+    now, runner = mock.Mock(return_value=0.0), mock.Mock(most_jobs=1)
+    monkeypatch.setattr(dispatch, "time", mock.Mock(monotonic=now))
+    handing_out = dispatch.Dispatch(Schedule([lane_of(unstarted())]), runner)
+    for seconds in range(20, 200, 20):
+        handing_out.start("key", 1)
+        now.return_value = seconds
+        handing_out.report("key", reports_of(handing_out.running["key"].run, peak)[-1])
+        handing_out.look(at_work=False)
+    runner.warn.assert_not_called()
+    now.return_value += 31
+    handing_out.look(at_work=False)
+    runner.warn.assert_called_once()
 
 
 @pytest.mark.system

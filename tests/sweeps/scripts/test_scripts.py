@@ -170,7 +170,7 @@ def test_its_code_is_what_the_command_names_and_what_that_leads_to(folder):
     command = f"{sys.executable} run.sh --cfg=cfg.json fit.R run.log out.json {{seed}} {{split}}"
     (folder / "mine.yaml").write_text(yaml.safe_dump({"method": {"command": command}, "files": "listed.txt"}))
     watched = code_of(load_spec(folder / "mine.yaml", searching=True)).digests
-    assert watched.keys() == files.keys() - {"run.log", "out.json", "other.py"}
+    assert watched.keys() == files.keys() - {"run.log", "out.json", "other.py"} | {"main.py"}
 
 
 def test_scripts_with_different_numbers_of_tasks_are_not_ranked(folder):
@@ -287,9 +287,25 @@ def test_a_matrix_may_be_square_and_in_any_encoding_of_json(tmp_path, written):
         ("[[0.5], [NaN, 0.5]]", "NaN in row 2"),
         ("[[true]]", "true in row 1"),
         ("[[0.9, 0.8, 0.7], [0, 0.9, 0], [0, 0, 0.9]]", "Transpose it"),
+        ("[[0.9, 0.8], [NaN, 0.9]]", "only above its diagonal"),
+        ("[[0.9, 0.8, 0.7], [0.5, 0.9, 0.8], [0.5, 0.5, 0.9]]", "better before they are learned"),
     ],
 )
 def test_a_wrong_matrix_is_named(tmp_path, written, said):
     (tmp_path / "result").write_text(written)
     with pytest.raises(ValueError, match=said):
         read_matrix(tmp_path / "result")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[0.5, 0.7, 0.9]] * 3,  # a frozen model, on tasks that get easier
+        [[0.98, 0.55, 0.5], [0.45, 0.98, 0.52], [0.4, 0.48, 0.98]],  # all is forgotten, down to chance
+        [[0.95, 0.8, 0.6], [0.8, 0.95, 0.8], [0.6, 0.8, 0.95]],  # rotations
+        [[0.99, 0.5, 0.5], [0.5, 0.8, 0.5], [0.5, 0.5, 0.7]],
+    ],
+)
+def test_a_square_matrix_that_makes_sense_as_it_is_is_taken(tmp_path, rows):
+    (tmp_path / "result").write_text(json.dumps(rows))
+    assert read_matrix(tmp_path / "result") == [row[:after] for after, row in enumerate(rows, 1)]

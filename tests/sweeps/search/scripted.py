@@ -78,7 +78,7 @@ def race(sweep, outcome=peak, *, slots=1, stop_after=None, lengths=LENGTHS, **se
 def reports_of(run, outcome):
     metrics = outcome(run.params["lr_decay"], run.seed, run.data.samples_per_task is not None)
     if metrics is None:
-        return [Progress(error="the loss became nan")]
+        return [Progress(error="the loss became nan", diverged=True)]
     rows = matrix(*metrics)
     return [Progress(measurements=Measurements(validation=rows[:n]), finished=n == 2) for n in (1, 2)]
 

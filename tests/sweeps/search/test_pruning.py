@@ -4,6 +4,7 @@ from sweep.search.full_runs import FullRuns
 from sweep.spec import Objective
 from tests.sweeps.records import run_record, trial_of
 from tests.sweeps.reports.fabricated import results
+from tests.sweeps.search.scripted import LENGTHS
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
 
@@ -37,7 +38,10 @@ def test_nothing_is_cut_before_forgetting_exists():
 
 def test_neither_trial_0_nor_an_early_trial_is_cut():
     sweep = results(*(trial_of(run) for run in complete()), search={"pruner": "median"})
-    assert [FullRuns(sweep).stops(sweep, number, record(0.1, 0.1)) for number in (0, 9)] == [False, True]
+    assert [FullRuns(sweep, LENGTHS).stops(sweep, number, record(0.1, 0.1)) for number in (0, 9)] == [
+        False,
+        True,
+    ]
     assert not should_prune(record(0.1, 0.1), complete()[:2])
 
 

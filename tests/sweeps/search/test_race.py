@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from instaparam_core.errors import InputError
 from sweep.schedule.ledger import Ledger
 from sweep.schedule.schedule import Schedule
 from sweep.search.lengths import StreamLengths
@@ -284,6 +285,22 @@ def test_a_race_can_be_called_off_midway():
     sweep = race(begun, pruner="none")
     assert [trial.state for trial in sweep.trials.values()] == ["complete"] * 8
     assert sweep.winner == max(sweep.trials, key=lambda number: peak(x_of(sweep, number), 0, False)[0])
+
+
+@pytest.mark.parametrize("budget", [12, 40])
+def test_without_a_pruner_the_rest_of_a_races_budget_goes_into_full_runs(budget):
+    raced = race(unstarted(), budget=6)
+    sweep = race(raced, pruner="none", budget=budget)
+    assert budget - 1 < cost(sweep) <= budget
+    assert (len(sweep.trials) > len(raced.trials)) == (budget == 40) == ("pruned" not in sweep.states)
+    assert sweep.trials[next(n for n in raced.ranking if n not in raced.complete)].state == "complete"
+    assert story(race(sweep)) == story(sweep)
+
+
+@pytest.mark.parametrize("size", ["search.budget=1e12", "search.trials=1000001"])
+def test_a_size_that_no_sweep_could_reach_is_refused(size):
+    with pytest.raises(InputError, match="must be at most 1,000,000"):
+        unstarted(size)
 
 
 def test_a_trial_whose_record_was_deleted_runs_again(unbroken):

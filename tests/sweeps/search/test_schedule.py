@@ -90,11 +90,13 @@ def test_a_sweep_is_the_same_when_the_test_labels_are_scrambled(tmp_path):
     assert outcomes[0][2] > 0.9 > 0.7 > outcomes[1][2]
 
 
-def test_trials_that_failed_are_run_again_once_the_methods_code_has_changed(tmp_path):
+def test_trials_that_diverged_are_run_again_once_the_methods_code_has_changed(tmp_path):
     spec, code = toy_spec(tmp_path, search={"trials": 2}), tmp_path / "toy_method.py"
     assert {t.state for t in sweep_in_process(spec, tmp_path / "out").trials.values()} == {"complete"}
     results = Results.read(tmp_path / "out")
-    results.directory.write_run(results.trials[0].main_run.changed(state="failed", error="a typo"))
+    results.directory.write_run(
+        results.trials[0].main_run.changed(state="failed", error="NaN", diverged=True)
+    )
     assert sweep_in_process(spec, tmp_path / "out").trials[0].state == "failed"
 
     code.write_text(code.read_text() + "# fixed\n")

@@ -18,6 +18,7 @@ from tests.sweeps.toy import mlflow_runs, sweep_in_process
 FIXTURE = Path(__file__).with_name("format_1")
 STATUS = json.loads((FIXTURE / "status.json").read_text())
 CONFIRMATION = json.loads((FIXTURE / "confirm.json").read_text())
+NEW_METRICS = ("overall_accuracy", "incremental_accuracy")
 
 
 @pytest.fixture
@@ -29,6 +30,7 @@ def assert_holds(now, then):
     """Later releases may add keys, and sentences to a verdict. They end an accuracy's interval at 100%.
 
     They widen a difference's interval by the noise of the test images, and call a backbone's rate `lr`.
+    They move a logged value from `test` to `training`, and add the overall and the incremental accuracy.
     """
     if isinstance(then, dict):
         for key, value in then.items():
@@ -39,13 +41,18 @@ def assert_holds(now, then):
                 continue
             if key == "test_minus_trial_0" and value:
                 for name, old in value.items():
-                    assert_widened(now[key][name], old)
+                    assert_widened((now[key] | now["training_minus_trial_0"])[name], old)
+            elif key == "test" and value and "training" in now:
+                assert_holds(now[key] | now["training"], value)
+            elif key == "best_in":
+                assert [name for name in now[key] if name not in NEW_METRICS] == value
             elif key == "error" and value:  # the run in which it failed is now named in other words
                 assert now[key] == re.sub(r"\(at (?=\d)", "(short run of ", value).replace(
                     "(at seed", "(seed"
                 )
             elif key == "verdict":
                 ours, theirs = (re.sub(r"\[.*?\]", "", text) for text in (now[key], value))
+                ours = re.sub(r", and [^,]*overall accuracy[^,]*", "", ours).replace("average acc", "acc")
                 assert ours.startswith(theirs)
             else:
                 assert_holds(now[key], value)

@@ -63,7 +63,7 @@ def test_a_sweep_of_format_1_is_in_format_3_once_it_is_resumed(tmp_path):
     before = SweepDirectory(directory).read_manifest()
     after = sweep_in_process(directory, directory)
     assert (before.format, after.spec.search.pruner) == (1, "median")
-    assert after.manifest == before.model_copy(update={"format": 3, "inode": directory.stat().st_ino})
+    assert after.manifest == before.changed(format=3, inode=directory.stat().st_ino, revision=0)
 
 
 def test_a_stored_comparison_is_read_and_its_cells_are_found_again(tmp_path):

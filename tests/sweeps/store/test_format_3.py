@@ -8,6 +8,7 @@ weights, whose logits are in `logits.json`.
 import json
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -16,6 +17,7 @@ from sweep.results import Results
 from tests.releases.test_60f163c import assert_as_stored, assert_logits
 from tests.sweeps.compare.comparisons import SEARCHING_THE_WORK
 from tests.sweeps.in_process import with_runner, without_mlflow
+from tests.sweeps.store.test_format_1 import NEW_METRICS
 from tests.sweeps.toy import sweep_in_process
 
 
@@ -39,6 +41,30 @@ def test_its_runs_are_found_again_by_their_names(stored):
         )
     assert_as_stored(stored / "own")
     assert_as_stored(stored / "comparison")
+
+
+def test_its_runs_get_the_overall_accuracy_that_they_would_have_had(stored):
+    def figures():
+        status = sweep.status(stored / "own")
+        tested = status.confirmation.trials[0].test
+        return [getattr(tested, name).mean for name in NEW_METRICS], status.trials[0].validation
+
+    tested, searched = figures()
+    images = Results.read(stored / "own").manifest.validation_images
+    assert searched.overall_accuracy == pytest.approx(fmean(searched.accuracy_matrix[-1], images))
+    with with_runner(pytest.fail), without_mlflow():
+        sweep.confirm(stored / "own", top=1, seeds=2, quiet=True)  # which counts the predictions
+    assert figures() == (tested, searched)
+
+
+def test_a_value_that_was_logged_under_a_new_metrics_name_stays_a_logged_value(stored):
+    before = Results.read(stored / "own")
+    name = next(iter(before.trials[0].measurements.last_logged()))
+    for file in (stored / "own").glob("*/*.json"):
+        file.write_text(file.read_text().replace(f'"{name}"', '"overall_accuracy"'))
+    means = Results.read(stored / "own").trials[0].means
+    assert means["logged_overall_accuracy"] == before.trials[0].means[name]
+    assert means["overall_accuracy"] == before.trials[0].means["overall_accuracy"]
 
 
 def test_its_race_goes_on(stored):

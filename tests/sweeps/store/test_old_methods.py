@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from sweep.store.comparison import ComparisonDirectory
-from sweep.store.migrate import _params, _spec, _state, comparison_record_of
+from sweep.store.migrate.formats import _params, _spec, _state, comparison_record_of
 
 INHERITED = {"model": "compact", "mask_future": True, "frozen": False, "weight_decay": 0}
 

@@ -1,6 +1,6 @@
-"""The only code that knows formats 1 and 2. It presents what they stored or exported as format 3.
+"""Presents what formats 1 and 2 stored or exported as format 3.
 
-A reader gets that in memory, and writes nothing. A writer first calls `upgrade`. Format 3's records have
+A reader gets that in memory, and writes nothing. A writer upgrades the directory. Format 3's records have
 other file names than the old ones, so they are written beside those, and the manifest then switches over in
 one rename. A directory whose upgrade was killed is therefore whole, in one format or the other.
 
@@ -31,6 +31,7 @@ from instaparam_core.methods import BUILT_IN
 from sweep.spec import Resources, RunSpec, read_stored_spec
 from sweep.spec.cells import ComparisonSpec
 from sweep.spec.loading import Opened, open_document
+from sweep.spec.reading import nones_as
 from sweep.store.comparison import ComparisonDirectory, ComparisonRecord
 from sweep.store.directory import Contents, SweepDirectory
 from sweep.store.files import read_model, write_file
@@ -89,8 +90,7 @@ _OLD_FILES = (
 )
 
 
-def contents_of(directory: SweepDirectory, dataset: "Dataset | None" = None) -> Contents:
-    """A sweep's records, in any format. Only with its `dataset` are all its superseded runs known."""
+def in_format_3(directory: SweepDirectory, dataset: "Dataset | None" = None) -> Contents:
     if is_old(directory):
         with suppress(FileNotFoundError):
             contents = _OldSweep(directory, dataset).contents
@@ -103,7 +103,7 @@ def comparison_record_of(directory: ComparisonDirectory) -> ComparisonRecord:
     """A comparison's manifest, in any format."""
     record = directory.read()
     for cell in record.cells if record.format < FORMAT else ():
-        if "graph_lr" in cell.fixed and "lr" in contents_of(directory.sweep(cell.sweep)).spec.params:
+        if "graph_lr" in cell.fixed and "lr" in in_format_3(directory.sweep(cell.sweep)).spec.params:
             cell.fixed[cell.fixed.index("graph_lr")] = "lr"
     return record
 
@@ -117,7 +117,7 @@ def stored_state(directory: SweepDirectory, run: RunRecord) -> dict[str, Any] | 
     return Checkpoints(str(directory.checkpoints)).load(run.name, run.checkpoint_owner)
 
 
-def upgrade(directory: SweepDirectory, dataset: "Dataset") -> None:
+def upgrade_format(directory: SweepDirectory, dataset: "Dataset") -> None:
     """Rewrites an old directory in format 3. Its lock must be held. Its unfinished runs will start over."""
     if is_old(directory):
         _OldSweep(directory, dataset).write()
@@ -137,6 +137,8 @@ def open_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Opened:
     stored = not isinstance(source, Mapping) and Path(source).resolve() == beside.spec_file
     if document.heading == _EXPORT_HEADING or exported_as_json or (stored and is_old(beside)):
         document.data = _spec(document.data)
+    if stored and beside.holds_a_sweep:  # earlier releases wrote the text None without quotes
+        document.data = nones_as("None", document.data)
     return document, folder
 
 
@@ -158,7 +160,7 @@ def with_old_flip(directory: ComparisonDirectory, comparison: ComparisonSpec) ->
         return comparison
     methods = {*BUILT_IN, *(cell.spec.method for cell in unmirrored)}
     sweeps = (directory.sweep(cell.sweep) for cell in directory.read().cells if "flip" not in cell.fixed)
-    stored = [contents_of(sweep).spec for sweep in sweeps if sweep.holds_a_sweep]
+    stored = [in_format_3(sweep).spec for sweep in sweeps if sweep.holds_a_sweep]
     unasked = (spec for spec in stored if spec.params.get("flip") and "flip" not in spec.space)
     if not any(spec.method in methods and not spec.data.allows_mirroring for spec in unasked):
         return comparison

@@ -1,0 +1,54 @@
+"""The versions of the libraries that a user's code imports. Nothing is imported to find them."""
+
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from importlib.metadata import Distribution, distributions
+from itertools import takewhile
+from pathlib import Path
+
+from instaparam_core.project import OUR_PACKAGES
+
+_PYTHON = re.compile(r"(.*/)?python[\d.]*")
+_SECONDS_TO_ANSWER = 30
+
+
+def library_versions(modules: Collection[str], search_path: Sequence[str]) -> dict[str, str]:
+    """By the name of each distribution on that path that has one of these top-level modules."""
+    wanted, versions = {*modules} - {*sys.stdlib_module_names, *OUR_PACKAGES}, dict[str, str]()
+    for package in distributions(path=list(search_path)) if wanted else ():
+        if not wanted.isdisjoint(_modules_of(package)) and (name := package.metadata["Name"]):
+            versions.setdefault(name, package.version)  # the first on the path is the one that is imported
+    return dict(sorted(versions.items()))
+
+
+def search_path_of(command: Sequence[str], called: Sequence[str], folder: Path) -> list[str]:
+    """That of a script's Python: the one that the command names, or else its shell scripts, or the PATH.
+
+    `called` are the words of those shell scripts. The path is empty if that Python cannot be asked.
+    """
+    settings = [*takewhile(lambda word: "=" in word, command[1:])] if command[0] == "env" else []
+    python = next((word for word in (*command, *called) if _PYTHON.fullmatch(word)), "python3")
+    asking = ["env", *settings, python, "-c", "import json, sys; print(json.dumps(sys.path))"]
+    try:
+        answer = subprocess.run(
+            asking, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS_TO_ANSWER
+        )
+        return [str(folder / entry) for entry in json.loads(answer.stdout.splitlines()[-1])]
+    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+        return []
+
+
+def _modules_of(package: Distribution) -> frozenset[str]:
+    """`packages_distributions` takes a second, and knows only this process's path."""
+    if listing := package.read_text("top_level.txt") or package.read_text("RECORD"):
+        return _first_words(listing)
+    return frozenset([(package.metadata["Name"] or "").lower().replace("-", "_")])
+
+
+@lru_cache(maxsize=2000)  # each cell of a comparison asks again
+def _first_words(listing: str) -> frozenset[str]:
+    return frozenset(re.findall(r"^\w+", listing, re.MULTILINE))

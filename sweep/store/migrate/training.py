@@ -1,0 +1,110 @@
+"""Finds the runs of releases up to 0.3.0 that this one would train or score otherwise. CHANGELOG.md says how.
+
+They are marked as superseded, and keep their names, scores and ranking until a run of this release joins
+them. The manifest's `revision` then gives new runs other names, so that no such run is taken for a new one.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+from zipfile import BadZipFile, ZipFile
+
+from instaparam_core.errors import InputError
+from sweep.store.directory import Contents, SweepDirectory
+from sweep.store.records import RunRecord
+
+if TYPE_CHECKING:
+    from instaparam_core.data.dataset import Dataset
+
+_DIVERGED = re.compile(r"the loss became |the (loss is|predictions are) not finite|\S+ wrote NaN in row")
+_BEFORE_FORMAT_3 = "superseded before format 3"
+
+
+def is_up_to_date(directory: SweepDirectory) -> bool:
+    """Whether each of its runs is either as this release would train it, or marked."""
+    return directory.read_manifest().revision is not None
+
+
+def revised(directory: SweepDirectory, contents: Contents, dataset: "Dataset | None") -> Contents:
+    if contents.manifest.revision is not None:
+        return contents
+    own = contents.manifest.data_fingerprint
+    if dataset is not None and dataset.fingerprint() != own:
+        dataset = None
+    had_features = not dataset.has_images if dataset else _has_features(directory)
+
+    def is_trained_otherwise(run: RunRecord) -> bool:
+        config = run.config
+        data = dataset if config.data_fingerprint == own else None
+        if config.script:
+            renumbered = data and data.class_labels != tuple(map(str, range(len(data.class_names))))
+            return bool(renumbered) and "{class_order}" in config.method
+        is_on_an_old_torch = re.match(r"2\.(9|1[0-3])\.", run.versions.get("torch", ""))
+        return bool(
+            (config.data.get("blur") and config.protocol.get("setting") == "class_incremental")
+            or (had_features and config.data_fingerprint == own)  # they were rescaled
+            or (data and data.normalisation)  # the images were normalised twice
+            or (config.method == "mir" and run.params.get("precision") == "bfloat16" and is_on_an_old_torch)
+        )
+
+    superseded = {name for name, run in contents.runs.items() if is_trained_otherwise(run)}
+
+    def marked(run: RunRecord) -> RunRecord:
+        if run.state == "failed" and _DIVERGED.match(run.error or ""):
+            run = run.changed(diverged=True)
+        if superseded and run.config.superseded and not contents.code.superseded_runs_count:
+            # It has lost its ranking already, and must not get that back with the others.
+            return run.changed(config=run.config.changed(code=_BEFORE_FORMAT_3))
+        return run.changed(config=run.config.changed(superseded=True)) if run.name in superseded else run
+
+    count = contents.code.superseded_runs_count or bool(superseded)
+    return replace(
+        contents,
+        manifest=contents.manifest.changed(revision=int(bool(superseded))),
+        runs={name: marked(run) for name, run in contents.runs.items()},
+        code=contents.code.model_copy(update={"superseded_runs_count": count}),
+    )
+
+
+def write_revised(directory: SweepDirectory, dataset: "Dataset") -> None:
+    """For a directory of format 3. In this order, it gives the same if it is killed and done again."""
+    if is_up_to_date(directory):
+        return
+    before = directory.read()
+    after = revised(directory, before, dataset)
+    changed = [run for name, run in after.runs.items() if run != before.runs[name]]
+    for run in changed:
+        if run.config.code == _BEFORE_FORMAT_3:
+            directory.write_run(run)
+    if after.code != before.code:
+        directory.write_code(after.code)
+    for run in changed:
+        directory.write_run(run)
+    directory.write_manifest(after.manifest)
+
+
+def as_swept(dataset: "Dataset", fingerprint: str) -> "Dataset":
+    """The data as the sweep with that fingerprint has read it.
+
+    Earlier releases knew no groups, made floats of whole numbers, and took a sequence for a grey image.
+    """
+    from instaparam_core.data.sources.pixels import as_images  # here, so that `status` starts without numpy
+
+    if (dataset.has_images and dataset.g_train is None) or dataset.fingerprint() == fingerprint:
+        return dataset
+    x = {"train": dataset.x_train, "test": dataset.x_test}
+    if dataset.x_train.ndim == 2:
+        x = {split: rows.astype("float32") for split, rows in x.items()}
+    elif dataset.x_train.ndim == 3:
+        with suppress(InputError):
+            x |= as_images({split: rows for split, rows in x.items() if len(rows)})
+    earlier = replace(dataset, x_train=x["train"], x_test=x["test"], g_train=None)
+    return earlier if earlier.fingerprint() == fingerprint else dataset
+
+
+def _has_features(directory: SweepDirectory) -> bool:
+    """By the header of its first samples, which is read without numpy so that `status` starts quickly."""
+    with suppress(OSError, BadZipFile, KeyError), ZipFile(directory.samples_file) as samples:
+        return bool(re.search(rb"'shape': \(\d+, \d+\)", samples.open("arr_0.npy").readline()))
+    return False

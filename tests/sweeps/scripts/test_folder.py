@@ -1,0 +1,147 @@
+"""The small files in a script's folder are its code, unless it writes them. Its libraries count too."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+import sweep
+from sweep import InputError, SweepError
+from tests.commands import COMMAND_WITHOUT_RAY
+from tests.sweeps.scripts.test_interruptions import calls, swept, write  # noqa: F401 - a fixture
+
+# ruff: noqa: F811 - the fixture
+READS_AND_WRITES = """
+pathlib.Path("results.json").write_text(str(time.time()))
+pathlib.Path(f"history-{lr}.txt").write_text(str(time.time()))
+if split == "test":
+    pathlib.Path("tested.json").write_text(str(time.time()))
+if os.path.exists(f".do-{calls()}"):
+    exec(pathlib.Path(f".do-{calls()}").read_text())
+report(json.load(open("config.json"))["level"] + 0.001 * int(seed))
+"""
+
+
+@pytest.fixture
+def folder(write):
+    """It has been used before, so the script's outputs are there."""
+    write(READS_AND_WRITES, space={"lr": [0.1, 0.2, 0.3, 0.4]})
+    Path("conf").mkdir()
+    for name in ("results.json", "tested.json", "history-0.2.txt", "conf/extra.txt", "notes.md"):
+        Path(name).write_text("old")
+    Path("config.json").write_text('{"level": 0.4}')
+    return Path.cwd()
+
+
+@pytest.mark.parametrize("name", ["config.json", "conf/extra.txt"])
+def test_a_change_is_refused_by_name_until_it_is_undone_or_said_to_be_harmless(folder, name):
+    swept(trials=2)
+    before = Path(name).read_text()
+    Path(name).write_text('{"level": 0.8}')
+    for going_on in (swept, lambda: sweep.confirm("out", quiet=True)):
+        with pytest.raises(InputError, match=f"^{name} has changed.*--same-code"):
+            going_on()
+    Path(name).write_text(before)
+    swept(trials=3)
+    Path(name).write_text('{"level": 0.8}')
+    assert [trial.outdated for trial in swept(same_code=True).trials] == [False] * 4
+
+
+def test_outputs_later_files_documents_and_the_spec_are_no_code(folder):
+    swept(trials=2)
+    sweep.confirm("out", top=1, seeds=2, quiet=True)
+    for name in ("plot.py", "notes.md", "results.json", "history-0.2.txt", "tested.json"):
+        Path(name).write_text("new")
+    Path("mine.yaml").write_text(Path("mine.yaml").read_text() + "\n# a comment\n")
+    assert [trial.outdated for trial in swept().trials] == [False] * 4
+
+
+def test_trials_count_again_when_an_edit_is_undone(folder):
+    swept(trials=1)
+    Path("main.py").write_text((before := Path("main.py").read_text()) + "\n")
+    assert [trial.outdated for trial in swept(trials=2).trials] == [True, False]
+    Path("main.py").write_text(before)
+    assert [trial.outdated for trial in swept(trials=3).trials] == [False, True, False]
+
+
+def test_an_edit_during_a_launch_stops_it_and_no_run_that_may_have_seen_it_counts(folder):
+    Path(".do-2").write_text("""pathlib.Path("config.json").write_text('{"level": 0.8}')""")
+    with pytest.raises(SweepError, match=r"^config\.json changed while"):
+        swept()
+    assert [trial.state for trial in sweep.status("out").trials] == ["complete", "waiting"]
+    with pytest.raises(InputError, match=r"^config\.json has changed"):
+        swept()
+
+
+@pytest.mark.parametrize("killed_in", [1, 2])
+def test_after_a_sigkill_what_it_wrote_is_no_edit_and_what_the_user_wrote_is(folder, killed_in):
+    Path(f".do-{killed_in}").write_text(
+        "os.kill(int(open('.driver').read()), signal.SIGKILL); time.sleep(60)"
+    )
+    launch = ["sh", "-c", 'echo $$ > .driver; exec "$@"', "sh", *COMMAND_WITHOUT_RAY]
+    assert subprocess.run([*launch, "sweep", "mine.yaml", "--out", "out"]).returncode == -9
+    if killed_in > 1:
+        Path("config.json").write_text('{"level": 0.8}')
+        with pytest.raises(InputError, match=r"^config\.json has changed"):
+            swept()
+        Path("config.json").write_text('{"level": 0.4}')
+    assert [(trial.state, trial.outdated) for trial in swept().trials] == [("complete", False)] * 4
+    assert calls() == 5
+
+
+def test_a_flood_of_files_does_not_hide_the_one_that_it_reads(folder):
+    for number in range(1500):
+        Path(f"{number}.txt").write_text("data")
+    swept(trials=1)
+    Path("config.json").write_text('{"level": 0.8}')
+    with pytest.raises(InputError, match=r"^config\.json has changed"):
+        swept()
+
+
+def test_in_a_comparison_another_scripts_file_is_not_its_code(folder):
+    Path("other.py").write_text(Path("main.py").read_text().replace("config.json", "other.json"))
+    Path("other.json").write_text('{"level": 0.5}')
+    command = yaml.safe_load(Path("mine.yaml").read_text())["method"]["command"]
+    rows = {name: {"method": {"command": command.replace("main", name)}} for name in ("main", "other")}
+    table = {
+        "methods": rows,
+        "params": {"lr": 0.1},
+        "seeds": 2,
+        "objective": {"maximize": "average_accuracy"},
+    }
+
+    def compared():
+        cells = sweep.compare(table, out="table", trials=1, quiet=True).cells
+        return [round(cell.test.average_accuracy.mean, 1) for cell in cells], calls()
+
+    assert compared() == ([0.4, 0.5], 10)
+    Path("other.json").write_text('{"level": 0.7}')
+    with pytest.raises(InputError, match=r"^other\.json has changed.*cells/other"):
+        compared()
+    Path("other.py").write_text(Path("other.py").read_text() + "\n")
+    assert compared() == ([0.4, 0.7], 15)
+
+
+def install(site, version):
+    """As pip would, a library whose module has another name."""
+    for old in site.glob("*.dist-info"):
+        old.rename(site / f"fast_nets-{version}.dist-info")
+    (info := site / f"fast_nets-{version}.dist-info").mkdir(parents=True, exist_ok=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: fast-nets\nVersion: {version}\n")
+    (info / "RECORD").write_text("fnets/__init__.py,,\n")
+
+
+def test_the_versions_of_the_libraries_in_its_own_environment_count(write, tmp_path_factory):
+    write("if False: import fnets\nreport(0.5)", space={"lr": [0.1, 0.2]})
+    spec, site = yaml.safe_load(Path("mine.yaml").read_text()), tmp_path_factory.mktemp("site")
+    spec["method"]["command"] = f"env PYTHONPATH={os.fspath(site)} {spec['method']['command']}"
+    Path("mine.yaml").write_text(yaml.safe_dump(spec))
+    install(site, "1.0")
+    swept(trials=1)
+    install(site, "2.0")
+    with pytest.raises(InputError, match=r"^fast-nets \(1\.0 before, 2\.0 now\) has changed.*--same-code"):
+        swept()
+    swept(same_code=True)
+    assert [trial.outdated for trial in swept().trials] == [False, False]
