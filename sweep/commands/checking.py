@@ -21,13 +21,15 @@ from instaparam_core.training.trainer import require_served
 from sweep.commands.inputs import Inputs
 from sweep.commands.module_values import modules_of, refuse_set_values
 from sweep.messages import SweepError
-from sweep.process.child import ChildDiedError, in_child
+from sweep.process.child import ChildDiedError, ChildHungError, in_child
+from sweep.process.idleness import hung
 from sweep.runner.machine import can_use_cuda, on_this_machine
 from sweep.runner.training import dataset_of, settled_by, trainer_on
 from sweep.runner.workspace import temporary_workspace
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.loading import check_sweep_settings
+from sweep.spec.model import Search
 from sweep.spec.script import Script
 from sweep.store.code import Code, code_of
 
@@ -97,7 +99,7 @@ def checked_method(
     if code.folder is None:
         faults = check(run)
     else:
-        faults, outputs = _checked_in_a_copy(check, run, code, spec.search.trial_timeout_seconds)
+        faults, outputs = _checked_in_a_copy(check, run, code, spec.search)
         code = code_of(spec, outputs) if outputs else code
     if lacks_gpu:
         faults = [Fault(f"On this machine's CPU: {fault.text}", fatal=False) for fault in faults]
@@ -140,7 +142,7 @@ def _configurations(spec: Spec) -> Iterator[dict[str, Any]]:
 
 
 def _checked_in_a_copy(
-    check: Callable[[RunSpec], list[Fault]], run: RunSpec, code: Code, seconds: float | None
+    check: Callable[[RunSpec], list[Fault]], run: RunSpec, code: Code, search: Search
 ) -> tuple[list[Fault], list[Path]]:
     """What is wrong with the code, and those of its files that it writes: its outputs, such as a log."""
     with temporary_workspace(code) as workspace:
@@ -156,7 +158,14 @@ def _checked_in_a_copy(
 
         before = times()
         try:
-            faults = workspace.call(check, run, quiet=True, timeout=seconds)
+            limits = {"timeout": search.trial_timeout_seconds, "idle_seconds": search.idle_seconds}
+            faults = workspace.call(check, run, quiet=True, **limits)
+        except ChildHungError:
+            faults = [
+                Fault(
+                    f"It was not checked, since it {hung(search.idle_seconds, 'search.idle_seconds')}", False
+                )
+            ]
         except TimeoutError:
             faults = [Fault("It was not checked, since that ran past search.trial_timeout_seconds.", False)]
         except ChildDiedError:

@@ -167,6 +167,7 @@ def _overridden(directory: SweepDirectory, overrides: Overrides) -> Spec:
             "objective",
             "resources",
             "method.folder",
+            "search.idle_seconds",
             "search.max_concurrent",
             "search.trial_timeout_seconds",
         ),

@@ -33,6 +33,7 @@ _OF_A_STORED_COMPARISON = (
     "search.budget",
     "search.trials",
     "search.cpu_budget_seconds",
+    "search.idle_seconds",
     "search.max_concurrent",
     "search.trial_timeout_seconds",
 )

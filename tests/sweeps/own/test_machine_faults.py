@@ -106,6 +106,13 @@ def test_one_that_hangs_fails_with_its_place_and_is_tried_again_at_the_next_laun
     assert {trial.state for trial in swept().trials} == {"complete"}
 
 
+def test_the_check_does_not_wait_for_ever_either(project):
+    write(project, "space: {size: [3]}\nsearch: {idle_seconds: 1}", "time.sleep(600)", size=3)
+    said = instaparam("sweep", "mine.yaml", "--out", "out", "--trials", 1, expect=1).stderr
+    assert "It was not checked, since it has hung" in said
+    assert "Trial 0: it has hung" in said
+
+
 def test_one_that_waits_but_prints_has_not_hung(project):
     write(project, GRID, "for _ in range(8 * (task == 0)):", "    print('waiting'), time.sleep(0.5)")
     assert swept().trials[3].state == "complete"
