@@ -79,6 +79,8 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
                 stack.enter_context(searching(cell.lane))
                 lanes.append(cell.lane)
                 supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
+        for lane in lanes:
+            lane.watch.siblings = [other.watch for other in lanes if other is not lane]
         launch.run(Schedule(lanes), supplies)
     compared = Compared.read(directory.as_given)
     if all(cell.state == "failed" for cell in compared.cells):

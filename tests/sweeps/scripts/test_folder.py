@@ -66,8 +66,9 @@ def test_trials_count_again_when_an_edit_is_undone(folder):
     assert [trial.outdated for trial in swept(trials=3).trials] == [False, True, False]
 
 
-def test_an_edit_during_a_launch_stops_it_and_no_run_that_may_have_seen_it_counts(folder):
-    Path(".do-2").write_text("""pathlib.Path("config.json").write_text('{"level": 0.8}')""")
+@pytest.mark.parametrize("run", [1, 2])
+def test_an_edit_during_a_launch_stops_it_and_is_refused_at_the_next(folder, run):
+    Path(f".do-{run}").write_text("""pathlib.Path("config.json").write_text('{"level": 0.8}')""")
     with pytest.raises(SweepError, match=r"^config\.json changed while"):
         swept()
     assert [trial.state for trial in sweep.status("out").trials] == ["complete", "waiting"]
@@ -104,7 +105,7 @@ def test_in_a_comparison_another_scripts_file_is_not_its_code(folder):
     Path("other.py").write_text(Path("main.py").read_text().replace("config.json", "other.json"))
     Path("other.json").write_text('{"level": 0.5}')
     command = yaml.safe_load(Path("mine.yaml").read_text())["method"]["command"]
-    rows = {name: {"method": {"command": command.replace("main", name)}} for name in ("main", "other")}
+    rows = {n: {"method": {"command": command.replace("main.py", f"{n}.py")}} for n in ("main", "other")}
     table = {
         "methods": rows,
         "params": {"lr": 0.1},
