@@ -76,7 +76,8 @@ def test_each_configuration_is_tried_once(spec, tmp_path, sampler, pruner):
     assert tried in (POINTS, [POINTS[0], POINTS[2], POINTS[1]])
 
 
-def test_tpe_learns_which_list_is_best():
+def test_tpe_learns_which_list_is_best(monkeypatch):
+    monkeypatch.setattr(Sampler, "accepts", lambda _, points: [True] * len(points))  # its method is made up
     space = {"hidden": [[8], [8, 8], [16]], "x": fabricated.UNIT}
     trials = [
         fabricated.trial(0.9 - n / 1e3 if n % 3 == 1 else 0.5, hidden=space["hidden"][n % 3], x=0.1 + n / 52)

@@ -143,7 +143,8 @@ def test_a_crash_is_tried_again_and_then_named(project):
     """
     status = sweep.sweep(write_method(project, body), quiet=True)
     [crashed] = (trial for trial in status.trials if trial.error)
-    assert (crashed.error, crashed.output) == ("its worker died 4 times, the last by SIGSEGV.", "again\n" * 4)
+    assert crashed.error == "its worker died 4 times without getting further, the last by SIGSEGV."
+    assert crashed.output == "again\n" * 4
     assert "in end_task" in crashed.traceback
     assert len(accuracies(status)) == 3
 

@@ -168,9 +168,7 @@ def test_after_a_fault_of_the_process_only_the_run_that_causes_it_is_blamed(card
         card.fault = lambda _: setattr(card.state, "failed", True)
     ends = card.run()
     assert matrices(ends, without=[FAULTY]) == expected
-    assert ("died 4 times, the last by SIGSEGV" if fault == "a crash" else "illegal memory") in ends[
-        FAULTY
-    ].error
+    assert ("further, the last by SIGSEGV" if fault == "a crash" else "illegal memory") in ends[FAULTY].error
     assert len(card.begun(seed=FAULTY, task=0)) == 1
 
 

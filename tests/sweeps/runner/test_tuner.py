@@ -110,7 +110,7 @@ def test_a_run_that_loses_its_worker_in_each_task_still_finishes(log, tmp_path):
 
 
 def test_no_wait_is_announced_between_two_short_runs(monkeypatch):
-    now, runner = mock.Mock(return_value=0.0), mock.Mock(most_jobs=1)
+    now, runner = mock.Mock(return_value=0.0), mock.Mock(most_jobs=1, **{"session.worker.gpus": 0})
     monkeypatch.setattr(dispatch, "time", mock.Mock(monotonic=now))
     handing_out = dispatch.Dispatch(Schedule([lane_of(unstarted())]), runner)
     for seconds in range(20, 200, 20):
