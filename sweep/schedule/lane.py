@@ -108,7 +108,7 @@ class Lane:
         run = self.ledger.runs[job.name]
         if not run.finished:  # or it was called off, since another run of its trial failed
             if run.config.script and progress.finished:
-                self.watch.after(run.name)
+                self.watch.after(run)
                 progress = self._with_rows_like_the_others(run, progress)
             run = self._judged(with_progress(run, progress), learned=progress.measurements is not None)
             if run.is_fresh and run.state == "complete":
@@ -183,7 +183,7 @@ class Lane:
         return run is not None
 
     def _start(self, job: Job) -> Job:
-        self.watch.before(job.name)
+        self.watch.before(self.ledger.runs[job.name])
         if (script := job.run.script) and "run_dir" in script.placeholders:
             job = replace(job, folder=self._folder_of(job.name, script))
         self._running.add(job.name)

@@ -1,8 +1,7 @@
 """While a script is being run where it lies, tells the files that it writes from those that a user edits.
 
-A file that changes is taken for the script's output, and no longer counts as its code. But a program is never
-an output. And a file that the script is likely to read is one only if it changes in the first run, and again
-in the next.
+A file is the script's output, and no longer its code, if it changes in the first run on a split and again in
+the next, or if it changes and is named like an output. A program never is. Any other change is an edit.
 """
 
 import os
@@ -13,7 +12,10 @@ from pathlib import Path
 from sweep.messages import HOW_TO_RESUME, SweepError, listed
 from sweep.schedule.ledger import Ledger
 from sweep.store.code import IGNORE_FILE, Code
-from sweep.store.code_record import file_digest
+from sweep.store.code_record import CodeRecord, file_digest
+from sweep.store.records import RunRecord
+from sweep.store.script_code import ScriptFiles
+from sweep.store.script_outputs import named_like_outputs
 
 
 class ScriptWatch:
@@ -23,17 +25,16 @@ class ScriptWatch:
     """
 
     def __init__(self, ledger: Ledger, code: Code) -> None:
-        self._ledger, self._code = ledger, code
         self.siblings: Sequence[ScriptWatch] = ()
         """Those of a comparison's other cells, whose scripts may write into the same folder."""
-        names = code.sources.keys() & ledger.results.code.digests.keys() if code.script else ()
-        self._written_at = {name: _written_at(code.sources[name]) for name in names}
-        self._named = code.script.named - code.script.programs if code.script else frozenset()
-        self._changed_once: set[str] = set()
-        """In the first run, by the script or by the user."""
+        self._ledger, self._script = ledger, code.script or ScriptFiles(Path())
+        self._files = self._script.sources
+        names = self._files.keys() & code.sources.keys() & self._record.digests.keys()
+        self._written_at = {name: _written_at(self._files[name]) for name in names}
         self._to_change_again: dict[str, set[str]] = {}
-        """By a run's name, those of them that were known when it began."""
-        self._edited: set[str] = set()
+        """By a run's name, the files that had changed once when it began."""
+        self._suspects: set[str] = set()
+        """The files that have changed at a time when an output need not."""
 
     @contextmanager
     def launch(self) -> Iterator[None]:
@@ -47,84 +48,102 @@ class ScriptWatch:
         finally:
             with suppress(OSError):  # on a full disk, it counts as killed
                 self._look()
-                self._take_for_outputs(self._changed_once | self._settle_with_siblings())
-                self._put(under_way=False)
+                in_doubt = dict.fromkeys(self._excuse_suspects(), True)
+                self._put(under_way=False, changed_once=self._record.changed_once | in_doubt)
 
-    def before(self, run: str) -> None:
+    def before(self, run: RunRecord) -> None:
+        if not self._written_at:
+            return
         self._look()
-        self._to_change_again[run] = set(self._changed_once)
+        if run.is_fresh and "complete" not in self._states_of_tests:  # it may write other files there
+            self._put(undecided=sorted(self._written_at.keys() - self._script.programs))
+        changed_once = self._record.changed_once.items()
+        self._to_change_again[run.name] = {
+            name for name, tested in changed_once if run.is_fresh or not tested
+        }
         self._refuse_edits()
 
-    def after(self, run: str) -> None:
+    def after(self, run: RunRecord) -> None:
         """For a run that has gone to its end."""
         self._look()
-        left_alone = self._to_change_again.pop(run) & self._changed_once
-        self._changed_once -= left_alone
-        self._edited |= left_alone
-        undecided = self._ledger.results.code.undecided or []
-        if not self._changed_once.issuperset(undecided):
-            self._put(undecided=sorted(self._changed_once))
+        changed_once = self._record.changed_once
+        left_alone = changed_once.keys() & self._to_change_again.pop(run.name, ())
+        self._suspects |= left_alone
+        self._put(
+            changed_once={name: tested for name, tested in changed_once.items() if name not in left_alone}
+        )
+        if self._record.undecided and (run.is_fresh or "running" not in self._states_of_tests):
+            self._put(undecided=[])
         self._refuse_edits()
 
     def written(self) -> tuple[set[Path], set[Path]]:
-        """Of the files that the script names, those that it writes and those that it may write."""
+        """The files that the script writes, and those that it may write."""
         self._look()
-        certain, possible = self._named.intersection(self._ledger.results.code.outputs), self._changed_once
-        return {self._code.sources[n] for n in certain}, {self._code.sources[n] for n in possible}
+        self._take_for_outputs(self._named_like_outputs(self._suspects))
+        outputs = self._files.keys() & self._record.outputs
+        possible = self._files.keys() & self._record.changed_once
+        return {self._files[name] for name in outputs}, {self._files[name] for name in possible}
+
+    @property
+    def _record(self) -> CodeRecord:
+        return self._ledger.results.code
+
+    @property
+    def _states_of_tests(self) -> set[str]:
+        return {run.state for run in self._ledger.results.fresh_runs.values()}
 
     def _look(self) -> None:
-        if (script := self._code.script) is None:
-            return
-        results, outputs = self._ledger.results, []
-        # On test data a script may write other files, so its first such run counts as a first run too.
-        tests = {run.state for run in results.fresh_runs.values()}
-        is_the_first_test = "running" in tests and "complete" not in tests
-        for name, before in self._written_at.items():
-            if (now := _written_at(script.sources[name])) == before:
-                continue
-            self._written_at[name] = now
-            if name in script.programs:
-                self._edited.add(name)
-            elif name in self._changed_once or name not in script.named:
-                outputs.append(name)
-            elif is_the_first_test or name in (results.code.undecided or ()):
-                self._changed_once.add(name)
-            else:
-                self._edited.add(name)
-        self._take_for_outputs(outputs)
+        now = {name: _written_at(self._files[name]) for name in self._written_at}
+        changed = {name for name, at in now.items() if at != self._written_at[name]}
+        self._written_at = now
+        again = changed & self._record.changed_once.keys()
+        once = (changed - again - self._script.programs).intersection(self._record.undecided or ())
+        self._suspects |= changed - again - once
+        self._take_for_outputs(again)
+        if once:
+            tested = "running" in self._states_of_tests
+            files = self._record.changed_once | dict.fromkeys(once, tested)
+            self._ledger.put_code(self._record.with_changed_once(files))
 
-    def _settle_with_siblings(self) -> set[str]:
-        """What another script writes is no edit. Returns the files of which that is not yet certain."""
+    def _excuse_suspects(self) -> set[str]:
+        """Takes for outputs those that are named like one, or that another script writes.
+
+        Returns those that another script may yet prove to write.
+        """
+        self._take_for_outputs(self._named_like_outputs(self._suspects))
         in_doubt = set[str]()
-        for sibling in self.siblings if self._edited else ():
+        for sibling in self.siblings if self._suspects else ():
             certain, possible = sibling.written()
-            outputs = {name for name in self._edited & self._named if self._code.sources[name] in certain}
-            in_doubt |= {name for name in self._edited & self._named if self._code.sources[name] in possible}
-            self._edited -= outputs
-            self._take_for_outputs(outputs)
-        return in_doubt & self._edited
+            suspects = self._suspects - self._script.programs
+            self._take_for_outputs([name for name in suspects if self._files[name] in certain])
+            in_doubt |= {name for name in suspects if self._files[name] in possible}
+        return in_doubt & self._suspects
+
+    def _named_like_outputs(self, names: set[str]) -> set[str]:
+        runs = self._ledger.runs.values()
+        return named_like_outputs(names - self._script.programs, self._script.folder, runs)
 
     def _take_for_outputs(self, names: Collection[str]) -> None:
         if names:
-            self._ledger.put_code(self._ledger.results.code.with_outputs(names))
+            self._ledger.put_code(self._record.with_outputs(names))
             self._written_at = {name: at for name, at in self._written_at.items() if name not in names}
-            self._changed_once = self._changed_once.difference(names)
+            self._suspects = self._suspects.difference(names)
 
     def _refuse_edits(self) -> None:
-        code, in_doubt = self._code, self._settle_with_siblings()
-        files = {name: code.sources[name] for name in sorted(self._edited - in_doubt)}
-        self._edited &= in_doubt
+        in_doubt, digests = self._excuse_suspects(), self._record.digests
+        files = {name: self._files[name] for name in sorted(self._suspects - in_doubt)}
+        self._suspects = in_doubt
         if edited := [
-            n for n, file in files.items() if not file.is_file() or file_digest(file) != code.digests[n]
+            n for n, file in files.items() if not file.is_file() or file_digest(file) != digests[n]
         ]:
-            assert code.script is not None
             raise SweepError(
                 f"{listed(edited)} changed while the script was being run. If the script itself writes that, "
-                f"list it in {IGNORE_FILE}, in {code.script.folder}. If not, undo the edit.\n{HOW_TO_RESUME}"
+                f"list it in {IGNORE_FILE}, in {self._script.folder}. If not, undo the edit.\n{HOW_TO_RESUME}"
             )
 
     def _put(self, **changes: object) -> None:
-        self._ledger.put_code(self._ledger.results.code.model_copy(update=changes))
+        if (record := self._record.model_copy(update=changes)) != self._record:
+            self._ledger.put_code(record)
 
 
 def _written_at(file: Path) -> tuple[int, int] | None:

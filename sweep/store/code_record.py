@@ -36,7 +36,9 @@ class CodeRecord(BaseModel):
     outputs: list[str] = []
     """The files in a script's folder that it has been seen to write, and that are no part of its code."""
     undecided: list[str] | None = None
-    """Those that may yet prove to be such, since no run has ended. None until the folder has been listed."""
+    """Those that may yet prove to be such, while a first run goes. None until the folder is listed."""
+    changed_once: dict[str, bool] = {}
+    """Those that changed in such a run, and whether that was on test data. The next run decides on them."""
     under_way: bool = False
     """Whether a launch of a script has begun, and has not come to an orderly end."""
     superseded_runs_count: bool = False
@@ -56,13 +58,16 @@ class CodeRecord(BaseModel):
         return cls(labels=labels[:1], earlier=labels[1:], launched_at=began, digests=digests)
 
     def with_outputs(self, names: Collection[str]) -> Self:
-        """For a script. Its code gets a further label, by which it is known again after an edit is undone."""
         digests = {name: digest for name, digest in self.digests.items() if name not in names}
-        label = code_label({Path(name): digest.encode() for name, digest in digests.items()})
+        known = self.model_copy(update={"digests": digests, "outputs": sorted({*self.outputs, *names})})
+        return known.with_changed_once({n: tested for n, tested in self.changed_once.items() if n in digests})
+
+    def with_changed_once(self, files: dict[str, bool]) -> Self:
+        """The script's code gets a further label, by which it is known again after an edit is undone."""
+        label = code_label({Path(n): digest.encode() for n, digest in self.digests.items() if n not in files})
         labels = list(dict.fromkeys([*self.labels, label]))
         alike = [labels, *(same for same in self.alike if not {*same} <= {*labels})]
-        changes = {"digests": digests, "labels": labels, "alike": alike}
-        return self.model_copy(update=changes | {"outputs": sorted({*self.outputs, *names})})
+        return self.model_copy(update={"changed_once": files, "labels": labels, "alike": alike})
 
     def is_the_users(self, run: RunRecord) -> bool:
         """Whether a run had the user's code as it is now."""

@@ -9,6 +9,7 @@ from sweep.messages import listed
 from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord, last_heard_of
 from sweep.store.records import RunRecord
+from sweep.store.script_outputs import named_like_outputs
 
 SAME_CODE = "If the edit changed no result, add --same-code."
 REVISED = "this release trains otherwise than the one that began the sweep (see CHANGELOG.md)"
@@ -16,13 +17,18 @@ REVISED = "this release trains otherwise than the one that began the sweep (see 
 
 def edited_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
     """Those that have changed, gone or appeared. `record` and `runs` are the sweep's."""
+    changed = _changed_files(record, runs, code)
+    excused = _may_be_outputs(changed, record, runs, code)
+    return [name for name in changed if name not in excused]
+
+
+def _changed_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
     if not runs:
         return []
     code = _watched(record, code)
     changed = [name for name, digest in code.digests.items() if record.digests.get(name, digest) != digest]
     last_run = max(record.stopped_at, *map(last_heard_of, runs))
-    edited = [*changed, *_gone(record, code), *_appeared(record, code, last_run)]
-    return [name for name in edited if not _may_be_an_output(name, record, code)]
+    return [*changed, *_gone(record, code), *_appeared(record, code, last_run)]
 
 
 def changed_libraries(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
@@ -41,12 +47,16 @@ def _watched(record: CodeRecord, code: Code) -> Code:
     return code.without(later | ({*record.outputs} - code.script.programs))
 
 
-def _may_be_an_output(name: str, record: CodeRecord, code: Code) -> bool:
-    """Whether a launch that was killed may have left a change that it would have put down to the script."""
-    if code.script is None or not record.under_way or name in code.script.programs:
-        return False
-    is_gone = name not in code.sources  # and so is not known to be named
-    return name in (record.undecided or ()) or not (is_gone or name in code.script.named)
+def _may_be_outputs(
+    changed: Collection[str], record: CodeRecord, runs: Collection[RunRecord], code: Code
+) -> set[str]:
+    """The changes that the last launch has left in doubt, or would have if it had not been killed."""
+    if code.script is None:
+        return set()
+    names, possible = {*changed} - code.script.programs, {*record.changed_once}
+    if record.under_way:
+        possible |= {*(record.undecided or ()), *named_like_outputs(names, code.script.folder, runs)}
+    return names & possible
 
 
 def _gone(record: CodeRecord, code: Code) -> list[str]:
@@ -76,27 +86,33 @@ def record_after(
 ) -> CodeRecord:
     """For a launch of `code`. `same_code` is the user's word that their last edit changed no result."""
     edited, gone = edited_files(before, runs, code), _gone(before, code)
+    in_doubt = _may_be_outputs(_changed_files(before, runs, code), before, runs, code) - {*gone}
+    changed_once = dict.fromkeys(in_doubt, any(run.is_fresh for run in runs)) | before.changed_once
     code = _after_an_edit(before, code) if edited else _watched(before if runs else CodeRecord(), code)
     labels, earlier, alike = before.labels, before.earlier, before.alike
     digests = {name: digest for name, digest in before.digests.items() if name not in gone}
     if not runs or (edited and not same_code):
-        labels = next((same for same in alike if code.label in same), [code.label])
-        earlier, digests = before.labels if runs else [], {}
+        known_as = {code.label, code.without(changed_once).label}
+        labels = next((same for same in alike if known_as.intersection(same)), [code.label])
+        earlier, digests, changed_once = before.labels if runs else [], {}, {}
     elif same_code:  # the edit may have come before the last launch, which then set the earlier runs aside
         labels, earlier = list(dict.fromkeys([*labels, *([code.label] if edited else earlier)])), []
         alike = [labels, *(same for same in alike if not {*same} <= {*labels})]
-    undecided = (code.digests.keys() - (before.digests.keys() if runs else ())).union(before.undecided or ())
+    undecided = (code.digests.keys() - digests.keys()).union(before.undecided or ())
+    # A file in doubt keeps its digest, by which it is named as edited if the next run leaves it alone.
+    kept = {name: digests[name] for name in changed_once.keys() & digests.keys() if not same_code}
     return CodeRecord(
         labels=labels,
         earlier=earlier,
         alike=alike,
         named=sorted(code.named.union(before.named or ())),
         launched_at=time.time(),
-        digests=digests | code.digests,
+        digests=digests | code.digests | kept,
         uncopied=[str(file) for file in code.links if file.is_file()],
         libraries=before.libraries | code.libraries,
         outputs=before.outputs,
         undecided=sorted(undecided & code.digests.keys()) if code.script else None,
+        changed_once={name: tested for name, tested in changed_once.items() if name in code.digests},
     )
 
 

@@ -1,6 +1,7 @@
 """The versions of the libraries that a user's code imports. Nothing is imported to find them."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 from instaparam_core.project import OUR_PACKAGES
 
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
+_LAUNCHERS = ("conda", "mamba", "micromamba", "pipenv", "pixi", "poetry", "uv")
+"""Their `run` starts a command in an environment."""
 _SECONDS_TO_ANSWER = 30
 
 
@@ -30,9 +33,7 @@ def search_path_of(command: Sequence[str], called: Sequence[str], folder: Path) 
 
     `called` are the words of those shell scripts. The path is empty if that Python cannot be asked.
     """
-    settings = [*takewhile(lambda word: "=" in word, command[1:])] if command[0] == "env" else []
-    python = next((word for word in (*command, *called) if _PYTHON.fullmatch(word)), "python3")
-    asking = ["env", *settings, python, "-c", "import json, sys; print(json.dumps(sys.path))"]
+    asking = [*_python_of(command, called, folder), "-c", "import json, sys; print(json.dumps(sys.path))"]
     try:
         answer = subprocess.run(
             asking, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS_TO_ANSWER
@@ -40,6 +41,25 @@ def search_path_of(command: Sequence[str], called: Sequence[str], folder: Path) 
         return [str(folder / entry) for entry in json.loads(answer.stdout.splitlines()[-1])]
     except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
         return []
+
+
+def _python_of(command: Sequence[str], called: Sequence[str], folder: Path) -> list[str]:
+    """The words that start a script's Python."""
+    settings = [*takewhile(lambda word: "=" in word, command[1:])] if command[0] == "env" else []
+    rest = [*command[len(settings) + 1 :]] if settings else [*command]
+    if Path(rest[0]).name in _LAUNCHERS and rest[1:2] == ["run"]:
+        launcher = takewhile(
+            lambda word: not (_PYTHON.fullmatch(word) or word.endswith((".py", ".sh"))), rest
+        )
+        return ["env", *settings, *launcher, "python"]
+    words = [part for word in rest for part in (word, *word.split())] + [*called]
+    activated = [word.removesuffix("activate") + "python" for word in words if word.endswith("bin/activate")]
+    for python in [*activated, *filter(_PYTHON.fullmatch, words)]:
+        # A shell script may begin a path with its own folder, as in $ROOT/.venv/bin/python.
+        tails = (folder / python, folder / python.partition("/")[2]) if "/" in python else ()
+        if found := next((str(path) for path in tails if os.path.isfile(path)), "" if tails else python):  # noqa: PTH113
+            return ["env", *settings, found]
+    return ["env", *settings, "python3"]
 
 
 def _modules_of(package: Distribution) -> frozenset[str]:

@@ -20,8 +20,11 @@ from sweep.store.nearby_files import files_below
 _OF_A_SHELL = ("", ".sh", ".bash", ".zsh")
 _PROGRAMS = (".py", ".sh", ".bash", ".zsh", ".r", ".jl", ".lua", ".m")
 _SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet")
-_TABLES_AND_WEIGHTS = (".csv", ".tsv", ".jsonl", ".pt", ".pth", ".ckpt")
+WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors")
+_TABLES_AND_WEIGHTS = (".csv", ".tsv", ".jsonl", *WEIGHTS)
 _NEVER_READ = (".log", ".out", ".err", ".db", ".png", ".svg", ".pdf", ".html", ".md", ".tex", ".aux")
+_OF_A_SPEC = (rb"\bmethod\b", rb"\bcommand\b", rb"(?<!\$)\{split\}", rb"(?<!\$)\{seed\}")
+"""Hydra's settings may have ${seed} and ${split}."""
 _MOST_LISTED, _MOST_NEARBY = 20_000, 1000
 _LARGEST_BYTES = 10**6
 """A larger file is taken for data."""
@@ -63,9 +66,8 @@ def script_files(script: Script, listed: Sequence[str], ignored: GitIgnoreSpec) 
     sources = trail.found | nearby
     programs = {name for name, file in sources.items() if file.suffix.lower() in _PROGRAMS or file in own}
     named = {name for name, file in sources.items() if is_named(file)}
-    # A module that the code imports by a computed name, as a plugin, may use other libraries.
     sources_of_python = (read_source(file.read_bytes()) for file in sources.values() if file.suffix == ".py")
-    imports = trail.modules.union(*(source.imports for source in sources_of_python if trail.computes_imports))
+    imports = trail.modules.union(*(source.imports for source in sources_of_python))
     path = search_path_of(script.words, trail.called, folder) if imports else []
     libraries = library_versions(imports, path)
     return ScriptFiles(folder, sources, frozenset(programs), frozenset(named), frozenset(nearby), libraries)
@@ -81,7 +83,6 @@ class _Trail:
         self.called: list[str] = []
         """The words of the shell scripts."""
         self.modules = {top_of(word) for before, word in pairwise(script.words) if before == "-m"}
-        self.computes_imports = False
         self._folder = folder
         waiting = [*self._named(script.words, [folder]), *listed]
         self._homes = [*dict.fromkeys([folder, *(file.parent for file in waiting)])]
@@ -95,9 +96,7 @@ class _Trail:
         is_text = file.suffix.lower() in (*_OF_A_SHELL, *_PROGRAMS, *_SETTINGS) and _is_small(file)
         self.texts.append(text := file.read_text(errors="replace") if is_text else "")
         if file.suffix == ".py":
-            source = read_source(file.read_bytes())
-            self.computes_imports |= source.computes_imports
-            for module in sorted(source.imports):
+            for module in sorted(read_source(file.read_bytes()).imports):
                 yield from _files_of_module(module, self._homes) if module not in self.modules else ()
                 self.modules.add(module)
         elif file.suffix in _OF_A_SHELL:
@@ -123,7 +122,7 @@ def _may_be_read(file: Path) -> bool:
     if file.suffix in (*_NEVER_READ, ".ipynb") or not _is_small(file) or not os.access(file, os.R_OK):
         return False
     content = file.read_bytes()
-    is_a_spec = b"{split}" in content and b"{seed}" in content and file.suffix != ".py"
+    is_a_spec = file.suffix != ".py" and all(re.search(part, content) for part in _OF_A_SPEC)
     return bool(content) and not is_a_spec and file != Path(launcher or "/").absolute()
 
 

@@ -1,14 +1,19 @@
 """The small files in a script's folder are its code, unless it writes them. Its libraries count too."""
 
 import os
+import shutil
 import subprocess
+import venv
 from pathlib import Path
 
 import pytest
 import yaml
+from pathspec import GitIgnoreSpec
 
 import sweep
 from sweep import InputError, SweepError
+from sweep.spec.script import Script
+from sweep.store.script_code import script_files
 from tests.commands import COMMAND_WITHOUT_RAY
 from tests.sweeps.scripts.test_interruptions import calls, swept, write  # noqa: F401 - a fixture
 
@@ -66,13 +71,64 @@ def test_trials_count_again_when_an_edit_is_undone(folder):
     assert [trial.outdated for trial in swept(trials=3).trials] == [False, True, False]
 
 
+def edit_in_call(number, name):
+    Path(f".do-{number}").write_text(f"""pathlib.Path("{name}").write_text('{{"level": 0.8}}')""")
+
+
+@pytest.mark.parametrize("name", ["config.json", "conf/extra.txt"])
 @pytest.mark.parametrize("run", [1, 2])
-def test_an_edit_during_a_launch_stops_it_and_is_refused_at_the_next(folder, run):
-    Path(f".do-{run}").write_text("""pathlib.Path("config.json").write_text('{"level": 0.8}')""")
+def test_an_edit_during_a_launch_stops_it_and_is_refused_at_the_next(folder, run, name):
+    edit_in_call(run, name)
+    with pytest.raises(SweepError, match=f"^{name} changed while"):
+        swept()
+    assert [trial.state for trial in sweep.status("out").trials] == ["complete", "waiting"]
+    with pytest.raises(InputError, match=f"^{name} has changed"):
+        swept()
+
+
+def test_an_edit_in_a_launchs_only_run_is_found_out_by_the_next_launch(folder):
+    edit_in_call(1, "config.json")
+    swept(trials=1)
     with pytest.raises(SweepError, match=r"^config\.json changed while"):
         swept()
     assert [trial.state for trial in sweep.status("out").trials] == ["complete", "waiting"]
-    with pytest.raises(InputError, match=r"^config\.json has changed"):
+    assert [trial.outdated for trial in swept(same_code=True).trials] == [False] * 4
+
+
+def test_an_edit_in_the_first_test_run_is_found_out_by_the_next(folder):
+    swept(trials=1)
+    edit_in_call(2, "config.json")
+    with pytest.raises(SweepError, match=r"^config\.json changed while"):
+        sweep.confirm("out", top=1, seeds=2, quiet=True)
+
+
+@pytest.mark.parametrize("trials_before", [0, 1])
+def test_a_second_sweep_may_write_over_the_files_that_each_run_of_the_first_has_left(write, trials_before):
+    body = """
+home = pathlib.Path("runs", f"{others[0]}_lr{lr}", f"seed{seed}")
+home.mkdir(parents=True, exist_ok=True)
+for name in ("config.yaml", f"{split}.json"):
+    (home / name).write_text(str(time.time()))
+report(0.5 + 0.001 * int(seed))
+"""
+    write(body, "{optimizer}", space={"optimizer": ["sgd", "adam"], "lr": [0.1, 1e-5]})
+    for out in ("first", "out"):
+        if trials_before:
+            sweep.sweep("mine.yaml", out=out, trials=trials_before, quiet=True)
+        assert [trial.outdated for trial in sweep.sweep("mine.yaml", out=out, quiet=True).trials] == [
+            False
+        ] * 4
+        assert sweep.confirm(out, top=1, seeds=2, quiet=True).trials[0].test.average_accuracy.mean > 0.5
+    shutil.rmtree("runs")
+    assert [trial.outdated for trial in swept().trials] == [False] * 4
+
+
+def test_hydras_settings_are_not_taken_for_a_spec(folder):
+    settings = "method: er\ncommand: train\nout: runs/${seed}/${split}\nlevel: "
+    Path("conf/config.yaml").write_text(settings + "0.4")
+    swept(trials=1)
+    Path("conf/config.yaml").write_text(settings + "0.8")
+    with pytest.raises(InputError, match=r"^conf/config\.yaml has changed"):
         swept()
 
 
@@ -83,11 +139,12 @@ def test_after_a_sigkill_what_it_wrote_is_no_edit_and_what_the_user_wrote_is(fol
     )
     launch = ["sh", "-c", 'echo $$ > .driver; exec "$@"', "sh", *COMMAND_WITHOUT_RAY]
     assert subprocess.run([*launch, "sweep", "mine.yaml", "--out", "out"]).returncode == -9
-    if killed_in > 1:
-        Path("config.json").write_text('{"level": 0.8}')
-        with pytest.raises(InputError, match=r"^config\.json has changed"):
+    for name in ("config.json", "conf/extra.txt") if killed_in > 1 else ():
+        before = Path(name).read_text()
+        Path(name).write_text('{"level": 0.8}')
+        with pytest.raises(InputError, match=f"^{name} has changed"):
             swept()
-        Path("config.json").write_text('{"level": 0.4}')
+        Path(name).write_text(before)
     assert [(trial.state, trial.outdated) for trial in swept().trials] == [("complete", False)] * 4
     assert calls() == 5
 
@@ -146,3 +203,25 @@ def test_the_versions_of_the_libraries_in_its_own_environment_count(write, tmp_p
         swept()
     swept(same_code=True)
     assert [trial.outdated for trial in swept().trials] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("command", "wrapper"),
+    [
+        ("bash run.sh", "source env/bin/activate\ncd src\npython train.py"),
+        ("bash run.sh", '"$ROOT"/env/bin/python "$(dirname "$0")/src/train.py"'),
+        ("bash run.sh", "$ROOT/env/bin/python $ROOT/src/train.py"),
+        ("bash -c 'env/bin/python src/train.py'", ""),
+        ("./uv run --frozen src/train.py", ""),
+    ],
+)
+def test_its_libraries_are_found_however_it_is_started(tmp_path, command, wrapper):
+    venv.create(tmp_path / "env", symlinks=True)
+    install(next(tmp_path.glob("env/lib/*/site-packages")), "1.0")
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/train.py").write_text("import fnets")
+    (tmp_path / "run.sh").write_text(wrapper)
+    (tmp_path / "uv").write_text('#!/bin/sh\nshift 2\nPATH=env/bin:$PATH exec "$@"')
+    (tmp_path / "uv").chmod(0o755)
+    script = Script(command=command + " {seed} {split}", folder=str(tmp_path))
+    assert script_files(script, [], GitIgnoreSpec.from_lines([])).libraries == {"fast-nets": "1.0"}
