@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from instaparam_core.data.sources.checks import listing
 from instaparam_core.data.sources.directories import composed, subfolders
 from instaparam_core.data.sources.labels import as_text
-from instaparam_core.data.sources.synonyms import column_of, find_splits, validation_among
+from instaparam_core.data.sources.synonyms import column_of, find_splits, split_among, validation_among
 from instaparam_core.errors import InputError
 
 _Row = tuple[int, list[str]]
@@ -26,6 +27,28 @@ def find_lists(files: list[Path], *, validation: bool) -> dict[str, Path] | None
     test = next((name for name in others if has_paths_and_labels(found[name])), others[0])
     chosen = {"train": train, "test": test, "val": validation_among(others, test) if validation else None}
     return {split: found[name] for split, name in chosen.items() if name}
+
+
+def list_of(split: str, files: list[Path]) -> Path | None:
+    """That of `train` or `val`, whatever other lists there are."""
+    found = {file.stem: file for file in files if file.suffix.lower() == ".csv"}
+    return found[name] if (name := split_among(found, split)) else None
+
+
+def read_groups(file: Path) -> dict[Path, str]:
+    """By each image's path. A list that lies beside class folders needs no labels."""
+    try:
+        (_, names), *rows = _rows(file)
+    except (InputError, ValueError):  # it may be any other table
+        return {}
+    if not (rows and (group := column_of(names, "g"))):
+        return {}
+    if (path := column_of(names, "x")) is None:
+        raise InputError(f"{file}: it has the column {group}, but none named path. It has {listing(names)}.")
+    listed = [dict(zip(names, cells, strict=False)) for _, cells in rows]
+    groups = {row.get(path, "").replace("\\", "/"): composed(row.get(group, "")) for row in listed}
+    folder = _folder_of(file, next(iter(groups)))
+    return {Path(os.path.normpath(folder / image)): group for image, group in groups.items()}
 
 
 def has_paths_and_labels(file: Path) -> bool:

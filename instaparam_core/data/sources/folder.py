@@ -1,5 +1,7 @@
 """A folder of `train/<class>/` and `test/<class>/`, one such folder for each task, or one with lists."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,18 @@ from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources.arrays import divided, with_groups_of
 from instaparam_core.data.sources.checks import WITHOUT_OWN_VALIDATION, listing, note, require_same_classes
-from instaparam_core.data.sources.csv_lists import find_lists, has_paths_and_labels, read_list, read_lists
+from instaparam_core.data.sources.csv_lists import (
+    find_lists,
+    has_paths_and_labels,
+    list_of,
+    read_groups,
+    read_list,
+    read_lists,
+)
 from instaparam_core.data.sources.decoding import SUFFIXES
 from instaparam_core.data.sources.directories import files_in, images_by_class, subfolders
 from instaparam_core.data.sources.image_files import ImageFiles
-from instaparam_core.data.sources.synonyms import find_splits, validation_among
+from instaparam_core.data.sources.synonyms import find_splits, split_among, validation_among
 from instaparam_core.data.sources.tasks import in_counting_order, with_tasks
 from instaparam_core.errors import InputError
 
@@ -29,7 +38,7 @@ def load_folder(root: Path, config: DataConfig) -> Dataset:
     except InputError as error:
         raise InputError(f"{root}: {error}") from None
     if lists is None or _are_class_folders(root, lists, config):
-        return _load_class_folders(root, config, lists["train"] if lists else None)
+        return _load_class_folders(root, config)
     arrays = read_lists(lists)
     try:
         listed = ImageFiles.of(arrays)
@@ -65,9 +74,13 @@ def _require_agreement(file: Path, train: Path) -> None:
         )
 
 
-def _load_class_folders(root: Path, config: DataConfig, training_list: Path | None) -> Dataset:
+def _load_class_folders(root: Path, config: DataConfig) -> Dataset:
+    of_tasks = _tasks(root, config)
+    beside = [files_in(home) for home in {root, *(folders["train"].parent for folders in of_tasks)}]
+    if config.takes_given_validation and "val" not in of_tasks[0]:
+        _refuse_a_validation_list(beside, of_tasks[0]["test"])
     merged, tasks = dict[str, dict[str, list[Path]]](), dict[str, dict[str, list[int]]]()
-    for number, folders in enumerate(_tasks(root, config)):
+    for number, folders in enumerate(of_tasks):
         splits = {split: _classes_in(folder, split) for split, folder in folders.items()}
         require_same_classes({str(folders[split]): classes for split, classes in splits.items()})
         for split, classes in splits.items():
@@ -77,10 +90,31 @@ def _load_class_folders(root: Path, config: DataConfig, training_list: Path | No
     files = ImageFiles.by_class(merged)
     numbers = {split: np.concatenate([own[n] for n in files.classes]) for split, own in tasks.items()}
     dataset = with_tasks(files.load(config), numbers)
-    if training_list and has_paths_and_labels(training_list) and "g" in (listed := read_list(training_list)):
-        groups = dict(zip(map(Path, listed["x"]), listed["g"], strict=True))
-        return with_groups_of(dataset, {"g_train": np.array([groups.get(file, "") for file in files.train])})
-    return dataset
+    lists = [file for others in beside if (file := list_of("train", others))]
+    return dataset if dataset.own_validation else _with_listed_groups(dataset, files.train, lists)
+
+
+def _refuse_a_validation_list(beside: list[list[Path]], test: Path) -> None:
+    """One that only describes the folder which serves as test data is harmless."""
+    for file in filter(None, (list_of("val", files) for files in beside)):
+        if has_paths_and_labels(file) and split_among([test.name], "val") is None:
+            raise InputError(
+                f"{file}: it lists a validation split, but the other splits are class folders. Move its "
+                f"images to val/<class>/, or list all three splits. {WITHOUT_OWN_VALIDATION}"
+            )
+
+
+def _with_listed_groups(dataset: Dataset, images: Sequence[Path], lists: list[Path]) -> Dataset:
+    groups = {image: group for file in lists for image, group in read_groups(file).items()}
+    if not groups:
+        return dataset
+    if not any(own := [groups.get(Path(os.path.normpath(image)), "") for image in images]) and any(
+        groups.values()
+    ):
+        raise InputError(
+            f"{lists[0]}: it names groups, but for none of the training images, such as {images[0]}."
+        )
+    return with_groups_of(dataset, {"g_train": np.array(own)})
 
 
 def _classes_in(folder: Path, split: str) -> dict[str, list[Path]]:

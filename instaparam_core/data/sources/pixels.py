@@ -65,7 +65,24 @@ def as_features(splits: Splits) -> dict[str, Images]:
             )
     if splits["train"].dtype.kind in "iu":  # the training data alone decides what a method is given
         return {split: _as_whole_numbers(f"x_{split}", rows) for split, rows in splits.items()}
-    return _on_one_scale({split: _as_floats(f"x_{split}", rows) for split, rows in splits.items()})
+    floats: dict[str, Images] = {split: _as_floats(f"x_{split}", rows) for split, rows in splits.items()}
+    _on_one_scale(
+        {s: x for s, x in floats.items() if s == "train" or _most_columns_differ(floats["train"], x)}
+    )
+    return floats
+
+
+def _most_columns_differ(first: Images, second: Images) -> bool:
+    """One column with a heavy tail can set the range of a whole split, so each has a vote."""
+
+    def ranges(x: Images) -> list[list[float]]:
+        rows = x[:: max(1, len(x) // _SAMPLED_IMAGES)].reshape(-1, x.shape[-1])
+        return list(np.quantile(rows, [0.1, 0.9], axis=0).T.tolist())
+
+    votes = [
+        _differ(a, b) for a, b in zip(ranges(first), ranges(second), strict=True) if a[0] < a[1] or a != b
+    ]
+    return 2 * sum(votes) >= len(votes)
 
 
 def _as_whole_numbers(name: str, rows: NDArray[Any]) -> Images:

@@ -45,7 +45,9 @@ def find_arrays(names: Iterable[str], *, tasks: bool, validation: bool) -> dict[
         }
         return {role: name for role, name in found.items() if name}
 
-    roles = of_split("train", _TRAIN, "xytg")
+    roles = of_split("train", _TRAIN, "xyt") | (
+        {"g_train": groups} if (groups := groups_among(names)) else {}
+    )
     if "x_test" in (test := of_split("test", _TEST, "xyt")):
         roles |= test | (of_split("val", _VALIDATION, "xyt") if validation else {})
     else:
@@ -55,17 +57,23 @@ def find_arrays(names: Iterable[str], *, tasks: bool, validation: bool) -> dict[
 
 def groups_among(names: Iterable[str]) -> str | None:
     """The name that stands for `g_train`."""
-    return _the_one(list(names), "g_train", _of_a_split(_PARTS["g"], _TRAIN))
+    names = list(names)
+    return _the_one(names, "g_train", _of_a_split(_PARTS["g"], _TRAIN)) or _the_one(names, "group", "groups")
 
 
 def _of_a_split(part: str, split: str) -> str:
     return f"({part})({split})|({split})(set)?({part})"
 
 
+def split_among(names: Iterable[str], split: str) -> str | None:
+    """The name that stands for `train` or for `val`."""
+    return _the_one(list(names), split, f"({_TRAIN if split == 'train' else _VALIDATION})(set|data|images)?")
+
+
 def find_splits(names: Iterable[str]) -> tuple[str, list[str]] | None:
     """The name of the training data, and those that could be the test data's, the likeliest first."""
     names = list(names)
-    train = _the_one(names, "train", f"({_TRAIN})(set|data|images)?")
+    train = split_among(names, "train")
     tests = [name for word in ("test", "val") if (name := _the_one(names, word, ""))]
     for words in () if train is None or len(tests) == 2 else (_TEST, _VALIDATION):
         found = [name for name in _matching(names, f"({words})(set|data|images)?") if name not in tests]
@@ -78,7 +86,7 @@ def find_splits(names: Iterable[str]) -> tuple[str, list[str]] | None:
 def validation_among(names: list[str], test: str) -> str | None:
     """Of those that `find_splits` gave. Where a validation split has to serve as test data, there is none."""
     others = [name for name in names if not _is_test(name)]
-    return _the_one(others, "val", f"({_VALIDATION})(set|data|images)?") if _is_test(test) else None
+    return split_among(others, "val") if _is_test(test) else None
 
 
 def _is_test(name: str) -> bool:

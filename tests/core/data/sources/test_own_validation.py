@@ -1,5 +1,7 @@
 """A validation split of the user's own, and groups that stay on one side of ours."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -172,7 +174,21 @@ def table(split, **others):
     return pd.DataFrame({"a": NUMBERS[split], **others}), Y[split]
 
 
+def with_a_training_list(root, layout="{split}/{label}", columns=("path", "label", "group"), start=""):
+    table = frames(root, layout, TWO)["train"]
+    table["path"] = [f"./{Path(path).relative_to(root / start)}" for path in table["path"]]
+    table[list(columns)].to_csv(root / "train.csv", index=False)
+    return {"source": "folder", "path": str(root)}
+
+
 GROUPED = {
+    "one list beside class folders": with_a_training_list,
+    "one without labels": lambda root: with_a_training_list(root, columns=("group", "path"), start="train"),
+    "one beside tasks": lambda root: with_a_training_list(root, "{task}/{split}/{label}"),
+    "scikit-learn's name": lambda root: npz(root, PLAIN | {"groups": GROUPS}),
+    "a key beside the splits": lambda _: python(
+        {"train": (X["train"], Y["train"]), "test": TEST, "group": GROUPS}
+    ),
     "npz": lambda root: npz(root, PLAIN | {"g_train": GROUPS}),
     "permuted": lambda root: npz(root, PLAIN | {"train_groups": GROUPS}) | {"scenario": "permuted"},
     "tasks": lambda root: npz(root, PLAIN | {"g_train": GROUPS, "t_train": Y["train"] // 2}),
@@ -211,6 +227,28 @@ def test_uneven_groups_give_each_class_about_its_share_and_copies_link_them(seed
     assert set(groups[task.train]).isdisjoint(groups[task.validation])
     assert set(x[task.train, 0]).isdisjoint(x[task.validation, 0])
     assert np.bincount(y[task.validation]) / np.bincount(y) == pytest.approx([0.1] * 6, abs=0.06)
+
+
+def test_a_list_beside_class_folders_is_never_passed_over(tmp_path):
+    source = with_a_training_list(tmp_path)
+    (tmp_path / "train.csv").write_text("path,group\ntest/0/200.png,a\n")
+    with pytest.raises(InputError, match="names groups, but for none of the training images"):
+        stream_of(source)
+    (tmp_path / "train.csv").unlink()
+    (tmp_path / "val.csv").write_text("path,label\ntrain/0/0.png,0\n")
+    with pytest.raises(InputError, match=r"val\.csv: it lists a validation split"):
+        stream_of(source)
+    assert len(numbers(stream_of(source, validation=0.1)[0], "validation")) == 8
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_column_with_a_heavy_tail_does_not_pass_for_another_scale(seed):
+    generator = np.random.default_rng(seed)
+    x, y = np.c_[generator.normal(size=(400, 4)), generator.lognormal(1, 2, 400)], np.arange(400) % 4
+    dataset = load_dataset(DataConfig(**python(((x[:320], y[:320]), (x[320:], y[320:])))))
+    assert np.array_equal(dataset.x_test, x[320:].astype(np.float32))
+    with pytest.raises(InputError, match="Scale both splits alike"):
+        load_dataset(DataConfig(**python(((x[:320], y[:320]), (x[320:] * 100, y[320:])))))
 
 
 def test_a_class_in_one_group_is_refused(tmp_path):
