@@ -18,7 +18,13 @@ import psutil
 from instaparam_core.errors import InputError
 
 OUR_PACKAGES = ("instaparam_core", "search_spaces", "sweep")
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_LIBRARY_FOLDERS = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    # Environment modules, Spack and Nix put those of other installations on the path.
+    *(folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")),
+)
 LIBRARIES = tuple(
     {f"{spell(folder)}{os.sep}" for folder in _LIBRARY_FOLDERS for spell in (str, os.path.realpath)}
 )
