@@ -14,4 +14,6 @@ def _end_children() -> None:
 
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            process.kill()
+            # That of multiprocessing ends by itself, once it has freed what the others have left.
+            if not any("resource_tracker" in word for word in process.cmdline()):
+                process.kill()
