@@ -57,7 +57,11 @@ def _refuse_a_transposed_square(rows: list[list[Any]]) -> None:
     ):
         fault = "that is filled only above its diagonal"
     elif all(_is_a_fraction(cell) for row in rows for cell in row):
-        gap = fmean(above) - fmean(below)
+        # A network that has collapsed also scores low on the task that it has just been trained on.
+        gap = fmean(
+            early - late if 2 * rows[j][j] >= early + late else min(early - late, 0)
+            for (_, j), early, late in zip(pairs, above, below, strict=True)
+        )
         # Cells above the diagonal are mostly of later tasks, which may simply be easier.
         gap -= max(0.0, fmean(rows[j][j] - rows[i][i] for i, j in pairs))
         if gap <= max(_LEAST_GAP, _BY_CHANCE / math.sqrt(len(pairs))):

@@ -25,10 +25,26 @@ def edited_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) ->
 def _changed_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
     if not runs:
         return []
-    code = _watched(record, code)
+    code = _watched(record, runs, code)
     changed = [name for name, digest in code.digests.items() if record.digests.get(name, digest) != digest]
-    last_run = max(record.stopped_at, *map(last_heard_of, runs))
-    return [*changed, *_gone(record, code), *_appeared(record, code, last_run)]
+    last_run = _last_run(record, runs)
+    newer = _newer(code, last_run) if record.undecided is None and all(run.finished for run in runs) else []
+    return [*changed, *_gone(record, code), *_appeared(record, code, last_run), *newer]
+
+
+def _last_run(record: CodeRecord, runs: Collection[RunRecord]) -> float:
+    return max(record.stopped_at, *map(last_heard_of, runs))
+
+
+def _newer(code: Code, last_run: float) -> list[str]:
+    """For a record that does not list a script's folder: the files there that it is likely to read.
+
+    If its programs are newer too, the folder is a copy, whose times say nothing.
+    """
+    newer = {name for name, file in code.sources.items() if file.stat().st_mtime > last_run}
+    if code.script is None or newer & (code.script.programs - code.nearby):
+        return []
+    return sorted(newer & code.nearby & code.script.named)
 
 
 def changed_libraries(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
@@ -39,12 +55,21 @@ def changed_libraries(record: CodeRecord, runs: Collection[RunRecord], code: Cod
     return [f"{name} ({old} before, {new} now)" for name, old, new in versions if old != new and has_results]
 
 
-def _watched(record: CodeRecord, code: Code) -> Code:
+def _watched(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> Code:
     """Without a script's outputs, and the files that have come into its folder since the first launch."""
-    if code.script is None:
+    if code.script is None or not runs:
         return code
-    later = frozenset() if record.undecided is None else code.nearby - record.digests.keys()
+    later = set() if record.undecided is None else _incidental(code) - record.digests.keys()
+    if not (record.under_way or any(run.state == "complete" for run in runs)):
+        # What the user has added since may be what the runs lacked.
+        last_run = _last_run(record, runs)
+        later = {name for name in later if code.sources[name].stat().st_ctime <= last_run}
     return code.without(later | ({*record.outputs} - code.script.programs))
+
+
+def _incidental(code: Code) -> set[str]:
+    """A script's files, but for the programs that its command leads to. It may make such files itself."""
+    return code.digests.keys() - (code.script.programs - code.nearby) if code.script else set()
 
 
 def _may_be_outputs(
@@ -76,7 +101,7 @@ def _appeared(record: CodeRecord, code: Code, last_run: float) -> list[str]:
         return []
     return [
         name
-        for name in sorted(code.digests.keys() - record.digests.keys() - code.nearby)
+        for name in sorted(code.digests.keys() - record.digests.keys() - _incidental(code))
         if code.sources[name].stat().st_ctime > (last_run if name[0] in "/$" else record.launched_at)
     ]
 
@@ -88,7 +113,7 @@ def record_after(
     edited, gone = edited_files(before, runs, code), _gone(before, code)
     in_doubt = _may_be_outputs(_changed_files(before, runs, code), before, runs, code) - {*gone}
     changed_once = dict.fromkeys(in_doubt, any(run.is_fresh for run in runs)) | before.changed_once
-    code = _after_an_edit(before, code) if edited else _watched(before if runs else CodeRecord(), code)
+    code = _after_an_edit(before, runs, code) if edited else _watched(before, runs, code)
     labels, earlier, alike = before.labels, before.earlier, before.alike
     digests = {name: digest for name, digest in before.digests.items() if name not in gone}
     if not runs or (edited and not same_code):
@@ -116,11 +141,11 @@ def record_after(
     )
 
 
-def _after_an_edit(record: CodeRecord, code: Code) -> Code:
+def _after_an_edit(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> Code:
     """The edited script may read files that are new in its folder."""
     named = code.script.named | code.script.programs if code.script else frozenset()
     return code.without(
-        code.digests.keys() - _watched(record, code).digests.keys() - (named - {*record.outputs})
+        code.digests.keys() - _watched(record, runs, code).digests.keys() - (named - {*record.outputs})
     )
 
 

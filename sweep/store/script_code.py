@@ -11,11 +11,12 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from instaparam_core.errors import InputError
-from instaparam_core.project import top_of
+from instaparam_core.project import has_module, top_of
 from sweep.spec.script import Script
 from sweep.store.imports import files_of, python_files, read_source
 from sweep.store.libraries import library_versions, search_path_of
 from sweep.store.nearby_files import files_below
+from sweep.store.user_modules import LEVELS_UP
 
 _OF_A_SHELL = ("", ".sh", ".bash", ".zsh")
 _PROGRAMS = (".py", ".sh", ".bash", ".zsh", ".r", ".jl", ".lua", ".m")
@@ -84,6 +85,8 @@ class _Trail:
         """The words of the shell scripts."""
         self.modules = {top_of(word) for before, word in pairwise(script.words) if before == "-m"}
         self._folder = folder
+        self._added: list[Path] = []
+        """The folders that the code may put on `sys.path`."""
         waiting = [*self._named(script.words, [folder]), *listed]
         self._homes = [*dict.fromkeys([folder, *(file.parent for file in waiting)])]
         while waiting:
@@ -96,8 +99,14 @@ class _Trail:
         is_text = file.suffix.lower() in (*_OF_A_SHELL, *_PROGRAMS, *_SETTINGS) and _is_small(file)
         self.texts.append(text := file.read_text(errors="replace") if is_text else "")
         if file.suffix == ".py":
-            for module in sorted(read_source(file.read_bytes()).imports):
-                yield from _files_of_module(module, self._homes) if module not in self.modules else ()
+            source = read_source(file.read_bytes())
+            if source.extends_path:
+                starts = [self._folder, *file.parents[: LEVELS_UP + 1]]
+                places = [Path(start, word) for start in starts for word in sorted({"", *source.strings})]
+                self._added += dict.fromkeys(Path(os.path.normpath(p)) for p in places if os.path.isdir(p))  # noqa: PTH112
+            for module in sorted(source.imports - self.modules):
+                added = [home for home in self._added if has_module(home, module)][:1]
+                yield from [*_files_of_module(module, self._homes)] or _files_of_module(module, added)
                 self.modules.add(module)
         elif file.suffix in _OF_A_SHELL:
             self.called += (words := re.findall(r"[\w./-]+", text))

@@ -123,6 +123,38 @@ report(0.5 + 0.001 * int(seed))
     assert [trial.outdated for trial in swept().trials] == [False] * 4
 
 
+def test_a_file_that_the_command_names_and_the_script_makes_is_no_code(write):
+    write(
+        "open(others[0], 'a').write('epoch 1')\nreport(0.5 + 0.001 * int(seed))",
+        "log.txt",
+        space={"lr": [0.1, 0.2]},
+    )
+    swept(trials=1)
+    assert sweep.confirm("out", top=1, seeds=2, quiet=True).trials[0].test.average_accuracy.mean > 0.5
+    assert [trial.outdated for trial in swept().trials] == [False, False]
+
+
+def test_a_file_that_is_added_since_no_run_could_do_without_it_counts(folder):
+    Path("config.json").unlink()
+    with pytest.raises(SweepError):
+        swept(trials=1)
+    Path("config.json").write_text('{"level": 0.4}')
+    assert swept(trials=1).best == 0
+    Path("config.json").write_text('{"level": 0.8}')
+    with pytest.raises(InputError, match=r"^config\.json has changed"):
+        swept()
+
+
+def test_a_module_that_it_puts_on_the_path_is_its_code(write, tmp_path, monkeypatch):
+    (tmp_path / "experiments").mkdir()
+    (tmp_path / "common.py").write_text("LEVEL = 0.4")
+    monkeypatch.chdir("experiments")
+    write("sys.path.append('..')\nimport common\nreport(common.LEVEL)", space={"lr": [0.1, 0.2]})
+    swept(trials=1)
+    (tmp_path / "common.py").write_text("LEVEL = 0.85")
+    assert [trial.outdated for trial in swept(trials=2).trials] == [True, False]
+
+
 def test_hydras_settings_are_not_taken_for_a_spec(folder):
     settings = "method: er\ncommand: train\nout: runs/${seed}/${split}\nlevel: "
     Path("conf/config.yaml").write_text(settings + "0.4")

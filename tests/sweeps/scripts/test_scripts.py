@@ -304,6 +304,8 @@ def test_a_wrong_matrix_is_named(tmp_path, written, said):
         [[0.98, 0.55, 0.5], [0.45, 0.98, 0.52], [0.4, 0.48, 0.98]],  # all is forgotten, down to chance
         [[0.95, 0.8, 0.6], [0.8, 0.95, 0.8], [0.6, 0.8, 0.95]],  # rotations
         [[0.99, 0.5, 0.5], [0.5, 0.8, 0.5], [0.5, 0.5, 0.7]],
+        [[0.91, 0.91, 0.88], [0.07, 0.07, 0.07], [0.07, 0.07, 0.07]],  # it collapses, on tasks that are alike
+        [[0.9, 0.85, 0.8], [0.85, 0.9, 0.85], [0.3, 0.35, 0.4]],
     ],
 )
 def test_a_square_matrix_that_makes_sense_as_it_is_is_taken(tmp_path, rows):
