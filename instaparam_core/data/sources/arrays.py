@@ -131,6 +131,6 @@ def with_groups_of(dataset: Dataset, arrays: Mapping[str, NDArray[Any]]) -> Data
     first_rows: dict[str, int] = {}
     numbers = [
         row if name in ("", "nan", "None", "<NA>") else first_rows.setdefault(name, row)
-        for row, name in enumerate(map(str, groups.ravel().tolist()))
+        for row, name in enumerate(" ".join(str(group).split()) for group in groups.ravel().tolist())
     ]
     return replace(dataset, g_train=np.array(numbers, dtype=np.int64))

@@ -16,6 +16,7 @@ from instaparam_core.data.sources.synonyms import column_of, find_splits, split_
 from instaparam_core.errors import InputError
 
 _Row = tuple[int, list[str]]
+_MOST_TITLE_ROWS = 10
 
 
 def find_lists(files: list[Path], *, validation: bool) -> dict[str, Path] | None:
@@ -37,15 +38,16 @@ def list_of(split: str, files: list[Path]) -> Path | None:
 
 def read_groups(file: Path) -> dict[Path, str]:
     """By each image's path. A list that lies beside class folders needs no labels."""
-    try:
-        (_, names), *rows = _rows(file)
-    except (InputError, ValueError):  # it may be any other table
+    if b"group" not in file.read_bytes().replace(b"\0", b"").lower():  # it may be any table, in any encoding
         return {}
-    if not (rows and (group := column_of(names, "g"))):
+    rows = [cells for _, cells in _rows(file)]
+    start = next((n for n, cells in enumerate(rows[:-1][:_MOST_TITLE_ROWS]) if column_of(cells, "g")), None)
+    if start is None:
         return {}
+    names, group = rows[start], column_of(rows[start], "g") or ""
     if (path := column_of(names, "x")) is None:
         raise InputError(f"{file}: it has the column {group}, but none named path. It has {listing(names)}.")
-    listed = [dict(zip(names, cells, strict=False)) for _, cells in rows]
+    listed = [dict(zip(names, cells, strict=False)) for cells in rows[start + 1 :]]
     groups = {row.get(path, "").replace("\\", "/"): composed(row.get(group, "")) for row in listed}
     folder = _folder_of(file, next(iter(groups)))
     return {Path(os.path.normpath(folder / image)): group for image, group in groups.items()}

@@ -229,6 +229,17 @@ def test_uneven_groups_give_each_class_about_its_share_and_copies_link_them(seed
     assert np.bincount(y[task.validation]) / np.bincount(y) == pytest.approx([0.1] * 6, abs=0.06)
 
 
+@pytest.mark.parametrize("above", ["", "sep=,\n", "Videos of May,,\n\n"])
+def test_a_title_or_another_space_leaves_the_groups_as_they_are(tmp_path, above):
+    source, file = with_a_training_list(tmp_path), tmp_path / "train.csv"
+    clean = load_dataset(DataConfig(**source)).g_train
+    file.write_text(above + file.read_text().replace("video 3", "video\N{NO-BREAK SPACE}3", 1))
+    assert np.array_equal(load_dataset(DataConfig(**source)).g_train, clean)
+    file.write_text(file.read_text(), encoding="utf-16")
+    with pytest.raises(InputError, match="Save it as CSV in UTF-8"):
+        stream_of(source)
+
+
 def test_a_list_beside_class_folders_is_never_passed_over(tmp_path):
     source = with_a_training_list(tmp_path)
     (tmp_path / "train.csv").write_text("path,group\ntest/0/200.png,a\n")
