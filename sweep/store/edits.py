@@ -41,10 +41,10 @@ def _newer(code: Code, last_run: float) -> list[str]:
 
     If its programs are newer too, the folder is a copy, whose times say nothing.
     """
-    newer = {name for name, file in code.sources.items() if file.stat().st_mtime > last_run}
-    if code.script is None or newer & (code.script.programs - code.nearby):
+    if code.script is None:
         return []
-    return sorted(newer & code.nearby & code.script.named)
+    newer = {name for name, file in code.sources.items() if file.stat().st_mtime > last_run}
+    return sorted(newer & code.nearby & code.script.named) if newer <= _incidental(code) else []
 
 
 def changed_libraries(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
