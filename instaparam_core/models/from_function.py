@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from instaparam_core.models.held_modes import hold_eval_parts
+from instaparam_core.models.held_modes import hold_eval_parts, users_calls_of_eval
 from instaparam_core.stream_info import StreamInfo
 
 _FEATURES = ("features", "pooler_output")
@@ -16,12 +16,13 @@ _FEATURES = ("features", "pooler_output")
 
 def from_function(reference: str, info: StreamInfo) -> nn.Module:
     """What `module:function` returns, ready to train. It gives features, and takes images in any layout."""
-    network: object = resolve_name(reference)(info)
+    with users_calls_of_eval() as by_the_user:
+        network: object = resolve_name(reference)(info)
     if not isinstance(network, nn.Module):
         raise TypeError(f"{reference} must return a torch module, not a {type(network).__name__}")
     if isinstance(network, torch.jit.ScriptModule):  # which takes no hooks, and if frozen has no mode
         network = nn.Sequential(network if hasattr(network, "training") else network.eval())
-    hold_eval_parts(network)
+    hold_eval_parts(network, by_the_user)
     network.train()
     network.register_forward_pre_hook(_channels_first)
     network.register_forward_hook(_features)

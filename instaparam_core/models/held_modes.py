@@ -1,17 +1,52 @@
 """Keeps in eval mode the parts of a network that its user has put there, such as BatchNorm layers."""
 
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 from torch import nn
 
+from instaparam_core.project import is_installed
 
-def hold_eval_parts(network: nn.Module) -> None:
-    """From now on, `train()` on this network, or on one that contains it, leaves those parts as they are."""
+
+@contextmanager
+def users_calls_of_eval() -> Iterator[list[nn.Module]]:
+    """Collects the modules that a user's own code puts in eval mode meanwhile, as against a library's."""
+    called, train = list[nn.Module](), nn.Module.train
+
+    def noting(module: nn.Module, mode: bool = True) -> nn.Module:
+        caller = sys._getframe(1)  # noqa: SLF001 - a documented function
+        while (
+            caller.f_back
+            and caller.f_code.co_name in ("eval", "train")
+            and caller.f_locals.get("self") is module
+        ):
+            caller = caller.f_back
+        if not (mode or is_installed(Path(caller.f_code.co_filename))):
+            called.append(module)
+        return train(module, mode)
+
+    nn.Module.train = noting  # type: ignore[assignment, method-assign]
+    try:
+        yield called
+    finally:
+        nn.Module.train = train  # type: ignore[method-assign]
+
+
+def hold_eval_parts(network: nn.Module, by_the_user: Iterable[nn.Module] = ()) -> None:
+    """From now on, `train()` on this network, or on one that contains it, leaves those parts as they are.
+
+    `by_the_user` are modules that the user is known to have put in eval mode.
+    """
     from_hubs = [network, *_pretrained_models(network)]
     as_delivered = {
         module for part in from_hubs if _is_wholly_in_eval_mode(part) for module in part.modules()
     }
-    # Hubs hand out their models in eval mode. There, only a part that is also frozen is meant to stay in it.
+    # Hubs hand out their models in eval mode. There, a part is held only if it is frozen or was singled out.
     frozen = (part for part in network.modules() if not part.training and _is_frozen(part))
-    as_delivered -= {module for part in frozen for module in part.modules()}
+    chosen = (part for part in by_the_user if not {*network.parameters()} <= {*part.parameters()})
+    as_delivered -= {module for part in (*frozen, *chosen) for module in part.modules()}
     if held := [part for part in network.modules() if not part.training and part not in as_delivered]:
         vars(network)["train"] = _TrainingAllBut(network, held)
 

@@ -18,7 +18,7 @@ from instaparam_core.memory import Tally
 from instaparam_core.methods.parts.augmentation import augment
 from instaparam_core.methods.parts.choice import BackboneChoice, chosen_backbone, require_fitting_backbone
 from instaparam_core.methods.parts.network import LEARNING_RATES, LEARNING_RATES_OF_SGD
-from instaparam_core.models.held_modes import hold_eval_parts
+from instaparam_core.models.held_modes import hold_eval_parts, users_calls_of_eval
 from instaparam_core.object_graph import reachable
 from instaparam_core.params import Flip
 from instaparam_core.stream_info import StreamInfo
@@ -69,19 +69,20 @@ class AvalancheLearner(Learner):
             feature_extractor=backbone, classifier=nn.Linear(features, stream_info.num_classes)
         )
         model = nn.Sequential(parts).to(device)
-        self.strategy = self.build_strategy(
-            model=model,
-            optimizer={"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[params.optimizer](
-                model.parameters(), params.lr
-            ),
-            criterion=nn.CrossEntropyLoss(),
-            train_mb_size=stream_info.batch_size,
-            train_epochs=params.iterations,
-            device=device,
-            evaluator=EvaluationPlugin(loggers=[BaseLogger()]),  # without any logger, it warns
-        )
+        with users_calls_of_eval() as by_the_user:
+            self.strategy = self.build_strategy(
+                model=model,
+                optimizer={"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[params.optimizer](
+                    model.parameters(), params.lr
+                ),
+                criterion=nn.CrossEntropyLoss(),
+                train_mb_size=stream_info.batch_size,
+                train_epochs=params.iterations,
+                device=device,
+                evaluator=EvaluationPlugin(loggers=[BaseLogger()]),  # without any logger, it warns
+            )
         require_supported(self.strategy, at_once=self.joint and self.whole_tasks)
-        hold_eval_parts(self.strategy.model)  # Avalanche calls `train()` before each experience
+        hold_eval_parts(self.strategy.model, by_the_user)  # Avalanche calls `train()` before each experience
         self._waiting: list[tuple[Tensor, Tensor]] = []
         self._experiences, self._classes = 0, set[int]()
         by_task = any(isinstance(part, MultiTaskModule) for part in self.strategy.model.modules())

@@ -141,6 +141,27 @@ def test_a_hubs_eval_mode_is_told_from_a_users(build, held, monkeypatch):
         assert [name for name, part in each.named_modules() if not part.training] == held
 
 
+@pytest.mark.parametrize("chosen", ["nothing", "its norms", "all of it"])
+def test_in_a_pretrained_model_only_what_the_users_own_code_puts_in_eval_mode_is_held(
+    chosen, tmp_path, monkeypatch
+):
+    from transformers import ResNetConfig, ResNetModel
+
+    ResNetModel(ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])).save_pretrained(tmp_path)
+    held = set()
+
+    def loaded(_):
+        model = ResNetModel.from_pretrained(tmp_path)
+        norms = [part for part in model.modules() if isinstance(part, nn.BatchNorm2d)]
+        for part in {"nothing": [], "its norms": norms, "all of it": [model]}[chosen]:
+            held.update(part.eval().modules())
+        return nn.Sequential(model, nn.Linear(4, 4))
+
+    monkeypatch.setitem(globals(), "chosen", loaded)
+    network = from_function(f"{__name__}:chosen", info())
+    assert {part for part in network.eval().train().modules() if not part.training} == held
+
+
 def small(_):
     return nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.BatchNorm1d(8).eval())
 
