@@ -12,22 +12,26 @@ from instaparam_core.object_graph import reachable
 
 
 class Tally:
-    """`model` is what never counts: weights, and modules and optimisers with all that they are made of."""
+    """`model` is what never counts: weights, and modules and optimisers with all that they are made of.
 
-    def __init__(self, model: Iterable[Any] = ()) -> None:
-        model = list(model)
+    `memories` are buffers that count all the same, also if they are not persistent.
+    """
+
+    def __init__(self, model: Iterable[Any] = (), memories: Iterable[Tensor] = ()) -> None:
+        model, self._memories = list(model), {storage_of(each) for each in memories}
         network = nn.ModuleList(each for each in model if isinstance(each, nn.Module))
         weights = [*network.parameters(), *(each for each in model if isinstance(each, Tensor))]
         moments = reachable([each.state for each in model if isinstance(each, torch.optim.Optimizer)])
         parts = [*weights, *(each.grad for each in weights), *network.buffers(), *moments]
-        self._of_the_model = {storage_of(each) for each in parts if isinstance(each, Tensor)}
+        self._of_the_model = {storage_of(each) for each in parts if isinstance(each, Tensor)} - self._memories
         self._seen: set[object] = set()
         self._counted = Counter[int]()
 
     def of(self, held: Iterable[Any]) -> int:
         """The bytes of those among these objects that have not been counted yet."""
         held = list(held)
-        self._seen.update(id(buffer) for each in held for buffer in _scratch_buffers(each))
+        scratch = (buffer for each in held for buffer in _scratch_buffers(each))
+        self._seen.update(id(buffer) for buffer in scratch if storage_of(buffer) not in self._memories)
         return sum(self._new_bytes(each) for each in held if isinstance(each, Tensor | np.ndarray))
 
     def _new_bytes(self, data: Tensor | np.ndarray[Any, Any]) -> int:
@@ -57,7 +61,8 @@ def weight_bytes(network: nn.Module) -> int:
     return Tally().of([*network.modules(), *network.parameters(), *network.buffers()])
 
 
-def _scratch_buffers(module: object) -> list[Tensor | None]:
+def _scratch_buffers(module: object) -> list[Tensor]:
     """A buffer that is not persistent is no part of a module's state: it is scratch, or can be made again."""
     own = vars(module) if isinstance(module, nn.Module) else {}
-    return [own["_buffers"].get(name) for name in own.get("_non_persistent_buffers_set", ())]
+    buffers = (own["_buffers"].get(name) for name in own.get("_non_persistent_buffers_set", ()))
+    return [buffer for buffer in buffers if buffer is not None]

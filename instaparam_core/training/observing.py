@@ -13,7 +13,7 @@ from instaparam_core.training.capture.replayer import Loss, Replayer
 from instaparam_core.training.flops import TaskFlops
 from instaparam_core.training.modes import held_by
 from instaparam_core.training.scratch import Scratch
-from instaparam_core.training.stored_bytes import is_measured, stored_bytes
+from instaparam_core.training.stored_bytes import constants_of, is_measured, stored_bytes
 
 Turns = Generator[bool, None, None]
 """Work that pauses now and then. It gives True if it only waits for the GPU, and False if it could go on."""
@@ -37,6 +37,7 @@ class Observer:
         self._replayer = Replayer(learner, batch_size) if self._on_gpu and capture else None
         self._unread: list[tuple[Loss, str]] = []
         self._scratch: Scratch | None = None
+        self._constants = constants_of(learner)
         self.flops, self.images = TaskFlops(0), 0
         """Of the latest task."""
 
@@ -47,7 +48,7 @@ class Observer:
 
     def stored_bytes(self) -> dict[str, int]:
         """What the learner keeps after its latest task."""
-        return stored_bytes(self._learner, self._scratch.tensors() if self._scratch else [])
+        return stored_bytes(self._learner, self._scratch.tensors() if self._scratch else [], self._constants)
 
     def begin_task(self, task: int) -> None:
         self._learner.task = task  # also for a learner whose begin_task does not call the base class's

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode  # the import that torch's manual gives
 
 from instaparam_core.memory import storage_of
@@ -48,11 +48,14 @@ class Scratch:
         return [each for _, own in found for each in own if id(each) not in others]
 
     def _attributes(self) -> dict[_Attribute, list[Tensor]]:
-        """Those that hold a tensor, or a tuple or a list of tensors."""
+        """Those that hold a tensor, or a tuple, a list or a dict of them, and the buffers of modules."""
         found = {}
         for owner in reachable(self._learner):
-            for name, value in ({} if isinstance(owner, Tensor) else attributes_of(owner) or {}).items():
-                if tensors := _tensors_in(value):
+            attributes = {} if isinstance(owner, Tensor) else dict(attributes_of(owner) or {})
+            if isinstance(owner, nn.Module):
+                attributes |= attributes.pop("_buffers", {}).items()
+            for name, value in attributes.items():
+                if tensors := _tensors_in([*value.values()] if isinstance(value, dict) else value):
                     found[id(owner), name] = tensors
         return found
 

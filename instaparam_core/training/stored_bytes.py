@@ -1,6 +1,6 @@
 """How much a learner carries from one task to the next, besides its model and optimiser."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from instaparam_core.learner import Learner
 from instaparam_core.memory import Tally, storage_of
-from instaparam_core.object_graph import KeptCopy, reachable
+from instaparam_core.object_graph import KeptCopy, digests, reachable
 from instaparam_core.project import OUR_PACKAGES, top_of
 from instaparam_core.training.scratch import Accesses
 
@@ -20,23 +20,54 @@ def is_measured(learner: Learner) -> bool:
     return not (_is_ours(kind) or kind.measures_its_bytes) and _is_ours(kind.stored_bytes)
 
 
-def stored_bytes(learner: Learner, scratch: Sequence[Tensor] = ()) -> dict[str, int]:
-    """`scratch` and the transient attributes do not count, unless `state_dict` has them."""
+def constants_of(learner: Learner) -> set[str]:
+    """Of a new learner, the digests of its buffers. One that stays so, such as a mask, has stored nothing."""
+    return set(_buffers_by_digest(learner)) if is_measured(learner) else set()
+
+
+def stored_bytes(
+    learner: Learner, scratch: Sequence[Tensor] = (), constants: Collection[str] | None = None
+) -> dict[str, int]:
+    """`scratch` and the transient attributes do not count, unless `state_dict` has them.
+
+    Given the `constants`, other buffers count wherever they are registered, if `state_dict` has them.
+    """
     if not is_measured(learner):
         return {name: int(size) for name, size in learner.stored_bytes().items()}
     transient = {name: kind for kind in type(learner).__mro__ for name in vars(kind).get("transient", ())}
     ours = [getattr(learner, name, None) for name, kind in transient.items() if _is_ours(kind)]
     given = [learner, *reachable([*ours, learner.stream_info, learner.params], leaving_out=[learner])]
-    in_state = _memory_in_state(learner) if scratch or len(transient) > len(ours) else set()
+    buffers = {} if constants is None else _buffers_by_digest(learner)
+    filled = [each for digest, own in buffers.items() if digest not in (constants or ()) for each in own]
+    in_state = _memory_in_state(learner) if scratch or filled or len(transient) > len(ours) else set()
+    needed = in_state - set(map(storage_of, scratch))
     given += [each for each in scratch if storage_of(each) not in in_state]
 
-    tally, sizes = Tally(model=filter(_is_model, reachable(learner, not_into=(KeptCopy,)))), {}
+    model = filter(_is_model, reachable(learner, not_into=(KeptCopy,)))
+    tally, sizes = Tally(model, memories=[each for each in filled if storage_of(each) in needed]), {}
     for name, value in vars(learner).items():
         held = reachable(value, leaving_out=given)
         if name in transient:
             held = [each for each in held if isinstance(each, Tensor) and storage_of(each) in in_state]
         sizes[name] = tally.of(held)
     return {name: size for name, size in sizes.items() if size}
+
+
+def _buffers_by_digest(learner: Learner) -> dict[str, list[Tensor]]:
+    modules = (each for each in reachable(learner) if isinstance(each, nn.Module) and not _fits_itself(each))
+    named = (pair for module in modules for pair in module.named_buffers(recurse=False))
+    buffers = [each for name, each in named if not name.startswith(("running_", "num_batches_tracked"))]
+    found: dict[str, list[Tensor]] = {}
+    for place, digest in digests({str(n): each for n, each in enumerate(buffers)}, ()).items():
+        found.setdefault(digest, []).append(buffers[int(place)])
+    return found
+
+
+def _fits_itself(module: nn.Module) -> bool:
+    """The statistics of a norm, and what our own layers take from the data, belong to the model."""
+    return "Norm" in type(module).__name__ or (
+        _is_ours(type(module)) and not isinstance(module, nn.Sequential)
+    )
 
 
 def _is_model(held: Any) -> bool:

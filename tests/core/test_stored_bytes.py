@@ -147,3 +147,25 @@ def test_a_modules_buffers_are_stored_if_they_persist_and_are_no_part_of_the_mod
             assert self.teacher.nbytes == 4 * (3 + 5) + 8
 
     assert measured(WithModules, backbone="mlp") == {"memory": 4 * 5, "teacher": 4 * (3 + 5) + 8}
+
+
+def test_a_buffer_that_training_fills_is_stored_wherever_it_is_registered():
+    class Registering(BackboneLearner):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.student, self.memory = torch.nn.Linear(3, 1), torch.nn.Module()
+            for name, size in {"fisher": 7, "mask": 100, "workspace": 10}.items():
+                self.student.register_buffer(name, torch.ones(size))
+            self.memory.register_buffer("labels", torch.zeros(5), persistent=False)
+
+        def loss(self, x, y):
+            self.student.fisher += 1
+            self.student.workspace.copy_(y)
+            self.memory.labels += y[:5]
+            self.latest = {"x": x.clone(), "y": y.clone()}
+            return super().loss(x, y) * self.student.mask.mean()
+
+        def state_dict(self):
+            return super().state_dict() | {"student": self.student.state_dict(), "labels": self.memory.labels}
+
+    assert measured(Registering, backbone="mlp") == {"student": 4 * 7, "memory": 4 * 5}
