@@ -39,14 +39,15 @@ def normalisation_of(images: NDArray[Any], declared: NDArray[Any] | None = None)
     normalisation is known only if undoing it gives bytes. It is one of the usual ones, or the one that the
     extremes imply, since nearly every set of photographs has both black and white.
     """
-    if images.dtype.kind != "f" or max(-images.min(), images.max()) > _LARGEST:
+    is_small = images.dtype.kind == "f" and max(-images.min(), images.max()) <= _LARGEST
+    if not is_small and (declared is None or images.dtype.kind != "f"):
         return None
     channels = images.shape[-1]
     pixels = images.reshape(-1, channels)
     sample = pixels[np.random.RandomState(0).randint(len(pixels), size=_SAMPLED_PIXELS)].astype(np.float64)
     extremes = np.array([[f(column) for column in pixels.T] for f in (np.min, np.max)], np.float64)
     extremes[1] += extremes[0] == extremes[1]
-    centred = bool(extremes.min() < -_OVERSHOOT)
+    centred = bool(is_small and extremes.min() < -_OVERSHOOT)
 
     def ends_under(statistics: Iterable[Any]) -> list[NDArray[np.float64]]:
         fitting = (np.broadcast_to(own, (2, channels)) for own in statistics if len(own[0]) in (1, channels))
@@ -58,7 +59,7 @@ def normalisation_of(images: NDArray[Any], declared: NDArray[Any] | None = None)
     def found(ends: NDArray[Any], *, known: bool) -> Normalisation:
         return Normalisation(tuple(ends[0].tolist()), tuple(ends[1].tolist()), known)
 
-    own = ends_under([] if declared is None else [declared])
+    own = ends_under([] if declared is None else [declared, declared / 255])  # of pixels up to 1, or to 255
     for ends in [*own, *ends_under(_USUAL), *[extremes] * (centred and not own)]:
         levels = 255 * undone(sample, ends)
         if np.abs(levels - levels.round().clip(0, 255)).max() < 0.01:

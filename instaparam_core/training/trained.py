@@ -74,6 +74,10 @@ class TrainedModel:
         if rows.shape[1:] != info.image_shape:
             wanted = ", ".join(map(str, info.image_shape))
             raise InputError(f"features must have shape (count, {wanted}), not {rows.shape}.")
+        if rows.dtype.kind == "f" and len(places := np.argwhere(~np.isfinite(rows))):
+            row, column = places[0][0], places[0][-1]
+            name = self._columns[column] if self._columns else column
+            raise InputError(f"row {row} of the features has NaN or infinity in column {name}. Fill it in.")
         if not info.whole_numbers:
             return self._standardise(rows) if self._standardise else rows.astype(np.float32, copy=False)
         if rows.dtype.kind == "f" and (rows != np.floor(rows)).any():

@@ -66,6 +66,7 @@ def exported(stream, method, **params):
         (np.eye(4)[random(30, 4).argmax(axis=2)], torch.float32),
         ((100 * random(6)).round(), torch.float32),
         (random(9, 5, 40).argmax(axis=3), torch.int64),
+        (np.abs(9000 * random(9, 5)).astype(np.uint16), torch.int64),
         ((random(6) > 0).astype(np.uint8), torch.int64),
         ((1000 * random(7, 2)).astype(np.int16), torch.int64),
         (2**24 + (100 * random(6)).astype(np.int32), torch.int64),
@@ -119,6 +120,8 @@ def test_columns_are_matched_by_name_between_splits_and_by_an_exported_model(set
         assert dataset_of_object(given).x_test.tolist() == stream.dataset.x_train.tolist()
     with pytest.raises(InputError, match="x_test lacks the column a, and has the column z"):
         stream_of(table, table.rename(columns={"a": "z"}))
+    with pytest.raises(InputError, match="row 0 of the features has NaN or infinity in column b"):
+        model.predict(turned.assign(b=np.nan))
 
 
 class Embedded(nn.Sequential):
@@ -205,6 +208,23 @@ def test_any_normalisation_is_read_from_a_datasets_transform(library):
     expected = library.Resize(6)(Resized.images[Y < 2])
     assert stream.info.pixels_known
     torch.testing.assert_close(stream.info.pixels(served(stream)), expected, atol=1e-5, rtol=0)
+
+
+def test_a_normalisation_of_pixels_up_to_255_is_read_too_also_in_a_sequential():
+    class Caffe(Dataset):
+        transform = nn.Sequential(transforms.Normalize((123.7, 116.3, 103.5), (1, 1, 1)))
+        images = pixels(40, 200)
+
+        def __len__(self):
+            return 80
+
+        def __getitem__(self, index):
+            return self.transform(255 * self.images[index]), Y[index]
+
+    config = DataConfig(source="memory", tasks=2, validation=0)
+    stream = TaskStream(dataset_of_object((Caffe(), Caffe())), config, Protocol(), 0)
+    assert served(stream).equal(Caffe.transform(255 * Caffe.images[Y < 2]))
+    torch.testing.assert_close(stream.info.pixels(served(stream)), Caffe.images[Y < 2], atol=1e-5, rtol=0)
 
 
 def test_timm_refuses_a_normalisation_that_cannot_be_undone():

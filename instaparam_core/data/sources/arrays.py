@@ -65,6 +65,11 @@ def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Kind | None = None) -> 
             f"x_train has shape {x['train'].shape}, and is read as sequences of features. "
             "If it holds grey images, set data.kind: images."
         )
+    elif kind is None and has_images and _may_be_sequences(given["train"], str(arrays.get("named_kind", ""))):
+        note(
+            f"x_train has shape {given['train'].shape}, and is read as grey images. "
+            "If it holds sequences, such as token ids, set data.kind: features."
+        )
     return Dataset(
         x_train=with_validation_rows(x),
         y_train=with_validation_rows(y),
@@ -76,6 +81,12 @@ def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Kind | None = None) -> 
         columns=tuple(arrays["columns"].tolist()) if "columns" in arrays else (),
         normalisation=normalisation_of(x["train"], arrays.get("normalised_with")) if has_images else None,
     )
+
+
+def _may_be_sequences(x: NDArray[Any], named: str) -> bool:
+    if x.ndim != 3 or named:
+        return False
+    return x.shape[1] != x.shape[2] or (x.dtype.kind in "iu" and bool(x.max() > 255))
 
 
 def with_validation_rows(splits: Mapping[str, NDArray[Any]]) -> NDArray[Any]:

@@ -25,7 +25,7 @@ def kind_of(x_train: NDArray[Any], named: str) -> Kind:
     if x_train.ndim != 3 or x_train.dtype.kind not in "biuf" or not x_train.size:
         return "features" if x_train.ndim == 2 else "images"
     _, height, width = x_train.shape
-    if named == "images" or x_train.dtype in (bool, np.uint8, np.uint16) or (height == width and not named):
+    if named == "images" or x_train.dtype in (bool, np.uint8) or (height == width and not named):
         return "images"
     if min(height, width) < SMALLEST_SIDE or _as_bytes(x_train) is None:
         return "features"

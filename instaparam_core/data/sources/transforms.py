@@ -24,8 +24,8 @@ def _statistics_in(held: Any, depth: int) -> Iterator[tuple[tuple[float, ...], .
         statistics = np.broadcast_arrays(*(np.asarray(own, float).ravel() for own in (held.mean, held.std)))
         yield tuple(tuple(own.tolist()) for own in statistics)
     elif depth:
-        if isinstance(held, list | tuple):  # of transforms or of tasks, and not of examples
-            inside = [each for each in held if callable(each) or is_dataset(each)]
+        if isinstance(held, list | tuple) or type(held).__name__ == "Sequential":
+            inside = [each for each in held if callable(each) or is_dataset(each)]  # and no examples
         else:
             inside = [own for name in _HOLDERS if (own := getattr(held, name, None)) is not None]
         for each in inside:
