@@ -14,6 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from scipy.stats import qmc
 
 from search_spaces import SpaceError
+from sweep.messages import SweepError
 from sweep.results.history import History
 from sweep.results.optuna_view import optuna_trial
 from sweep.spec import Spec
@@ -125,8 +126,28 @@ class Sampler:
                 )
             if self._key(point) not in self._tried and all(self.accepts([point])):
                 return point
+        if self._grid is None and sampler != "grid" and not all(self.accepts([point])):
+            return self._near_the_start(number)
         points = self._grid or {"": point}
         return next((p for key, p in points.items() if key not in self._tried), next(iter(points.values())))
+
+    def _near_the_start(self, number: int) -> _Point:
+        """Where validators take hardly any point, one that keeps ever more of trial 0's values may do."""
+        random, space = np.random.default_rng(self._seed(number, _REDRAWS)), self._space
+        start = space.locate(self._spec.params) or {}
+
+        def drawn(kept: float) -> _Point:
+            new = {name: space[name].at(random.random()) for name in space}
+            return space.point((new | {name: start[name] for name in start if random.random() < kept}).get)
+
+        points = [drawn(draw / _REDRAWS) for draw in range(_REDRAWS)]
+        for point in compress(points, self.accepts(points)):
+            if self._key(point) not in self._tried:
+                return point
+        raise SweepError(
+            f"The method's validators reject all of {2 * _REDRAWS:,} points that were drawn from the space. "
+            "Narrow the ranges. If one parameter follows from another, search only that other one."
+        )
 
     def _spread(self, number: int) -> _Point:
         """A race's first trials cover the space evenly."""

@@ -82,7 +82,7 @@ def _resolve_parameters(
         parameters = Parameters(spec)
         if searching and "space" not in document.data:
             use_default_space(document, changes, parameters)
-        spec = resolve(spec, document, changes, parameters)
+        spec = resolve(spec, document, changes, parameters, searching=searching)
         return fit_search(spec, parameters.for_space(spec.space)) if searching else spec.changed(space={})
 
 

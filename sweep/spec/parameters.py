@@ -267,12 +267,15 @@ class Parameters:
 
     def validates(self, given: Mapping[str, Any]) -> bool:
         """As `accepts`, but several times quicker, since it does not try whether the values can be stored."""
+        return self.fault_in(given) is None
+
+    def fault_in(self, given: Mapping[str, Any]) -> SpecError | None:
         try:
             with self._validating(given):
                 self._validate(self._with_groups(self._spelled(given)))
-        except SpecError:
-            return False
-        return True
+        except SpecError as error:
+            return error
+        return None
 
     def is_stored_as(self, given: Mapping[str, Any], name: str, stored: Any) -> bool:
         with self._validating(given):
@@ -364,6 +367,8 @@ class Parameters:
         """An unquoted None is null wherever the parameter takes that. A script gets what the user typed."""
         nulled = nones_as(None, value)
         if nulled != value and not self._spec.script:
+            if nulled is None and self.field(name).default is None:  # as in `name: str = None`
+                return None
             with suppress(Exception):  # a user's validator may raise anything
                 validator_of(self.field(name))(nulled)
                 return nulled

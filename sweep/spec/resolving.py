@@ -1,12 +1,14 @@
 """Fills in a spec's params and space, once its method is known."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations
+from contextlib import suppress
+from itertools import chain, permutations
+from random import Random
 from typing import Any
 
 from instaparam_core.params import nested
 from search_spaces import Entry, Range, Space, parse_entry
-from sweep.spec.document import ConflictingValueError, Document, KeyPath, Place, SpecError
+from sweep.spec.document import ConflictingValueError, Document, KeyPath, Place, RejectedError, SpecError
 from sweep.spec.groups import is_within, leaves, value_at
 from sweep.spec.model import Spec
 from sweep.spec.overrides import Override, override_parameters
@@ -16,8 +18,12 @@ from sweep.spec.space_checks import fixed_params, typed_entry, without_inactive_
 from sweep.spec.stored_values import ABSENT
 from sweep.spec.validation import explaining
 
+_DRAWS = 1000
 
-def resolve(spec: Spec, document: Document, overrides: Sequence[Override], parameters: Parameters) -> Spec:
+
+def resolve(
+    spec: Spec, document: Document, overrides: Sequence[Override], parameters: Parameters, *, searching: bool
+) -> Spec:
     """`spec` with the document's params and space, overridden, validated and completed."""
     if spec.script:
         _flatten_groups(document, parameters)
@@ -26,6 +32,8 @@ def resolve(spec: Spec, document: Document, overrides: Sequence[Override], param
     _spell_out_names(document, parameters)  # an override may have brought a `when`
     if spec.script:
         _start_in_the_middle(document, parameters)
+    elif searching:
+        _start_where_accepted(document, parameters)
 
     given = document.data.get("params", {})
     _refuse_members_given_twice(given)
@@ -72,6 +80,25 @@ def _start_in_the_middle(document: Document, parameters: Parameters) -> None:
         document.set(
             ("params", name), float(f"{middle:.3g}") if is_continuous else middle, document.place(path)
         )
+
+
+def _start_where_accepted(document: Document, parameters: Parameters) -> None:
+    """If the method's validators reject a searched parameter's default beside the fixed ones, trial 0 moves.
+
+    It moves one parameter if that will do, and otherwise all of them.
+    """
+    given, entries = document.data.get("params", {}), dict[str, Entry]()
+    if not isinstance(parameters.fault_in(given), RejectedError):
+        return
+    for name, entry in document.data.get("space", {}).items():
+        with suppress(SpecError), explaining(("space", name)):
+            entries |= {} if name in given else {name: parse_entry(entry)}
+    random = Random(0)
+    ones = [{name: entry.at(share)} for share in (0.5, 0.0, 0.999) for name, entry in entries.items()]
+    others = ({name: entry.at(random.random()) for name, entry in entries.items()} for _ in range(_DRAWS))
+    moved = next((point for point in chain(ones, others) if parameters.validates(given | point)), {})
+    for name, value in moved.items():
+        document.set(("params", name), value, document.place(("space", name)))
 
 
 def _refuse_members_given_twice(params: Mapping[str, Any]) -> None:

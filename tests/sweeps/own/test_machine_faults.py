@@ -137,6 +137,23 @@ def test_a_grid_has_only_the_points_that_they_accept_and_says_so(project):
     assert tried == [(0.2, 0.8), (0.2, 0.9), (0.8, 0.9)]
 
 
+def test_where_hardly_any_point_is_accepted_trials_stay_near_the_start_or_the_space_is_refused(project):
+    search = "\nsearch: {trials: 2, sampler: random, pruner: none}"
+    write(project, "space: {low: {low: 0.0, high: 1.0}, high: {low: -1e6, high: 0.8}}" + search)
+    assert [trial.state for trial in swept().trials] == ["complete"] * 2
+    write(project, "space: {low: {low: 0.9, high: 1.0}}" + search)
+    with pytest.raises(sweep.SweepError, match="validators reject all of 2,000 points"):
+        sweep.sweep("mine.yaml", out="other", quiet=True)
+
+
+def test_trial_0_leaves_a_default_that_they_reject_beside_a_fixed_value(project):
+    write(project, "params: {high: 0.15}\nspace: {size: [5, 7], low: {low: 0.0, high: 0.1}}")
+    params = load_spec("mine.yaml", searching=True).params
+    assert (params["low"], params["size"]) == (0.05, 3)
+    with pytest.raises(InputError, match="low must be below high"):
+        load_spec("mine.yaml", searching=False)
+
+
 def test_a_value_out_of_bounds_still_refuses_the_space(project):
     write(project, "space: {low: {low: 0.0, high: 2.0}}")
     with pytest.raises(InputError, match=r"space\.low: must be less than or equal to 1"):
