@@ -12,7 +12,7 @@ from rich.text import Text
 
 from instaparam_core.metrics import Matrix, Scores
 from sweep.display.fitted_table import FittedTable
-from sweep.messages import duration, flops, shown_tasks, size, value
+from sweep.messages import MISSING, duration, flops, shown_tasks, size, value
 from sweep.results import Confirmation, Results, Run, in_brief
 from sweep.results.explanations import (
     how_it_was_chosen,
@@ -26,6 +26,7 @@ from sweep.results.sensitivity import Sensitivity
 from sweep.results.sweep_tables import fresh_seed_tables, trials_table
 from sweep.results.table import Bold, TextTable
 from sweep.results.trials import TrialResult
+from sweep.results.wording import value_text
 from sweep.store.records import RunRecord
 
 _SHORT_NAMES = {"gamma": "γ", "mu": "μ", "ewc_lambda": "λ", "controller_lr": "ctrl_lr", "iterations": "iters"}
@@ -103,7 +104,9 @@ def summary(results: Results) -> RenderableType:
         made.add_row("seeds", *(str(len(trial.full_runs)) for trial in shown.values()))
         made.add_section()
         for name in results.spec.space:
-            made.add_row(name, *(value(trial.params.get(name)) for trial in shown.values()))
+            made.add_row(
+                name, *(value_text(t.params[name]) if name in t.params else MISSING for t in shown.values())
+            )
         notes = [*two_accuracies(rows), *scripts_word(results.spec)]
         notes += negative_forgetting(trial.means for trial in shown.values())
         title = f"Validation accuracy of trial {best} on each task (%), on seed {results.spec.seed}"

@@ -43,10 +43,12 @@ def origin(results: Results, number: int) -> dict[str, Any]:
     trial = results.trials[number]
     found: dict[str, Any] = {"sweep": results.spec.name, "sweep_id": results.manifest.id, "trial": number}
     if number in results.complete:
-        means = {quantity.name: quantity.of(trial.means) for quantity in results.shown}
+        means = {q.name: q.of(trial.means) for q in results.shown if q.is_fraction}
         found["validation"] = means | {"tasks": results.task_count, "seeds": results.seeds(number)}
         if trial.superseded:
             found["validation"]["of_earlier_code"] = True
+        if in_training := {q.name: q.of(trial.means) for q in results.shown if not q.is_fraction}:
+            found["training"] = in_training
     found["eligible"] = number in results.standings.eligible
     if number == results.standings.best:
         found["tied"] = results.tied

@@ -7,6 +7,7 @@ from sweep.results import Results, confirmation_of, confirmed_quantities, verdic
 from sweep.results.estimates import Spread, column, spread_words, too_few_seeds
 from sweep.results.explanations import negative_forgetting, not_on_test_data, scripts_word, two_accuracies
 from sweep.results.outcomes import trial_columns, trial_rows
+from sweep.results.quantities import basis_of_choice
 from sweep.results.repeats import IGNORED_SEED, measured_once
 from sweep.results.table import TextTable
 from sweep.results.wording import conditions
@@ -24,9 +25,10 @@ def results_table(results: Results, top: int, spread: Spread = "ci") -> TextTabl
         trials = [trial for trial in confirmation.trials if trial.number in numbers]
         columns = [column(q, [*map(q.tested_in, trials)], spread) for q in shown]
         orders = ", each with a class order of its own" * results.confirmation.fresh_class_orders
+        basis = basis_of_choice(results.confirmation.settings.objective)
         caption = (
             f"{subject}: test scores over {len(confirmation.seeds)} seeds{orders}, as "
-            f"{spread_words(spread, columns)}. The winner was chosen on validation."
+            f"{spread_words(spread, columns)}. The winner was chosen {basis}."
         )
         if not results.confirmation.compared:
             caption += f" {verdict_of(results).headline}."

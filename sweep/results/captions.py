@@ -127,4 +127,7 @@ def _choice(spec: Spec) -> str:
         held_out = f"at most {counted(most, 'image')} a task from {held_out}"
     data = "the script's validation data" if spec.script else held_out
     whose = "A script's" if spec.script else "Each"
-    return f"{whose} winner is the trial of the {extreme} {goal.label}{among}, on {data}.{seen}"
+    winner = f"{whose} winner is the trial of the {extreme} {goal.label}"
+    if goal.is_fraction:
+        return f"{winner}{among}, on {data}.{seen}"
+    return f"{winner}, as measured in training{f', among those{among} on {data}' * bool(among)}.{seen}"

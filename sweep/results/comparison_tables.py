@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from sweep.messages import MISSING, counted, duration, flops, size
 from sweep.results.captions import appendix_caption, ignores_the_split, main_caption
 from sweep.results.compared import Cell, Compared, ComparedSweeps
-from sweep.results.estimates import Spread, column, interval, spread_words
+from sweep.results.estimates import Spread, column, estimate_in_training, interval, spread_words
 from sweep.results.explanations import not_on_test_data
 from sweep.results.history import time_label
+from sweep.results.outcomes import Estimate
 from sweep.results.quantities import OVERALL, RETENTION, Quantity
 from sweep.results.repeats import IGNORED_SEED
 from sweep.results.table import Bold, TextTable
@@ -78,10 +79,7 @@ def _figures(
     compared: ComparedSweeps, cells: Sequence[Cell], quantity: Quantity, spread: Spread
 ) -> list[str]:
     """A column."""
-    found = [
-        None if c.is_upper_bound and quantity.name in RETENTION else quantity.tested_in(c.confirmed)
-        for c in cells
-    ]
+    found = [_estimate(cell, quantity) for cell in cells]
     texts = [
         quantity.show(own.mean) if own and cell.is_one_measurement and quantity.is_fraction else text
         for cell, own, text in zip(cells, found, column(quantity, found, spread), strict=True)
@@ -92,6 +90,12 @@ def _figures(
         else compared.in_place_of_scores(cell)
         for cell, text in zip(cells, texts, strict=True)
     ]
+
+
+def _estimate(cell: Cell, quantity: Quantity) -> Estimate | None:
+    if cell.contender and not quantity.is_fraction:
+        return estimate_in_training(quantity, cell.contender)
+    return None if cell.is_upper_bound and quantity.name in RETENTION else quantity.tested_in(cell.confirmed)
 
 
 def _label_headings(compared: ComparedSweeps) -> list[str]:

@@ -164,6 +164,11 @@ def training_estimates(contender: Contender, objective: Objective) -> dict[str, 
     return _estimates(_of_training(objective), contender, "validation")
 
 
+def estimate_in_training(quantity: Quantity, contender: Contender) -> Estimate | None:
+    """Of a cost or a logged value, which need not be its sweep's objective."""
+    return _estimates([quantity], contender, "validation").get(quantity.name)
+
+
 def _of_training(objective: Objective) -> list[Quantity]:
     return [goal for goal in [goal_of(objective)] if not goal.is_fraction]
 

@@ -91,6 +91,12 @@ def goal_of(objective: Objective) -> Quantity:
     return replace(known, higher_is_better=objective.maximize is not None)
 
 
+def basis_of_choice(objective: Objective) -> str:
+    """How a winner wins."""
+    goal = goal_of(objective)
+    return "on validation" if goal.is_fraction else f"by its {goal.label} in training"
+
+
 def with_goal(quantities: Iterable[Quantity], objective: Objective) -> list[Quantity]:
     """The objective takes the place of the quantity of its name, or else comes last."""
     return list({quantity.name: quantity for quantity in (*quantities, goal_of(objective))}.values())

@@ -53,17 +53,19 @@ def _progress(results: Results, trial: TrialResult) -> str | None:
 
 def fresh_seed_tables(confirmation: Confirmation) -> Iterator[TextTable]:
     shown, start = confirmation._shown, confirmation._start  # noqa: SLF001 - hidden only from the public API
+    others = [quantity for quantity in shown if not quantity.is_fraction]
+    chose = "" if others else ", which chose the winner"
     captions = {
-        "validation": f"Validation, which chose the winner: means over {len(confirmation.seeds)} fresh "
+        "validation": f"Validation{chose}: means over {len(confirmation.seeds)} fresh "
         "seeds, with 95% intervals in brackets. The standard deviation between seeds is std.",
-        "test": "Test, which was scored only after that choice.",
+        "test": "Test, which was scored only after the winner was chosen.",
         "test_minus_trial_0": f"Test, minus trial {start}, where the search started."
         + " These intervals also cover the noise of the test images." * (not confirmation._of_a_script),  # noqa: SLF001
     }
     notes = confirmation._notes + negative_forgetting(  # noqa: SLF001
         own for trial in confirmation.trials for own in (trial.validation, trial.test)
     )
-    if others := [quantity for quantity in shown if not quantity.is_fraction]:
+    if others:
         captions["training"] = "Measured in training, on no held-out data. The winner was chosen by this."
         captions["training_minus_trial_0"] = f"Measured in training, minus trial {start}."
     for field, caption in captions.items():

@@ -17,7 +17,7 @@ from sweep.results.estimates import (
 )
 from sweep.results.explanations import competitor, negative_forgetting, scripts_word, two_accuracies
 from sweep.results.outcomes import Confirmation, ConfirmedTrial, Estimate, Status, status_with
-from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION, Quantity
+from sweep.results.quantities import ACCURACY, FORGETTING, RETENTION, Quantity, basis_of_choice
 from sweep.results.repeats import IGNORED_SEED, measured_once
 from sweep.results.sweep_results import Results
 from sweep.results.wording import data_name, over_seeds
@@ -81,7 +81,10 @@ def _of_the_search(results: Results, title: str) -> Verdict:
             return Verdict("unsure", "The search has no winner yet", [_why_none_leads(results)])
         return Verdict("bad", "The search has no winner", [_why_none_leads(results)])
     means = results.trials[best].means
-    scores = ", ".join(f"{q.label} {q.with_unit(q.show(q.of(means)))}" for q in results.shown)
+    scores = ", ".join(
+        f"{q.label} {q.with_unit(q.show(q.of(means)))}{' in training' * (not q.is_fraction)}"
+        for q in results.shown
+    )
     luck = ": the best of several trials is partly the luckiest, so its scores tend to be too good"
     doubts = [
         " ".join(_how_sure(results, best)),
@@ -175,7 +178,8 @@ def _choice_of_confirm(record: ConfirmationRecord) -> str:
     data = f" of other data than it was tuned on ({data_name(record.settings.data)})" * bool(
         record.other_data
     )
-    choice = f"Trial {record.winner} wins on validation, over {seeds} fresh seeds{data}."
+    basis = basis_of_choice(record.settings.objective)
+    choice = f"Trial {record.winner} wins {basis}, over {seeds} fresh seeds{data}."
     if record.sweep_best in (record.winner, None):
         return choice
     return f"{choice} The sweep's best, trial {record.sweep_best}, did not keep its lead."
@@ -251,7 +255,8 @@ def _judged(record: ConfirmationRecord, leader: ConfirmedTrial, confirm: str) ->
         return Verdict("good", headline, reasons, gist="is confirmed")
     if worse:
         verb = "tests" if all(q.is_fraction for q in leads if gain(q, leads[q]) < 0) else "does"
-        headline = f"{name} won on validation, but {verb} worse than {start} in {worse}"
+        basis = basis_of_choice(record.settings.objective)
+        headline = f"{name} won {basis}, but {verb} worse than {start} in {worse}"
         return Verdict("bad", headline, reasons, gist=f"{verb} worse than {start}")
     headline = f"{name}'s lead over {start} cannot be told from noise"
     return Verdict("unsure", headline, reasons, gist="leads within noise")

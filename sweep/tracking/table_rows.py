@@ -92,7 +92,11 @@ def _row(compared: Compared, cell: Cell, sharing: Sequence[Cell], record: Confir
         *[str(setting)] * any(other.record.setting != setting for other in sharing),
         *["upper bound"] * cell.is_upper_bound,
         *["one measurement"] * cell.is_one_measurement,
-        *(f"{mark} {listed([q.label for q in own])}" for mark, own in marks.items() if own),
+        *(
+            f"{mark} {listed([q.heading if q.is_logged else q.label for q in own])}"
+            for mark, own in marks.items()
+            if own
+        ),
     ]
     place = compared.methods.index(method) + len(compared.methods) * cell.is_upper_bound
     tags: dict[str, object] = {

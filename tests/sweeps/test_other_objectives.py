@@ -67,7 +67,7 @@ def test_every_output_shows_a_logged_objective(tmp_path):
         float(list(csv.DictReader(io.StringIO(sweep.export(out, format="csv"))))[best]["mean.distance"])
         == mean
     )
-    assert json.loads(sweep.export(out, format="json"))["origin"]["validation"]["distance"] == mean
+    assert json.loads(sweep.export(out, format="json"))["origin"]["training"]["distance"] == mean
     assert "| distance (logged) |" in sweep.export(out, format="markdown")
 
     with in_process():
@@ -96,12 +96,15 @@ def test_a_logged_value_or_a_cost_is_never_a_test_score(tmp_path, name):
     tests = [own for t in trials for own in (t.test, t.test_minus_trial_0)] + [v.test for v in varied.values]
     assert [own for own in tests if hasattr(own, name)] == []
     assert trials[0].training[name] == getattr(trials[0].validation, name)
-    confirmed = json.loads(sweep.export(out, format="json"))["origin"]["confirmed"]
+    origin = json.loads(sweep.export(out, format="json"))["origin"]
+    assert (name in origin["validation"], name in origin["training"]) == (False, True)
+    confirmed = origin["confirmed"]
     assert (name in confirmed["test"], name in confirmed["training"]) == (False, True)
 
     label = {"cpu_seconds": "compute time"}.get(name, name)
     on_test, _, in_training = printed.partition("\nTest, which")[2].partition("Measured in training")
     assert (label in on_test, label in in_training) == (False, True)
+    assert f"wins by its {label} in training" in " ".join(printed.split())
     assert f"{label} come from training, and not from test data" in sweep.export(out, format="markdown")
 
 
