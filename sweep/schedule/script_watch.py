@@ -79,7 +79,7 @@ class ScriptWatch:
     def written(self) -> tuple[set[Path], set[Path]]:
         """The files that the script writes, and those that it may write."""
         self._look()
-        self._take_for_outputs(self._named_like_outputs(self._suspects))
+        self._excuse_by_name()
         outputs = self._files.keys() & self._record.outputs
         possible = self._files.keys() & self._record.changed_once
         return {self._files[name] for name in outputs}, {self._files[name] for name in possible}
@@ -110,7 +110,7 @@ class ScriptWatch:
 
         Returns those that another script may yet prove to write.
         """
-        self._take_for_outputs(self._named_like_outputs(self._suspects))
+        self._excuse_by_name()
         in_doubt = set[str]()
         for sibling in self.siblings if self._suspects else ():
             certain, possible = sibling.written()
@@ -119,9 +119,9 @@ class ScriptWatch:
             in_doubt |= {name for name in suspects if self._files[name] in possible}
         return in_doubt & self._suspects
 
-    def _named_like_outputs(self, names: set[str]) -> set[str]:
-        runs = self._ledger.runs.values()
-        return named_like_outputs(names - self._script.programs, self._script.folder, runs)
+    def _excuse_by_name(self) -> None:
+        suspects, runs = self._suspects - self._script.programs, self._ledger.runs.values()
+        self._take_for_outputs(named_like_outputs(suspects, self._script.folder, runs))
 
     def _take_for_outputs(self, names: Collection[str]) -> None:
         if names:

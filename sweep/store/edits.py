@@ -17,9 +17,15 @@ REVISED = "this release trains otherwise than the one that began the sweep (see 
 
 def edited_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
     """Those that have changed, gone or appeared. `record` and `runs` are the sweep's."""
+    return _edited_and_in_doubt(record, runs, code)[0]
+
+
+def _edited_and_in_doubt(
+    record: CodeRecord, runs: Collection[RunRecord], code: Code
+) -> tuple[list[str], set[str]]:
     changed = _changed_files(record, runs, code)
-    excused = _may_be_outputs(changed, record, runs, code)
-    return [name for name in changed if name not in excused]
+    in_doubt = _may_be_outputs(changed, record, runs, code)
+    return [name for name in changed if name not in in_doubt], in_doubt
 
 
 def _changed_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
@@ -110,9 +116,9 @@ def record_after(
     before: CodeRecord, runs: Collection[RunRecord], code: Code, *, same_code: bool
 ) -> CodeRecord:
     """For a launch of `code`. `same_code` is the user's word that their last edit changed no result."""
-    edited, gone = edited_files(before, runs, code), _gone(before, code)
-    in_doubt = _may_be_outputs(_changed_files(before, runs, code), before, runs, code) - {*gone}
-    changed_once = dict.fromkeys(in_doubt, any(run.is_fresh for run in runs)) | before.changed_once
+    edited, in_doubt = _edited_and_in_doubt(before, runs, code)
+    gone = _gone(before, code)
+    changed_once = dict.fromkeys(in_doubt - {*gone}, any(run.is_fresh for run in runs)) | before.changed_once
     code = _after_an_edit(before, runs, code) if edited else _watched(before, runs, code)
     labels, earlier, alike = before.labels, before.earlier, before.alike
     digests = {name: digest for name, digest in before.digests.items() if name not in gone}

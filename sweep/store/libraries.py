@@ -55,10 +55,12 @@ def _python_of(command: Sequence[str], called: Sequence[str], folder: Path) -> l
     words = [part for word in rest for part in (word, *word.split())] + [*called]
     activated = [word.removesuffix("activate") + "python" for word in words if word.endswith("bin/activate")]
     for python in [*activated, *filter(_PYTHON.fullmatch, words)]:
+        if "/" not in python:
+            return ["env", *settings, python]
         # A shell script may begin a path with its own folder, as in $ROOT/.venv/bin/python.
-        tails = (folder / python, folder / python.partition("/")[2]) if "/" in python else ()
-        if found := next((str(path) for path in tails if os.path.isfile(path)), "" if tails else python):  # noqa: PTH113
-            return ["env", *settings, found]
+        for path in (folder / python, folder / python.partition("/")[2]):
+            if os.path.isfile(path):  # noqa: PTH113 - never raises
+                return ["env", *settings, str(path)]
     return ["env", *settings, "python3"]
 
 

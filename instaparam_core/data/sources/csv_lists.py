@@ -21,7 +21,7 @@ _MOST_TITLE_ROWS = 10
 
 def find_lists(files: list[Path], *, validation: bool) -> dict[str, Path] | None:
     """The list of each split. A contest's test.csv has no labels, and gives way."""
-    found = {file.stem: file for file in files if file.suffix.lower() == ".csv"}
+    found = _by_stem(files)
     if (names := find_splits(found)) is None:
         return None
     train, others = names
@@ -32,8 +32,12 @@ def find_lists(files: list[Path], *, validation: bool) -> dict[str, Path] | None
 
 def list_of(split: str, files: list[Path]) -> Path | None:
     """That of `train` or `val`, whatever other lists there are."""
-    found = {file.stem: file for file in files if file.suffix.lower() == ".csv"}
+    found = _by_stem(files)
     return found[name] if (name := split_among(found, split)) else None
+
+
+def _by_stem(files: list[Path]) -> dict[str, Path]:
+    return {file.stem: file for file in files if file.suffix.lower() == ".csv"}
 
 
 def read_groups(file: Path) -> dict[Path, str]:

@@ -76,7 +76,7 @@ def _most_columns_differ(first: Images, second: Images) -> bool:
     """One column with a heavy tail can set the range of a whole split, so each has a vote."""
 
     def ranges(x: Images) -> list[list[float]]:
-        rows = x[:: max(1, len(x) // _SAMPLED_IMAGES)].reshape(-1, x.shape[-1])
+        rows = _sample(x).reshape(-1, x.shape[-1])
         return list(np.quantile(rows, [0.1, 0.9], axis=0).T.tolist())
 
     votes = [
@@ -170,7 +170,7 @@ def _on_one_scale(splits: dict[str, Images]) -> dict[str, Images]:
     extremes = {split: (float(x.min()), float(x.max())) for split, x in splits.items()}
 
     def most_of(x: Images) -> list[float]:
-        return list(np.quantile(x[:: max(1, len(x) // _SAMPLED_IMAGES)], [0.01, 0.99]))
+        return list(np.quantile(_sample(x), [0.01, 0.99]))
 
     train = extremes["train"]
     for split, own in extremes.items():
@@ -180,6 +180,10 @@ def _on_one_scale(splits: dict[str, Images]) -> dict[str, Images]:
                 f"but x_{split} from {own[0]:.3g} to {own[1]:.3g}. Scale both splits alike."
             )
     return splits
+
+
+def _sample(x: Images) -> Images:
+    return x[:: max(1, len(x) // _SAMPLED_IMAGES)]
 
 
 def _differ(first: Sequence[float], second: Sequence[float]) -> bool:
