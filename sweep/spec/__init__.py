@@ -4,6 +4,7 @@ Importing this package is cheap. torch comes in only when a method's parameters 
 """
 
 from sweep.spec.loading import enqueued, load_spec, read_stored_spec, written_params
+from sweep.spec.method import Method
 from sweep.spec.model import Objective, Resources, RunSpec, Search, Spec
 from sweep.spec.overrides import Overrides, require_only
 from sweep.spec.parameters import is_stored_as, trial_params

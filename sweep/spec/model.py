@@ -16,6 +16,7 @@ from instaparam_core.methods import BUILT_IN
 from instaparam_core.metrics import FORGETTING
 from instaparam_core.project import Project, top_of
 from search_spaces import Choice, Entry, Space, Value, parse_entry, show
+from sweep.spec.method import LearnerName
 from sweep.spec.script import Script
 from sweep.spec.spelling import did_you_mean, respell
 
@@ -194,7 +195,7 @@ class RunSpec(Config):
     name: str
     data: DataConfig
     protocol: Protocol
-    method: str | Script
+    method: LearnerName | Script
     seed: int
     params: dict[str, Any]
     resources: Resources
@@ -234,7 +235,7 @@ class Spec(Config):
     """The MLflow experiment that its runs go to. null: the one with the sweep's name."""
     data: DataConfig
     protocol: Protocol = Protocol()
-    method: str | Script = DEFAULT_METHOD
+    method: LearnerName | Script = LearnerName(DEFAULT_METHOD)
     """A built-in method's name, your own as module:Class, or a script as {command: …}."""
     seed: int = Field(0, ge=0, lt=2**32)
     """The seed of each trial's first runs. A race gives its leaders further ones."""

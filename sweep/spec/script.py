@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, TypeAdapter, field_validator
 
@@ -54,6 +54,14 @@ class Script(Config):
     def identity(self) -> str:
         """All of it that a result depends on, besides its code."""
         return f"{self.command} {json.dumps(self.splits, sort_keys=True)}" if self.splits else self.command
+
+    reads_our_stream: ClassVar[bool] = False
+    gives_predictions: ClassVar[bool] = False
+    gives_weights: ClassVar[bool] = False
+
+    @property
+    def gives_short_runs(self) -> bool:
+        return "fraction" in self.placeholders
 
     @property
     def words(self) -> list[str]:
