@@ -29,7 +29,6 @@ from sweep.commands.opening import (
     resolve_sweep,
     sweeps_in,
 )
-from sweep.commands.python_objects import with_names
 from sweep.commands.slurm import requeued_when_stopped, submit_to_slurm
 from sweep.display import notebook  # noqa: F401 - makes notebooks show outcomes as tables
 from sweep.display.live import LiveView
@@ -40,9 +39,10 @@ from sweep.results.compared import Compared, Comparison, comparison_of
 from sweep.results.sensitivity import Sensitivity
 from sweep.spec import Overrides, did_you_mean
 from sweep.spec.cells import specs_of
-from sweep.spec.notebook_code import name_in_this_process
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import Folder
+from sweep.user_code.notebook_code import name_in_this_process
+from sweep.user_code.python_objects import with_names
 
 if TYPE_CHECKING:
     from instaparam_core.training.trained import TrainedModel

@@ -13,8 +13,8 @@ from instaparam_core.errors import InputError
 from instaparam_core.project import OUR_PACKAGES
 from sweep.process.provenance import shipping_note
 from sweep.spec import Spec
-from sweep.store.code import Code
-from sweep.store.imports import compiled_files, files_of
+from sweep.user_code.code import Code
+from sweep.user_code.imports import compiled_files, files_of
 
 _LARGEST_PACKAGE_BYTES = 50 * 2**20
 

@@ -20,7 +20,7 @@ from sweep.runner.ray_internals import job_client
 from sweep.spec import Spec, dump_spec
 from sweep.spec.cells import ComparisonSpec, dumped, specs_of
 from sweep.spec.writing import as_written
-from sweep.store.code import Code
+from sweep.user_code.code import Code
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_TO_ANSWER = 120

@@ -15,12 +15,12 @@ from sweep.commands.launch import Launch
 from sweep.results import Results
 from sweep.spec import Spec
 from sweep.spec.cells import CellSpec, ComparisonSpec
-from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
 from sweep.store.directory import SweepDirectory
-from sweep.store.edits import REVISED, SAME_CODE
 from sweep.store.resuming import changes, is_same_search
+from sweep.user_code.code import Code
+from sweep.user_code.edits import REVISED, SAME_CODE
 
 
 @dataclass(frozen=True)

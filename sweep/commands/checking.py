@@ -19,19 +19,19 @@ from instaparam_core.training.contract import Fault, contract_faults
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import require_served
 from sweep.commands.inputs import Inputs
-from sweep.commands.module_values import modules_of, refuse_set_values
 from sweep.messages import SweepError
 from sweep.process.child import ChildDiedError, ChildHungError, in_child
 from sweep.process.idleness import hung
 from sweep.runner.machine import can_use_cuda, on_this_machine
 from sweep.runner.training import dataset_of, settled_by, trainer_on
-from sweep.runner.workspace import temporary_workspace
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.loading import check_sweep_settings
 from sweep.spec.model import Search
 from sweep.spec.script import Script
-from sweep.store.code import Code, code_of
+from sweep.user_code.code import Code, code_of
+from sweep.user_code.module_values import modules_of, refuse_set_values
+from sweep.user_code.workspace import temporary_workspace
 
 _CONFIGURATIONS = 3
 _ON_THE_GPU = "It ran on the GPU. If it is written for a CPU alone, set resources.gpus: 0."

@@ -30,11 +30,11 @@ from sweep.search.searcher import Request
 from sweep.spec import Overrides, Spec, require_only
 from sweep.spec.overrides import parse_overrides
 from sweep.store.directory import SweepDirectory
-from sweep.store.edits import SAME_CODE, have_changed
 from sweep.store.migrate import as_swept, is_old, is_up_to_date, upgrade
 from sweep.store.records import WHERE_THE_DATA_IS, RunRecord
 from sweep.store.resuming import require_same_data
 from sweep.tracking.background import BackgroundMirror
+from sweep.user_code.edits import SAME_CODE, have_changed
 
 _OTHER_DATA = ("data", "data.validation", "data.kind", *WHERE_THE_DATA_IS)
 

@@ -9,9 +9,16 @@ from sweep.results import Results
 from sweep.search.choice import searcher_for
 from sweep.search.lengths import StreamLengths
 from sweep.spec import Spec
-from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
-from sweep.store.edits import REVISED, SAME_CODE, changed_libraries, edited_files, have_changed, record_after
+from sweep.user_code.code import Code
+from sweep.user_code.edits import (
+    REVISED,
+    SAME_CODE,
+    changed_libraries,
+    edited_files,
+    have_changed,
+    record_after,
+)
 
 
 def edits_since(stored: Results, code: Code) -> list[str]:

@@ -16,11 +16,11 @@ from sweep.commands.timing import Cost, cost_of
 from sweep.results import Results
 from sweep.results.history import History
 from sweep.runner.jobs import needs_a_process
-from sweep.runner.workspace import call_in_a_copy
 from sweep.search.choice import searcher_for
 from sweep.spec import Spec, trial_params
-from sweep.store.code import Code
 from sweep.store.directory import SweepDirectory
+from sweep.user_code.code import Code
+from sweep.user_code.workspace import call_in_a_copy
 
 # Seconds of what surrounds training, at a pace of 1. The `dry_run` benchmark holds them to real launches.
 _START, _A_RUN, _A_TASK, _A_PROCESS = 22.0, 0.1, 0.02, 0.1

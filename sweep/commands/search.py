@@ -26,13 +26,13 @@ from sweep.search.choice import searcher_for
 from sweep.search.trials import TrialSearcher
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
-from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
 from sweep.store.directory import SweepDirectory
 from sweep.store.migrate import as_swept, is_up_to_date, upgrade
 from sweep.store.records import Manifest, RunRecord
 from sweep.store.resuming import require_same_data, resumed, with_stored_data_keys
 from sweep.tracking.background import BackgroundMirror
+from sweep.user_code.code import Code
 
 
 class CheckedSweep(NamedTuple):

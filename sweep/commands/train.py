@@ -25,7 +25,6 @@ from instaparam_core.training.evaluation import probe
 from instaparam_core.training.trained import TrainedModel
 from instaparam_core.training.trainer import Trainer
 from sweep.commands.checking import require_startable
-from sweep.commands.module_values import running_here
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
@@ -34,12 +33,13 @@ from sweep.runner.jobs import not_captured_warning
 from sweep.runner.machine import gpus_here, idle_gpu_warning, on_this_machine, worker_here
 from sweep.runner.scripts import run_script
 from sweep.runner.training import build_trainer, dataset_of, settled_by
-from sweep.runner.workspace import call_in_a_copy
 from sweep.spec import RunSpec, Spec
-from sweep.store.code import code_of
-from sweep.store.edits import edited_files, have_changed
 from sweep.store.migrate import as_swept, stored_state
 from sweep.store.resuming import require_same_data
+from sweep.user_code.code import code_of
+from sweep.user_code.edits import edited_files, have_changed
+from sweep.user_code.module_values import running_here
+from sweep.user_code.workspace import call_in_a_copy
 
 
 def _train_to_the_end(trainer: Trainer, view: LiveView) -> None:

@@ -18,8 +18,8 @@ from sweep.messages.output import extended
 from sweep.process.child import in_child
 from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
-from sweep.store.code import Code
 from sweep.store.records import RunConfig, RunRecord, checkpoint_owner
+from sweep.user_code.code import Code
 
 
 class Supplies(NamedTuple):

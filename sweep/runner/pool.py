@@ -19,7 +19,7 @@ from sweep.runner.deaths import RESTARTS, Deaths
 from sweep.runner.fork import Fork
 from sweep.runner.jobs import Job, Progress, Supplies, timeout_error
 from sweep.runner.room import RUNS_A_PROCESS, Room
-from sweep.runner.workspace import Workspace
+from sweep.user_code.workspace import Workspace
 
 _SECONDS_BETWEEN_OUTPUTS = 5.0
 

@@ -15,13 +15,13 @@ from sweep.results.trials import TrialResult
 from sweep.runner.jobs import Job, Progress, with_progress
 from sweep.schedule.giving_up import EarlyFailures
 from sweep.schedule.ledger import Ledger
-from sweep.schedule.script_watch import ScriptWatch
 from sweep.search.searcher import Answer, Request, Searcher
 from sweep.spec.script import Script
 from sweep.store.checkpoints import Checkpoints
-from sweep.store.code import Code
 from sweep.store.predictions import write_predictions, write_test_matrix
 from sweep.store.records import RunRecord
+from sweep.user_code.code import Code
+from sweep.user_code.script_watch import ScriptWatch
 
 _RUN_FOLDERS = ".instaparam-runs"
 

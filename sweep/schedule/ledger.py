@@ -45,6 +45,14 @@ class Ledger:
             for name in trial.record.run_names:
                 self._trials_of[name].add(number)
 
+    @property
+    def code(self) -> CodeRecord:
+        return self.results.code
+
+    @property
+    def fresh_runs(self) -> list[RunRecord]:
+        return list(self.results.fresh_runs.values())
+
     def trials_of(self, name: str) -> list[TrialResult]:
         """Those that name a run. Several do only if their parameters are the same."""
         return [self.results.trials[number] for number in sorted(self._trials_of[name])]

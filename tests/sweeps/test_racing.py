@@ -14,7 +14,7 @@ from sweep.results import Results, in_brief, verdict_of
 from sweep.results.explanations import how_it_was_chosen
 from sweep.spec import load_spec
 from sweep.store.checkpoints import Checkpoints
-from sweep.store.code import Code
+from sweep.user_code.code import Code
 from tests.commands import instaparam
 from tests.core.builders import digit_stream
 from tests.sweeps.in_process import in_process

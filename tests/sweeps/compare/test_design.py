@@ -21,7 +21,7 @@ from sweep.results.compared import Compared
 from sweep.results.estimates import column, estimate
 from sweep.results.quantities import ACCURACY
 from sweep.spec.comparison import load_comparison
-from sweep.store.code import Code
+from sweep.user_code.code import Code
 from tests.commands import instaparam
 from tests.sweeps.compare.comparisons import METHODS, compare_in_process, runs_in, table_of, toy_comparison
 from tests.sweeps.in_process import in_process

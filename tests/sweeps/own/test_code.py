@@ -12,8 +12,7 @@ import pytest
 import torch
 
 import sweep
-from sweep.spec import notebook_code
-from sweep.store import code
+from sweep.user_code import code, notebook_code
 from tests.commands import instaparam
 from tests.core.builders import digits
 from tests.sweeps.in_process import WorkerRunner, with_runner

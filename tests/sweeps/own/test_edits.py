@@ -11,7 +11,7 @@ import pytest
 import sweep
 from instaparam_core import project as modules
 from sweep.schedule.schedule import Schedule
-from sweep.store import imports
+from sweep.user_code import imports
 from tests.commands import instaparam
 from tests.sweeps.own.methods import MEANS, write_method
 

@@ -262,7 +262,8 @@ def test_a_script_is_not_run_again_and_its_class_has_one_name_in_every_process(p
     cells = [
         *CELLS,
         "Mine.words = {'a', 'b', 'c', 'd'}",
-        "from sweep.spec import load_spec, notebook_code",
+        "from sweep.spec import load_spec",
+        "from sweep.user_code import notebook_code",
         "print(name := notebook_code.importable_name(Mine))",
     ]
     resolving = "load_spec({'data': {'source': 'digits'}, 'method': name}, searching=True)"

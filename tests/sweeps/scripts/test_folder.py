@@ -13,7 +13,7 @@ from pathspec import GitIgnoreSpec
 import sweep
 from sweep import InputError, SweepError
 from sweep.spec.script import Script
-from sweep.store.script_code import script_files
+from sweep.user_code.script_code import script_files
 from tests.commands import COMMAND_WITHOUT_RAY
 from tests.sweeps.scripts.test_interruptions import calls, swept, write  # noqa: F401 - a fixture
 

@@ -14,12 +14,12 @@ from sweep.commands.search import write_sweep
 from sweep.results import Results
 from sweep.runner.training import stream_of
 from sweep.spec import Objective, load_spec
-from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord
 from sweep.store.directory import SweepDirectory
 from sweep.store.records import ConfirmationRecord, Contender, SeedResult
 from sweep.tracking.mirror import Mirror
 from sweep.tracking.store import Store
+from sweep.user_code.code import Code
 from tests.sweeps.records import run_record, trial_of, write_trial
 from tests.sweeps.toy import mlflow_runs, toy_spec
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from sweep.store.records import RunRecord
-from sweep.store.script_code import WEIGHTS
+from sweep.user_code.script_code import WEIGHTS
 
 _NUMBER_OR_DIGEST = r"(?=[a-f]*\d)[0-9a-f]{6,}|\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 

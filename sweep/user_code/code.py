@@ -17,14 +17,14 @@ from instaparam_core.errors import InputError
 from sweep.messages import listed, size
 from sweep.spec import Spec
 from sweep.spec.model import strings_in
-from sweep.spec.notebook_code import is_pickled_code
 from sweep.store.code_record import code_label, file_digest
 from sweep.store.directory import SweepDirectory
-from sweep.store.imports import compiled_files, files_of, python_files
-from sweep.store.libraries import library_versions
-from sweep.store.nearby_files import files_below
-from sweep.store.script_code import ScriptFiles, script_files
-from sweep.store.user_modules import LEVELS_UP, Modules
+from sweep.user_code.imports import compiled_files, files_of, python_files
+from sweep.user_code.libraries import library_versions
+from sweep.user_code.modules import LEVELS_UP, Modules
+from sweep.user_code.nearby_files import files_below
+from sweep.user_code.notebook_code import is_pickled_code
+from sweep.user_code.script_code import ScriptFiles, script_files
 
 MAX_BYTES = 400 * 10**6
 """Of the files besides modules. Ray ships little more."""

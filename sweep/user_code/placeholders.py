@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sweep.store.code import IGNORE_FILE
+from sweep.user_code.code import IGNORE_FILE
 
 _MODIFIED = 123_456_788
 """The time that marks a placeholder. Writing to one makes it an ordinary file."""

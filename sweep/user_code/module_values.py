@@ -23,7 +23,7 @@ from instaparam_core.project import Project, modules_below, root_of, spec_of, to
 from sweep.messages import listed
 from sweep.process.child import Child
 from sweep.spec import Spec
-from sweep.store.user_modules import Modules
+from sweep.user_code.modules import Modules
 
 _DEEPEST = 5
 _Values = dict[str, str]

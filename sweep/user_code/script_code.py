@@ -13,10 +13,10 @@ from pathspec import GitIgnoreSpec
 from instaparam_core.errors import InputError
 from instaparam_core.project import has_module, top_of
 from sweep.spec.script import Script
-from sweep.store.imports import files_of, python_files, read_source
-from sweep.store.libraries import library_versions, search_path_of
-from sweep.store.nearby_files import files_below
-from sweep.store.user_modules import LEVELS_UP
+from sweep.user_code.imports import files_of, python_files, read_source
+from sweep.user_code.libraries import library_versions, search_path_of
+from sweep.user_code.modules import LEVELS_UP
+from sweep.user_code.nearby_files import files_below
 
 _OF_A_SHELL = ("", ".sh", ".bash", ".zsh")
 _PROGRAMS = (".py", ".sh", ".bash", ".zsh", ".r", ".jl", ".lua", ".m")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from instaparam_core.config import IN_MEMORY, DataConfig
 from instaparam_core.errors import InputError
 from sweep.spec import Overrides
-from sweep.spec.notebook_code import importable_name
+from sweep.user_code.notebook_code import importable_name
 
 Given = TypeVar("Given")
 _DEEPEST = 4

@@ -5,17 +5,32 @@ the next, or if it changes and is named like an output. A program never is. Any 
 """
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 from sweep.messages import HOW_TO_RESUME, SweepError, listed
-from sweep.schedule.ledger import Ledger
-from sweep.store.code import IGNORE_FILE, Code
 from sweep.store.code_record import CodeRecord, file_digest
 from sweep.store.records import RunRecord
-from sweep.store.script_code import ScriptFiles
-from sweep.store.script_outputs import named_like_outputs
+from sweep.user_code.code import IGNORE_FILE, Code
+from sweep.user_code.script_code import ScriptFiles
+from sweep.user_code.script_outputs import named_like_outputs
+
+
+class SweepRecords(Protocol):
+    """What the watch reads and writes of the sweep that is being launched."""
+
+    @property
+    def code(self) -> CodeRecord: ...
+
+    @property
+    def runs(self) -> Mapping[str, RunRecord]: ...
+
+    @property
+    def fresh_runs(self) -> Collection[RunRecord]: ...
+
+    def put_code(self, record: CodeRecord) -> None: ...
 
 
 class ScriptWatch:
@@ -24,10 +39,10 @@ class ScriptWatch:
     After an edit it raises SweepError, since what has run meanwhile may have had other code.
     """
 
-    def __init__(self, ledger: Ledger, code: Code) -> None:
+    def __init__(self, records: SweepRecords, code: Code) -> None:
         self.siblings: Sequence[ScriptWatch] = ()
         """Those of a comparison's other cells, whose scripts may write into the same folder."""
-        self._ledger, self._script = ledger, code.script or ScriptFiles(Path())
+        self._records, self._script = records, code.script or ScriptFiles(Path())
         self._files = self._script.sources
         names = self._files.keys() & code.sources.keys() & self._record.digests.keys()
         self._written_at = {name: _written_at(self._files[name]) for name in names}
@@ -86,11 +101,11 @@ class ScriptWatch:
 
     @property
     def _record(self) -> CodeRecord:
-        return self._ledger.results.code
+        return self._records.code
 
     @property
     def _states_of_tests(self) -> set[str]:
-        return {run.state for run in self._ledger.results.fresh_runs.values()}
+        return {run.state for run in self._records.fresh_runs}
 
     def _look(self) -> None:
         now = {name: _written_at(self._files[name]) for name in self._written_at}
@@ -103,7 +118,7 @@ class ScriptWatch:
         if once:
             tested = "running" in self._states_of_tests
             files = self._record.changed_once | dict.fromkeys(once, tested)
-            self._ledger.put_code(self._record.with_changed_once(files))
+            self._records.put_code(self._record.with_changed_once(files))
 
     def _excuse_suspects(self) -> set[str]:
         """Takes for outputs those that are named like one, or that another script writes.
@@ -120,12 +135,12 @@ class ScriptWatch:
         return in_doubt & self._suspects
 
     def _excuse_by_name(self) -> None:
-        suspects, runs = self._suspects - self._script.programs, self._ledger.runs.values()
+        suspects, runs = self._suspects - self._script.programs, self._records.runs.values()
         self._take_for_outputs(named_like_outputs(suspects, self._script.folder, runs))
 
     def _take_for_outputs(self, names: Collection[str]) -> None:
         if names:
-            self._ledger.put_code(self._record.with_outputs(names))
+            self._records.put_code(self._record.with_outputs(names))
             self._written_at = {name: at for name, at in self._written_at.items() if name not in names}
             self._suspects = self._suspects.difference(names)
 
@@ -143,7 +158,7 @@ class ScriptWatch:
 
     def _put(self, **changes: object) -> None:
         if (record := self._record.model_copy(update=changes)) != self._record:
-            self._ledger.put_code(record)
+            self._records.put_code(record)
 
 
 def _written_at(file: Path) -> tuple[int, int] | None:

@@ -8,9 +8,9 @@ from pathlib import Path
 from instaparam_core.project import has_module, is_installed, top_of
 from sweep.spec import Spec
 from sweep.spec.model import strings_in
-from sweep.spec.notebook_code import generated_folders
-from sweep.store.imports import python_files, read_source, users_root
-from sweep.store.named_files import Names
+from sweep.user_code.imports import python_files, read_source, users_root
+from sweep.user_code.named_files import Names
+from sweep.user_code.notebook_code import generated_folders
 
 LEVELS_UP = 2
 """How far above the spec a path may start that is not spelled out, as `Path(__file__).parents[1]` is not."""

@@ -10,9 +10,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from sweep.process.child import Child, Result
-from sweep.runner import placeholders
 from sweep.spec import RunSpec
-from sweep.store.code import Code
+from sweep.user_code import placeholders
+from sweep.user_code.code import Code
 
 
 class Workspace:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from sweep.messages import listed
-from sweep.store.code import Code
 from sweep.store.code_record import CodeRecord, last_heard_of
 from sweep.store.records import RunRecord
-from sweep.store.script_outputs import named_like_outputs
+from sweep.user_code.code import Code
+from sweep.user_code.script_outputs import named_like_outputs
 
 SAME_CODE = "If the edit changed no result, add --same-code."
 REVISED = "this release trains otherwise than the one that began the sweep (see CHANGELOG.md)"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from sweep.store.imports import may_hold_code
+from sweep.user_code.imports import may_hold_code
 
 
 def files_below(starts: Iterable[Path], ignored: GitIgnoreSpec, most: int = 1000) -> list[Path]:
