@@ -9,8 +9,8 @@ from benchmarks.tuning.families import Case
 from benchmarks.tuning.problem import FULL_LENGTH, SHORT_LENGTH, Outcome, Problem
 from benchmarks.tuning.reporting import manifest, progress_of
 from sweep.results import Results
-from sweep.schedule import ledger
-from sweep.schedule.lane import Lane
+from sweep.schedule import recorder
+from sweep.schedule.run_queue import RunQueue
 from sweep.schedule.schedule import Schedule
 from sweep.search import sampling
 from sweep.search.choice import searcher_for
@@ -30,17 +30,17 @@ def searched(problem: Problem, earlier: Results | None = None, **search: Any) ->
     spec = problem.spec.changed(search=problem.spec.search.changed(**search))
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(ledger, "trial_params", lambda spec, searched: spec.params | (searched or {})),
+        mock.patch.object(recorder, "trial_params", lambda spec, searched: spec.params | (searched or {})),
         mock.patch.object(sampling, "accepted", lambda spec, points: [True] * len(points)),
     ):
         start = Results(directory=_Unwritten(folder), manifest=manifest(), spec=spec, trials={}, live=True)
         start = replace(earlier, spec=spec) if earlier else start
         lengths = StreamLengths(FULL_LENGTH, SHORT_LENGTH if problem.has_short_runs else None)
-        lane = Lane(ledger.Ledger(start), searcher_for(start, lengths), Checkpoints(folder))
-        schedule = Schedule([lane])
+        queue = RunQueue(recorder.Recorder(start), searcher_for(start, lengths), Checkpoints(folder))
+        schedule = Schedule([queue])
         while job := schedule.next_job():
             schedule.record(job, progress_of(problem, job))
-    return lane.results
+    return queue.results
 
 
 def outcome_of(budget: float, case: Case) -> Outcome:

@@ -49,7 +49,7 @@ def planned(
 ) -> tuple[ComparisonRecord, list[CellSweep]]:
     """The manifest to store, and the sweeps, of which cells with the same spec share one."""
     launch.check(comparison.cells[0].spec, directory)
-    directory.require_room()
+    directory.require_empty_or_own()
     for cell in comparison.cells if comparison.design.fresh_class_orders else ():
         require_class_orders(cell.spec)
     data = _Data(launch)

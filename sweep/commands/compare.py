@@ -17,8 +17,8 @@ from sweep.results import Results, verdict_of
 from sweep.results.compared import Compared
 from sweep.results.trials import TrialResult
 from sweep.runner.jobs import Supplies
-from sweep.schedule.lane import Lane, Listener
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
+from sweep.schedule.run_queue import Listener, RunQueue
 from sweep.schedule.schedule import Schedule
 from sweep.search.borrowed import Borrowed, BorrowedWinner
 from sweep.search.choice import searcher_for
@@ -67,21 +67,23 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
         labels = cell_labels(record.name, begun, launch.store(directory))
         mirror = stack.enter_context(launch.mirrored(directory, [s.directory for s in sweeps], labels))
         mirror.show(*begun)
-        board, lanes, supplies = _Board(directory, record, launch.view, mirror), [], []
+        board, queues, supplies = _Board(directory, record, launch.view, mirror), [], []
         stored, cells = directory.stored_sweeps(), list[_RunningCell]()
         for sweep, results in zip(sweeps, begun, strict=True):
             siblings = [other for other in stored if other.path != sweep.directory.path]
-            ledger = Ledger(results, test_fingerprint=sweep.test_fingerprint, siblings=siblings)
+            recorder = Recorder(results, test_fingerprint=sweep.test_fingerprint, siblings=siblings)
             checkpoints = launch.checkpoints(sweep.directory, results.manifest.shared_id)
-            cell = _RunningCell(sweep, ledger, checkpoints, board, sweep.source and cells[sweep.source.sweep])
+            cell = _RunningCell(
+                sweep, recorder, checkpoints, board, sweep.source and cells[sweep.source.sweep]
+            )
             cells.append(cell)
             if cell.passes_the_check():
-                stack.enter_context(searching(cell.lane))
-                lanes.append(cell.lane)
+                stack.enter_context(searching(cell.queue))
+                queues.append(cell.queue)
                 supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
-        for lane in lanes:
-            lane.watch.siblings = [other.watch for other in lanes if other is not lane]
-        launch.run(Schedule(lanes), supplies)
+        for queue in queues:
+            queue.watch.siblings = [other.watch for other in queues if other is not queue]
+        launch.run(Schedule(queues), supplies)
     compared = Compared.read(directory.as_given)
     if all(cell.state == "failed" for cell in compared.cells):
         raise SweepError(f"Every method failed. {compared.sweeps[0].spec.name}: {record.cells[0].error}")
@@ -122,40 +124,40 @@ class _RunningCell(Listener):
     def __init__(
         self,
         sweep: CellSweep,
-        ledger: Ledger,
+        recorder: Recorder,
         checkpoints: Checkpoints,
         board: _Board,
         tuned: "_RunningCell | None",
     ) -> None:
         """`tuned` is the cell whose winner it runs, if it searches nothing."""
-        self._sweep, self._ledger, self._board, self._tuned = sweep, ledger, board, tuned
+        self._sweep, self._recorder, self._board, self._tuned = sweep, recorder, board, tuned
         self.winner: TrialResult | None = None
         self._name, self._folder, self._seeds = (
             sweep.spec.name,
             sweep.directory.as_given.name,
             board.record.seeds,
         )
-        ledger.start_over_after_a_change()
+        recorder.clear_trials_to_run_again()
         self._search = (
-            BorrowedWinner(ledger.results, cache(self._borrowed))
+            BorrowedWinner(recorder.results, cache(self._borrowed))
             if tuned
-            else searcher_for(ledger.results, sweep.inputs.lengths)
+            else searcher_for(recorder.results, sweep.inputs.lengths)
         )
         self._testing = SearchThenTest(self._search, board.record.design)
-        self.lane = Lane(ledger, self._testing, checkpoints, code=sweep.method.code)
-        self.lane.listener, self.lane.after = self, tuned.lane if tuned else None
+        self.queue = RunQueue(recorder, self._testing, checkpoints, code=sweep.method.code)
+        self.queue.listener, self.queue.waits_for = self, tuned.queue if tuned else None
         self._fresh: FreshRuns | None = None
         size = min(sweep.spec.search.size, self._search.total)
         self._searched = min(size / (size + self._seeds), 0.9)  # the search's share of the work
-        self._show("waiting", self._searched * self._search.standing(ledger.results).share_done)
+        self._show("waiting", self._searched * self._search.standing(recorder.results).share_done)
 
     def passes_the_check(self) -> bool:
         """A sweep that has results is not refused, whatever the check has found."""
-        has_run = bool(self._ledger.results.complete)
+        has_run = bool(self._recorder.results.complete)
         try:
             self._sweep.method.enforce(self._board.view.warn, lambda fault: fault.fatal and not has_run)
         except SweepError as error:
-            self.lane.over = True
+            self.queue.over = True
             self.failed(error)
             return False
         return True
@@ -175,7 +177,7 @@ class _RunningCell(Listener):
             headline, share = self._search.standing(results)
             self._show(headline, searched * share, results)
             if run.finished:
-                view.event(f"{self._name}: {tables.event_line(results, trial, run, self.lane.best)}")
+                view.event(f"{self._name}: {tables.event_line(results, trial, run, self.queue.best)}")
 
     def ended(self, results: Results) -> None:
         if (best := self._search.winner(results)) is None:
@@ -205,7 +207,7 @@ class _RunningCell(Listener):
     def _fresh_runs(self, winner: int) -> FreshRuns:
         if self._fresh is None:
             requests = self._testing.tests_of(self._sweep.spec, winner)
-            self._fresh = FreshRuns(self._ledger, requests, self._sweep.dataset)
+            self._fresh = FreshRuns(self._recorder, requests, self._sweep.dataset)
         return self._fresh
 
     def failed(self, error: SweepError) -> None:

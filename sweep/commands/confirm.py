@@ -22,8 +22,8 @@ from sweep.results.trials import TrialResult
 from sweep.results.wording import data_name
 from sweep.runner.jobs import Supplies
 from sweep.runner.training import settled_by
-from sweep.schedule.lane import Lane, Listener
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
+from sweep.schedule.run_queue import Listener, RunQueue
 from sweep.schedule.schedule import Schedule
 from sweep.search.fresh_seeds import FreshSeeds, fresh_requests
 from sweep.search.searcher import Request
@@ -48,11 +48,13 @@ class Confirming:
     overrides: Overrides
 
     def leaders(self, top: int) -> Confirmation:
-        with self._opened() as (results, ledger, supplies):
+        with self._opened() as (results, recorder, supplies):
             numbers = dict.fromkeys([*results.standings.order[:top], results.start])
-            requests = fresh_requests(ledger.spec, numbers, self.seeds, class_orders=self.fresh_class_orders)
+            requests = fresh_requests(
+                recorder.spec, numbers, self.seeds, class_orders=self.fresh_class_orders
+            )
             what = f"Confirming trials {', '.join(map(str, numbers))}"
-            with self._trained(what, requests, ledger, supplies) as fresh:
+            with self._trained(what, requests, recorder, supplies) as fresh:
                 outcome = fresh.conclude()
             results = Results.of(self.directory)
         if note := results.confirmation_note():
@@ -66,16 +68,16 @@ class Confirming:
         return confirmation
 
     def varied(self, names: Sequence[str]) -> Sensitivity:
-        with self._opened() as (results, ledger, supplies):
+        with self._opened() as (results, recorder, supplies):
             varied = varied_params(results, names, self.launch.view.warn)
             winner = results.winner
             assert winner is not None
-            own = fresh_requests(ledger.spec, [winner], self.seeds, class_orders=self.fresh_class_orders)
+            own = fresh_requests(recorder.spec, [winner], self.seeds, class_orders=self.fresh_class_orders)
             requests = {name: [r._replace(params=p) for p in varied[name] for r in own] for name in varied}
             what = f"Varying {listed(list(varied))} of trial {winner}"
-            with self._trained(what, [*chain(*requests.values())], ledger, supplies):
+            with self._trained(what, [*chain(*requests.values())], recorder, supplies):
                 for name in varied:
-                    FreshRuns(ledger, requests[name], supplies.dataset).store_as_varied(name)
+                    FreshRuns(recorder, requests[name], supplies.dataset).store_as_varied(name)
             results = Results.of(self.directory)
         found = sensitivity_of(results, list(varied))
         if all(value.error for value in found.values):
@@ -83,7 +85,7 @@ class Confirming:
         return found
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[Results, Ledger, Supplies]]:
+    def _opened(self) -> Iterator[tuple[Results, Recorder, Supplies]]:
         """Checks all that can be refused, and holds the directory's lock."""
         directory, launch, spec = self.directory, self.launch, _overridden(self.directory, self.overrides)
         launch.check(spec, directory)
@@ -113,25 +115,25 @@ class Confirming:
                     f"tuned. Sweep again, or undo the edit. {SAME_CODE}"
                 )
             upgrade(directory, upgrade_with)
-            directory.go_on_here()
+            directory.give_a_copy_its_own_id()
             live = replace(Results.of(directory), live=True)
-            ledger = Ledger(live, spec, dataset.fingerprint("test"), data_fingerprint=fingerprint)
+            recorder = Recorder(live, spec, dataset.fingerprint("test"), data_fingerprint=fingerprint)
             checkpoints = launch.checkpoints(directory, live.manifest.shared_id)
-            yield results, ledger, Supplies(spec, dataset, checkpoints, method.code)
+            yield results, recorder, Supplies(spec, dataset, checkpoints, method.code)
 
     @contextmanager
     def _trained(
-        self, what: str, requests: Sequence[Request], ledger: Ledger, supplies: Supplies
+        self, what: str, requests: Sequence[Request], recorder: Recorder, supplies: Supplies
     ) -> Iterator[FreshRuns]:
         """What is stored inside reaches MLflow too."""
-        launch, fresh = self.launch, FreshRuns(ledger, requests, supplies.dataset)
+        launch, fresh = self.launch, FreshRuns(recorder, requests, supplies.dataset)
         with launch.mirrored(self.directory, [self.directory]) as mirror:
-            launch.view.say(f"{what} on {self.seeds} fresh seeds{launch.hardware(ledger.spec)}")
+            launch.view.say(f"{what} on {self.seeds} fresh seeds{launch.hardware(recorder.spec)}")
             launch.view.step("Starting")
-            lane = Lane(ledger, FreshSeeds(requests), supplies.checkpoints, code=supplies.code)
-            lane.listener = _Shown(fresh, launch.view, mirror)
-            with lane.watch.launch():
-                launch.run(Schedule([lane]), [supplies])
+            queue = RunQueue(recorder, FreshSeeds(requests), supplies.checkpoints, code=supplies.code)
+            queue.listener = _Shown(fresh, launch.view, mirror)
+            with queue.watch.launch():
+                launch.run(Schedule([queue]), [supplies])
             yield fresh
 
 

@@ -17,7 +17,7 @@ from sweep.results.estimates import values_by_seed
 from sweep.results.objective import Point, standings_in
 from sweep.runner.jobs import Job
 from sweep.runner.training import stream_of
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
 from sweep.search.searcher import Request
 from sweep.store.predictions import read_predictions, read_test_matrix
 from sweep.store.records import ConfirmationRecord, Contender, RunRecord, SeedResult, SensitivityRecord
@@ -26,12 +26,12 @@ from sweep.store.records import ConfirmationRecord, Contender, RunRecord, SeedRe
 class FreshRuns:
     """The runs of one confirmation."""
 
-    def __init__(self, ledger: Ledger, requests: Sequence[Request], dataset: Dataset) -> None:
-        self._ledger, self._dataset = ledger, dataset
-        self._spec = ledger.spec.changed(protocol=ledger.spec.protocol.changed(tune_tasks=None))
+    def __init__(self, recorder: Recorder, requests: Sequence[Request], dataset: Dataset) -> None:
+        self._recorder, self._dataset = recorder, dataset
+        self._spec = recorder.spec.changed(protocol=recorder.spec.protocol.changed(tune_tasks=None))
         jobs: dict[tuple[int, str], dict[str, Job]] = {}
         for request in requests:
-            job = ledger.job_for(request)
+            job = recorder.job_for(request)
             jobs.setdefault((request.trial, repr(request.params)), {})[job.name] = job
         self._jobs = [(trial, list(own.values())) for (trial, _), own in jobs.items()]
         """Those of each contender, with its trial's number."""
@@ -47,12 +47,12 @@ class FreshRuns:
 
     @property
     def _entered(self) -> list[RunRecord]:
-        runs = self._ledger.runs
+        runs = self._recorder.runs
         return [runs[job.name] for _, jobs in self._jobs for job in jobs if job.name in runs]
 
     def compared_before(self) -> ConfirmationRecord | None:
         """The outcome in use, if a comparison has had it from just these runs and it lacks nothing."""
-        record = self._ledger.results.confirmation
+        record = self._recorder.results.confirmation
         if record is None or not (record.compared and record.test_fingerprint):
             return None
         if not (record.contenders[0].test_jackknife or record.contenders[0].script):
@@ -62,7 +62,7 @@ class FreshRuns:
 
     def conclude(self, *, compared: bool = False) -> ConfirmationRecord:
         """Validation chooses among the trials. In a comparison there is one, which the search has chosen."""
-        results, objective, jobs = self._ledger.results, self._spec.objective, dict(self._jobs)
+        results, objective, jobs = self._recorder.results, self._spec.objective, dict(self._jobs)
         contenders = {number: self._contender(number, own) for number, own in jobs.items()}
         runs = {
             number: [Point.of(values or {}, objective) for values in values_by_seed(contender, "validation")]
@@ -81,12 +81,12 @@ class FreshRuns:
             )
         )
         tested = [self._tested(contenders[number], jobs[number]) for number in order]
-        scored = {"contenders": tested, "test_fingerprint": self._ledger.test_fingerprint}
+        scored = {"contenders": tested, "test_fingerprint": self._recorder.test_fingerprint}
         return results.directory.add_confirmation(choice.model_copy(update=scored))
 
     def store_as_varied(self, parameter: str) -> None:
         """Nothing is chosen among these runs, so their test scores need not wait."""
-        results = self._ledger.results
+        results = self._recorder.results
         tested = [self._tested(self._contender(number, jobs), jobs) for number, jobs in self._jobs]
         own = results.trials[tested[0].trial].params
         results.directory.write_sensitivity(
@@ -95,12 +95,12 @@ class FreshRuns:
 
     @property
     def _conditions(self) -> dict[str, Any]:
-        data, swept = self._ledger.data_fingerprint, self._ledger.results.manifest.data_fingerprint
+        data, swept = self._recorder.data_fingerprint, self._recorder.results.manifest.data_fingerprint
         return {"spec": self._spec.model_dump(mode="json"), "other_data": None if data == swept else data}
 
     def _contender(self, number: int, jobs: Sequence[Job]) -> Contender:
         def result(job: Job) -> SeedResult:
-            run = self._ledger.runs[job.name]
+            run = self._recorder.runs[job.name]
             return SeedResult(
                 name=job.name,
                 validation=run.final_scores,
@@ -119,13 +119,13 @@ class FreshRuns:
         runs, images, jackknives = [], [], []
         for run, job in zip(contender.runs, jobs, strict=True):
             scores = None
-            file = self._ledger.results.directory.predictions_file(job.name)
+            file = self._recorder.results.directory.predictions_file(job.name)
             if run.validation and contender.script:
                 scores = score(read_test_matrix(file), job.run.protocol.first_scored_task)
             elif run.validation:
                 stream = stream_of(job.run, self._dataset)
                 predicted = read_predictions(file)
-                joint = self._ledger.runs[job.name].measurements.joint
+                joint = self._recorder.runs[job.name].measurements.joint
                 measured = Measurements(looks={"test": Looks(joint=joint)})
                 add_accuracies(measured, stream, "test", predicted)
                 scores = measured.scores("test", job.run.protocol.first_scored_task)

@@ -18,8 +18,8 @@ from sweep.messages import SweepError, counted
 from sweep.results import Results
 from sweep.results.trials import TrialResult
 from sweep.runner.jobs import Supplies
-from sweep.schedule.lane import Lane, Listener
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
+from sweep.schedule.run_queue import Listener, RunQueue
 from sweep.schedule.schedule import Schedule
 from sweep.schedule.study import StoredStudy
 from sweep.search.choice import searcher_for
@@ -51,7 +51,7 @@ def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> CheckedSwe
     if stored:
         spec = with_stored_data_keys(stored.spec, spec)
     else:
-        directory.require_room()
+        directory.require_empty()
     dataset = launch.dataset(spec).without_test()
     dataset = as_swept(dataset, stored.manifest.data_fingerprint) if stored else dataset
     spec = settled_for_a_sweep(spec, dataset)
@@ -81,7 +81,7 @@ def store_sweep(
         record = launch_record(None, method.code, launch)
     if not resuming:
         locks.enter_context(directory.locked())
-        directory.require_room()  # another driver may have come and gone while the data was read
+        directory.require_empty()  # another driver may have come and gone while the data was read
     return write_sweep(directory, spec, inputs, method.code, record), inputs, method.code
 
 
@@ -98,10 +98,10 @@ def write_sweep(
     if directory.holds_a_sweep:
         upgrade(directory, inputs.dataset)
         directory.write_code(record)  # first, so that after a kill no new copy passes for old code
-        directory.go_on_here()
+        directory.give_a_copy_its_own_id()
         directory.write_spec(code.stored_with(spec))
     else:
-        directory.require_room()
+        directory.require_empty()
         _create(directory, code.stored_with(spec), inputs, borrows=borrows)
         directory.write_code(record)
     directory.write_method_files(code.files)
@@ -130,21 +130,21 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
         spec, view = results.spec, launch.view
         checkpoints = launch.checkpoints(directory, results.manifest.shared_id)
         with launch.mirrored(directory, [directory]) as mirror:
-            ledger = Ledger(results)
-            ledger.start_over_after_a_change()
-            search = searcher_for(ledger.results, inputs.lengths)
+            recorder = Recorder(results)
+            recorder.clear_trials_to_run_again()
+            search = searcher_for(recorder.results, inputs.lengths)
             tasks = "" if spec.script else f" on {counted(results.task_count, 'task')}"
             view.say(
                 f"Sweep {spec.name}: {search.extent} of {spec.method}{tasks}"
                 f"{launch.hardware(spec)}, in {directory.as_given}"
                 + (f" ({results.finished} finished before)" if results.finished else "")
             )
-            lane = Lane(ledger, search, checkpoints, spec.search.time_budget_seconds, code)
-            lane.listener = shown = _Shown(lane, search, view, mirror)
-            shown.show(lane.results)
-            with searching(lane):
-                launch.run(Schedule([lane]), [Supplies(spec, inputs.dataset, checkpoints, code)])
-            for note in search.closing_notes(lane.results, lane.seconds):
+            queue = RunQueue(recorder, search, checkpoints, spec.search.time_budget_seconds, code)
+            queue.listener = shown = _Shown(queue, search, view, mirror)
+            shown.show(queue.results)
+            with searching(queue):
+                launch.run(Schedule([queue]), [Supplies(spec, inputs.dataset, checkpoints, code)])
+            for note in search.closing_notes(queue.results, queue.seconds):
                 view.say(note)
         results = Results.of(directory)
     if failure := failure_of(results):
@@ -153,8 +153,10 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
 
 
 class _Shown(Listener):
-    def __init__(self, lane: Lane, search: TrialSearcher, view: LiveView, mirror: BackgroundMirror) -> None:
-        self._lane, self._search, self._view, self._mirror = lane, search, view, mirror
+    def __init__(
+        self, queue: RunQueue, search: TrialSearcher, view: LiveView, mirror: BackgroundMirror
+    ) -> None:
+        self._queue, self._search, self._view, self._mirror = queue, search, view, mirror
 
     def show(self, results: Results) -> None:
         self._mirror.show(results)
@@ -162,27 +164,27 @@ class _Shown(Listener):
 
     def changed(self, results: Results, trial: TrialResult, run: RunRecord | None) -> None:
         self.show(results)
-        if line := tables.event_line(results, trial, run, self._lane.best if run and run.finished else None):
+        if line := tables.event_line(results, trial, run, self._queue.best if run and run.finished else None):
             self._view.event(line)
 
 
 @contextmanager
-def searching(lane: Lane) -> Iterator[None]:
-    """Meanwhile the stored Optuna study follows the lane. Afterwards its checkpoints are tidied."""
-    study = StoredStudy(lane.results)
-    lane.ledger.followers.append(lambda trial, _: study.follow(lane.results, trial))
+def searching(queue: RunQueue) -> Iterator[None]:
+    """Meanwhile the stored Optuna study follows the queue. Afterwards its checkpoints are tidied."""
+    study = StoredStudy(queue.results)
+    queue.recorder.followers.append(lambda trial, _: study.follow(queue.results, trial))
     try:
-        with lane.watch.launch():
+        with queue.watch.launch():
             yield
     finally:
         with suppress(OSError):  # on a full disk, the next launch does it
-            if lane.results.unfinished:
-                stopped = lane.results.code.model_copy(update={"stopped_at": time.time()})
-                lane.results.directory.write_code(stopped)
-            study.settle(lane.results)
-    lane.tidy_checkpoints()
-    if lane.checkpoints.location != str(lane.results.directory.checkpoints):
-        _copy_best_checkpoint(lane.results, lane.checkpoints)
+            if queue.results.unfinished:
+                stopped = queue.results.code.model_copy(update={"stopped_at": time.time()})
+                queue.results.directory.write_code(stopped)
+            study.settle(queue.results)
+    queue.tidy_checkpoints()
+    if queue.checkpoints.location != str(queue.results.directory.checkpoints):
+        _copy_best_checkpoint(queue.results, queue.checkpoints)
 
 
 def failure_of(results: Results) -> str | None:

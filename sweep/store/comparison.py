@@ -58,11 +58,11 @@ class ComparisonDirectory(Folder):
     def holds_a_comparison(self) -> bool:
         return os.path.isfile(self.manifest_file)  # noqa: PTH113 - never raises
 
-    def require_room(self) -> None:
+    def require_empty_or_own(self) -> None:
         if self.holds_a_comparison:
             self.read()
         elif not (self.cells.is_dir() and self._lock_file.exists()):  # or only its manifest is missing
-            self._require_room("comparison", remains=[])
+            self._require_empty("comparison", remains=[])
 
     def read(self) -> ComparisonRecord:
         return self._read_manifest(ComparisonRecord)

@@ -79,8 +79,8 @@ class SweepDirectory(Folder):
     def holds_a_sweep(self) -> bool:
         return self.manifest_file.is_file()
 
-    def require_room(self) -> None:
-        self._require_room("sweep", remains=[self.spec_file, self.samples_file])
+    def require_empty(self) -> None:
+        self._require_empty("sweep", remains=[self.spec_file, self.samples_file])
 
     def _stores(self, file: Path) -> bool:
         own = (self.spec_file, self.study_file, self.samples_file, self._code_file)
@@ -99,7 +99,7 @@ class SweepDirectory(Folder):
         write_arrays(self.samples_file, samples)
         self.write_manifest(manifest.changed(inode=self.path.stat().st_ino))
 
-    def go_on_here(self) -> None:
+    def give_a_copy_its_own_id(self) -> None:
         """Before runs are added. A copy gets an id of its own, so that it leaves its original's alone."""
         manifest, inode = self.read_manifest(), self.path.stat().st_ino
         if manifest.inode != inode:

@@ -66,7 +66,7 @@ class Folder:
     def _stores(self, file: Path) -> bool:
         return file in (self.manifest_file, self.mlflow_file)
 
-    def _require_room(self, kind: str, remains: Collection[Path]) -> None:
+    def _require_empty(self, kind: str, remains: Collection[Path]) -> None:
         """Refuses a place that holds something else than the remains of one that was being created."""
         if not self.path.exists():
             return

@@ -21,7 +21,7 @@ import sweep
 from instaparam_core.data.sources import load_dataset
 from sweep.commands.opening import read, sweeps_in
 from sweep.results import Results, confirmation_of
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
 from sweep.store.migrate import stored_state, upgrade
 from sweep.tracking.mirrored_sweep import _KEY
 from tests.sweeps.compare.comparisons import SEARCHING_THE_WORK
@@ -207,10 +207,10 @@ def test_both_confirmations_find_their_runs_again_and_mlflow_has_each_once(copy)
 def test_a_run_that_is_copied_from_another_cell_keeps_its_key_in_mlflow(copy):
     upgraded(copy / "confirmed")
     results, sibling = Results.read(copy / "confirmed"), shutil.copytree(copy / "confirmed", copy / "other")
-    ledger = Ledger(results, siblings=[Results.read(sibling).directory])
+    recorder = Recorder(results, siblings=[Results.read(sibling).directory])
     keys = {name: run.tracked_as for name, run in results.fresh_runs.items()}
     assert all(keys.values())
-    assert {name: ledger.copy_from_a_sibling(name).tracked_as for name in keys} == keys
+    assert {name: recorder.copy_from_a_sibling(name).tracked_as for name in keys} == keys
 
 
 @pytest.mark.parametrize("name", ["race", "own", "from_a_script"])

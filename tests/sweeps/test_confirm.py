@@ -17,8 +17,8 @@ from sweep.results import Results
 from sweep.results.estimates import estimate
 from sweep.results.quantities import Quantity
 from sweep.results.verdict import confirmation_of
-from sweep.schedule.lane import Lane
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
+from sweep.schedule.run_queue import RunQueue
 from sweep.schedule.schedule import Schedule
 from sweep.search.fresh_seeds import FreshSeeds, fresh_requests
 from sweep.store.code_record import CodeRecord
@@ -157,9 +157,9 @@ def test_runs_are_reused_only_for_the_same_code_and_test_images_and_if_whole(con
     spec, test_images = results.confirmation.settings, results.confirmation.test_fingerprint
 
     def to_run(test_images=test_images, code=results.code):
-        ledger = Ledger(Results.read(tmp_path / "copy").with_code(code), spec, test_images)
-        lane = Lane(ledger, FreshSeeds(fresh_requests(spec, [0], 3, class_orders=True)), None)
-        return [job.run.seed for job in iter(Schedule([lane]).next_job, None)]
+        recorder = Recorder(Results.read(tmp_path / "copy").with_code(code), spec, test_images)
+        queue = RunQueue(recorder, FreshSeeds(fresh_requests(spec, [0], 3, class_orders=True)), None)
+        return [job.run.seed for job in iter(Schedule([queue]).next_job, None)]
 
     assert to_run() == []
     torn, failed, _ = results.trials[0].fresh_runs

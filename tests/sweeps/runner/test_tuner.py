@@ -21,7 +21,7 @@ from sweep.schedule.schedule import Schedule
 from sweep.spec import Resources
 from tests.commands import wait_until
 from tests.sweeps.in_process import with_runner, without_mlflow
-from tests.sweeps.search.scripted import lane_of, peak, reports_of, unstarted
+from tests.sweeps.search.scripted import peak, queue_of, reports_of, unstarted
 from tests.sweeps.toy import logged, toy_spec
 
 
@@ -112,7 +112,7 @@ def test_a_run_that_loses_its_worker_in_each_task_still_finishes(log, tmp_path):
 def test_no_wait_is_announced_between_two_short_runs(monkeypatch):
     now, runner = mock.Mock(return_value=0.0), mock.Mock(most_jobs=1, **{"session.worker.gpus": 0})
     monkeypatch.setattr(dispatch, "time", mock.Mock(monotonic=now))
-    handing_out = dispatch.Dispatch(Schedule([lane_of(unstarted())]), runner)
+    handing_out = dispatch.Dispatch(Schedule([queue_of(unstarted())]), runner)
     for seconds in range(20, 200, 20):
         handing_out.start("key", 1)
         now.return_value = seconds

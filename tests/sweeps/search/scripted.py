@@ -6,8 +6,8 @@ from unittest import mock
 
 from instaparam_core.measurements import Measurements
 from sweep.runner.jobs import Progress
-from sweep.schedule.lane import Lane
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
+from sweep.schedule.run_queue import RunQueue
 from sweep.schedule.schedule import Schedule
 from sweep.search.choice import searcher_for
 from sweep.search.lengths import StreamLengths
@@ -41,7 +41,7 @@ def unstarted(*overrides):
     return replace(blank, directory=directory, spec=load_spec(SPEC, overrides, searching=True))
 
 
-def lane_of(sweep, lengths=LENGTHS):
+def queue_of(sweep, lengths=LENGTHS):
     """As a launch begins it, for which the runs that were left running are waiting."""
 
     def stopped(trial):
@@ -50,17 +50,17 @@ def lane_of(sweep, lengths=LENGTHS):
 
     sweep = replace(sweep, trials={number: stopped(trial) for number, trial in sweep.trials.items()})
     searcher, seconds = searcher_for(sweep, lengths), sweep.spec.search.time_budget_seconds
-    return Lane(Ledger(sweep), searcher, mock.Mock(Checkpoints), seconds)
+    return RunQueue(Recorder(sweep), searcher, mock.Mock(Checkpoints), seconds)
 
 
 def race(sweep, outcome=peak, *, slots=1, stop_after=None, lengths=LENGTHS, **search):
     """Goes on with `sweep`. With several slots, reports come in a random order. None is a diverged run."""
     if search.keys() & {"budget", "trials"}:
         search = {"budget": None, "trials": None} | search
-    lane = lane_of(
+    queue = queue_of(
         replace(sweep, spec=sweep.spec.changed(search=sweep.spec.search.changed(**search))), lengths
     )
-    schedule = Schedule([lane])
+    schedule = Schedule([queue])
     running, order, reports = [], random.Random(slots), 0
     while reports != stop_after:
         while len(running) < slots and (job := schedule.next_job()):
@@ -72,7 +72,7 @@ def race(sweep, outcome=peak, *, slots=1, stop_after=None, lengths=LENGTHS, **se
         reports += 1
         if not schedule.record(job, left.pop(0)):
             running.remove(entry)
-    return lane.results
+    return queue.results
 
 
 def reports_of(run, outcome):

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from instaparam_core.errors import InputError
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
 from sweep.schedule.schedule import Schedule
 from sweep.search.lengths import StreamLengths
 from sweep.search.race import Race
 from sweep.search.sampling import Sampler
 from tests.core.builders import digit_stream
-from tests.sweeps.search.scripted import LENGTHS, cost, lane_of, peak, race, reports_of, story, unstarted
+from tests.sweeps.search.scripted import LENGTHS, cost, peak, queue_of, race, reports_of, story, unstarted
 
 
 def x_of(sweep, number):
@@ -100,30 +100,30 @@ def test_a_race_that_is_stopped_anywhere_ends_as_an_unbroken_one(unbroken, stops
 
 @pytest.mark.parametrize("writes", [1, 9, 30, 41, 52])
 def test_a_race_that_is_killed_while_it_stores_a_round_ends_as_an_unbroken_one(unbroken, writes):
-    lane, put_trial, left = lane_of(unstarted()), Ledger._put_trial, iter(range(writes))
+    queue, put_trial, left = queue_of(unstarted()), Recorder._put_trial, iter(range(writes))
 
-    def until_the_kill(ledger, record):
+    def until_the_kill(recorder, record):
         if next(left, None) is None:
             raise KeyboardInterrupt
-        put_trial(ledger, record)
+        put_trial(recorder, record)
 
     def run():
-        schedule = Schedule([lane])
+        schedule = Schedule([queue])
         while job := schedule.next_job():
             for progress in reports_of(job.run, peak):
                 schedule.record(job, progress)
 
-    with mock.patch.object(Ledger, "_put_trial", until_the_kill), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(Recorder, "_put_trial", until_the_kill), pytest.raises(KeyboardInterrupt):
         run()
-    assert story(race(lane.results)) == story(unbroken)
+    assert story(race(queue.results)) == story(unbroken)
 
 
 @pytest.mark.parametrize("batch", [None, 8])
 def test_a_round_is_handed_out_while_the_one_before_it_still_runs(batch):
-    schedule = Schedule([lane := lane_of(unstarted("search.budget=70", f"search.batch={batch or 'null'}"))])
+    schedule = Schedule([queue := queue_of(unstarted("search.budget=70", f"search.batch={batch or 'null'}"))])
     running, widths = [], []
     while running := running + list(iter(schedule.next_job, None)):
-        widths.append((cost(lane.results), sum(LENGTHS.cost(j.run.data.samples_per_task) for j in running)))
+        widths.append((cost(queue.results), sum(LENGTHS.cost(j.run.data.samples_per_task) for j in running)))
         job = running.pop(0)
         for progress in reports_of(job.run, peak):
             schedule.record(job, progress)
@@ -319,7 +319,7 @@ def timed(monkeypatch):
         return peak(x, seed, short)
 
     outcome.seconds = 0.0
-    monkeypatch.setattr("sweep.schedule.lane.time.monotonic", lambda: outcome.seconds)
+    monkeypatch.setattr("sweep.schedule.run_queue.time.monotonic", lambda: outcome.seconds)
     return outcome
 
 

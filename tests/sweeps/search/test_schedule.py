@@ -12,7 +12,7 @@ from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
 from tests.sweeps.records import run_record, trial_of
 from tests.sweeps.reports.fabricated import matrix
-from tests.sweeps.search.scripted import lane_of, race, unstarted
+from tests.sweeps.search.scripted import queue_of, race, unstarted
 from tests.sweeps.toy import logged, sweep_in_process, toy_spec
 
 GRID = {"sampler": "grid", "pruner": "none"}
@@ -106,7 +106,7 @@ def test_trials_that_diverged_are_run_again_once_the_methods_code_has_changed(tm
 
 
 def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work():
-    schedule = Schedule([lane_of(unstarted("search={trials: 5, pruner: none}"))])
+    schedule = Schedule([queue_of(unstarted("search={trials: 5, pruner: none}"))])
     first, *others = (schedule.next_job() for _ in range(5))
     assert [schedule.record(job, Progress(error="the loss became nan")) for job in others] == [False] * 4
     with pytest.raises(sweep.SweepError, match="all failed for one reason"):

@@ -19,7 +19,7 @@ from sweep.store.migrate import is_up_to_date
 from sweep.store.records import RoundRecord, RunConfig, RunRecord, TrialRecord
 
 
-class Ledger:
+class Recorder:
     """The directory's lock must be held.
 
     New runs follow `spec` and `data_fingerprint`, which `confirm` may have changed. Runs on fresh seeds need
@@ -74,7 +74,7 @@ class Ledger:
         )
         return Job(run=run, config=config)
 
-    def start_over_after_a_change(self) -> None:
+    def clear_trials_to_run_again(self) -> None:
         """Clears the trials that may now end otherwise: after an edit, or if a failure need not repeat."""
         code, limit = self.results.code, self.spec.search.trial_timeout_seconds
         # No run of this release may join those of an earlier one that trained otherwise, while they compete.

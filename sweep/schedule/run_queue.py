@@ -14,7 +14,7 @@ from sweep.results import Results
 from sweep.results.trials import TrialResult
 from sweep.runner.jobs import Job, Progress, with_progress
 from sweep.schedule.giving_up import EarlyFailures
-from sweep.schedule.ledger import Ledger
+from sweep.schedule.recorder import Recorder
 from sweep.search.searcher import Answer, Request, Searcher
 from sweep.spec.script import Script
 from sweep.store.checkpoints import Checkpoints
@@ -27,7 +27,7 @@ _RUN_FOLDERS = ".instaparam-runs"
 
 
 class Listener:
-    """Hears what becomes of a lane."""
+    """Hears what becomes of a queue."""
 
     def changed(self, results: Results, trial: TrialResult, run: RunRecord | None) -> None:
         """`run` is None if the change was to the trial's own record."""
@@ -39,24 +39,24 @@ class Listener:
         raise error
 
 
-class Lane:
+class RunQueue:
     """After `seconds`, it starts no further run. With a script's `code`, it stops when that is edited."""
 
     def __init__(
         self,
-        ledger: Ledger,
+        recorder: Recorder,
         searcher: Searcher,
         checkpoints: Checkpoints,
         seconds: float | None = None,
         code: Code | None = None,
     ) -> None:
-        self.watch = ScriptWatch(ledger, code or Code())
-        self.ledger, self.listener, self.over = ledger, Listener(), False
-        self.after: Lane | None = None
+        self.watch = ScriptWatch(recorder, code or Code())
+        self.recorder, self.listener, self.over = recorder, Listener(), False
+        self.waits_for: RunQueue | None = None
         """It does not begin until that one is over."""
         self._searcher, self.checkpoints = searcher, checkpoints
         self._began, self._time_limit = time.monotonic(), seconds or math.inf
-        self._versions = versions(ledger.spec.method_folder)
+        self._versions = versions(recorder.spec.method_folder)
         self._waiting: dict[str, Job] = {}
         self._running: set[str] = set()
         self._asked_with: Results | None = None
@@ -64,11 +64,11 @@ class Lane:
         """In this launch, which tries no run twice."""
         self._failures = EarlyFailures()
         self._may_win = searcher.may_win(self.results)
-        ledger.followers.append(lambda trial, run: self.listener.changed(self.results, trial, run))
+        recorder.followers.append(lambda trial, run: self.listener.changed(self.results, trial, run))
 
     @property
     def results(self) -> Results:
-        return self.ledger.results
+        return self.recorder.results
 
     @property
     def seconds(self) -> float:
@@ -81,7 +81,7 @@ class Lane:
 
     def advance(self) -> None:
         """Asks the Searcher until it has a run to hand out, or nothing to add."""
-        if self.after and not self.after.over:
+        if self.waits_for and not self.waits_for.over:
             return
         if self._asked_with is None and self._searcher.makes_trials:
             self._failures.require_the_objective(self.results)
@@ -105,7 +105,7 @@ class Lane:
 
     def record(self, job: Job, progress: Progress) -> bool:
         """Stores a job's progress, and says whether the job is to go on."""
-        run = self.ledger.runs[job.name]
+        run = self.recorder.runs[job.name]
         if not run.finished:  # or it was called off, since another run of its trial failed
             if run.config.script and progress.finished:
                 self.watch.after(run)
@@ -151,19 +151,19 @@ class Lane:
 
     def _store(self, answer: Answer) -> None:
         if answer.round:
-            self.ledger.add_round(answer.round)
+            self.recorder.add_round(answer.round)
         for number, searched in answer.new_trials.items():
-            self.ledger.add_trial(number, searched)
+            self.recorder.add_trial(number, searched)
         for request in answer.withdrawn:
             run = self.results.trials[request.trial].run_on(request.seed, request.short_length)
-            self.ledger.withdraw(request.trial, [run] if run else [])
+            self.recorder.withdraw(request.trial, [run] if run else [])
         for request in answer.runs:
             self._enter(request)
         for number in answer.pruned:
-            self.ledger.prune(number)
+            self.recorder.prune(number)
 
     def _enter(self, request: Request) -> None:
-        job = self.ledger.job_for(request)
+        job = self.recorder.job_for(request)
         trial = self.results.trials[request.trial]
         if request.fresh and job.name in self._started and job.name in trial.record.fresh_runs:
             return
@@ -171,27 +171,27 @@ class Lane:
             # A kill may have come between its failure and the calling off of its other runs.
             self._after(trial.failed_run)
             return
-        run = self.ledger.enter(request, job)
+        run = self.recorder.enter(request, job)
         if run.state == "waiting" and not self._copied(run.name):
             self._waiting[run.name] = job
         elif run.finished:
             self._after(run)
 
     def _copied(self, name: str) -> bool:
-        if run := self.ledger.copy_from_a_sibling(name):
+        if run := self.recorder.copy_from_a_sibling(name):
             self._put(run)
         return run is not None
 
     def _start(self, job: Job) -> Job:
-        self.watch.before(self.ledger.runs[job.name])
+        self.watch.before(self.recorder.runs[job.name])
         if (script := job.run.script) and "run_dir" in script.placeholders:
             job = replace(job, folder=self._folder_of(job.name, script))
         self._running.add(job.name)
         self._started.add(job.name)
         if not job.predict_test:
-            self._failures.started(self.ledger.trials_of(job.name))
+            self._failures.started(self.recorder.trials_of(job.name))
         origin = {"resources": job.run.resources, "versions": self._versions}
-        self.ledger.put_run(self.ledger.runs[job.name].changed(state="running", **origin))
+        self.recorder.put_run(self.recorder.runs[job.name].changed(state="running", **origin))
         return job
 
     def _folder_of(self, name: str, script: Script) -> Path:
@@ -199,7 +199,7 @@ class Lane:
         home = Path(self.checkpoints.location)
         if "://" in self.checkpoints.location:
             home = Path(script.folder, _RUN_FOLDERS, self.results.manifest.shared_id).expanduser()
-        if not self.ledger.runs[name].versions:  # it is new, or starts over after a failure
+        if not self.recorder.runs[name].versions:  # it is new, or starts over after a failure
             shutil.rmtree(home / name, ignore_errors=True)
         return home / name
 
@@ -207,7 +207,7 @@ class Lane:
         """A script that stops early, and yet reports success, would be scored on fewer tasks."""
         alike = (
             other.measurements.validation
-            for other in self.ledger.runs.values()
+            for other in self.recorder.runs.values()
             if (other.state, other.config.code) == ("complete", run.config.code)
             and other.config.protocol == run.config.protocol
         )
@@ -216,7 +216,7 @@ class Lane:
         first, *others = (len(matrix) for matrix in matrices if matrix)
         if wrong := [rows for rows in others if rows != first]:
             cause = f"wrote a matrix of {wrong[0]} rows, and one of {first} in another run"
-            error = f"{self.ledger.spec.method} {cause}. To say which is right, set method.tasks."
+            error = f"{self.recorder.spec.method} {cause}. To say which is right, set method.tasks."
             return Progress(error=error, output=progress.output, node=progress.node)
         return progress
 
@@ -225,15 +225,15 @@ class Lane:
         if not (self._is_main(run) or run.is_fresh):  # only the main run's routes are ever drawn
             return run.changed(measurements=run.measurements.model_copy(update={"routes": []}))
         if learned and self._is_main(run) and not run.finished:
-            trials = self.ledger.trials_of(run.name)
+            trials = self.recorder.trials_of(run.name)
             if all(self._searcher.stops(self.results, trial.number, run) for trial in trials):
                 return run.changed(state="pruned", ended_at=time.time())
         return run
 
     def _put(self, run: RunRecord) -> None:
         if run.state == "complete" and self._is_main(run):
-            self._may_win |= {trial.number for trial in self.ledger.trials_of(run.name)}
-        self.ledger.put_run(run)
+            self._may_win |= {trial.number for trial in self.recorder.trials_of(run.name)}
+        self.recorder.put_run(run)
         if run.finished:
             self._after(run)
             if not run.is_fresh:
@@ -241,11 +241,11 @@ class Lane:
 
     def _after(self, run: RunRecord) -> None:
         """Calls off the other runs of a trial that has failed, and deletes weights that cannot win."""
-        trials = [] if run.is_fresh else self.ledger.trials_of(run.name)
+        trials = [] if run.is_fresh else self.recorder.trials_of(run.name)
         if run.state == "failed":
             for other in [other for trial in trials for other in trial.runs if not other.finished]:
                 self._waiting.pop(other.name, None)
-                self.ledger.put_run(other.changed(state="pruned", ended_at=run.ended_at))
+                self.recorder.put_run(other.changed(state="pruned", ended_at=run.ended_at))
         if self._is_main(run):
             candidates = self._may_win | {trial.number for trial in trials}
             self._may_win = self._searcher.may_win(self.results.among(candidates))
