@@ -199,7 +199,7 @@ def _runnable(results: Results, number: int, kind: str, folder: Path, overrides:
             f"--confirmation {results.confirmation.number} ran code that the sweep no longer has, so only "
             "its tables and plots can be exported."
         )
-    if kind == "weights" and results.spec.script:
+    if kind == "weights" and not results.spec.method.gives_weights:
         raise InputError(
             f"{results.spec.method} is a script, so only it can save its weights. Export a spec."
         )

@@ -24,7 +24,6 @@ class Inputs:
         dataset = dataset.without_test()
         stream = None if run.data.source == SCRIPTS_OWN else stream_of(run, dataset)
         lengths = StreamLengths.of(stream) if stream else StreamLengths.in_parts()
-        if run.script is None:
-            return cls(dataset, stream, lengths)
-        can_be_cut = "fraction" in run.script.placeholders
-        return cls(dataset, None, lengths if can_be_cut else StreamLengths(lengths.full, None))
+        if not run.method.gives_short_runs:
+            lengths = StreamLengths(lengths.full, None)
+        return cls(dataset, stream if run.method.reads_our_stream else None, lengths)

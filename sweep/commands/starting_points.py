@@ -43,7 +43,7 @@ def _leaders(path: Path) -> list[dict[str, Any]]:
 
 def _point(spec: Spec, params: dict[str, Any]) -> dict[str, Any]:
     """Only what is searched here is taken, so the earlier sweep may have had another width or method."""
-    params = lifted(nested(params, spec.params if spec.script else ()), spec.space)
+    params = lifted(nested(params, () if spec.method.declares_its_params else spec.params), spec.space)
     # The earlier method may have had another name for a parameter, as InstAParam has graph_lr for lr.
     params = {other: value for name, value in params.items() for other in spellings(name)} | params
     if params.keys().isdisjoint(spec.space):

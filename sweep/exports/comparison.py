@@ -20,7 +20,7 @@ def cells_csv(compared: Compared) -> str:
             row[f"{name}.best"] = quantity.name in outcome.best_in
         row |= compared.record.model_dump(include={"seeds", "fresh_class_orders", "tune_on"})
         row["whole_tasks"] = cell.takes_whole_tasks
-        row |= {"script": bool(spec.script), "one_measurement": outcome.one_measurement}
+        row |= {"script": not spec.method.gives_predictions, "one_measurement": outcome.one_measurement}
         row |= outcome.model_dump(include={*COSTS, "trials", "search_cpu_seconds", "error"})
         row |= {
             "search.budget": spec.search.budget,

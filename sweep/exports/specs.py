@@ -33,8 +33,9 @@ def exported_run(results: Results, number: int, overrides: Overrides = ()) -> Ru
     if not overrides:
         return run
     require_only(overrides, ("data.source", "data.path", "resources"), "export")
-    # Without a class's name, since it may not be importable.
-    keys = {"data", "resources", *(("method", "params") if run.script else ())}
+    # A Learner is left out, since it may not be importable here. Only a method with its own stream has a say
+    # in what `data` may be.
+    keys = {"data", "resources", *(() if run.method.reads_our_stream else ("method", "params"))}
     moved = load_spec(run.model_dump(include=keys), overrides, searching=False)
     return run.changed(data=moved.data, resources=moved.resources)
 
@@ -93,8 +94,7 @@ def _document(results: Results, number: int, folder: Path | None, overrides: Ove
 
 
 def _portable(run: RunSpec, folder: Path | None) -> RunSpec:
-    if run.script:
-        run = run.changed(method=run.script.changed(folder=_portable_path(run.script.folder, folder)))
+    run = run.changed(method=run.method.with_paths(lambda path: _portable_path(path, folder)))
     if run.data.path is None or run.data.source == IN_MEMORY:
         return run
     return run.changed(data=run.data.changed(path=_portable_path(run.data.path, folder)))

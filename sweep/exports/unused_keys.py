@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from instaparam_core.config import SCRIPTS_OWN, Config, Protocol
-from instaparam_core.methods import BUILT_IN
 from search_spaces import Choice, Entry
 from sweep.spec import Resources, RunSpec
 
@@ -18,7 +17,7 @@ def unused_keys(run: RunSpec, space: Mapping[str, Entry]) -> dict[str, Any]:
             key for key in ("gpus", "capture") if getattr(run.resources, key) == getattr(Resources(), key)
         },
         # A user's method is never imported here, so it exports all its parameters.
-        "params": _unused_params(run, space) if run.method in BUILT_IN else set(),
+        "params": _unused_params(run, space) if run.method.is_built_in else set(),
     }
     if run.data.source == SCRIPTS_OWN:
         unused |= {"data": True} | ({"protocol": True} if run.protocol == Protocol() else {})

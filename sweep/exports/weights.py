@@ -10,7 +10,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.project import Project
 from instaparam_core.training.trained import TrainedModel
 from sweep.spec import RunSpec
-from sweep.spec.model import modules_named
+from sweep.spec.learner_name import LearnerName
 from sweep.store.migrate import upgraded_weights
 from sweep.store.records import FORMAT
 
@@ -36,6 +36,6 @@ def read_weights(path: Path, device: str) -> TrainedModel:
     if version > FORMAT:
         raise InputError(f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade it.")
     content = upgraded_weights(content)
-    modules = modules_named(content["method"], content["params"].values())
+    modules = LearnerName(content["method"]).modules(content["params"].values())
     project = Project(path.resolve().parent if modules else None, bool(content.get("files")))
     return TrainedModel(content, project, torch.device(device))

@@ -17,10 +17,10 @@ from search_spaces import show
 from sweep.messages import listed
 from sweep.process.child import in_child
 from sweep.spec.cells import RESOLVED, CellSpec, ComparisonSpec, Design, from_dumped
-from sweep.spec.document import Document, KeyPath, Place, SpecError
+from sweep.spec.document import Document, KeyPath, Place, SpecError, strings_in
 from sweep.spec.groups import is_within, leaves, member_names, overlap, value_at
 from sweep.spec.loading import open_document, resolve_document
-from sweep.spec.model import SECTIONS, Objective, Spec, strings_in
+from sweep.spec.model import SECTIONS, Objective, Spec
 from sweep.spec.overrides import Override, Overrides, apply_to_parameter, parse_overrides
 from sweep.spec.parameters import KEYS_OF_AN_ENTRY, Parameters, spellings
 from sweep.spec.spelling import did_you_mean
@@ -94,7 +94,7 @@ def _load_comparison(document: Document, folder: Path, changes: Sequence[Overrid
             notes.append(f"{label} runs without {listed(lacking)}, having no such parameter.")
     with document.pointing():
         _require_searched_where_tuned(design, cells)
-        _require_scripts_told(cells)
+        _require_settings_to_reach_the_methods(cells)
     return ComparisonSpec(name, design, written, cells, notes)
 
 
@@ -197,7 +197,7 @@ def _cell(
     taken = [o for o in params if o not in starts]
     taken += [o for o in later if _takes(known, o) and not is_ablated(o)]
     spec = resolve_document(document, taken, folder, searching=True)
-    if known.learner.joint and spec.objective.metric in NOT_OF_A_JOINT_PASS:
+    if known.signature.joint and spec.objective.metric in NOT_OF_A_JOINT_PASS:
         spec = spec.changed(objective=Objective(maximize=ACCURACY.name))
     fixed = dict.fromkeys(group(o) for o in (*starts, *taken) if o.path[0] == "params")
     return spec, [parameter for parameter in fixed if parameter and parameter not in spec.space]
@@ -235,11 +235,10 @@ def _require_searched_where_tuned(design: Design, cells: Sequence[CellSpec]) -> 
                 )
 
 
-def _require_scripts_told(cells: Sequence[CellSpec]) -> None:
-    """Or one run of a script would stand under the names of two data sets."""
-    scripts = [cell for cell in cells if cell.spec.script]
-    for first, second in combinations(scripts, 2):
-        if first.method == second.method and (keys := first.spec.untold(second.spec)):
+def _require_settings_to_reach_the_methods(cells: Sequence[CellSpec]) -> None:
+    """Otherwise one and the same run of a script would stand under the names of two data sets."""
+    for first, second in combinations(cells, 2):
+        if first.method == second.method and (keys := first.spec.ignored_differences(second.spec)):
             raise SpecError(
                 ("methods", first.method),
                 f"{first.setting} and {second.setting} differ in {keys[0]}, of which a script is not told. "

@@ -94,3 +94,12 @@ class Document:
         parent.update(renamed)
         for at in [at for at in self.places if at[: len(path)] == path]:
             self.places[(*above, name, *at[len(path) :])] = self.places.pop(at)
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Those in a value of a spec, however deep, and also as keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from strings_in(item)

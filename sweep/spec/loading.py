@@ -3,30 +3,24 @@
 import glob
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from instaparam_core.config import IN_MEMORY, SCRIPTS_OWN
 from instaparam_core.errors import InputError
-from instaparam_core.methods import BUILT_IN
-from instaparam_core.metrics import ACCURACY, BUILT_IN_VALUES, needs_two_tasks, score
-from instaparam_core.project import has_module, top_of
+from instaparam_core.metrics import ACCURACY, needs_two_tasks
+from instaparam_core.project import has_module
 from search_spaces import Space, preset_names, preset_text
 from sweep.process.child import end_children, in_child
 from sweep.spec.document import Document, Place, SpecError
-from sweep.spec.model import MAX_SIZE, SECTIONS, Spec, modules_named, project_of
+from sweep.spec.model import MAX_SIZE, SECTIONS, Spec, declares_its_params, project_of
 from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
 from sweep.spec.parameters import Parameters, spellings
 from sweep.spec.reading import BareNone, read_file, read_python, read_text
 from sweep.spec.resolving import fit_search, resolve, use_default_space, whole_point
-from sweep.spec.script import Script
 from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.validation import explaining, validate_spec
-
-_OF_A_SCRIPT = [
-    *(name for name, value in score([[1.0], [1.0, 1.0]]) if isinstance(value, float)),
-    "cpu_seconds",
-]
 
 Opened = tuple[Document, Path]
 """A spec as written, and the folder that its relative paths start at."""
@@ -57,14 +51,14 @@ def resolve_document(
         override_settings(document, changes)
         _read_nones_as_nulls(document.data)
         # A script's parameters have no defaults, so its space may have to tell trial 0's.
-        if not searching and not isinstance(document.data.get("method"), dict):
+        if not searching and declares_its_params(document.data.get("method")):
             document.data.pop("space", None)
         spec = _check_structure(document, changes, folder)
         if searching:
             _check_sweep_settings(spec)
 
     values = [document.data.get("params"), document.data.get("space"), *(change.value for change in changes)]
-    project = project_of(spec, modules_named(spec.method, values))
+    project = project_of(spec, spec.method.modules(values))
     return in_child(project, _resolve_parameters, spec, document, changes, searching=searching)
 
 
@@ -156,31 +150,28 @@ def _check_structure(document: Document, changes: Sequence[Override], folder: Pa
         raise SpecError(("data", "source"), f"{spec.data.source} needs data.path, to say where the data is.")
     if path is not None and (not path or "\0" in path):
         raise SpecError(("data", "path"), "is not a path. Give one, or leave the key out.")
-    if path and not path.startswith("~") and spec.data.source != IN_MEMORY:
-        path = os.path.normpath(start("data", "path") / path)
+    if path and spec.data.source != IN_MEMORY:
+        path = _absolute(start("data", "path"), path)
     _check_scenario(spec)
     if spec.protocol.pretrain_epochs and spec.data.tasks < 2:
         raise SpecError(("protocol", "pretrain_epochs"), "takes up the only task. Raise data.tasks.")
     if sources := spec.search.start_from:
         located = [s if s.startswith("~") else str(start("search", "start_from") / s) for s in sources]
         spec = spec.changed(search=spec.search.changed(start_from=located))
-    spec = spec.changed(data=spec.data.changed(path=path), method_folder=start("method"))
-    if isinstance(spec.method, Script):
-        return _with_its_folder(spec, spec.method, start("method", "folder"))
-    if spec.data.source == SCRIPTS_OWN:
-        raise SpecError(("data", "source"), "only a script reads its own data. Name a data set.")
-    if spec.method in BUILT_IN:
-        return spec
-    homes = (home for home in (start("method"), folder) if has_module(home, top_of(spec.method)))
-    return spec.changed(method_folder=next(homes, start("method")))
+    spec.method.check_data(spec.data)
+    homes = (
+        home for home in (start("method"), folder) for name in spec.method.modules() if has_module(home, name)
+    )
+    return spec.changed(
+        data=spec.data.changed(path=path),
+        method=spec.method.with_paths(partial(_absolute, start("method", "folder"))),
+        method_folder=next(homes, start("method")),
+    )
 
 
-def _with_its_folder(spec: Spec, script: Script, start: Path) -> Spec:
-    if "class_order" in script.placeholders and spec.data.source == SCRIPTS_OWN:
-        problem = "{class_order} lists the classes of `data`. Add that, or take {class_order_seed}."
-        raise SpecError(("method", "command"), problem)
-    folder = script.folder if script.folder.startswith("~") else os.path.normpath(start / script.folder)
-    return spec.changed(method=script.changed(folder=folder))
+def _absolute(start: Path, path: str) -> str:
+    """A path in the home folder stays as it is, since that may be another one on a cluster's node."""
+    return path if path.startswith("~") else os.path.normpath(start / path)
 
 
 def _check_scenario(spec: Spec) -> None:
@@ -212,22 +203,20 @@ def _check_sweep_settings(spec: Spec, *, counted: bool = False) -> None:
     if spec.data.validation == 0:
         raise SpecError(("data", "validation"), "a sweep scores its trials on held-out images. Try 0.1.")
     tune_tasks, tasks = spec.protocol.tune_tasks, spec.data.tasks
-    data_decides = spec.data.classes_per_task or spec.data.path or spec.data.function or spec.script
+    data_decides = spec.data.classes_per_task or spec.data.path or spec.data.function
+    data_decides = data_decides or not spec.method.reads_our_stream
     counted = counted or "tasks" in spec.data.model_fields_set or not data_decides
     counted &= spec.data.source != SCRIPTS_OWN
     if counted and tune_tasks is not None and tune_tasks > tasks:
         problem = f"must be at most data.tasks ({tasks}), not {tune_tasks}."
         raise SpecError(("protocol", "tune_tasks"), problem)
     metric, needed = spec.objective.metric, 3 if spec.protocol.pretrain_epochs else 2
-    if spec.method in BUILT_IN and metric not in BUILT_IN_VALUES:
+    if (known := spec.method.metrics) is not None and metric not in known:
         advice = did_you_mean(
-            ACCURACY.name if metric == ACCURACY.label else metric, BUILT_IN_VALUES, otherwise="There are"
+            ACCURACY.name if metric == ACCURACY.label else metric, known, otherwise="There are"
         )
         direction = "maximize" if spec.objective.maximize else "minimize"
         raise SpecError(("objective", direction), f"{spec.method} has no value of that name. {advice}")
-    if spec.script and metric not in _OF_A_SCRIPT:
-        advice = did_you_mean(metric, _OF_A_SCRIPT, otherwise="There are")
-        raise SpecError(("objective",), f"a script's matrix gives no {metric}. {advice}")
     if metric == "forward_transfer" and not spec.protocol.forward_transfer:
         raise SpecError(("objective",), f"{metric} is measured only under protocol.forward_transfer: true.")
     if metric == "task_incremental_accuracy" and spec.protocol.setting != "class_incremental":

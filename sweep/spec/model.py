@@ -2,9 +2,7 @@
 
 import hashlib
 import math
-import re
 import unicodedata
-from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -12,13 +10,13 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, fi
 from pydantic.json_schema import SkipJsonSchema
 
 from instaparam_core.config import SCRIPTS_OWN, Config, DataConfig, Protocol, Scenario, Source
-from instaparam_core.methods import BUILT_IN
 from instaparam_core.metrics import FORGETTING
-from instaparam_core.project import Project, top_of
+from instaparam_core.project import Project
 from search_spaces import Choice, Entry, Space, Value, parse_entry, show
-from sweep.spec.method import LearnerName
+from sweep.spec.learner_name import LearnerName, canonical_name
+from sweep.spec.method import Method
 from sweep.spec.script import Script
-from sweep.spec.spelling import did_you_mean, respell
+from sweep.spec.spelling import respell
 
 DEFAULT_METHOD = "instaparam"
 DEFAULT_ACCURACY_WITHIN = 0.01
@@ -208,7 +206,7 @@ class RunSpec(Config):
 
     @property
     def project(self) -> Project:
-        return project_of(self, modules_named(self.method, self.params.values()))
+        return project_of(self, self.method.modules(self.params.values()))
 
     def on_whole_stream(self) -> Self:
         return self.changed(protocol=self.protocol.changed(tune_tasks=None))
@@ -265,7 +263,7 @@ class Spec(Config):
     @property
     def modules(self) -> set[str]:
         """The user's modules that any trial may run."""
-        return modules_named(self.method, [*self.params.values(), *self.choices])
+        return self.method.modules([*self.params.values(), *self.choices])
 
     @property
     def project(self) -> Project:
@@ -285,19 +283,20 @@ class Spec(Config):
         return RunSpec(**{name: getattr(self, name) for name in RunSpec.model_fields} | changes)
 
     def untold(self, other: "Spec") -> list[str]:
-        """The keys of the stream in which another spec of a script differs, and which it never hears of."""
-        if self.script is None or self.params != other.params:
+        return self.ignored_differences(other)
+
+    def ignored_differences(self, other: "Spec") -> list[str]:
+        """The keys of `data` and `protocol` in which another spec differs, without the method's knowing.
+
+        There are none if the params differ too, since those may be what tells it.
+        """
+        if self.params != other.params:
             return []
-        told = {"data.tasks", "protocol.tune_tasks"}
-        told |= {"data.samples_per_task"} if "fraction" in self.script.placeholders else set()
-        told |= {"data.class_order_seed"} if "class_order_seed" in self.script.placeholders else set()
-        if "class_order" in self.script.placeholders:
-            told |= {"data.class_order", "data.class_order_seed"}
         ours, theirs = (
             {f"{name}.{key}": value for name in ("data", "protocol") for key, value in getattr(spec, name)}
             for spec in (self, other)
         )
-        return [key for key in ours if ours[key] != theirs[key] and key not in told]
+        return [key for key in ours if ours[key] != theirs[key] and not self.method.depends_on(key)]
 
     def __eq__(self, other: object) -> bool:
         return self.model_dump() == other.model_dump() if isinstance(other, Spec) else NotImplemented
@@ -311,8 +310,10 @@ class Spec(Config):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_script_needs_no_data(cls, given: Any) -> Any:
-        if isinstance(given, dict) and isinstance(given.get("method"), dict) and not given.get("data"):
+    def _own_stream_needs_no_data(cls, given: Any) -> Any:
+        if isinstance(given, dict) and not (
+            _kind_of(given.get("method")).reads_our_stream or given.get("data")
+        ):
             return given | {"data": {"source": SCRIPTS_OWN}}
         return given
 
@@ -352,56 +353,29 @@ class Spec(Config):
 
     @field_validator("method", mode="before")
     @classmethod
-    def _spell_method(cls, given: Any) -> str | Script:
-        if isinstance(given, dict | Script):
-            return Script.model_validate(given)
-        if not isinstance(given, str):
-            raise ValueError(f"must be a name, module:Class or {{command: …}}, not {show(given)}.")
-        method = canonical_method(given)
-        if method in BUILT_IN:
-            return method
-        module, colon, class_name = method.partition(":")
-        if not colon:
-            advice = did_you_mean(given, BUILT_IN, otherwise="The built-in ones are")
-            raise ValueError(
-                f"there is no method {show(given)}. {advice} Your own is written module:Class, "
-                "or as a script {command: …}."
-            )
-        if not all(part.isidentifier() for part in (class_name, *module.replace("-", "_").split("."))):
-            raise ValueError(
-                f"{show(given)} is not of the form module:Class. "
-                "The module must be installed, or lie in the spec's folder or below it."
-            )
-        return method
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    """Those in a value of a spec, however deep, and also as keys."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from strings_in(item)
-
-
-def modules_named(method: str | Script, values: Iterable[Any]) -> set[str]:
-    """That of a user's method, and any that a parameter names as `module:name`, such as a backbone's."""
-    if isinstance(method, Script):
-        return set()
-    references = [v for v in strings_in(list(values)) if re.fullmatch(r"(?!timm:|\d)[\w.]+:\w+", v)]
-    return set(map(top_of, references if method in BUILT_IN else [method, *references]))
+    def _parse_method(cls, given: Any) -> Method:
+        return _kind_of(given).parse(given)
 
 
 def project_of(spec: Spec | RunSpec, modules: set[str]) -> Project:
     return Project(spec.method_folder if modules else None, is_working_directory=bool(spec.files))
 
 
-def canonical_method(given: str) -> str:
-    """A built-in method's own name, or `package.module:Class` for `package/module.py:Class`."""
-    module, colon, class_name = (part.strip() for part in given.partition(":"))
-    if not colon:
-        return str(respell(given, BUILT_IN))
-    return f"{module.removeprefix('./').removesuffix('.py').replace('/', '.')}:{class_name}"
+def _kind_of(written: Any) -> type[LearnerName] | type[Script]:
+    """A spec writes a script as a mapping, and a Learner as its name."""
+    return Script if isinstance(written, dict | Script) else LearnerName
+
+
+def declares_its_params(written: Any) -> bool:
+    """`Method.declares_its_params`, for a method that has yet to be validated."""
+    return _kind_of(written).declares_its_params
+
+
+def share_their_params(written: Any, other: Any) -> bool:
+    """Whether the params and the space of one method are likely to suit another. Any two scripts' are."""
+    if Script in (kinds := {_kind_of(written), _kind_of(other)}):
+        return len(kinds) == 1
+    return canonical_name(str(written)) == canonical_name(str(other))
 
 
 SPEC_KEYS = tuple(name for name, field in Spec.model_fields.items() if not field.exclude)
@@ -409,3 +383,5 @@ _TYPES: dict[str, Any] = {name: field.annotation for name, field in Spec.model_f
 SECTIONS: dict[str, type[Config]] = {n: kind for n, kind in _TYPES.items() if hasattr(kind, "model_fields")}
 SECTION_KEYS = {name: tuple(section.model_fields) for name, section in SECTIONS.items()}
 SECTION_KEYS["protocol"] += ("task_known",)
+METHOD_KEYS = tuple(Script.model_fields)
+"""Those of a `method` that is written as a mapping."""

@@ -10,7 +10,7 @@ from instaparam_core.errors import InputError
 from search_spaces import show
 from sweep.spec.document import Document, KeyPath, Place, SpecError
 from sweep.spec.groups import leaves, remove
-from sweep.spec.model import DEFAULT_METHOD, DIRECTIONS, THRESHOLDS, canonical_method
+from sweep.spec.model import DEFAULT_METHOD, DIRECTIONS, THRESHOLDS, share_their_params
 from sweep.spec.parameters import Parameters
 from sweep.spec.reading import MAX_DEPTH, BareNone, read_flag_value, read_python
 
@@ -83,11 +83,11 @@ def _target(key: str, label: str) -> tuple[KeyPath, Place]:
 
 def override_settings(document: Document, overrides: Sequence[Override]) -> None:
     """Applies the overrides that can be applied before the method's parameters are known."""
-    written_method = _method(document)
+    written_method = document.data.get("method", DEFAULT_METHOD)
     for override in overrides:
         if override.path == ("method",):
             document.set(override.path, override.value, override.place)
-    if _method(document) != written_method:
+    if not share_their_params(written_method, document.data.get("method", DEFAULT_METHOD)):
         for section in ("params", "space"):
             document.set((section,), None, document.place(()))
 
@@ -108,12 +108,6 @@ def _drop_rivals(document: Document, key: str) -> None:
     written = [name for name in THRESHOLDS if not document.place(("objective", name)).sets]
     for rival in {*(THRESHOLDS if key in THRESHOLDS else (*DIRECTIONS, *written))} - {key}:
         document.data["objective"].pop(rival, None)
-
-
-def _method(document: Document) -> str:
-    """One script counts as another, whose params and space are likely to suit it."""
-    method = document.data.get("method", DEFAULT_METHOD)
-    return "" if isinstance(method, dict) else canonical_method(str(method))
 
 
 def override_parameters(

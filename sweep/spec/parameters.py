@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
 from enum import Enum
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from instaparam_core.errors import InputError
@@ -18,9 +18,8 @@ from search_spaces import Choice, Entry, Range, show
 from sweep.process.child import in_child
 from sweep.spec.document import Document, KeyPath, SpecError
 from sweep.spec.groups import member_field, member_names, options, overlap, value_at, written_default
-from sweep.spec.model import Spec, modules_named, project_of
+from sweep.spec.model import Spec, project_of
 from sweep.spec.reading import nones_as
-from sweep.spec.script import destination
 from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.stored_values import (
     ABSENT,
@@ -33,9 +32,6 @@ from sweep.spec.stored_values import (
     written,
 )
 from sweep.spec.validation import explaining, misplaced, refuse_booleans_as_numbers
-
-if TYPE_CHECKING:
-    from instaparam_core.learner import Learner
 
 KEYS_OF_AN_ENTRY = {*Range.model_fields, *Choice.model_fields}
 _OTHER_NAMES = {
@@ -68,7 +64,7 @@ def _trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, 
 
 def accepted(spec: Spec, points: Sequence[Mapping[str, Any]]) -> list[bool]:
     """For each of some trials' searched values, whether the method's validators take them."""
-    if spec.script or not (points and spec.space):
+    if not (spec.method.declares_its_params and points and spec.space):
         return [True] * len(points)
     return in_child(spec.project, _accepted, spec, points)
 
@@ -100,19 +96,16 @@ class Parameters:
     """The parameters of one method, and the members of those that are groups. Faults are SpecErrors."""
 
     def __init__(self, spec: Spec) -> None:
-        from instaparam_core.training.loading import load_method  # imports torch
-
-        self._spec, method = spec, spec.method
+        self._spec = spec
         try:
-            self.learner = _stand_in(spec) if spec.script else load_method(str(method), spec.project)
+            self.signature = spec.method.signature(spec.project, [*spec.space, *spec.params])
         except InputError as error:
             raise SpecError(("method",), str(error)) from error
-        self.model = self.learner.Params
-        self.method = str(method).rpartition(":")[2]
+        self.model = self.signature.model
+        self.method = str(spec.method).rpartition(":")[2]
         self.fields = {key: field for key, (_, field) in declared(self.model).items()}
         self._names = {attribute: key for key, (attribute, _) in declared(self.model).items()}
-        if spec.script:
-            self._names |= {spell(key): key for key in self.fields for spell in (destination, _hyphenated)}
+        self._names |= self.signature.other_names
         self._validate = partial(validated_params, self.model)
         self.in_space: list[str] = []
         self.has_our_flip = "flip" in self.fields and MIRRORS in self.fields["flip"].metadata
@@ -291,7 +284,7 @@ class Parameters:
     @contextmanager
     def _validating(self, given: Mapping[str, Any]) -> Iterator[None]:
         try:
-            project = project_of(self._spec, modules_named(self._spec.method, given.values()))
+            project = project_of(self._spec, self._spec.method.modules(given.values()))
             with project.entered(), explaining(("params",)):
                 yield
         except SpecError as error:
@@ -366,7 +359,7 @@ class Parameters:
     def with_nulls(self, name: str, value: Any) -> Any:
         """An unquoted None is null wherever the parameter takes that. A script gets what the user typed."""
         nulled = nones_as(None, value)
-        if nulled != value and not self._spec.script:
+        if nulled != value and self._spec.method.declares_its_params:
             if nulled is None and self.field(name).default is None:  # as in `name: str = None`
                 return None
             with suppress(Exception):  # a user's validator may raise anything
@@ -386,23 +379,6 @@ class Parameters:
             elif isinstance(option, type) and issubclass(option, Enum):
                 words += [member.value for member in option]
         return respell(value, [word for word in words if isinstance(word, str)])
-
-
-def _hyphenated(name: str) -> str:
-    return name.replace("_", "-")
-
-
-def _stand_in(spec: Spec) -> "type[Learner]":
-    """For a script, a class that is never built. Its parameters have any type, unless they are flags."""
-    from instaparam_core.learner import Learner  # imports torch
-
-    script = spec.script
-    assert script is not None
-    names = script.parameters([*spec.space, *spec.params])
-    types = {name: bool if destination(name) in script.flags else Any for name in names}
-    # By aliases, since pydantic keeps names such as `copy` and `model_config` for itself.
-    fields: dict[str, Any] = {f"field {name}": (types[name], Field(alias=name)) for name in names}
-    return type("Script", (Learner,), {"Params": create_model("Params", **fields), "default_space": {}})
 
 
 def _refuse_what_is_lost(given: Any, parsed: Any, path: KeyPath) -> None:

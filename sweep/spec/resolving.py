@@ -25,12 +25,12 @@ def resolve(
     spec: Spec, document: Document, overrides: Sequence[Override], parameters: Parameters, *, searching: bool
 ) -> Spec:
     """`spec` with the document's params and space, overridden, validated and completed."""
-    if spec.script:
+    if not spec.method.declares_its_params:
         _flatten_groups(document, parameters)
     _spell_out_names(document, parameters)
     fixed_by_flag = override_parameters(document, overrides, parameters)
     _spell_out_names(document, parameters)  # an override may have brought a `when`
-    if spec.script:
+    if not spec.method.declares_its_params:
         _start_in_the_middle(document, parameters)
     elif searching:
         _start_where_accepted(document, parameters)
@@ -155,7 +155,7 @@ def use_default_space(document: Document, changes: Sequence[Override], parameter
         for key, value in written.items()
         if value is not None and (name := parameters.find(key))
     }
-    space = parameters.learner.space_for(nested(given, parameters.fields))
+    space = parameters.signature.default_space(nested(given, parameters.fields))
     place = Place(f"the default space of {parameters.method}")
     if space is not None:
         # A subclass may replace an entry that it inherits by another of the parameter's names.
@@ -172,7 +172,7 @@ def use_default_space(document: Document, changes: Sequence[Override], parameter
 def fit_search(spec: Spec, parameters: Parameters) -> Spec:
     """Checks a resolved space against the protocol and the search, and fills in the search's defaults."""
     for name in spec.space:
-        if name in parameters.learner.pretrain_only and not spec.protocol.pretrain_epochs:
+        if name in parameters.signature.pretrain_only and not spec.protocol.pretrain_epochs:
             raise SpecError(("space", name), "has no effect while protocol.pretrain_epochs is 0.")
     search = spec.search
     if search.enqueue:

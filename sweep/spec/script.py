@@ -1,17 +1,23 @@
-"""A method that is a program of its own: its command, and the placeholders in that."""
+"""A method that is a program of its own, with placeholders in its command. It implements `Method`."""
 
 import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
-from pathlib import PurePath
-from typing import Any, ClassVar
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any, ClassVar, Self
 
-from pydantic import Field, TypeAdapter, field_validator
+from pydantic import Field, TypeAdapter, create_model, field_validator
 
-from instaparam_core.config import MAX_TASKS, Config
+from instaparam_core.config import MAX_TASKS, SCRIPTS_OWN, Config, DataConfig
+from instaparam_core.errors import InputError
 from instaparam_core.measurements import Split
+from instaparam_core.metrics import score
+from instaparam_core.project import Project
+from sweep.spec.document import SpecError
+from sweep.spec.method import Signature
 
 RESULT_VARIABLE = "INSTAPARAM_RESULT"
 PARTS = 1000
@@ -22,6 +28,12 @@ _PLACEHOLDER = re.compile(r"\{(?P<dashes>-{0,2})(?P<name>[^\W\d]\w*(?:[./@-]\w+)
 """{name}, or {--name} for a flag. A name may be one of Hydra's, as in {optimizer.lr} and {model/head}."""
 _FLAG = TypeAdapter(bool)
 _OF_A_SHELL = re.compile(r"[|&;]{1,2}|[\d&]?[<>]{1,2}(&\d)?")
+_KEYS_PASSED_BY = {
+    "fraction": ("data.samples_per_task",),
+    "class_order_seed": ("data.class_order_seed",),
+    "class_order": ("data.class_order", "data.class_order_seed"),
+}
+"""By placeholder, the keys of a spec that decide its value."""
 _NEEDED = {
     "split": "is validation or test. A search must never see test data",
     "seed": "differs between the runs that a mean is taken over",
@@ -44,6 +56,16 @@ class Script(Config):
     idle_seconds: float | None = Field(600, gt=0)
     """It has hung if it neither prints nor computes for so long. null: never."""
 
+    is_built_in: ClassVar[bool] = False
+    gives_predictions: ClassVar[bool] = False
+    gives_weights: ClassVar[bool] = False
+    reads_our_stream: ClassVar[bool] = False
+    declares_its_params: ClassVar[bool] = False
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        return cls.model_validate(given)
+
     def __str__(self) -> str:
         """Its file's name, as a label."""
         names = [PurePath(word).name for word in self.words]
@@ -51,17 +73,81 @@ class Script(Config):
         return next(iter([name for name in names if name.endswith((".py", ".sh"))] + module + names))
 
     @property
-    def identity(self) -> str:
-        """All of it that a result depends on, besides its code."""
-        return f"{self.command} {json.dumps(self.splits, sort_keys=True)}" if self.splits else self.command
+    def description(self) -> str:
+        return self.command
 
-    reads_our_stream: ClassVar[bool] = False
-    gives_predictions: ClassVar[bool] = False
-    gives_weights: ClassVar[bool] = False
+    @property
+    def identity(self) -> str:
+        return f"{self.command} {json.dumps(self.splits, sort_keys=True)}" if self.splits else self.command
 
     @property
     def gives_short_runs(self) -> bool:
         return "fraction" in self.placeholders
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        """Those that follow from a matrix alone, and its time."""
+        of_any_matrix = score([[1.0], [1.0, 1.0]])
+        return [*(name for name, value in of_any_matrix if isinstance(value, float)), "cpu_seconds"]
+
+    @property
+    def takes_fresh_class_orders(self) -> bool:
+        return self.draws_its_class_order or "class_order" in self.placeholders
+
+    @property
+    def draws_its_class_order(self) -> bool:
+        by_a_seed = self.seed_orders_classes or "class_order_seed" in self.placeholders
+        return by_a_seed and "class_order" not in self.placeholders
+
+    def depends_on(self, key: str) -> bool:
+        """We check its number of tasks, and cut its matrix. It learns of any other key by a placeholder."""
+        is_passed = any(key in _KEYS_PASSED_BY.get(name, ()) for name in self.placeholders)
+        return is_passed or key in ("data.tasks", "protocol.tune_tasks")
+
+    def check_data(self, data: DataConfig) -> None:
+        if "class_order" in self.placeholders and data.source == SCRIPTS_OWN:
+            problem = "{class_order} lists the classes of `data`. Add that, or take {class_order_seed}."
+            raise SpecError(("method", "command"), problem)
+
+    def signature(self, project: Project, written: Iterable[str]) -> Signature:
+        """A parameter has any type, unless it is a flag. Its name has hyphens where the spec's has."""
+        own = {destination(name): name for name in self.placeholders if name not in OURS}
+        own |= {destination(name): name for name in written if destination(name) in own}
+        # The fields go by aliases, since pydantic keeps names such as `copy` and `model_config` for itself.
+        fields: dict[str, Any] = {
+            f"field {name}": (bool if key in self.flags else Any, Field(alias=name))
+            for key, name in own.items()
+        }
+        return Signature(
+            model=create_model("Params", **fields),
+            default_space=lambda _: {},
+            other_names=own | {key.replace("_", "-"): name for key, name in own.items()},
+        )
+
+    @property
+    def learners(self) -> list[str]:
+        return []
+
+    def modules(self, values: Iterable[Any] = ()) -> set[str]:
+        """None, since it imports its code by itself, in a process of its own."""
+        return set()
+
+    @property
+    def needs_a_run_folder(self) -> bool:
+        return "run_dir" in self.placeholders
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        return self.changed(folder=change(self.folder))
+
+    def require_startable(self) -> None:
+        folder, program = Path(self.folder).expanduser(), self.words[0]
+        if not os.path.isdir(folder):  # noqa: PTH112 - never raises
+            raise InputError(f"method.folder: there is no folder {folder}.")
+        if not shutil.which(folder / program if os.sep in program else program):
+            advice = f" To run a file of Python, begin with: python {program}" * program.endswith(".py")
+            raise InputError(
+                f"method.command: there is no program {program}, on the PATH or in {folder}.{advice}"
+            )
 
     @property
     def words(self) -> list[str]:
@@ -77,18 +163,6 @@ class Script(Config):
     def flags(self) -> set[str]:
         """The placeholders that stand for a flag without a value."""
         return {destination(name) for dashes, name in _PLACEHOLDER.findall(self.command) if dashes}
-
-    def parameters(self, written: Iterable[str]) -> list[str]:
-        """The names of its parameters, with hyphens or underscores as in those that a spec has written."""
-        own = {destination(name): name for name in self.placeholders if name not in OURS}
-        return list(
-            (own | {destination(name): name for name in written if destination(name) in own}).values()
-        )
-
-    @property
-    def draws_its_class_order(self) -> bool:
-        by_a_seed = self.seed_orders_classes or "class_order_seed" in self.placeholders
-        return by_a_seed and "class_order" not in self.placeholders
 
     def arguments(self, values: Mapping[str, Any]) -> list[str]:
         """A value stays inside its word, whatever it holds. One that is not text is written as in JSON."""

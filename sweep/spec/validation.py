@@ -14,8 +14,7 @@ from instaparam_core.errors import ConflictError
 from instaparam_core.project import OUR_PACKAGES, top_of
 from search_spaces import SpaceError, show
 from sweep.spec.document import ConflictingValueError, KeyPath, RejectedError, SpecError
-from sweep.spec.model import SECTION_KEYS, SPEC_KEYS, Spec
-from sweep.spec.script import Script
+from sweep.spec.model import METHOD_KEYS, SECTION_KEYS, SPEC_KEYS, Spec
 from sweep.spec.spelling import did_you_mean
 
 
@@ -30,7 +29,7 @@ def validate_spec(data: Mapping[str, Any]) -> Spec:
         if isinstance(data.get(name), dict):
             refuse_unknown_keys(data[name], (name,), keys)
     if isinstance(data.get("method"), dict):
-        refuse_unknown_keys(data["method"], ("method",), tuple(Script.model_fields))
+        refuse_unknown_keys(data["method"], ("method",), METHOD_KEYS)
     with explaining(()):
         spec = Spec.model_validate(data)
     refuse_booleans_as_numbers(data, spec.model_dump(), ())

@@ -16,7 +16,7 @@ from pathspec import GitIgnoreSpec
 from instaparam_core.errors import InputError
 from sweep.messages import listed, size
 from sweep.spec import Spec
-from sweep.spec.model import strings_in
+from sweep.spec.document import strings_in
 from sweep.store.code_record import code_label, file_digest
 from sweep.store.directory import SweepDirectory
 from sweep.user_code.imports import compiled_files, files_of, python_files

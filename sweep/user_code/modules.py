@@ -7,7 +7,7 @@ from pathlib import Path
 
 from instaparam_core.project import has_module, is_installed, top_of
 from sweep.spec import Spec
-from sweep.spec.model import strings_in
+from sweep.spec.document import strings_in
 from sweep.user_code.imports import python_files, read_source, users_root
 from sweep.user_code.named_files import Names
 from sweep.user_code.notebook_code import generated_folders
