@@ -62,10 +62,15 @@ class Learner(ABC):
     """Optional. False leaves its torch modules in the mode that they are in while it is evaluated."""
     transient: ClassVar[tuple[str, ...]] = ()
     """Optional. Attributes that each task sets anew. A run can resume though `state_dict` lacks them."""
+    per_batch: ClassVar[tuple[str, ...]] = ()
+    """Optional. Those of `transient` that each batch sets anew. A run resumes inside a task without them."""
     capturable: ClassVar[bool] = False
     """Optional. True lets a GPU record `observe` once a task and replay it, if it passes a check."""
     resumable: ClassVar[bool] = True
     """Optional. False if `state_dict` has only what `predict` needs. An interrupted run starts over."""
+    resumable_in_pretraining: ClassVar[bool] = False
+    """Optional. True promises that `state_dict` has all that `pretrain` and `after_pretraining` carry from
+    batch to batch. A subclass that overrides one of those two has to say so again."""
     whole_tasks: bool = False
     """Optional. True says that it keeps a task's images, and learns them at its end. Tables then say so."""
     measures_its_bytes: ClassVar[bool] = False
@@ -128,7 +133,7 @@ class Learner(ABC):
 
     @abstractmethod
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restores a state that was taken between two tasks."""
+        """Restores a state. One that was taken inside a task is loaded after that task's `begin_task`."""
 
     def log(self, name: str, value: float | Tensor) -> None:
         """Reports a number while learning. MLflow draws its curve, and its last value can be the objective.

@@ -19,6 +19,7 @@ class DerPlusPlus(ReplayLearner):
 
     params: Params
     transient: ClassVar = ("_latest_logits",)
+    per_batch: ClassVar = transient
     default_space: ClassVar = {
         **ReplayLearner.default_space,
         "alpha": {"low": 0.01, "high": 1, "log": True},

@@ -41,6 +41,9 @@ class Mkd(ReplayLearner):
 
     def tested_network(self) -> Network:
         """Halfway between the student's weights and the teacher's, with the student's statistics."""
-        halfway = copy.deepcopy(self.network)
-        move_toward(halfway.parameters(), self.average.network.parameters(), 0.5)
+        frozen = {id(weights): weights for weights in self.network.parameters() if not weights.requires_grad}
+        halfway = copy.deepcopy(self.network, memo=dict(frozen))  # which shares those, and copies the rest
+        for own, teachers in zip(halfway.parameters(), self.average.network.parameters(), strict=True):
+            if id(own) not in frozen:
+                move_toward([own], [teachers], 0.5)
         return halfway

@@ -22,6 +22,7 @@ class Scr(ReplayLearner):
         strong_augmentation: bool = True
 
     params: Params
+    resumable_in_pretraining: ClassVar = True
     default_space: ClassVar = {
         **ReplayLearner.default_space,
         "temperature": {"low": 0.03, "high": 0.5, "log": True},

@@ -28,6 +28,7 @@ class StreamingLda(Learner):
         """For `backbone: patches`: give an image and its mirror image the same features."""
 
     capturable: ClassVar = True
+    resumable_in_pretraining: ClassVar = True
     default_space: ClassVar = {"shrinkage": {"low": 1e-6, "high": 0.5, "log": True}}
 
     def __init__(self, params: Params, stream_info: StreamInfo, seed: int, device: torch.device) -> None:

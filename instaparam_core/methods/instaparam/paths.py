@@ -1,7 +1,7 @@
 """Our extension, `controller: discriminant`: a path for each task, and a controller that does not forget."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ class DiscriminantPaths(NetworkLearner):
     Params = InstAParamParams
     params: InstAParamParams
     backbone: MetaGraph
+    resumable_in_pretraining: ClassVar = True
 
     def __init__(
         self, params: InstAParamParams, stream_info: StreamInfo, seed: int, device: torch.device

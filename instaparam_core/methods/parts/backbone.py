@@ -87,6 +87,7 @@ class BackboneLearner(NetworkLearner):
 
     params: Params
     default_space: ClassVar[Mapping[str, Any]] = {"lr": LEARNING_RATES, "iterations": ITERATIONS}
+    resumable_in_pretraining: ClassVar = True
     _jitters_colours: ClassVar = True
     """Under `strong_augmentation`."""
 

@@ -95,9 +95,11 @@ class Reservoir:
         return tuple(column.index_select(0, slots) for column in self._columns)
 
     def state_dict(self) -> dict[str, Any]:
-        self._learn_length()  # as a buffer that is restored from this state does
         extras = {"extras": self._extras} if self._extras else {}
-        return {"images": self.images, "labels": self.labels, "seen": self.seen} | extras
+        # A restored learner is checked by comparing its attributes, so even this cache has to be the same.
+        lags = self._known_length < min(self.seen, len(self.labels))
+        cache = {"known_length": self._known_length} if lags else {}
+        return {"images": self.images, "labels": self.labels, "seen": self.seen} | extras | cache
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._keep_whole(state["images"])
@@ -106,7 +108,7 @@ class Reservoir:
         extras = [extra.to(self.labels.device, copy=True) for extra in state.get("extras", [])]
         self._extras = extras if state["seen"] else None
         self._seen.fill_(state["seen"])
-        self._learn_length()
+        self._known_length = state.get("known_length", min(state["seen"], len(self.labels)))
 
     def _keep_whole(self, x: Tensor) -> None:
         """A float32 cannot index a table of embeddings, and rounds ids above 2²⁴."""
@@ -116,11 +118,8 @@ class Reservoir:
     def _at_most(self, count: int) -> int:
         """How many images it holds, up to `count`. The device is asked only while the answer may grow."""
         if self._known_length < min(count, len(self.labels)):
-            self._learn_length()
+            self._known_length = min(self.seen, len(self.labels))
         return min(count, self._known_length)
-
-    def _learn_length(self) -> None:
-        self._known_length = min(self.seen, len(self.labels))
 
     @property
     def _columns(self) -> list[Tensor]:

@@ -64,15 +64,17 @@ class ElasticPenalty:
             del self._fisher[name], self._anchor[name]
 
     def stored_bytes(self) -> dict[str, int]:
-        return {name: sum(t.nbytes for t in tensors.values()) for name, tensors in self.state_dict().items()}
+        kept = {"fisher": self._fisher, "anchor": self._anchor}
+        return {name: sum(t.nbytes for t in tensors.values()) for name, tensors in kept.items()}
 
     def state_dict(self) -> dict[str, dict[str, Tensor]]:
-        return {"fisher": self._fisher, "anchor": self._anchor}
+        pending = {"pending": self._pending} if self._pending else {}  # only inside a task
+        return {"fisher": self._fisher, "anchor": self._anchor} | pending
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._fisher, self._anchor = (
-            {name: tensor.to(self._parameters[name].device, copy=True) for name, tensor in state[key].items()}
-            for key in ("fisher", "anchor")
+        self._fisher, self._anchor, self._pending = (
+            {name: tensor.to(self._parameters[name].device, copy=True) for name, tensor in tensors.items()}
+            for tensors in (state["fisher"], state["anchor"], state.get("pending", {}))
         )
 
     def _with_gradients(self) -> Iterator[tuple[str, Tensor, Tensor]]:

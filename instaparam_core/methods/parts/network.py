@@ -105,8 +105,12 @@ class NetworkLearner(Learner):
     params: NetworkParams
     capturable: ClassVar = True
     pretrain_only: ClassVar = ("pretrain_lr", "pretrain_batch_size")
-    # The optimiser's moments are in the state, and its rate is set for each batch.
+    resumable_in_pretraining: ClassVar = True
     transient: ClassVar[tuple[str, ...]] = ("_batches_seen", "_head_use", "optimizer")
+    per_batch: ClassVar[tuple[str, ...]] = ("_head_use",)
+
+    _pretraining_optimizer: torch.optim.Optimizer | None = None
+    """Only while `pretrain` runs."""
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)
@@ -207,12 +211,13 @@ class NetworkLearner(Learner):
         return loss.detach()
 
     def pretrain(self, epoch: Callable[[int], Batches], epochs: int) -> dict[str, Any]:
-        optimizer = self._optimizer(self.params.pretrain_lr)
+        optimizer = self._pretraining_optimizer = self._optimizer(self.params.pretrain_lr)
         for number in range(1, epochs + 1):
             for x, y in epoch(self.params.pretrain_batch_size):
                 if not self.backpropagate_offline(x, y, number / epochs).isfinite():
                     raise DivergedError(f"the loss is not finite in epoch {number} of pre-training")
                 optimizer.step()
+        del self._pretraining_optimizer
         return self.network.state_dict()
 
     def backpropagate_offline(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
@@ -232,11 +237,22 @@ class NetworkLearner(Learner):
         return set() if params.optimizer == "sgd" else {"momentum"}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"network": self.network.state_dict(), "optimizer": optimizers.moments_of(self.optimizer)}
+        state = {"network": self.network.state_dict(), "optimizer": optimizers.moments_of(self.optimizer)}
+        if self._batches_seen and self._batches_left > 0:  # inside a task
+            lr = float(self.optimizer.param_groups[0]["lr"])
+            state["schedule"] = {"batches": int(self._batches_seen), "lr": lr}
+        if self._pretraining_optimizer:
+            state["pretraining_optimizer"] = optimizers.moments_of(self._pretraining_optimizer)
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
         optimizers.load_moments(self.optimizer, state["optimizer"])
+        if schedule := state.get("schedule"):
+            self._batches_seen.fill_(schedule["batches"])
+            optimizers.set_rate(self.optimizer, torch.tensor(schedule["lr"], dtype=torch.float64))
+        if self._pretraining_optimizer:
+            optimizers.load_moments(self._pretraining_optimizer, state.get("pretraining_optimizer", {}))
 
     def _optimizer(self, lr: float) -> torch.optim.Optimizer:
         weights = self.network.parameters()
