@@ -177,7 +177,9 @@ def _overridden(directory: SweepDirectory, overrides: Overrides) -> Spec:
     )
     spec = read_spec(directory.spec_file, overrides, searching=False)
     metric = spec.objective.metric
-    if spec.script and (keys := spec.untold(directory.read_spec().changed(params=spec.params))):
+    if not spec.method.reads_our_stream and (
+        keys := spec.untold(directory.read_spec().changed(params=spec.params))
+    ):
         raise InputError(f"--set {keys[0]}: {spec.method} is a script, and would not be told of that.")
     if not spec.data.validation:
         raise InputError("--set: confirm chooses on validation, so it needs that split.")

@@ -20,7 +20,7 @@ from sweep.runner.training import stream_of
 from sweep.schedule.recorder import Recorder
 from sweep.search.searcher import Request
 from sweep.store.predictions import read_predictions, read_test_matrix
-from sweep.store.records import ConfirmationRecord, Contender, RunRecord, SeedResult, SensitivityRecord
+from sweep.store.records import ConfirmationRecord, Contender, RunRecord, SensitivityRecord
 
 
 class FreshRuns:
@@ -55,7 +55,7 @@ class FreshRuns:
         record = self._recorder.results.confirmation
         if record is None or not (record.compared and record.test_fingerprint):
             return None
-        if not (record.contenders[0].test_jackknife or record.contenders[0].script):
+        if record.contenders[0].has_predictions and not record.contenders[0].test_jackknife:
             return None
         stored = [(c.trial, [run.name for run in c.runs]) for c in record.contenders]
         return record if stored == [(n, [job.name for job in jobs]) for n, jobs in self._jobs] else None
@@ -99,28 +99,14 @@ class FreshRuns:
         return {"spec": self._spec.model_dump(mode="json"), "other_data": None if data == swept else data}
 
     def _contender(self, number: int, jobs: Sequence[Job]) -> Contender:
-        def result(job: Job) -> SeedResult:
-            run = self._recorder.runs[job.name]
-            return SeedResult(
-                name=job.name,
-                validation=run.final_scores,
-                test=None,
-                cpu_seconds=run.measurements.cpu_seconds,
-                other_values=run.other_values if run.final_scores else {},
-                seed=run.seed,
-                class_order_seed=run.class_order_seed,
-                error=run.error,
-            )
-
-        runs, params = [*map(result, jobs)], jobs[0].run.params
-        return Contender(trial=number, params=params, runs=runs, script=bool(self._spec.script))
+        return Contender.of(number, jobs[0].run.params, [self._recorder.runs[job.name] for job in jobs])
 
     def _tested(self, contender: Contender, jobs: Sequence[Job]) -> Contender:
         runs, images, jackknives = [], [], []
         for run, job in zip(contender.runs, jobs, strict=True):
             scores = None
             file = self._recorder.results.directory.predictions_file(job.name)
-            if run.validation and contender.script:
+            if run.validation and not contender.has_predictions:
                 scores = score(read_test_matrix(file), job.run.protocol.first_scored_task)
             elif run.validation:
                 stream = stream_of(job.run, self._dataset)

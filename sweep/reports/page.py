@@ -19,7 +19,7 @@ from sweep.reports.winner import Winner
 from sweep.results import Results, confirmation_of, verdict_of
 from sweep.results.compared import Compared, ComparedSweeps, labelled
 from sweep.results.comparison_tables import report_tables, warnings_of
-from sweep.results.explanations import how_it_was_chosen, tally
+from sweep.results.explanations import how_it_was_chosen, short_run_size, tally
 from sweep.results.quantities import OVERALL, all_metrics, defined_in, with_goal
 from sweep.results.sensitivity import sensitivity_tables
 from sweep.results.sweep_tables import fresh_seed_tables, trials_table
@@ -58,6 +58,7 @@ _TEMPLATES.filters |= {
         fresh_seed_tables,
         in_words,
         listed,
+        short_run_size,
         stream_keys,
         tally,
         value_text,

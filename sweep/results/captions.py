@@ -14,7 +14,7 @@ from sweep.spec import Spec
 
 
 def main_caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str], spread: str) -> Iterator[str]:
-    ours = [cell for cell in compared.cells if not cell.results.spec.script]
+    ours = [cell for cell in compared.cells if cell.results.spec.method.reads_our_stream]
     facts = [_stream(cell.tested.settings if cell.tested else cell.results.spec) for cell in ours]
     common = [fact for fact in next(iter(facts), []) if all(fact in others for others in facts)]
     seeds = f"{' or '.join(map(str, compared.seeds))} fresh seeds".lstrip()
@@ -59,14 +59,14 @@ def _unlike_the_others(compared: ComparedSweeps) -> Iterator[str]:
 
     if whole := methods(lambda cell: cell.takes_whole_tasks):
         yield f"Not online: {whole} learned each task from all of its images at once."
-    if scripts := methods(lambda cell: cell.results.spec.script):
+    if scripts := methods(lambda cell: not cell.results.spec.method.reads_our_stream):
         yield (
             f"Run as a script, with its own stream, splits and evaluation: {scripts}. The split into "
             f"validation and test data is {SCRIPTS_WORD}. A gap to a script is judged by the seeds alone."
         )
     if once := methods(lambda cell: cell.is_one_measurement):
         yield f"{once} {IGNORED_SEED}. That has no interval, and beats no other method."
-    own_orders = methods(lambda cell: (own := cell.results.spec.script) and own.draws_its_class_order)
+    own_orders = methods(lambda cell: cell.results.spec.method.draws_its_class_order)
     if own_orders and compared.design.fresh_class_orders:
         yield f"The class orders of {own_orders} come from the script, and need not be those of the others."
     if same := methods(ignores_the_split):
@@ -97,8 +97,8 @@ def appendix_caption(compared: ComparedSweeps) -> Iterator[str]:
     if isinstance(compared, Compared):  # a sweep of its own does not record which values the user has set
         yield "The other parameters have their defaults."
     tuned = [c.results.spec for c in compared.cells if not (c.is_upper_bound or c.results.manifest.borrows)]
-    for scripts in (False, True):
-        if len(choices := {_choice(spec) for spec in tuned if bool(spec.script) == scripts}) == 1:
+    for ours in (True, False):
+        if len(choices := {_choice(spec) for spec in tuned if spec.method.reads_our_stream == ours}) == 1:
             yield choices.pop()
     for label, overrides in compared.overrides.items():
         changes = listed(
@@ -125,8 +125,9 @@ def _choice(spec: Spec) -> str:
     )
     if most := spec.data.validation_per_task:
         held_out = f"at most {counted(most, 'image')} a task from {held_out}"
-    data = "the script's validation data" if spec.script else held_out
-    whose = "A script's" if spec.script else "Each"
+    whose, data = "Each", held_out
+    if not spec.method.reads_our_stream:
+        whose, data = "A script's", "the script's validation data"
     winner = f"{whose} winner is the trial of the {extreme} {goal.label}"
     if goal.is_fraction:
         return f"{winner}{among}, on {data}.{seen}"

@@ -129,7 +129,9 @@ def _gaps(compared: ComparedSweeps) -> TextTable:
     caption = (
         "The best test mean, minus each other one, paired by seed. The 95% intervals cover the noise of the "
         "seeds and of the test images, and are widened for the number of others (Bonferroni's correction)."
-    ) + " That of a script covers the seeds alone." * any(cell.results.spec.script for cell in compared.cells)
+    )
+    if not all(cell.results.spec.method.gives_predictions for cell in compared.cells):
+        caption += " That of a script covers the seeds alone."
     if any(cell.is_one_measurement for cell in compared.cells):
         caption += " One that spans all that is possible rests on one measurement."
     caption = " ".join([caption, *not_on_test_data(compared.shown)])

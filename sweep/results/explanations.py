@@ -9,6 +9,7 @@ from sweep.results.quantities import ACCURACY, FORGETTING, OVERALL, Quantity
 from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
 from sweep.spec.model import DEFAULT_ACCURACY_WITHIN, Spec
+from sweep.store.records import RunRecord
 
 SCRIPTS_WORD = "the script's own word, and was not checked"
 
@@ -61,7 +62,8 @@ def not_on_test_data(shown: Sequence[Quantity]) -> list[str]:
 
 def scripts_word(spec: Spec) -> list[str]:
     """A sentence for a table of a script's scores, and otherwise none."""
-    return [f"The split into validation and test data is {SCRIPTS_WORD}."] * bool(spec.script)
+    sentence = f"The split into validation and test data is {SCRIPTS_WORD}."
+    return [] if spec.method.reads_our_stream else [sentence]
 
 
 def competitor(results: Results) -> str:
@@ -70,13 +72,18 @@ def competitor(results: Results) -> str:
     return "leader" if len(ranks.leaders) < len(ranks.order) else "complete trial"
 
 
+def short_run_size(results: Results, run: RunRecord) -> str:
+    """How much of each task a short run trains on. Only in our own stream can the images be counted."""
+    return counted(run.short_length or 0, "image") if results.spec.method.reads_our_stream else "a fraction"
+
+
 def how_it_was_chosen(results: Results) -> Iterator[str]:
     """The steps from all trials to the best one, each in a sentence or two. Nothing if there is no choice."""
     ranks = results.standings
     if len(results.trials) < 2 or not ranks.order:
         return
     if short := next((trial.short_run for trial in results.trials.values() if trial.short_run), None):
-        part = "a fraction" if results.spec.script else counted(short.short_length or 0, "image")
+        part = short_run_size(results, short)
         yield (
             f"Trials begin with a short run, on {part} of each task, "
             "unless they go straight to a full run. The promising ones get a full run."
@@ -127,12 +134,12 @@ def _noise(results: Results) -> str:
     images = sum(results.manifest.validation_images[results.spec.protocol.first_scored_task - 1 :])
     noises = {q: noise for q in dict.fromkeys((ACCURACY, results.goal)) if (noise := results.noise(q))}
     source = f"Noise is how far chance can move a score (at 95%), with {images:,} validation images"
-    if results.spec.script:
+    if not images:
         source = (
             "Noise is how far chance can move a score (at 95%), leaving out the script's validation images"
         )
     if not noises:
         return f"{source}. The noise between seeds comes on top, and has not been measured."
-    joined = ", with" if results.spec.script else " and"
+    joined = " and" if images else ", with"
     spreads = [f"{q.of_differences.with_unit(q.show(noise.std))} in {q.label}" for q, noise in noises.items()]
     return f"{source}{joined} a standard deviation between seeds of {listed(spreads)}."

@@ -19,7 +19,7 @@ _BY_IMAGE = (OVERALL.name, INCREMENTAL.name)
 
 def margin_on_test(quantity: Quantity, ours: Contender, theirs: Contender, comparisons: int = 1) -> float:
     """Paired by image if both have a jackknife. Several `comparisons` get Bonferroni's correction."""
-    if not quantity.is_fraction or ours.script or theirs.script:
+    if not quantity.is_fraction or not (ours.has_predictions and theirs.has_predictions):
         return 0.0
     if not (ours.test_images and theirs.test_images):
         return math.inf

@@ -32,13 +32,15 @@ def mismatches_between(sweeps: Mapping[str, Results]) -> list[Mismatch]:
     """Of sweeps that were run one by one, so that nothing made them agree."""
     confirmed = {label: results.confirmation for label, results in sweeps.items() if results.confirmation}
     tested = {label: record for label, record in confirmed.items() if record.test_fingerprint}
-    # A script decides for itself how many tasks it has.
-    scripts = {
-        label: {"tasks": results.task_count} for label, results in sweeps.items() if results.spec.script
+    # A method with a stream of its own decides how many tasks that has, whatever its spec says.
+    own_streams = {
+        label: {"tasks": results.task_count}
+        for label, results in sweeps.items()
+        if not results.spec.method.reads_our_stream
     }
     of_sweeps = [
         *mismatches(DATA_OR_PROTOCOL, {label: _stream(results) for label, results in sweeps.items()}),
-        *mismatches(DATA_OR_PROTOCOL, scripts),
+        *mismatches(DATA_OR_PROTOCOL, own_streams),
         *mismatches("objective", {label: _objective(results) for label, results in sweeps.items()}),
         *mismatches("budget", {label: _budget(results) for label, results in sweeps.items()}),
     ]

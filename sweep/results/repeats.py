@@ -18,4 +18,4 @@ def all_the_same(runs: Iterable[Scores | None]) -> bool:
 
 
 def measured_once(contender: Contender) -> bool:
-    return contender.script and all_the_same(run.test for run in contender.runs)
+    return not contender.has_predictions and all_the_same(run.test for run in contender.runs)

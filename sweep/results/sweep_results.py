@@ -123,7 +123,8 @@ class Results(History):
 
     def measured_once(self, number: int) -> bool:
         """Whether a trial's runs on several seeds are one measurement, by a script that ignores its seed."""
-        return bool(self.spec.script) and all_the_same(run.scores for run in self.trials[number].full_runs)
+        runs = self.trials[number].full_runs
+        return not self.spec.method.gives_predictions and all_the_same(run.scores for run in runs)
 
     def measurements(self, number: int) -> int:
         """How many of a trial's seeds count."""
@@ -190,11 +191,11 @@ class Results(History):
 
     @property
     def task_count(self) -> int:
-        """A script's runs tell it. Until then, it is the spec's."""
-        if not self.spec.script:
+        """If the method has a stream of its own, its runs tell that. Until then, the spec does."""
+        if self.spec.method.reads_our_stream:
             return len(self.manifest.task_classes)
         counts = (len(run.measurements.validation) for run in self.runs if run.state == "complete")
-        return next(counts, self.spec.script.tasks or self.spec.data.tasks)
+        return next(counts, self.spec.method.tasks or self.spec.data.tasks)
 
     @property
     def states(self) -> Counter[str]:
@@ -249,7 +250,7 @@ class Results(History):
     def threshold_warning(self) -> str | None:
         """Says so when `accuracy_within` is finer than the validation split can measure, and that matters."""
         within = self.spec.objective.accuracy_within
-        if within is None or self.standings.best is None or self.spec.script:
+        if within is None or self.standings.best is None or not self.manifest.validation_images:
             return None
         scores = self.trials[self.standings.best].scores
         tasks = list(zip(scores.accuracy_matrix[-1], self.manifest.validation_images, strict=True))

@@ -46,7 +46,7 @@ def _progress(results: Results, trial: TrialResult) -> str | None:
     if (run := next((run for run in trial.runs if run.state == "running"), None)) is None:
         return None
     which = "short run" if run.short_length else f"seed {run.seed}" if trial.raced else "running"
-    if run.config.script:  # which tells nothing until it ends
+    if not run.config.gives_predictions:  # its progress is unknown until it ends
         return which
     return f"{which}: {len(run.measurements.validation)}/{results.task_count} tasks"
 

@@ -70,7 +70,7 @@ def confirmation_of(results: Results) -> Confirmation | None:
     found = Confirmation(winner=record.winner, seeds=seeds, trials=trials, verdict=verdict.reasons)
     found._shown = confirmed_quantities(record)  # noqa: SLF001 - hidden only from the public API
     found._summary, found._start = verdict.lines, record.start  # noqa: SLF001
-    found._of_a_script = record.contenders[0].script  # noqa: SLF001
+    found._of_a_script = not record.contenders[0].has_predictions  # noqa: SLF001
     found._notes = [*two_accuracies(found._shown), *scripts_word(results.spec)]  # noqa: SLF001
     return found
 
@@ -278,7 +278,7 @@ def _against_the_start_on_fresh_seeds(
 
 
 def _unknown_size(record: ConfirmationRecord) -> str:
-    if record.contenders[0].script:
+    if not record.contenders[0].has_predictions:
         if measured_once(record.contenders[0]):
             return ""
         return " A script gives no predictions, so that covers the noise of the seeds alone."

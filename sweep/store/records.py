@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
@@ -75,7 +76,7 @@ class RunConfig(_Stored):
     revision: int = 0
     """Gives it another name than a superseded run of the same sweep has."""
     script: bool = False
-    """Whether `method` is a script's command, with the words for its splits."""
+    """Whether `method` is a script's command, with the words for its splits. Ask `gives_predictions`."""
 
     @classmethod
     def of(cls, run: RunSpec, **others: Any) -> Self:
@@ -83,8 +84,13 @@ class RunConfig(_Stored):
         stream = run.model_dump(
             mode="json", include={"data", "protocol"}, exclude=left_out, exclude_none=True
         )
-        method = {"method": run.script.identity, "script": True} if run.script else {"method": run.method}
+        method = {"method": run.method.identity, "script": not run.method.gives_predictions}
         return cls(params=run.params, seed=run.seed, **method | stream | others)
+
+    @property
+    def gives_predictions(self) -> bool:
+        """Whether the run is scored after each task. Otherwise it reports its whole matrix when it ends."""
+        return not self.script
 
     def describes(self, run: RunSpec) -> bool:
         return self == self.changed(**self.of(run, data_fingerprint="").model_dump(include=_OF_A_RUN_SPEC))
@@ -244,6 +250,8 @@ class TrialRecord(_Stored):
 
 
 class SeedResult(_Stored):
+    """The scores of one run on a fresh seed."""
+
     name: str
     """The name of its run."""
     seed: int
@@ -253,10 +261,24 @@ class SeedResult(_Stored):
     error: str | None
     cpu_seconds: float
     other_values: dict[str, float] = {}
+    """Its costs and logged values."""
+
+    @classmethod
+    def of(cls, run: RunRecord) -> Self:
+        return cls(
+            name=run.name,
+            seed=run.seed,
+            class_order_seed=run.class_order_seed,
+            validation=run.final_scores,
+            test=None,
+            error=run.error,
+            cpu_seconds=run.measurements.cpu_seconds,
+            other_values=run.other_values if run.final_scores else {},
+        )
 
 
 class Contender(_Stored):
-    """A trial that `confirm` ran."""
+    """A trial's runs on fresh seeds, as `confirm` or `compare` made them."""
 
     trial: int
     params: dict[str, Any]
@@ -267,11 +289,23 @@ class Contender(_Stored):
     test_jackknife: dict[str, list[float]] = {}
     """By metric: how its mean over the seeds changes when each group of the test images is left out."""
     script: bool = False
-    """A script tells its accuracies alone, and so has neither."""
+    """Whether its runs are a script's. Ask `has_predictions`."""
+
+    @classmethod
+    def of(cls, trial: int, params: dict[str, Any], runs: Sequence[RunRecord]) -> Self:
+        """From runs that have ended, and whose test data has not been scored."""
+        results = [*map(SeedResult.of, runs)]
+        return cls(trial=trial, params=params, runs=results, script=runs[0].config.script)
+
+    @property
+    def has_predictions(self) -> bool:
+        """Whether we scored its answer for each test image. Otherwise it reported only accuracies."""
+        return not self.script
 
     @property
     def ignores_the_split(self) -> bool:
-        return self.script and all(run.test and run.test == run.validation for run in self.runs)
+        """Whether it reported the same accuracies for validation and for test data, on every seed."""
+        return not self.has_predictions and all(run.test and run.test == run.validation for run in self.runs)
 
     @property
     def error(self) -> str | None:

@@ -210,8 +210,8 @@ def _created_at(run: RunRecord | TrialResult) -> float:
 
 def _sweep(results: Results) -> Content:
     """It has no metrics, or it would be sorted among its trials."""
-    document, script = results.spec.model_dump(mode="json"), results.spec.script
-    params = {"method": script.command if script else document["method"], "seed": document["seed"]}
+    document = results.spec.model_dump(mode="json")
+    params = {"method": results.spec.method.identity, "seed": document["seed"]}
     for section in ("space",) if results.spec.data.source == SCRIPTS_OWN else ("data", "protocol", "space"):
         params |= {f"{section}.{name}": setting for name, setting in document[section].items()}
     # MLflow's params cannot change, so what a resume may change goes into tags.
