@@ -5,7 +5,8 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 # Two processes, each of which takes whole files, so that a file's tests can share a server.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# tests/conftest.py decides the order of the files.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-system test-slurm test-soak test-oldest test-newest lint docs benchmarks install
 
@@ -17,9 +18,8 @@ test: install
 	$(PYTEST)
 
 # What is slow, or needs root or a server. `sudo .ci/install-system` installs the programs.
-# The files run in their own order, which has the longest first.
 test-system: install
-	$(PYTEST) -m system --no-loadscope-reorder
+	$(PYTEST) -m system
 
 # CI leaves out the next four. This one needs root, and `sudo .ci/install-system munge slurm-client slurmctld slurmd`.
 test-slurm: install

@@ -1,9 +1,14 @@
+import gc
 import os
 import pickle
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import matplotlib
 import pytest
 import torch
 from filelock import FileLock
@@ -11,12 +16,38 @@ from filelock import FileLock
 from tests.commands import COMMAND
 
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # as the command does
+
+_MEMORY = Path("/dev/shm")
+_ROOM_BYTES = 4 * 2**30
+_QUICK_FOLDERS = ("tests/core/", "tests/spaces/")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure():
+    """Unless TMPDIR is set, temporary files stay in memory. On a disk, each record waits for its fsync."""
+    if "TMPDIR" in os.environ or not os.access(_MEMORY, os.W_OK):
+        return
+    if shutil.disk_usage(_MEMORY).free > _ROOM_BYTES and not os.statvfs(_MEMORY).f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = str(_MEMORY)
+
+
+def pytest_collection_modifyitems(items):
+    """xdist hands out files in this order. With quick ones last, neither process waits long for the other."""
+    items.sort(key=lambda item: item.nodeid.startswith(_QUICK_FOLDERS))
+
+
+def pytest_collection_finish():
+    """What has been imported lives to the end, so the garbage collector need not scan it again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_settings(tmp_path_factory):
     """The user's own cache, MLflow server, Ray cluster, Slurm job and GPU stay out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
+        # In an empty cache, the first process that draws would spend seconds on listing the fonts.
+        patch.setenv("MPLCONFIGDIR", matplotlib.get_cachedir())
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         for name in (
             "MLFLOW_TRACKING_URI",
@@ -81,3 +112,18 @@ def _sweep_digits(home):
 def sweep_copy(real_sweep, tmp_path):
     """A copy of that sweep, for a test to change."""
     return shutil.copytree(real_sweep.directory, tmp_path / "digits")
+
+
+@pytest.fixture
+def quick_pictures(monkeypatch):
+    """MLflow gets blanks for the report and the matrices' pictures, which take most of a `sync`'s time."""
+    blank = Mock(savefig=lambda file: file.write_bytes(b"a picture"))
+    monkeypatch.setattr("sweep.reports.pictures.accuracy_matrix", lambda *_: blank)
+    monkeypatch.setattr("sweep.tracking.artifacts.report", lambda _, folder: (folder / "report.html").touch())
+
+
+@pytest.fixture
+def folder_in_tmp():
+    """For a test that hides /dev/shm, where `tmp_path` may lie, or acts as a user who may not enter that."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)

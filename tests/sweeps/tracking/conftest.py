@@ -1,5 +1,4 @@
 import shutil
-from unittest.mock import Mock
 
 import pytest
 
@@ -27,11 +26,3 @@ def unmirrored(original, tmp_path):
 @pytest.fixture
 def empty(tmp_path):
     return empty_sweep(tmp_path / "empty")
-
-
-@pytest.fixture
-def quick_pictures(monkeypatch):
-    """For tests that are not about what the report and the pictures show, which takes most of the time."""
-    blank = Mock(savefig=lambda file: file.write_bytes(b"a picture"))
-    monkeypatch.setattr("sweep.reports.pictures.accuracy_matrix", lambda *_: blank)
-    monkeypatch.setattr("sweep.tracking.artifacts.report", lambda _, folder: (folder / "report.html").touch())

@@ -7,10 +7,8 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import tempfile
 from contextlib import chdir, closing
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -193,16 +191,15 @@ def test_a_colleagues_experiment_keeps_its_kind_and_stays_deleted(original, tmp_
 
 
 @pytest.mark.system
-def test_a_second_user_of_a_database_file_gets_their_runs_and_a_folder_for_artifacts():
+def test_a_second_user_of_a_database_file_gets_their_runs_and_a_folder_for_artifacts(folder_in_tmp):
     require("chown")
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # pytest's own is closed to other users
-        (lab := Path(folder)).chmod(0o777)
-        sweeps, uri = [empty_sweep(lab / name).path for name in "ab"], f"sqlite:///{lab}/team.db"
-        subprocess.run(["chown", "-R", "65534", lab / "b"], check=True)
-        users = forked.started(forked.sync_as_root_and_then_as_nobody, *sweeps, lab / "team.db")
-        assert forked.exit_code(users) == 0
-        assert runs_by_experiment(uri) == {"toy": 1, "toy (second)": 1}
-        assert list(lab.glob("mlartifacts-second/*/artifacts/spec.yaml"))
+    (lab := folder_in_tmp).chmod(0o777)
+    sweeps, uri = [empty_sweep(lab / name).path for name in "ab"], f"sqlite:///{lab}/team.db"
+    subprocess.run(["chown", "-R", "65534", lab / "b"], check=True)
+    users = forked.started(forked.sync_as_root_and_then_as_nobody, *sweeps, lab / "team.db")
+    assert forked.exit_code(users) == 0
+    assert runs_by_experiment(uri) == {"toy": 1, "toy (second)": 1}
+    assert list(lab.glob("mlartifacts-second/*/artifacts/spec.yaml"))
 
 
 def drawn_in(folder):
