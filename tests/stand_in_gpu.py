@@ -5,7 +5,9 @@ host's. A graph is a tape of operations, which a replay runs again on the same m
 """
 
 import sys
-from contextlib import ExitStack, contextmanager
+import warnings
+from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -14,7 +16,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from instaparam_core import gpu
 from instaparam_core.errors import is_users_file
@@ -23,37 +25,62 @@ from instaparam_core.training.capture import python_state, trace
 DEVICE, HOST = torch.device("cpu", 0), torch.device("cpu")
 NAME = "Stand-in GPU"
 card = SimpleNamespace()
-"""Its free memory and a run's, whether it has failed, and counts of captures and replays."""
-_ON_THE_GPU = set()
-"""Its storages. An attribute on each would not do, since torch 2.9 may drop those as garbage is collected."""
+"""Its free memory and a run's, whether it has failed, its `refusal`, and counts of captures and replays."""
+EXCLUSIVE, FULL = "CUDA error: CUDA-capable device(s) is/are busy or unavailable", "CUDA error: out of memory"
+"""The refusals with which CUDA denies a process its context."""
+_ON_THE_GPU = {}
+"""Its storages by address, each with a weak reference that keeps the address from being used again.
+
+An attribute on each storage would not do, since torch 2.9 may drop those as garbage is collected.
+"""
+_GET_DEVICE, _GET_IS_CPU = Tensor.device.__get__, Tensor.is_cpu.__get__
+_GIVE_NO_TENSOR = {
+    *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "layout", "requires_grad")),
+    *(Tensor.numel, Tensor.dim, Tensor.size, Tensor.stride, Tensor.storage_offset, Tensor.untyped_storage),
+    *(Tensor.__len__, Tensor.__hash__, Tensor.is_floating_point),
+}
+"""Most calls are of these, so passing them by saves much of a test's time."""
 
 
-def _is_dense(value):
-    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta
+def _tensors(values):
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += _tensors(value)
+    return found
+
+
+def _is_dense(tensor):
+    return tensor.layout == torch.strided and not tensor.is_meta
 
 
 def _on_gpu(tensor):
-    return _is_dense(tensor) and StorageWeakRef(tensor.untyped_storage()) in _ON_THE_GPU
+    return _is_dense(tensor) and tensor.untyped_storage()._cdata in _ON_THE_GPU
 
 
 def _marked(result):
-    for tensor in filter(_is_dense, tree_leaves(result)):
-        _ON_THE_GPU.add(StorageWeakRef(tensor.untyped_storage()))
+    for tensor in filter(_is_dense, _tensors([result])):
+        if (storage := tensor.untyped_storage())._cdata not in _ON_THE_GPU:
+            _ON_THE_GPU[storage._cdata] = StorageWeakRef(storage)
     return result
 
 
 class _TwoDevices(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        tensors = [each for each in tree_leaves([args, kwargs]) if isinstance(each, Tensor)]
+        if func in _GIVE_NO_TENSOR:
+            return func(*args, **kwargs)
+        tensors = _tensors([*args, *kwargs.values()])
         held = any(map(_on_gpu, tensors))
         # torch's own machinery asks C++ for a tensor's device, and must find Python in agreement.
         caller = sys._getframe(1).f_code.co_filename
         if "/torch/optim/" in caller or "/torch/serialization" in caller or name in ("__deepcopy__",):
             return _marked(func(*args, **kwargs)) if held else func(*args, **kwargs)
-        if func == Tensor.device.__get__ and held:
+        if func == _GET_DEVICE and held:
             return DEVICE
-        if func == Tensor.is_cpu.__get__ and held:
+        if func == _GET_IS_CPU and held:
             return False
         if name in ("view_as", "expand_as", "reshape_as"):
             return func(*args, **kwargs)
@@ -61,6 +88,8 @@ class _TwoDevices(TorchFunctionMode):
             return self._moved(func, args, kwargs)
         if name in ("numpy", "__array__") and held:
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        if name == "linalg_inv" and held:  # on CUDA it reads back whether the matrix was singular
+            _debug_a_wait()
         if name == "tolist" and held:
             _wait_for_the_gpu()
         if held and name not in ("copy_", "__set__", "_has_compatible_shallow_copy_type", "set_"):
@@ -71,7 +100,7 @@ class _TwoDevices(TorchFunctionMode):
                         f"Expected all tensors to be on the same device, in {name}: {strays[0].shape}"
                     )
                 _wait_for_the_gpu()
-        if name == "copy_" and _on_gpu(args[0]) != _on_gpu(args[1]):
+        if name == "copy_" and isinstance(args[1], Tensor) and _on_gpu(args[0]) != _on_gpu(args[1]):
             _wait_for_the_gpu()
             return func(*args, **kwargs)
         result = func(*args, **kwargs)
@@ -101,17 +130,34 @@ def _wait_for_the_gpu():
 _A_NUMBER = torch.zeros(())
 
 
+def _debug_a_wait():
+    """What `torch.cuda.set_sync_debug_mode` asks for."""
+    if card.sync_debug_mode == "error":
+        raise RuntimeError("called a synchronizing CUDA operation")
+    if card.sync_debug_mode == "warn":
+        warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+
+
+_WAITING = (torch.ops.aten.nonzero.default, torch.ops.aten._linalg_check_errors.default)
+
+
 class _Tape(TorchDispatchMode):
     """CUDA runs nothing while it captures. So the tape undoes what it ran, and leaves junk as results."""
 
     def __init__(self):
         super().__init__()
         self.operations, self._before, self._made = [], {}, {}
+        self.invalidated = self._has_drawn = False
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if torch.Tag.data_dependent_output in func.tags or func is torch.ops.aten.nonzero.default:
-            raise RuntimeError("called a synchronizing CUDA operation")
-        given = {_address(t): t for t in filter(_is_dense, tree_leaves([args, kwargs]))}
+        if torch.Tag.data_dependent_output in func.tags or func in _WAITING:
+            self.invalidated = True
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+        if torch.Tag.nondeterministic_seeded in func.tags and not self._has_drawn:
+            # torch 2.14 sets up a graph's random numbers at its first draw, and waits for the default stream.
+            self._has_drawn = True
+            _debug_a_wait()
+        given = {_address(t): t for t in filter(_is_dense, _tensors([*args, *(kwargs or {}).values()]))}
         for address in given.keys() - self._made.keys() - self._before.keys():
             storage = given[address].untyped_storage()
             self._before[address] = storage, storage.clone()
@@ -119,8 +165,8 @@ class _Tape(TorchDispatchMode):
         result = func(*args, **kwargs or {})
         new = {
             place: tensor.detach()
-            for place, tensor in enumerate(tree_leaves(result))
-            if _is_dense(tensor) and _address(tensor) not in given
+            for place, tensor in enumerate(result if isinstance(result, tuple | list) else [result])
+            if isinstance(tensor, Tensor) and _is_dense(tensor) and _address(tensor) not in given
         }
         self._made |= {_address(tensor): tensor for tensor in new.values()}
         if func.namespace == "aten" and not func.is_view and torch.Tag.inplace_view not in func.tags:
@@ -140,40 +186,43 @@ def _address(tensor):
 
 
 class Graph:
-    def capture_begin(self, pool=None, capture_error_mode="global"):
-        self._tape, self._generator = _Tape(), torch.get_rng_state()
-        self._tape.__enter__()
-
-    def capture_end(self):
-        self._tape.__exit__(None, None, None)
-        with torch._C.DisableTorchFunction():
-            self._tape.undo()
-        torch.set_rng_state(self._generator)
-        card.captures += 1
-
     def pool(self):
         return (0, 1)
 
     def replay(self):
         card.replays += 1
         with torch._C.DisableTorchFunction(), torch.no_grad():
-            for func, args, kwargs, new in self._tape.operations:
+            for func, args, kwargs, new in self.tape.operations:
                 results = func(*args, **kwargs)
                 results = results if isinstance(results, tuple | list) else [results]
                 for place, tensor in new.items():
                     tensor.copy_(results[place])
 
 
+@contextmanager
+def _capturing(graph, pool=None, stream=None, capture_error_mode="global"):
+    """As `torch.cuda.graph`."""
+    if stream is _DEFAULT_STREAM:
+        raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
+    graph.tape, generator = _Tape(), torch.get_rng_state()
+    try:
+        with graph.tape:
+            yield
+    finally:
+        with torch._C.DisableTorchFunction():
+            graph.tape.undo()
+        torch.set_rng_state(generator)
+    if graph.tape.invalidated:
+        raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+    card.captures += 1
+
+
 class _Stream:
-    cuda_stream = 7
-
-    def __init__(self):
-        self._busy = False
-
     def query(self):
-        """It is busy every other time, so that runs do wait."""
-        self._busy = not self._busy
-        return not self._busy
+        return True
+
+
+_DEFAULT_STREAM = _Stream()
 
 
 def _is_users_file(file):
@@ -181,41 +230,48 @@ def _is_users_file(file):
 
 
 def _synchronize():
+    if card.refusal:
+        raise RuntimeError(card.refusal)
     if card.failed:
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+
+def _memory():
+    _synchronize()
+    return card.free_bytes, 2**34
 
 
 @contextmanager
 def stand_in_gpu(cards=1):
     _ON_THE_GPU.clear()
-    vars(card).update(free_bytes=2**34, run_bytes=2**27, failed=False, captures=0, replays=0)
-    stream, generator = _Stream(), mock.Mock()
+    vars(card).update(free_bytes=2**34, run_bytes=2**27, failed=False, refusal=None, captures=0, replays=0)
+    vars(card).update(stream=_DEFAULT_STREAM, sync_debug_mode="default")
+    generator = mock.Mock()
     cuda = {
         "CUDAGraph": Graph,
+        "graph": _capturing,
         "Stream": _Stream,
-        "stream": lambda _: ExitStack(),
-        "current_stream": lambda: stream,
+        "stream": lambda stream: mock.patch.object(card, "stream", stream),
+        "current_stream": lambda: card.stream,
         "current_device": lambda: 0,
         "default_generators": [
             SimpleNamespace(graphsafe_get_state=lambda: generator, graphsafe_set_state=id)
         ],
-        "get_rng_state": torch.get_rng_state,
-        "set_rng_state": torch.set_rng_state,
-        "set_sync_debug_mode": id,
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+        "get_sync_debug_mode": lambda: card.sync_debug_mode,
+        "set_sync_debug_mode": partial(setattr, card, "sync_debug_mode"),
         "synchronize": _synchronize,
         "empty_cache": lambda: None,
         "device_count": lambda: cards,
         "get_device_name": lambda _=None: NAME,
-        "mem_get_info": lambda: (card.free_bytes, 2**34),
-        "memory_snapshot": lambda: [
-            {"stream": 7, "total_size": card.run_bytes},
-            {"stream": 8, "total_size": 1},
-        ],
+        "mem_get_info": _memory,
+        "max_memory_reserved": lambda: card.run_bytes,
     }
     with (
         mock.patch.multiple(torch.cuda, **cuda),
         mock.patch.object(torch.version, "cuda", None),  # which leaves out the check of NVIDIA's driver
-        mock.patch.object(gpu, "DEVICE", DEVICE),
+        mock.patch.multiple(gpu, DEVICE=DEVICE, _side_stream=_Stream),
         mock.patch.object(trace, "is_users_file", _is_users_file),
         mock.patch.object(python_state, "is_users_file", _is_users_file),
         mock.patch("sweep.runner.machine.can_use_cuda", return_value=True),

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from instaparam_core import BackboneLearner
+from instaparam_core import BackboneLearner, gpu
 from instaparam_core.training.flop_rules import products
 from instaparam_core.training.flops import TaskFlops
 from instaparam_core.training.loading import load_method
@@ -42,7 +42,7 @@ def counted(work):
 )
 def test_they_are_those_worked_by_hand_on_a_cpu_and_in_replays(method, params, passes):
     assert flops_of(method, params) == pytest.approx(passes * A_PASS)
-    with stand_in_gpu():
+    with stand_in_gpu(), gpu.in_use():
         assert flops_of(method, params, DEVICE) == pytest.approx(passes * A_PASS)
 
 

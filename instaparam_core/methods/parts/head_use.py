@@ -25,7 +25,7 @@ class HeadUse:
 
     def mark(self, tasks: Tensor | None = None) -> None:
         """Those of a mask, or all."""
-        if not torch.is_grad_enabled():
+        if not (gpu.step_is_static() and torch.is_grad_enabled()):
             return
         if tasks is None:
             self.used.fill_(True)
@@ -47,5 +47,5 @@ class HeadUse:
 
 
 def _mark_if_reached(used: Tensor, weights: Tensor) -> None:
-    if weights.grad is not None:
+    if gpu.step_is_static() and weights.grad is not None:
         used.logical_or_(weights.grad.any())

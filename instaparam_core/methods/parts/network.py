@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from instaparam_core import gpu
 from instaparam_core.config import Config
 from instaparam_core.errors import ConflictError, DivergedError
 from instaparam_core.learner import Batches, Learner
@@ -99,7 +100,8 @@ class Network(nn.ModuleDict):
 class NetworkLearner(Learner):
     """A subclass writes `build_backbone`, `observe` and `predict`.
 
-    On a GPU its steps are static: they have fixed shapes and read nothing back, so they can be captured.
+    A step that a GPU captures is static: it has fixed shapes and reads nothing back. A run may switch
+    between such steps and others at any batch.
     """
 
     params: NetworkParams
@@ -158,7 +160,7 @@ class NetworkLearner(Learner):
     @property
     def _static(self) -> bool:
         """A subclass may have brought its own optimiser, which only gradients of None keep from moving."""
-        return isinstance(self.optimizer, optimizers.Skipping)
+        return gpu.step_is_static() and isinstance(self.optimizer, optimizers.Skipping)
 
     @property
     def _batches_left(self) -> Tensor:

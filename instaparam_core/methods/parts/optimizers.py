@@ -1,8 +1,8 @@
 """The optimisers of the built-in methods.
 
-A part of the network that is not in a batch's loss must not move, nor may its moments. On a CPU its
+A part of the network that is not in a batch's loss must not move, nor may its moments. In a routed step its
 gradients are None, which torch's optimisers skip. In a static step every part has gradients, and a tensor
-says which parts are idle.
+says which parts are idle. On a GPU, one optimiser takes both kinds of step.
 """
 
 import copy
@@ -29,8 +29,9 @@ class Skipping(torch.optim.Optimizer):
     def step(self, closure: Any = None, idle: Idle | None = None) -> Any:
         groups, stepped = self.param_groups, set[Tensor]()
         loss = torch.enable_grad()(closure)() if closure else None
+        parts = {**self.idle_heads(), **(idle or {})} if gpu.step_is_static() else {}
         try:
-            for part, is_idle in {**self.idle_heads(), **(idle or {})}.items():
+            for part, is_idle in parts.items():
                 own, self.found_inf = set(part.parameters()), is_idle
                 self._step_only(groups, own.__contains__)
                 stepped |= own

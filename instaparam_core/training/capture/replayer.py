@@ -1,6 +1,6 @@
-"""Takes a task's steps: plain ones, then two that are watched, and then replays if those allow it."""
+"""Takes a task's steps on a GPU: as replays of a graph where that is safe, and otherwise as on a CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -21,7 +21,8 @@ from instaparam_core.training.logbook import take_logged
 Loss = float | Tensor | None
 Step = Literal["plain", "watched", "replayed"]
 
-_FIRST_ATTEMPT = 2  # a task's first batch sets up what is lazy, such as an optimiser's moments
+_FIRST_ATTEMPT = 2
+"""The first step that is watched. The warm-up before it sets up what is lazy, such as Adam's moments."""
 _ATTEMPTS_BEFORE_A_NOTICE = 3  # an obstacle may pass, as when a buffer fills
 _TOLERANCE = 1e-3
 """How far a replay may end from the plain step, as a share of what that step changed. Some kernels vary."""
@@ -35,6 +36,8 @@ class _Graph(NamedTuple):
     y: Tensor
     loss: Loss
     logged: dict[str, float | Tensor]
+    memory: dict[int, Tensor]
+    """By address, what the learner held when the graph was captured."""
 
 
 @dataclass
@@ -46,15 +49,17 @@ class _Attempt:
 
 
 class Replayer:
-    """After an attempt to capture that fails, it waits as long again before the next."""
+    """An attempt to capture takes three static steps: a warm-up, and two that are watched.
+
+    After one that fails, steps are plain until the task has had twice as many. Then it tries again.
+    """
 
     def __init__(self, learner: Learner, batch_size: int) -> None:
         self._learner, self._batch_size = learner, batch_size
         self._graph: _Graph | None = None
         self._attempt: _Attempt | None = None
         self._all_graphs: list[torch.cuda.CUDAGraph] = []
-        self._fault: str | None = None
-        """Why a capture failed after its step had passed the watch. No further one is tried."""
+        self._just_saved = False
         self.begin_task()
 
     @property
@@ -63,41 +68,56 @@ class Replayer:
         if not self._learner.capturable:
             return f"{type(self._learner).__name__} does not set `capturable = True`."
         lasting = len(self._obstacles) >= _ATTEMPTS_BEFORE_A_NOTICE
-        return self._fault or (str(self._obstacles[-1]) if lasting else None)
+        return self._fault or (self._obstacles[-1] if lasting else None)
+
+    @property
+    def can_be_saved(self) -> bool:
+        """Not in the middle of an attempt, which a resumed run could not take up."""
+        return bool(self._graph or self._fault) or not (self._attempt or self._steps + 1 >= self._due)
 
     def begin_task(self) -> None:
         """Between tasks a learner may change anything, so each task has a graph of its own."""
-        self._obstacles: list[Obstacle] = []
+        self._obstacles: list[str] = []
+        self._fault: str | None = None
+        """Why a capture failed after its step had passed the watch. The task tries no further one."""
         self._start_over()
 
+    def state_dict(self) -> dict[str, Any]:
+        """Static and plain steps round differently, so a resumed run must take each batch as this one does.
+
+        It has no graph, and so begins with an attempt. The static steps of that give what replays would.
+        """
+        self._just_saved = True
+        due = self._steps + _FIRST_ATTEMPT if self._graph else self._due
+        return {"steps": self._steps, "due": due, "obstacles": list(self._obstacles), "fault": self._fault}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._start_over()
+        self._steps, self._due = state["steps"], state["due"]
+        self._obstacles, self._fault = list(state["obstacles"]), state["fault"]
+
     def next_step(self, x: Tensor) -> Step:
-        """How this batch will be taken. The second of two watched steps counts as a replay of the first."""
+        """How the work of this batch is counted. The second watched step counts as a replay of the first."""
         if self._is_plain(x):
             return "plain"
+        self._drop_stale_graph()
         if self._graph or self._attempt:
             return "replayed"
-        return "plain" if self._steps + 1 < self._due else "watched"
+        return "watched" if self._steps and self._steps + _FIRST_ATTEMPT >= self._due else "plain"
 
     def observe(self, x: Tensor, y: Tensor) -> Loss:
         """As the learner's. The next step may overwrite the loss that it returns."""
         if self._is_plain(x):
             self._start_over()  # a plain step may replace tensors that the graph writes
             return self._learner.observe(x, y)
+        self._drop_stale_graph()
         self._steps += 1
         if self._graph:
             return self._replay(self._graph, x, y)
-        if attempt := self._attempt:
-            self._attempt, self._due = None, 2 * (self._steps - 1)
-            return self._blame(attempt.changed, x, y) if attempt.changed else self._try(attempt.trace, x, y)
-        if self._steps < self._due:
+        if self._steps + 1 < self._due:
             return self._learner.observe(x, y)
-        loss, trace, changed = self._observe_traced(x, y)
-        if trace.obstacle:
-            self._obstacles.append(trace.obstacle)
-            self._due = 2 * self._steps
-        else:
-            self._attempt = _Attempt(trace, changed)
-        return loss
+        with gpu.static_step():
+            return self._observe_in_an_attempt(x, y)
 
     def _is_plain(self, x: Tensor) -> bool:
         return len(x) != self._batch_size or bool(self._fault) or not self._learner.capturable
@@ -105,12 +125,37 @@ class Replayer:
     def _start_over(self) -> None:
         self._graph, self._attempt, self._steps, self._due = None, None, 0, _FIRST_ATTEMPT
 
+    def _drop_stale_graph(self) -> None:
+        """A learner's `state_dict` may replace tensors that the graph writes, as `model.cpu()` does."""
+        saved, self._just_saved = self._just_saved, False
+        if saved and self._graph and self._graph.memory.keys() - self._held_memory().keys():
+            self._graph, self._due = None, self._steps + _FIRST_ATTEMPT
+
+    def _held_memory(self) -> dict[int, Tensor]:
+        held = (each for each in reachable(self._learner) if isinstance(each, Tensor))
+        return whole_memory(each for each in held if each.layout == torch.strided and _on_the_gpu(each))
+
+    def _observe_in_an_attempt(self, x: Tensor, y: Tensor) -> Loss:
+        if attempt := self._attempt:
+            self._attempt, self._due = None, 2 * (self._steps - 1)
+            return self._blame(attempt.changed, x, y) if attempt.changed else self._try(attempt.trace, x, y)
+        if self._steps < self._due:
+            return self._learner.observe(x, y)
+        loss, trace, changed = self._observe_traced(x, y)
+        if trace.obstacle:
+            self._obstacles.append(str(trace.obstacle))
+            self._due = 2 * self._steps
+        else:
+            self._attempt = _Attempt(trace, changed)
+        return loss
+
     @without_garbage_collection()  # a trace is many small objects, which it would go through again and again
     def _observe_traced(self, x: Tensor, y: Tensor) -> tuple[Loss, Trace, list[str]]:
-        """A plain step, with its trace and the names of what it has changed in Python."""
+        """A step, with its trace and the names of what it has changed in Python."""
         state = PythonState(self._learner)
-        with Trace(x, y) as trace:
+        with Trace(x, y) as trace, gpu.reporting_waits(trace.note_wait):
             loss = self._learner.observe(x, y)
+        trace.obstacle = trace.obstacle or trace.wait
         if trace.obstacle is None and state.iterators:
             trace.obstacle = Obstacle(
                 f"{state.iterators[0]} holds an iterator, which a replay would not advance", None
@@ -120,20 +165,19 @@ class Replayer:
     def _blame(self, changed: list[str], x: Tensor, y: Tensor) -> Loss:
         with PythonState(self._learner).watching(changed) as lines:
             loss = self._learner.observe(x, y)
-        self._obstacles.append(Obstacle(_changes(changed), next(iter(lines), None)))
+        self._obstacles.append(str(Obstacle(_changes(changed), next(iter(lines), None))))
         return loss
 
     @without_garbage_collection()
     def _try(self, earlier: Trace, x: Tensor, y: Tensor) -> Loss:
-        """Takes a plain step. If it is like the one before, a graph takes that step again, and must agree."""
+        """Takes a step. If it is like the one before, a graph takes that step again, and must agree."""
         # A kernel of another library is not traced, so the tensors that the learner holds count too.
-        held = [each for each in reachable(self._learner) if _is_dense_on(x.device, each)]
-        state = list((whole_memory(held) | earlier.state).values())
+        state = list((self._held_memory() | earlier.state).values())
         before, batch = _Snapshot(state), (x.clone(), y.clone())
         loss, trace, changed = self._observe_traced(x, y)
         obstacle = trace.obstacle or trace.difference(earlier)
         if obstacle or changed:
-            self._obstacles.append(obstacle or Obstacle(_changes(changed), None))
+            self._obstacles.append(str(obstacle or Obstacle(_changes(changed), None)))
             return loss
 
         after, undo = _Snapshot(state), _bindings_restorer(self._learner)
@@ -157,7 +201,7 @@ class Replayer:
     def _capture(self, x: Tensor, y: Tensor) -> _Graph:
         learner, logged = self._learner, take_logged(self._learner)
         loss = gpu.capture(lambda: _detached(learner.observe(x, y)), self._all_graphs)
-        captured = _Graph(self._all_graphs[-1], x, y, loss, take_logged(learner))
+        captured = _Graph(self._all_graphs[-1], x, y, loss, take_logged(learner), self._held_memory())
         vars(learner)[NEWLY_LOGGED] = logged
         return captured
 
@@ -212,8 +256,8 @@ def _bindings_restorer(learner: Learner) -> Callable[[], None]:
     return undo
 
 
-def _is_dense_on(device: torch.device, held: object) -> bool:
-    return isinstance(held, Tensor) and held.device == device and held.layout == torch.strided
+def _on_the_gpu(tensor: Tensor) -> bool:
+    return not (tensor.is_cpu or tensor.is_meta)
 
 
 def _changes(names: list[str]) -> str:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # the import that torch's manual gives
 
+from instaparam_core import gpu
 from instaparam_core.errors import is_users_file
 from instaparam_core.training.capture.obstacle import Line, Obstacle
 
@@ -36,6 +37,8 @@ class Trace(TorchDispatchMode):
     def __init__(self, *batch: Tensor) -> None:
         super().__init__()
         self.obstacle: Obstacle | None = None
+        self.wait: Obstacle | None = None
+        """Where torch has waited for the GPU. An `obstacle` often says more about the same place."""
         self.state: dict[int, Tensor] = {}
         """By its address, all memory that the step has used and did not allocate, such as the weights."""
         self._caller = id(sys._getframe(1))  # noqa: SLF001 - public, despite its name
@@ -58,6 +61,12 @@ class Trace(TorchDispatchMode):
             else:
                 self._note(function, arguments, given, results)
         return result
+
+    def note_wait(self) -> None:
+        """For a wait inside one of torch's operations, as when `linalg.inv` checks its result."""
+        self.wait = self.wait or Obstacle(
+            "it calls a function that waits for the GPU", _present_line(self._caller)
+        )
 
     def difference(self, earlier: "Trace") -> Obstacle | None:
         """Where this step has launched something else than the one before."""
@@ -168,7 +177,7 @@ def _present_line(caller: int) -> Line | None:
         file = frame.f_code.co_filename
         if is_users_file(file):
             return Line(file, frame.f_lineno)
-        if ours is None and file != __file__ and file.startswith(_OUR_FOLDER):
+        if ours is None and file not in (__file__, gpu.__file__) and file.startswith(_OUR_FOLDER):
             ours = Line(file, frame.f_lineno)
         frame = frame.f_back
     return ours

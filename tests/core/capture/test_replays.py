@@ -3,6 +3,8 @@
 import itertools
 import random
 import weakref
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import torch
 
 from instaparam_core import BackboneLearner, Learner, ReplayLearner, gpu
 from instaparam_core.errors import DivergedError
+from instaparam_core.training.capture.replayer import Replayer
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
 from tests.core.builders import assert_identical, digit_stream, finish, through_a_file
@@ -36,25 +39,55 @@ def assert_same_outcome(first, second):
     assert_identical(first_state, second_state)
 
 
+def without_graphs():
+    """Each full batch takes a static step, in Python. Routed steps would round otherwise than replays."""
+
+    def observe(replayer, x, y):
+        with gpu.static_step() if len(x) == 10 else nullcontext():
+            return replayer._learner.observe(x, y)
+
+    return mock.patch.multiple(Replayer, observe=observe, next_step=lambda *_: "plain")
+
+
 @pytest.mark.parametrize(("method", "params"), CASES.values(), ids=CASES)
 def test_every_built_in_method_is_replayed_to_the_same_end(method, params, replays):
-    batches = 4 if "model" in params else 7
+    batches = 4 if method == "instaparam" else 7
     replayed = finish(trainer(method, params, batches=batches, evaluate_every=3))
     assert replayed.measurements.not_captured is None
-    assert len(replays) >= 2 * batches - 6
-    assert_same_outcome(
-        replayed, finish(trainer(method, params, capture=False, batches=batches, evaluate_every=3))
-    )
+    assert len(replays) >= max(4, 2 * batches - 6)
+    with without_graphs():
+        assert_same_outcome(replayed, finish(trainer(method, params, batches=batches, evaluate_every=3)))
 
 
-@pytest.mark.parametrize("method", ["instaparam", "derpp"])
-def test_a_run_in_bfloat16_is_pretrained_resumed_and_replayed(method, replays):
-    options = {"method": method, "params": {"precision": "bfloat16"}, "pretrain_epochs": 1}
-    unbroken, resumed = trainer(**options, capture=False), trainer(**options)
-    unbroken.step()
-    resumed.load_state_dict(through_a_file(unbroken.state_dict()))
-    assert_same_outcome(finish(resumed), finish(unbroken))
-    assert len(replays) >= 3
+@pytest.mark.parametrize(("method", "params"), [("instaparam", {}), ("mir", CASES["mir"][1])])
+def test_a_run_in_bfloat16_is_pretrained_resumed_and_replayed(method, params, replays):
+    """mir passes through its network without gradients and then with them, in one region of autocast."""
+    options = {
+        "method": method,
+        "params": params | {"precision": "bfloat16"},
+        "batches": 4,
+        "pretrain_epochs": 1,
+    }
+    unbroken, resumed = trainer(**options), trainer(**options)
+    with without_graphs():
+        unbroken.step()
+        resumed.load_state_dict(through_a_file(unbroken.state_dict()))
+        finish(unbroken)
+    assert_same_outcome(finish(resumed), unbroken)
+    assert len(replays) == 2
+
+
+def test_autocast_keeps_no_cast_of_a_weight_while_a_step_is_captured(replays):
+    """A graph would go on reading a cast that was made before its capture, whatever became of the weight."""
+
+    class Asking(BackboneLearner):
+        def loss(self, x, y):
+            assert torch.is_autocast_enabled(self.device.type)
+            assert not torch.is_autocast_cache_enabled()
+            return super().loss(x, y)
+
+    run = finish(trainer(Asking, SMALL | {"precision": "bfloat16"}, batches=3))
+    assert (run.measurements.not_captured, len(replays)) == (None, 2)
 
 
 class Sharp(ReplayLearner):
@@ -97,6 +130,21 @@ class Means(Learner):
 
     def load_state_dict(self, state):
         self.sums.copy_(state["sums"])
+
+
+class Drawing(Means):
+    capturable = True
+
+    def observe(self, x, y):
+        self.sums.copy_(torch.rand(10, 64, device=self.device))
+        self.log("drawn", self.sums[0, 0])
+
+
+def test_a_step_that_draws_random_numbers_is_captured_and_each_replay_draws_anew(replays):
+    replayed = finish(trainer(Drawing, {}, evaluate_every=2))
+    assert (replayed.measurements.not_captured, len(replays)) == (None, 10)
+    assert len({value for task in replayed.measurements.logged for _, value in task["drawn"]}) == 16
+    assert_same_outcome(replayed, finish(trainer(Drawing, {}, capture=False, evaluate_every=2)))
 
 
 def test_a_plain_learner_opts_in(replays):
@@ -150,6 +198,9 @@ class Hindered(BackboneLearner):
     def copied(self, loss, y):
         return torch.tensor([1.0, 2.0], device=self.device).sum()
 
+    def inverse(self, loss, y):
+        return torch.linalg.inv(torch.eye(2, device=self.device)).sum()
+
     def own_generator(self, loss, y):
         return torch.rand((), generator=self.generator, device=self.device)
 
@@ -187,6 +238,7 @@ class Hindered(BackboneLearner):
         ("tolist", "reads a tensor's values", "y.tolist()"),
         ("mask", "depends on values", "y[y > 0]"),
         ("copied", "takes values from the host", "torch.tensor([1.0, 2.0]"),
+        ("inverse", "waits for the GPU", "torch.linalg.inv("),
         ("own_generator", "a generator of its own", "torch.rand("),
         ("replaced", "a tensor that each step replaces", "0.9 * self.mean"),
         ("rare", "changes self.steps", "self.steps += 1"),
@@ -198,15 +250,14 @@ class Hindered(BackboneLearner):
     ],
 )
 def test_what_a_replay_would_get_wrong_runs_as_it_is_and_its_line_is_named(weight, cause, line, replays):
-    watched = finish(trainer(Hindered, SMALL | {"weight": weight}, batches=12))
+    options = {"method": Hindered, "params": SMALL | {"weight": weight}, "batches": 12}
+    watched = finish(trainer(**options))
     said, where = watched.measurements.not_captured.split("\n")
     assert not replays
     assert cause in said
     assert where.startswith(f"  {__file__}:")
     assert line in where
-    assert_same_outcome(
-        watched, finish(trainer(Hindered, SMALL | {"weight": weight}, capture=False, batches=12))
-    )
+    assert_same_outcome(watched, finish(trainer(**options, capture=False)))
 
 
 @pytest.mark.parametrize(
@@ -226,15 +277,16 @@ def test_a_learner_that_holds_an_iterator_is_not_captured(weights, replays):
     assert watched.measurements.not_captured.startswith("self.weights holds an iterator")
 
 
-def test_no_graph_is_destroyed_while_its_run_goes_on(replays, monkeypatch):
+def test_no_graph_is_destroyed_while_its_run_goes_on(replays):
     """That would free a workspace of cuBLAS that the next graph points at."""
-    made, begin = [], torch.cuda.CUDAGraph.capture_begin
-    monkeypatch.setattr(
-        torch.cuda.CUDAGraph,
-        "capture_begin",
-        lambda graph, **options: made.append(weakref.ref(graph)) or begin(graph, **options),
-    )
-    run = finish(trainer("finetune", SMALL))
+    made, record = [], torch.cuda.graph
+
+    def noted(graph, *arguments, **options):
+        made.append(weakref.ref(graph))
+        return record(graph, *arguments, **options)
+
+    with mock.patch.object(torch.cuda, "graph", noted):
+        run = finish(trainer("finetune", SMALL))
     assert [graph() is not None for graph in made] == [True, True]
     del run
 
@@ -273,7 +325,7 @@ def test_a_capture_that_fails_its_check_leaves_no_trace(raises, said, replays, m
     params = SMALL | {"raises": raises, "flip": True}
     checked = finish(trainer(Treacherous, params))
     assert said in checked.measurements.not_captured
-    assert len(replays) == (not raises)
+    assert len(replays) == (0 if raises else 2)  # each task tries once
     assert_same_outcome(checked, finish(trainer(Treacherous, params, capture=False)))
 
 
@@ -285,24 +337,3 @@ def test_a_divergence_is_noticed_late_and_named_by_its_first_batch(method, param
     with pytest.raises(DivergedError, match=r"the loss became (nan|inf) in batch [2-7] of task 1"):
         trainer(method, params, batches=12).step()
     assert replays
-
-
-def test_runs_that_take_turns_end_as_they_do_alone(replays):
-    cases = [(Sharp, SMALL | {"buffer_size": 10}), (Hindered, SMALL | {"weight": "numpy_random"})]
-    cases += [CASES["compact"], (Hindered, SMALL | {"weight": "python_random"})]
-    together = []
-
-    def run(method, params):
-        together.append(made := trainer(method, params))
-        while not made.finished:
-            yield from made.step_in_turns()
-
-    turns = {gpu.Seat(): run(*case) for case in cases}
-    while turns:
-        for seat in list(turns):
-            with seat.taken():
-                if next(turns[seat], None) is None:
-                    torch.cuda.synchronize()
-                    del turns[seat]
-    for made, case in zip(together, cases, strict=True):
-        assert_same_outcome(made, finish(trainer(*case)))

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -52,18 +53,26 @@ def in_float64(monkeypatch):
     torch.set_default_dtype(torch.float32)
 
 
-def learned(method, params, device, task_known):
-    """Batches are small, so that modules go unpicked. Some have an image of another task, as under blur."""
+def learned(method, params, device, task_known, static=()):
+    """Batches are small, so that modules go unpicked. Some have an image of another task, as under blur.
+
+    `static` has the numbers, from 0 to 7, of the steps that are static.
+    """
     made, losses = learner(method, info(task_known=task_known), device, **params), []
     for task in range(2):
         made.begin_task(task)
         for labels in ([0, 1, 0], [1, 4, 0], [0, 0, 1], [2, 2, 3]):
             y = (torch.tensor(labels) + 2 * task) % 6
-            losses.append(made.observe(torch.randn(3, 3, 8, 8).to(device), y.to(device)))
+            with gpu.static_step() if len(losses) in static else nullcontext():
+                losses.append(made.observe(torch.randn(3, 3, 8, 8).to(device), y.to(device)))
         made.end_task(task)
     state = tree_flatten_with_path(made.state_dict())[0]
     values = {path: leaf.cpu() if torch.is_tensor(leaf) else leaf for path, leaf in state}
     return values, [0.0 if loss is None else loss.item() for loss in losses], made.stored_bytes()
+
+
+STATIC = {True: (0, 1, 2, 5, 6, 7), False: (1, 3, 4, 5, 7)}
+"""Between them, each batch is static once, and a task begins and ends on either kind of step."""
 
 
 @pytest.mark.parametrize("task_known", [True, False], ids=["tasks", "classes"])
@@ -72,10 +81,10 @@ def learned(method, params, device, task_known):
     [*CASES.values(), (Decayed, {}), (WithAFisher, {}), (WithItsOwnOptimiser, {})],
     ids=[*CASES, "a penalty on a head", "a pass between tasks", "another optimiser"],
 )
-def test_it_equals_the_plain_step(method, params, task_known, in_float64):
+def test_static_and_routed_steps_in_any_order_equal_those_of_a_cpu(method, params, task_known, in_float64):
     plain, plain_losses, plain_bytes = learned(method, params, torch.device("cpu"), task_known)
     with stand_in_gpu():
-        static, static_losses, static_bytes = learned(method, params, DEVICE, task_known)
+        static, static_losses, static_bytes = learned(method, params, DEVICE, task_known, STATIC[task_known])
     assert static_losses == pytest.approx(plain_losses, rel=1e-6)
     assert static_bytes == plain_bytes
     # What has never moved has no moments on a CPU, and moments of 0 in a static step.
@@ -101,7 +110,7 @@ def test_it_runs_on_tensors_that_have_no_values_and_adds_in_a_fixed_order(method
     if hasattr(made, "buffer"):
         made.buffer.add(x, y, *{"derpp": [x.new_empty(10, 6)], "mir": [y]}.get(method, []))
         made.buffer._known_length = 10
-    with Trace(x, y) as trace:
+    with gpu.static_step(), Trace(x, y) as trace:
         made.observe(x, y)
     assert trace.obstacle is None
     assert len(trace.operations) > 20
