@@ -16,7 +16,7 @@ from sweep.cluster.storage import storage_fault
 from sweep.cluster.watch import SECONDS_FOR_A_CHECK, SECONDS_FOR_A_LOOK, NodeWatch, cannot_run, run_on
 from sweep.messages import counted
 from sweep.process.environment import environment
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.runner.ray_internals import Node, init_ray, live_nodes, shut_down_ray
 from sweep.runner.session import Session
 
@@ -26,7 +26,7 @@ Answer = TypeVar("Answer")
 @contextmanager
 def joined_cluster(
     address: str | None,
-    supplies: Sequence[Supplies],
+    sweep_inputs: Sequence[SweepInputs],
     say: Callable[[str], None],
     name: str = "the Ray that is running",
 ) -> Iterator[Session]:
@@ -36,26 +36,26 @@ def joined_cluster(
     """
     address = address and joinable_address(address)
     with ExitStack() as stack:
-        for own in supplies:  # they are all in one storage, so the nodes try only the last
+        for own in sweep_inputs:  # they are all in one storage, so the nodes try only the last
             try:
                 stack.enter_context((checkpoints := own.checkpoints).marked())
             except OSError as error:
                 raise InputError(storage_fault("This machine", checkpoints.location, error)) from error
         if address:
             stack.callback(shut_down_ray)  # the head then ends this driver's actors, also in mid-step
-            _connect(address, supplies)
+            _connect(address, sweep_inputs)
 
         nodes = live_nodes(SECONDS_FOR_A_LOOK)
         where = f"the cluster at {address}" if address else name
         say(f"Checking {counted(len(nodes), 'node')} of {where}")
         autoscaler = _answer_of(next(node for node in nodes if node.is_head), find_autoscaler)
-        asked = supplies[0].spec.resources
+        asked = sweep_inputs[0].spec.resources
         resources = asked.of_a_worker(gpu_present=asked.gpus is None and _offers_gpus(nodes, autoscaler, say))
         require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, resources)
         methods = list(
-            dict.fromkeys(str(own.spec.method) for own in supplies if address and not own.spec.script)
+            dict.fromkeys(str(own.spec.method) for own in sweep_inputs if address and not own.spec.script)
         )
-        mapped = frozenset(own.dataset.file for own in supplies if own.dataset.file)
+        mapped = frozenset(own.dataset.file for own in sweep_inputs if own.dataset.file)
         probe = Probe(methods, releases(), checkpoints, bool(resources.gpus), mapped)
         watch = stack.enter_context(NodeWatch(probe, resources, autoscaler, say))
         watch.settle()
@@ -79,9 +79,9 @@ def joined_cluster(
         )
 
 
-def _connect(address: str, supplies: Sequence[Supplies]) -> None:
+def _connect(address: str, sweep_inputs: Sequence[SweepInputs]) -> None:
     with (
-        shipment(*((own.spec, own.code) for own in supplies)) as folder,
+        shipment(*((own.spec, own.code) for own in sweep_inputs)) as folder,
         # Inside a submitted job, which has a working directory already, Ray would refuse a second one.
         environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}),
     ):

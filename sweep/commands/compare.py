@@ -16,7 +16,7 @@ from sweep.messages import SweepError, counted
 from sweep.results import Results, verdict_of
 from sweep.results.compared import Compared
 from sweep.results.trials import TrialResult
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.schedule.recorder import Recorder
 from sweep.schedule.run_queue import Listener, RunQueue
 from sweep.schedule.schedule import Schedule
@@ -67,7 +67,7 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
         labels = cell_labels(record.name, begun, launch.store(directory))
         mirror = stack.enter_context(launch.mirrored(directory, [s.directory for s in sweeps], labels))
         mirror.show(*begun)
-        board, queues, supplies = _Board(directory, record, launch.view, mirror), [], []
+        board, queues, sweep_inputs = _Board(directory, record, launch.view, mirror), [], []
         stored, cells = directory.stored_sweeps(), list[_RunningCell]()
         for sweep, results in zip(sweeps, begun, strict=True):
             siblings = [other for other in stored if other.path != sweep.directory.path]
@@ -80,10 +80,10 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
             if cell.passes_the_check():
                 stack.enter_context(searching(cell.queue))
                 queues.append(cell.queue)
-                supplies.append(Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
+                sweep_inputs.append(SweepInputs(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
         for queue in queues:
             queue.watch.siblings = [other.watch for other in queues if other is not queue]
-        launch.run(Schedule(queues), supplies)
+        launch.run(Schedule(queues), sweep_inputs)
     compared = Compared.read(directory.as_given)
     if all(cell.state == "failed" for cell in compared.cells):
         raise SweepError(f"Every method failed. {compared.sweeps[0].spec.name}: {record.cells[0].error}")

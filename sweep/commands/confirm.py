@@ -20,7 +20,7 @@ from sweep.results import Confirmation, Results, confirmation_of
 from sweep.results.sensitivity import Sensitivity, sensitivity_of
 from sweep.results.trials import TrialResult
 from sweep.results.wording import data_name
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.runner.training import settled_by
 from sweep.schedule.recorder import Recorder
 from sweep.schedule.run_queue import Listener, RunQueue
@@ -48,13 +48,13 @@ class Confirming:
     overrides: Overrides
 
     def leaders(self, top: int) -> Confirmation:
-        with self._opened() as (results, recorder, supplies):
+        with self._opened() as (results, recorder, sweep_inputs):
             numbers = dict.fromkeys([*results.standings.order[:top], results.start])
             requests = fresh_requests(
                 recorder.spec, numbers, self.seeds, class_orders=self.fresh_class_orders
             )
             what = f"Confirming trials {', '.join(map(str, numbers))}"
-            with self._trained(what, requests, recorder, supplies) as fresh:
+            with self._trained(what, requests, recorder, sweep_inputs) as fresh:
                 outcome = fresh.conclude()
             results = Results.of(self.directory)
         if note := results.confirmation_note():
@@ -68,16 +68,16 @@ class Confirming:
         return confirmation
 
     def varied(self, names: Sequence[str]) -> Sensitivity:
-        with self._opened() as (results, recorder, supplies):
+        with self._opened() as (results, recorder, sweep_inputs):
             varied = varied_params(results, names, self.launch.view.warn)
             winner = results.winner
             assert winner is not None
             own = fresh_requests(recorder.spec, [winner], self.seeds, class_orders=self.fresh_class_orders)
             requests = {name: [r._replace(params=p) for p in varied[name] for r in own] for name in varied}
             what = f"Varying {listed(list(varied))} of trial {winner}"
-            with self._trained(what, [*chain(*requests.values())], recorder, supplies):
+            with self._trained(what, [*chain(*requests.values())], recorder, sweep_inputs):
                 for name in varied:
-                    FreshRuns(recorder, requests[name], supplies.dataset).store_as_varied(name)
+                    FreshRuns(recorder, requests[name], sweep_inputs.dataset).store_as_varied(name)
             results = Results.of(self.directory)
         found = sensitivity_of(results, list(varied))
         if all(value.error for value in found.values):
@@ -85,7 +85,7 @@ class Confirming:
         return found
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[Results, Recorder, Supplies]]:
+    def _opened(self) -> Iterator[tuple[Results, Recorder, SweepInputs]]:
         """Checks all that can be refused, and holds the directory's lock."""
         directory, launch, spec = self.directory, self.launch, _overridden(self.directory, self.overrides)
         launch.check(spec, directory)
@@ -119,21 +119,21 @@ class Confirming:
             live = replace(Results.of(directory), live=True)
             recorder = Recorder(live, spec, dataset.fingerprint("test"), data_fingerprint=fingerprint)
             checkpoints = launch.checkpoints(directory, live.manifest.shared_id)
-            yield results, recorder, Supplies(spec, dataset, checkpoints, method.code)
+            yield results, recorder, SweepInputs(spec, dataset, checkpoints, method.code)
 
     @contextmanager
     def _trained(
-        self, what: str, requests: Sequence[Request], recorder: Recorder, supplies: Supplies
+        self, what: str, requests: Sequence[Request], recorder: Recorder, sweep_inputs: SweepInputs
     ) -> Iterator[FreshRuns]:
         """What is stored inside reaches MLflow too."""
-        launch, fresh = self.launch, FreshRuns(recorder, requests, supplies.dataset)
+        launch, fresh = self.launch, FreshRuns(recorder, requests, sweep_inputs.dataset)
         with launch.mirrored(self.directory, [self.directory]) as mirror:
             launch.view.say(f"{what} on {self.seeds} fresh seeds{launch.hardware(recorder.spec)}")
             launch.view.step("Starting")
-            queue = RunQueue(recorder, FreshSeeds(requests), supplies.checkpoints, code=supplies.code)
+            queue = RunQueue(recorder, FreshSeeds(requests), sweep_inputs.checkpoints, code=sweep_inputs.code)
             queue.listener = _Shown(fresh, launch.view, mirror)
             with queue.watch.launch():
-                launch.run(Schedule([queue]), [supplies])
+                launch.run(Schedule([queue]), [sweep_inputs])
             yield fresh
 
 

@@ -15,7 +15,7 @@ from sweep.display.comparison import outline
 from sweep.display.tables import table
 from sweep.messages import MISSING, SweepError, counted, duration, listed, size, value
 from sweep.results import Results
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.runner.machine import check_this_machine
 from sweep.spec import Spec
 from sweep.spec.cells import ComparisonSpec
@@ -29,7 +29,7 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
     spec, inputs, method, _ = checked(spec, directory, launch)
     method.enforce(launch.view.warn, lambda _: True)
     checkpoints = launch.checkpoints(directory, "dry-run")
-    slots = _slots([Supplies(spec, inputs.dataset, checkpoints, method.code)], launch)
+    slots = _slots([SweepInputs(spec, inputs.dataset, checkpoints, method.code)], launch)
     forecast = Forecast.of(_as_timed(spec, launch), method.code, directory, inputs, _SAMPLES)
     if len(forecast.problems) == len(forecast.samples):
         raise SweepError(forecast.problems[0])
@@ -75,7 +75,7 @@ def estimate_comparison(
     for sweep in sweeps:
         sweep.method.enforce(launch.view.warn, lambda _: True)
     slots = _slots(
-        [Supplies(sweep.spec, sweep.dataset, checkpoints, sweep.method.code) for sweep in sweeps], launch
+        [SweepInputs(sweep.spec, sweep.dataset, checkpoints, sweep.method.code) for sweep in sweeps], launch
     )
     rows, problems = table("sweep", "searched", "full runs to go", "a run", "in all", left=2), []
     work: list[Work] = []
@@ -117,12 +117,12 @@ def _seeds_done(directory: SweepDirectory, record: ComparisonRecord) -> int:
     return min(sum(not run.error for run in tested.contenders[0].runs), record.seeds)
 
 
-def _slots(supplies: Sequence[Supplies], launch: Launch) -> int:
+def _slots(sweep_inputs: Sequence[SweepInputs], launch: Launch) -> int:
     """On a cluster, this also checks the nodes."""
-    spec = supplies[0].spec
+    spec = sweep_inputs[0].spec
     if launch.is_local:
         return min(check_this_machine(spec.resources), spec.search.max_concurrent or sys.maxsize)
-    with launch.runner(supplies) as runner:
+    with launch.runner(sweep_inputs) as runner:
         return runner.slots()
 
 

@@ -20,7 +20,7 @@ from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import interruptible
 from sweep.results import Results
 from sweep.runner.cards import CardRunner
-from sweep.runner.jobs import JobSource, Runner, Supplies
+from sweep.runner.jobs import JobSource, Runner, SweepInputs
 from sweep.runner.machine import check_this_machine, gpus_here, idle_gpu_warning, memory_warning
 from sweep.runner.session import local_session, quiet_ray, store_bytes_for
 from sweep.runner.training import dataset_of
@@ -120,18 +120,18 @@ class Launch:
             )
 
     @contextmanager
-    def runner(self, supplies: Sequence[Supplies]) -> Iterator[Runner]:
+    def runner(self, sweep_inputs: Sequence[SweepInputs]) -> Iterator[Runner]:
         """Starts Ray on this machine, or joins the cluster."""
         if self.is_local:
-            opening = local_session(supplies[0].spec.resources, store_bytes_for(supplies))
+            opening = local_session(sweep_inputs[0].spec.resources, store_bytes_for(sweep_inputs))
         elif self.address == SLURM:
-            opening = across_the_job(supplies, self.view.say)
+            opening = across_the_job(sweep_inputs, self.view.say)
         else:
-            opening = joined_cluster(self.address, supplies, self.view.say)
+            opening = joined_cluster(self.address, sweep_inputs, self.view.say)
         with quiet_ray(), opening as session:
-            yield (CardRunner if session.worker.gpus else TuneRunner)(session, supplies, self.view.warn)
+            yield (CardRunner if session.worker.gpus else TuneRunner)(session, sweep_inputs, self.view.warn)
 
-    def run(self, schedule: JobSource, supplies: Sequence[Supplies]) -> None:
+    def run(self, schedule: JobSource, sweep_inputs: Sequence[SweepInputs]) -> None:
         if not schedule.exhausted:
-            with self.runner(supplies) as runner:
+            with self.runner(sweep_inputs) as runner:
                 runner.run(schedule)

@@ -17,7 +17,7 @@ from sweep.display.live import LiveView
 from sweep.messages import SweepError, counted
 from sweep.results import Results
 from sweep.results.trials import TrialResult
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.schedule.recorder import Recorder
 from sweep.schedule.run_queue import Listener, RunQueue
 from sweep.schedule.schedule import Schedule
@@ -143,7 +143,7 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             queue.listener = shown = _Shown(queue, search, view, mirror)
             shown.show(queue.results)
             with searching(queue):
-                launch.run(Schedule([queue]), [Supplies(spec, inputs.dataset, checkpoints, code)])
+                launch.run(Schedule([queue]), [SweepInputs(spec, inputs.dataset, checkpoints, code)])
             for note in search.closing_notes(queue.results, queue.seconds):
                 view.say(note)
         results = Results.of(directory)

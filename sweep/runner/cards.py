@@ -16,7 +16,7 @@ from ray.exceptions import RayActorError
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.runner.deaths import RESTARTS
 from sweep.runner.dispatch import LOST_WORKERS, Dispatch, RayRunner
-from sweep.runner.jobs import Job, JobSource, Progress, Supplies
+from sweep.runner.jobs import Job, JobSource, Progress, SweepInputs
 from sweep.runner.pool import Pool
 from sweep.runner.room import MOST_RUNS, Room
 from sweep.runner.trainable import node_name, scratch_on_this_node
@@ -30,14 +30,14 @@ _SECONDS_IDLE = 30.0
 class CardWorker:
     """The actor. It never uses CUDA itself, so it can replace a fork in which CUDA has failed."""
 
-    def __init__(self, supplies: list[Supplies], scratch: Path, worker: Resources) -> None:
-        if supplies[0].spec.resources.gpus is None:
+    def __init__(self, sweep_inputs: list[SweepInputs], scratch: Path, worker: Resources) -> None:
+        if sweep_inputs[0].spec.resources.gpus is None:
             here = ray.get_runtime_context().get_node_id()
             [node] = (node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
             room = Room(MOST_RUNS, cores=max(1, int(node["CPU"] / node["GPU"] / worker.cpus)))
         else:
             room = Room(share=worker.gpus or 1.0)
-        self._pool = Pool(supplies, scratch_on_this_node(scratch), room)
+        self._pool = Pool(sweep_inputs, scratch_on_this_node(scratch), room)
 
     def exchange(self, jobs: Sequence[Job], answers: Mapping[str, bool]) -> tuple[dict[str, Progress], int]:
         """Takes new jobs, and whether those that have reported go on. Gives new reports, and its capacity."""

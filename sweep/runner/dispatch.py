@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import raise_if_interrupted
 from sweep.runner.deaths import RESTARTS, Deaths
-from sweep.runner.jobs import Job, JobSource, Progress, Supplies, not_captured_warning
+from sweep.runner.jobs import Job, JobSource, Progress, SweepInputs, not_captured_warning
 from sweep.runner.session import Session
 
 LOST_WORKERS = (
@@ -22,7 +22,7 @@ _SILENCE_SECONDS = 30.0
 @dataclass(frozen=True)
 class RayRunner:
     session: Session
-    supplies: Sequence[Supplies]
+    sweep_inputs: Sequence[SweepInputs]
     """Their specs agree in what a trial takes, and in how many may run at a time."""
     warn: Callable[[str], None]
 
@@ -34,14 +34,16 @@ class RayRunner:
 
     @property
     def most_jobs(self) -> int:
-        return self.supplies[0].spec.search.max_concurrent or sys.maxsize
+        return self.sweep_inputs[0].spec.search.max_concurrent or sys.maxsize
 
     @property
-    def shipped(self) -> list[Supplies]:
-        """The supplies as workers get them, in one object, so that each data set is stored once."""
+    def shipped(self) -> list[SweepInputs]:
+        """The sweep_inputs as workers get them, in one object, so that each data set is stored once."""
         if not self.session.ships_method:
-            return list(self.supplies)
-        return [own._replace(code=replace(own.code, installed={}, search_path=())) for own in self.supplies]
+            return list(self.sweep_inputs)
+        return [
+            own._replace(code=replace(own.code, installed={}, search_path=())) for own in self.sweep_inputs
+        ]
 
 
 class Dispatch:
@@ -77,7 +79,7 @@ class Dispatch:
             self._next = replace(given, on_gpu=bool(self._runner.session.worker.gpus))
         if (job := self._next) is None:
             return None
-        pretraining = job.pretraining and f"{job.supplies} {job.pretraining}"
+        pretraining = job.pretraining and f"{job.sweep} {job.pretraining}"
         if pretraining in self._pretraining.values():
             return None  # this job waits for the one that is pre-training, and then takes its weights
         if pretraining and pretraining not in self._pretrained:

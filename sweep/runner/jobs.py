@@ -22,7 +22,7 @@ from sweep.store.records import RunConfig, RunRecord, checkpoint_owner
 from sweep.user_code.code import Code
 
 
-class Supplies(NamedTuple):
+class SweepInputs(NamedTuple):
     """What all the jobs of one sweep share."""
 
     spec: Spec
@@ -48,8 +48,8 @@ class Job:
     config: RunConfig
     resumes: bool = True
     """False for a method that the check has found fault with. An interrupted run of it starts over."""
-    supplies: int = 0
-    """Which of the runner's supplies it takes. A comparison has some for each of its sweeps."""
+    sweep: int = 0
+    """Which of the launch's sweeps it belongs to. A comparison has several."""
     on_gpu: bool = False
     """The runner decides that, since a spec may leave it to what the machines have."""
     folder: Path | None = None

@@ -17,7 +17,7 @@ from sweep.process.idleness import hung
 from sweep.runner import turns
 from sweep.runner.deaths import RESTARTS, Deaths
 from sweep.runner.fork import Fork
-from sweep.runner.jobs import Job, Progress, Supplies, timeout_error
+from sweep.runner.jobs import Job, Progress, SweepInputs, timeout_error
 from sweep.runner.room import RUNS_A_PROCESS, Room
 from sweep.user_code.workspace import Workspace
 
@@ -55,8 +55,8 @@ class _Process:
 class Pool:
     """A run that has reported a task waits for `answer`. `room` says how many may run at a time."""
 
-    def __init__(self, supplies: Sequence[Supplies], scratch: Path, room: Room | None = None) -> None:
-        self._supplies, self._scratch, self._room = supplies, scratch.resolve(), room or Room()
+    def __init__(self, sweep_inputs: Sequence[SweepInputs], scratch: Path, room: Room | None = None) -> None:
+        self._sweep_inputs, self._scratch, self._room = sweep_inputs, scratch.resolve(), room or Room()
         self._runs: dict[str, _Run] = {}
         self._waiting: deque[_Run] = deque()
         self._processes: list[_Process] = []
@@ -68,11 +68,13 @@ class Pool:
     @property
     def capacity(self) -> int:
         """How many jobs it should have, those included that it has."""
-        alone = [run.alone for run in self._runs.values()] or [own.needs_a_process for own in self._supplies]
+        alone = [run.alone for run in self._runs.values()] or [
+            own.needs_a_process for own in self._sweep_inputs
+        ]
         return int(min(self._limit(self._runs.values()), self._room.cores if all(alone) else math.inf))
 
     def add(self, job: Job) -> None:
-        own = self._supplies[job.supplies]
+        own = self._sweep_inputs[job.sweep]
         alone = own.needs_a_process or not job.on_gpu
         run = _Run(replace(job, resumes=own.code.resumes), alone, self._scratch / uuid.uuid4().hex)
         self._runs[job.name] = run
@@ -119,7 +121,7 @@ class Pool:
 
     def _time_limit(self, run: _Run) -> float:
         """On a fresh seed, a script is run twice."""
-        limit = self._supplies[run.job.supplies].spec.search.trial_timeout_seconds or math.inf
+        limit = self._sweep_inputs[run.job.sweep].spec.search.trial_timeout_seconds or math.inf
         return limit * (2 if run.job.run.script and run.job.predict_test else 1)
 
     def _process_of(self, run: _Run) -> _Process | None:
@@ -159,7 +161,7 @@ class Pool:
         return min(shared, key=lambda each: len(each.runs), default=None)
 
     def _new_process(self, run: _Run) -> _Process:
-        code = self._supplies[run.job.supplies].code
+        code = self._sweep_inputs[run.job.sweep].code
         if code.folder and not run.workspace:
             run.workspace = Workspace(code, run.folder)
             run.job = replace(run.job, run=run.job.run.changed(method_folder=run.workspace.folder))
@@ -168,16 +170,16 @@ class Pool:
             if run.workspace:
                 run.workspace.enter()
             if run.job.run.script:
-                turns.serve_a_script(line, self._supplies)
+                turns.serve_a_script(line, self._sweep_inputs)
             else:
-                turns.serve(line, self._supplies, run.job, lambda: self._share.value)
+                turns.serve(line, self._sweep_inputs, run.job, lambda: self._share.value)
 
         self._processes.append(_Process(Fork(serve, self._idle_seconds(run)), not run.alone, []))
         return self._processes[-1]
 
     def _idle_seconds(self, run: _Run) -> float | None:
         """For a user's Learner. A script is watched in its fork."""
-        own = self._supplies[run.job.supplies]
+        own = self._sweep_inputs[run.job.sweep]
         return own.spec.search.idle_seconds if own.code.folder else None
 
     def _listen_to(self, process: _Process) -> None:

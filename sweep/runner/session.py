@@ -11,7 +11,7 @@ from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import children_spared_signals
 from sweep.runner import ray_internals
 from sweep.runner.daemons import own_daemons
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.runner.machine import check_this_machine, our_share, worker_here
 from sweep.spec import Resources
 
@@ -34,11 +34,11 @@ class Session:
     """Whether the caller started Ray, and goes on using it."""
 
 
-def store_bytes_for(supplies: Sequence[Supplies]) -> int:
+def store_bytes_for(sweep_inputs: Sequence[SweepInputs]) -> int:
     """An object store that holds their data and code. Ray's default is a third of the machine's memory."""
-    copied = (own.dataset for own in supplies if not own.dataset.file)
+    copied = (own.dataset for own in sweep_inputs if not own.dataset.file)
     sizes = {id(array): array.nbytes for data in copied for array in (data.x_train, data.x_test)}
-    sizes |= {id(content): len(content) for own in supplies for content in own.code.files.values()}
+    sizes |= {id(content): len(content) for own in sweep_inputs for content in own.code.files.values()}
     return _SMALLEST_OBJECT_STORE + 2 * sum(sizes.values())
 
 

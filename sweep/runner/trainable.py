@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.runner.machine import variables_without_gpus
 from sweep.runner.worker import Worker
 
@@ -25,10 +25,10 @@ def node_name() -> str:
 class JobTrainable(tune.Trainable):
     """Jobs and progress travel as bytes, which Tune neither flattens nor rewrites."""
 
-    def setup(self, config: dict[str, Any], supplies: list[Supplies], scratch: Path) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], sweep_inputs: list[SweepInputs], scratch: Path) -> None:  # type: ignore[override]
         os.environ.update(variables_without_gpus())  # Ray leaves them visible to a worker that asked for none
         # The data set's arrays are read-only views of the node's object store, which all its trials share.
-        self._worker = Worker(supplies, scratch_on_this_node(scratch))
+        self._worker = Worker(sweep_inputs, scratch_on_this_node(scratch))
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -36,7 +36,7 @@ class TuneRunner(RayRunner):
     def run(self, schedule: JobSource) -> None:
         dispatch, resources = Dispatch(schedule, self), self.session.worker
         with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
-            trainable = tune.with_parameters(JobTrainable, supplies=self.shipped, scratch=Path(scratch))
+            trainable = tune.with_parameters(JobTrainable, sweep_inputs=self.shipped, scratch=Path(scratch))
             tuner = tune.Tuner(
                 tune.with_resources(trainable, {"cpu": resources.cpus}),
                 tune_config=tune.TuneConfig(
@@ -91,7 +91,7 @@ class _JobSearcher(Searcher):
             raise _Abort(error) from None
         if job is None:
             return Searcher.FINISHED if self._dispatch.exhausted else None
-        return {"name": f"{job.supplies}-{job.name}", "job": pickle.dumps(job)}
+        return {"name": f"{job.sweep}-{job.name}", "job": pickle.dumps(job)}
 
     def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
         """The scheduler records results, since a searcher never sees the one that stops a trial."""

@@ -13,7 +13,7 @@ import torch
 
 from instaparam_core import gpu
 from sweep.process.child import SLOW_IMPORTS
-from sweep.runner.jobs import Job, Progress, Supplies
+from sweep.runner.jobs import Job, Progress, SweepInputs
 from sweep.runner.scripts import ScriptRun
 from sweep.runner.training import JobRun
 
@@ -48,7 +48,7 @@ class _Clock:
 
 
 class _Run:
-    def __init__(self, job: Job, own: Supplies, seat: gpu.Seat | None, share: Callable[[], float]) -> None:
+    def __init__(self, job: Job, own: SweepInputs, seat: gpu.Seat | None, share: Callable[[], float]) -> None:
         self.seat, self._clock = seat, _Clock(share)
         self._run = JobRun(job, own.dataset, own.checkpoints, self._clock if seat else None)
         self.task: Generator[bool | Progress, None, None] | None = None
@@ -76,7 +76,9 @@ class _Run:
                 self.task.close()
 
 
-def serve(line: Connection, supplies: Sequence[Supplies], first: Job, share: Callable[[], float]) -> None:
+def serve(
+    line: Connection, sweep_inputs: Sequence[SweepInputs], first: Job, share: Callable[[], float]
+) -> None:
     """A job on the line starts or goes on, and its name stops it. `share` is the process's, of the card."""
     runs: dict[str, _Run] = {}
     free_seats: list[gpu.Seat] = []
@@ -94,7 +96,7 @@ def serve(line: Connection, supplies: Sequence[Supplies], first: Job, share: Cal
                     continue
                 if order.name not in runs:
                     seat = (free_seats.pop() if free_seats else gpu.Seat()) if order.on_gpu else None
-                    runs[order.name] = _Run(order, supplies[order.supplies], seat, share)
+                    runs[order.name] = _Run(order, sweep_inputs[order.sweep], seat, share)
                 runs[order.name].go_on()
             for name in [name for name in runs if runs[name].task]:
                 if progress := runs[name].take_turn():
@@ -104,10 +106,10 @@ def serve(line: Connection, supplies: Sequence[Supplies], first: Job, share: Cal
                     line.send(Report(name, progress, imported, free_bytes))
 
 
-def serve_a_script(line: Connection, supplies: Sequence[Supplies]) -> None:
+def serve_a_script(line: Connection, sweep_inputs: Sequence[SweepInputs]) -> None:
     """It has a fork to itself, which must leave the GPU to it."""
     job: Job = line.recv()
-    progress = ScriptRun(job, supplies[job.supplies].dataset).step()
+    progress = ScriptRun(job, sweep_inputs[job.sweep].dataset).step()
     sys.stdout.flush()
     line.send(Report(job.name, progress, [], 0))
     line.recv()  # an exit before it is ended would be taken for a crash

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sweep.runner.jobs import Job, Progress, Supplies
+from sweep.runner.jobs import Job, Progress, SweepInputs
 from sweep.runner.pool import Pool
 from sweep.runner.training import JobRun
 
@@ -12,15 +12,15 @@ from sweep.runner.training import JobRun
 class Worker:
     """On a CPU. Unless some job needs a process of its own, they all run in this one."""
 
-    def __init__(self, supplies: Sequence[Supplies], scratch: Path) -> None:
-        self._supplies = supplies
-        self._pool = Pool(supplies, scratch) if any(own.needs_a_process for own in supplies) else None
+    def __init__(self, sweep_inputs: Sequence[SweepInputs], scratch: Path) -> None:
+        self._sweep_inputs = sweep_inputs
+        self._pool = Pool(sweep_inputs, scratch) if any(own.needs_a_process for own in sweep_inputs) else None
         self._job: Job | None = None
         self._run: JobRun | None = None
 
     def begin(self, job: Job) -> None:
         self.close()
-        self._job, own = job, self._supplies[job.supplies]
+        self._job, own = job, self._sweep_inputs[job.sweep]
         if self._pool:
             self._pool.add(job)
         else:

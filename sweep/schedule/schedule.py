@@ -10,7 +10,7 @@ from sweep.schedule.run_queue import RunQueue
 
 
 class Schedule:
-    """Queue i takes the runner's supplies i. Earlier queues go first, so that results come in early."""
+    """Queue i takes the runner's sweep_inputs i. Earlier queues go first, so that results come in early."""
 
     def __init__(self, queues: Sequence[RunQueue]) -> None:
         self._queues = queues
@@ -29,11 +29,11 @@ class Schedule:
             with _alone(queue):
                 if job := queue.next_job(self._running):
                     self._running.add(job.name)
-                    return replace(job, supplies=index)
+                    return replace(job, sweep=index)
         return None
 
     def record(self, job: Job, progress: Progress) -> bool:
-        queue = self._queues[job.supplies]
+        queue = self._queues[job.sweep]
         with _alone(queue):
             if not queue.over and queue.record(job, progress):
                 return True

@@ -18,15 +18,15 @@ from sweep.runner.worker import Worker
 class InProcessRunner:
     """A Runner that trains one job at a time."""
 
-    def __init__(self, supplies):
-        self._supplies = supplies
+    def __init__(self, sweep_inputs):
+        self._sweep_inputs = sweep_inputs
 
     def slots(self):
         return 1
 
     def run(self, schedule):
         while job := schedule.next_job():
-            _, dataset, checkpoints, _ = self._supplies[job.supplies]
+            _, dataset, checkpoints, _ = self._sweep_inputs[job.sweep]
             run = ScriptRun(job, dataset) if job.run.script else JobRun(job, dataset, checkpoints)
             while schedule.record(job, run.step()):
                 pass
@@ -38,7 +38,7 @@ class WorkerRunner(InProcessRunner):
     def run(self, schedule):
         with (
             tempfile.TemporaryDirectory() as scratch,
-            closing(Worker(self._supplies, Path(scratch))) as worker,
+            closing(Worker(self._sweep_inputs, Path(scratch))) as worker,
         ):
             while job := schedule.next_job():
                 worker.begin(job)
@@ -53,7 +53,7 @@ def _unless_storage_failed(progress):
 
 
 def with_runner(make):
-    """Every launch takes its runner from `make(supplies)`, and starts no Ray."""
+    """Every launch takes its runner from `make(sweep_inputs)`, and starts no Ray."""
     return mock.patch.object(launch.Launch, "runner", lambda _, *arguments: nullcontext(make(*arguments)))
 
 

@@ -17,7 +17,7 @@ from sweep.cluster.slurm.programs import output_of
 from sweep.cluster.watch import SECONDS_FOR_A_CHECK, SECONDS_FOR_A_LOOK
 from sweep.messages import HOW_TO_RESUME, SweepError, redact
 from sweep.runner import ray_internals
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.runner.session import Session, own_ray, store_bytes_for
 
 _SECONDS_TO_END = 10
@@ -39,13 +39,13 @@ def node_count() -> int:
 
 
 @contextmanager
-def across_the_job(supplies: Sequence[Supplies], say: Callable[[str], None]) -> Iterator[Session]:
+def across_the_job(sweep_inputs: Sequence[SweepInputs], say: Callable[[str], None]) -> Iterator[Session]:
     """Every port is chosen by the system, so jobs that share a node do not collide."""
     here = os.environ["SLURMD_NODENAME"]
-    resources, store_bytes = supplies[0].spec.resources, store_bytes_for(supplies)
+    resources, store_bytes = sweep_inputs[0].spec.resources, store_bytes_for(sweep_inputs)
     with own_ray(resources, store_bytes, _own_address(here)) as address:
         order = Order(head_node=here, address=address, resources=resources, store_bytes=store_bytes)
-        with _other_nodes(order), joined_cluster(None, supplies, say, "the job") as session:
+        with _other_nodes(order), joined_cluster(None, sweep_inputs, say, "the job") as session:
             yield replace(session, keeps_workers=True, outlasts_the_launch=False)
 
 

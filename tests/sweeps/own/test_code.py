@@ -67,9 +67,9 @@ def test_a_helper_that_is_edited_during_training_is_new_the_next_time(project):
 def test_a_launch_runs_the_code_that_it_started_with(signed):
     spec, file = signed
 
-    def editing_first(supplies):
+    def editing_first(sweep_inputs):
         file.write_text(file.read_text().replace("+1", " -1"))
-        return WorkerRunner(supplies)
+        return WorkerRunner(sweep_inputs)
 
     with with_runner(editing_first):
         assert min(accuracies(sweep.sweep(spec, quiet=True))) > 0.8

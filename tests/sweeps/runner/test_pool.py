@@ -12,7 +12,7 @@ import torch
 import torch._dynamo  # an optimiser imports it, which would take each fork seconds
 
 from instaparam_core.methods.finetune import Finetune
-from sweep.runner.jobs import Supplies
+from sweep.runner.jobs import SweepInputs
 from sweep.runner.pool import Pool
 from sweep.runner.room import MOST_RUNS, RUNS_A_PROCESS, Room
 from sweep.spec import load_spec
@@ -47,9 +47,9 @@ class Card:
         (self.folder / "log").write_text("")
         spec = load_spec("digits", SETTINGS | settings, searching=False)
         jobs = {job.name: job for job in (job_of(spec.changed(seed=seed)) for seed in seeds)}
-        supplies = Supplies(spec, digits(), Checkpoints(str(self.folder / str(time.time_ns()))))
+        sweep_inputs = SweepInputs(spec, digits(), Checkpoints(str(self.folder / str(time.time_ns()))))
         ends, self.crowds = {}, []
-        with closing(Pool([supplies], self.folder, room or Room(MOST_RUNS, cores=8))) as pool:
+        with closing(Pool([sweep_inputs], self.folder, room or Room(MOST_RUNS, cores=8))) as pool:
             for job in jobs.values():
                 pool.add(replace(job, on_gpu=True))
 

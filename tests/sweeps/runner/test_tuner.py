@@ -38,8 +38,8 @@ def shared_ray(tmp_path_factory):
 def log(shared_ray):
     """Sweeps run on the shared Ray. Gives the file that the toy method logs to."""
 
-    def runner(supplies):
-        return tuner.TuneRunner(shared_ray.session, supplies, LiveView().warn)
+    def runner(sweep_inputs):
+        return tuner.TuneRunner(shared_ray.session, sweep_inputs, LiveView().warn)
 
     shared_ray.log.unlink(missing_ok=True)
     with with_runner(runner), without_mlflow():
