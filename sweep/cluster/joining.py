@@ -52,9 +52,8 @@ def joined_cluster(
         asked = sweep_inputs[0].spec.resources
         resources = asked.of_a_worker(gpu_present=asked.gpus is None and _offers_gpus(nodes, autoscaler, say))
         require_room(live_nodes(SECONDS_FOR_A_LOOK), autoscaler, resources)
-        methods = list(
-            dict.fromkeys(str(own.spec.method) for own in sweep_inputs if address and not own.spec.script)
-        )
+        learners = (name for own in sweep_inputs for name in own.spec.method.learners)
+        methods = list(dict.fromkeys(learners)) if address else []
         mapped = frozenset(own.dataset.file for own in sweep_inputs if own.dataset.file)
         probe = Probe(methods, releases(), checkpoints, bool(resources.gpus), mapped)
         watch = stack.enter_context(NodeWatch(probe, resources, autoscaler, say))
@@ -63,7 +62,7 @@ def joined_cluster(
             raise InputError("\n".join(watch.faults))
 
         now = slots_now(watch.nodes, resources)
-        growth = ", and is asked for more nodes" if watch.slots() > now else ""
+        growth = ", and is asked for more nodes" if watch.slots(resources) > now else ""
         if resources.gpus and asked.gpus is None:
             say(f"The cluster has {counted(now, 'GPU')} for the runs{growth}")
         else:

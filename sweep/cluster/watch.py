@@ -82,9 +82,9 @@ class NodeWatch:
         self._leaving.set()
         self._thread.join(2 * SECONDS_FOR_A_LOOK)
 
-    def slots(self) -> int:
+    def slots(self, worker: Resources) -> int:
         self._raise_faults()
-        return max(1, slots_to_ask_for(self.nodes, self._autoscaler, self._resources))
+        return max(1, slots_to_ask_for(self.nodes, self._autoscaler, worker))
 
     def admit(self, node: str | None) -> None:
         """Tune uses a new node at once, so its first report can come in before its check has."""

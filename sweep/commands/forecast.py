@@ -15,7 +15,6 @@ from sweep.commands.inputs import Inputs
 from sweep.commands.timing import Cost, cost_of
 from sweep.results import Results
 from sweep.results.history import History
-from sweep.runner.jobs import needs_a_process
 from sweep.search.choice import searcher_for
 from sweep.spec import Spec, trial_params
 from sweep.store.directory import SweepDirectory
@@ -62,7 +61,7 @@ class Forecast:
         searcher, search, alone = (
             searcher_for(history, inputs.lengths),
             spec.search,
-            needs_a_process(spec, code),
+            True,
         )
         tried, problems = [], []
         for number in range(min(samples, searcher.total)):

@@ -19,7 +19,6 @@ from sweep.display.live import LiveView
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import interruptible
 from sweep.results import Results
-from sweep.runner.cards import CardRunner
 from sweep.runner.jobs import JobSource, Runner, SweepInputs
 from sweep.runner.machine import check_this_machine, gpus_here, idle_gpu_warning, memory_warning
 from sweep.runner.session import local_session, quiet_ray, store_bytes_for
@@ -129,7 +128,7 @@ class Launch:
         else:
             opening = joined_cluster(self.address, sweep_inputs, self.view.say)
         with quiet_ray(), opening as session:
-            yield (CardRunner if session.worker.gpus else TuneRunner)(session, sweep_inputs, self.view.warn)
+            yield TuneRunner(session, sweep_inputs, self.view.warn)
 
     def run(self, schedule: JobSource, sweep_inputs: Sequence[SweepInputs]) -> None:
         if not schedule.exhausted:

@@ -19,8 +19,8 @@ from instaparam_core.training.evaluation import logits_of
 from instaparam_core.training.modes import being_evaluated
 from instaparam_core.training.observing import Observer
 from instaparam_core.training.trainer import Trainer
+from sweep.runner.gpu_shares import runs_that_fit
 from sweep.runner.machine import on_this_machine
-from sweep.runner.room import MOST_RUNS, RUNS_A_PROCESS, Room
 from sweep.runner.training import build_trainer
 from sweep.spec import RunSpec
 
@@ -50,11 +50,11 @@ def cost_of(run: RunSpec, stream: TaskStream, *, alone: bool) -> Cost:
             seconds = partial(_seconds_in_all, stream, a_task=a_task, a_row=a_row, an_image=an_image)
             if not gpu.is_gpu(device):
                 return Cost(seconds(a_step), an_image)
-            room, memory = Room(MOST_RUNS if run.resources.gpus is None else 1), gpu.memory_bytes()
-            room.measured(memory, gpu.free_bytes() + memory, alone=alone)
+            memory = gpu.memory_bytes()
+            runs = runs_that_fit(memory, gpu.free_bytes() + memory) if run.resources.gpus is None else 1
             del steps
-            a_step = seconds_a_replay(build, stream, run, 1 if alone else min(RUNS_A_PROCESS, room.runs))
-        return Cost(seconds(a_step), an_image, memory, room.runs)
+            a_step = seconds_a_replay(build, stream, run, 1)
+        return Cost(seconds(a_step), an_image, memory, runs)
 
 
 class _Steps:

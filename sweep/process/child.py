@@ -6,7 +6,6 @@ own fork server is of no use here, since its children run the user's script agai
 
 import atexit
 import faulthandler
-import gc
 import importlib
 import math
 import os
@@ -31,13 +30,10 @@ import cloudpickle
 from instaparam_core.errors import InputError
 from instaparam_core.project import OUR_PACKAGES, Project, top_of
 from sweep.process.environment import environment
+from sweep.process.fork import preload, start_fork, worth_preloading
 from sweep.process.idleness import Idleness
-from sweep.process.keeper import fork_under_a_keeper
 
 Result = TypeVar("Result")
-
-SLOW_IMPORTS = ("torch._dynamo", "torchvision", "avalanche.training")
-"""Once a child has needed one of these, its parent imports it, which saves later children seconds."""
 
 
 class ChildDiedError(InputError):
@@ -174,45 +170,30 @@ def _fork_on_request() -> None:
     requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # children that end need not be waited for
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # it may print, though it is in the background
-    lifeline, our_end = os.pipe()
+    lifeline = os.pipe()
     try:
         while descriptors := socket.recv_fds(requests, 1, 2)[1]:
             with Connection(descriptors[0]) as line, suppress(EOFError):
-                for name in line.recv():
-                    importlib.import_module(name)
-                gc.freeze()  # or a collection in the child would copy most of the memory that it shares
-                if not os.fork():
-                    os.close(our_end)
-                    fork_under_a_keeper(lifeline)
-                    _answer_calls(line, descriptors[1])
+                preload(line.recv())
+                start_fork(partial(_answer_calls, line), output=descriptors[1], lifeline=lifeline)
             os.close(descriptors[1])
     except Exception:
         traceback.print_exc()
     os.killpg(0, signal.SIGKILL)  # the driver is gone, so the server and its children go too
 
 
-def _answer_calls(line: Connection, output: int) -> None:
-    try:
-        for descriptor, target in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
-            os.dup2(target, descriptor)
-        sys.stdout = sys.stderr
-        faulthandler.enable()
+def _answer_calls(line: Connection) -> None:
+    faulthandler.enable()
+    with suppress(EOFError, ConnectionError), in_this_process():
         line.send(os.getpid())
-        with in_this_process():
-            while True:
-                call, result, error = line.recv_bytes(), None, None
-                try:
-                    result = pickle.loads(call)()
-                except (Exception, SystemExit) as raised:
-                    error = _for_the_driver(raised)
-                sys.stderr.flush()
-                line.send_bytes(cloudpickle.dumps((result, error, _worth_preloading())))
-    finally:
-        os._exit(0)
-
-
-def _worth_preloading() -> list[str]:
-    return [name for name in sys.modules.copy() if name in SLOW_IMPORTS or top_of(name) in OUR_PACKAGES]
+        while True:
+            call, result, error = line.recv_bytes(), None, None
+            try:
+                result = pickle.loads(call)()
+            except (Exception, SystemExit) as raised:
+                error = _for_the_driver(raised)
+            sys.stderr.flush()
+            line.send_bytes(cloudpickle.dumps((result, error, worth_preloading())))
 
 
 def _for_the_driver(error: BaseException) -> BaseException:

@@ -1,67 +1,65 @@
-"""What the runners on Ray share: taking jobs from a schedule, and giving it their progress."""
+"""Decides which job starts next and with what resources, and what follows from each report. It needs no Ray.
 
+A job may take several attempts, each of which is one trial of Tune.
+"""
+
+import math
 import sys
 import time
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import raise_if_interrupted
-from sweep.runner.deaths import RESTARTS, Deaths
-from sweep.runner.jobs import Job, JobSource, Progress, SweepInputs, not_captured_warning
+from sweep.runner.gpu_shares import GpuShares, fraction
+from sweep.runner.jobs import Job, JobSource, Progress, not_captured_warning
+from sweep.runner.retries import Decision, SetbackCount, decide
 from sweep.runner.session import Session
+from sweep.spec import Resources, Spec
 
-LOST_WORKERS = (
-    f"its worker died {RESTARTS + 1} times without getting further. It may have run out of memory, "
-    "or failed to import the project. Ray's logs on the node say which."
-)
 _SILENCE_SECONDS = 30.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10.0, 300.0
+"""For which no run is put where a GPU has refused one. The pause doubles each time that run is refused."""
 
 
-@dataclass(frozen=True)
-class RayRunner:
-    session: Session
-    sweep_inputs: Sequence[SweepInputs]
-    """Their specs agree in what a trial takes, and in how many may run at a time."""
-    warn: Callable[[str], None]
+@dataclass(eq=False)
+class _OpenJob:
+    job: Job
+    setbacks: SetbackCount = field(default_factory=SetbackCount)
+    most_runs_a_gpu: int = sys.maxsize
+    """Running out of memory lowers that."""
 
-    @abstractmethod
-    def run(self, schedule: JobSource) -> None: ...
 
-    def slots(self) -> int:
-        return min(self.session.slots(), self.most_jobs)
+@dataclass(eq=False)
+class Attempt:
+    open_job: _OpenJob
+    resources: Resources
+    runs_a_gpu: int
+    measured: bool = False
+    """Whether it has reported how much of the GPU's memory it takes."""
 
     @property
-    def most_jobs(self) -> int:
-        return self.sweep_inputs[0].spec.search.max_concurrent or sys.maxsize
-
-    @property
-    def shipped(self) -> list[SweepInputs]:
-        """The sweep_inputs as workers get them, in one object, so that each data set is stored once."""
-        if not self.session.ships_method:
-            return list(self.sweep_inputs)
-        return [
-            own._replace(code=replace(own.code, installed={}, search_path=())) for own in self.sweep_inputs
-        ]
+    def job(self) -> Job:
+        return self.open_job.job
 
 
 class Dispatch:
-    """A runner names each job that it starts by a key of its own. It is to stop once `error` is set."""
+    """The caller names each attempt by a key of its own. It is to stop once `error` is set."""
 
-    def __init__(self, schedule: JobSource, runner: RayRunner) -> None:
+    def __init__(
+        self, schedule: JobSource, session: Session, spec: Spec, warn: Callable[[str], None]
+    ) -> None:
         self.error: Exception | None = None
-        self.running: dict[str, Job] = {}
-        self.deaths: dict[str, Deaths] = {}
-        """Of the workers of each running job."""
-        self.slots = runner.slots
-        self._schedule = schedule
-        self._runner = runner
-        self._next: Job | None = None
-        # Shared pre-trainings: those in progress, by the key of the job that runs each, and those done.
-        self._pretraining: dict[str, str] = {}
-        self._pretrained: set[str | None] = {None}
-        self._obstacles_said: set[str | None] = {None}
+        self.running: dict[str, Attempt] = {}
+        self._schedule, self._session, self._warn = schedule, session, warn
+        self._most_jobs = spec.search.max_concurrent or sys.maxsize
+        self._shares = GpuShares() if session.worker.gpus and spec.resources.gpus is None else None
+        self._waiting: deque[_OpenJob] = deque()
+        self._paused: dict[str, tuple[float, Resources]] = {}
+        """Attempts that a GPU has refused. Each holds its place until then, so its job goes elsewhere."""
+        self._pretrained: set[tuple[int, str | None]] = set()
+        self._warned: set[str] = set()
         self._last_at_work, self._patience = time.monotonic(), _SILENCE_SECONDS
 
     def __reduce__(self) -> tuple[type[object], tuple[()]]:
@@ -69,65 +67,148 @@ class Dispatch:
 
     @property
     def exhausted(self) -> bool:
-        return self._next is None and self._schedule.exhausted
+        """Whether no further attempt will come."""
+        return not (self._waiting or self.running) and self._schedule.exhausted
 
-    def start(self, key: str, most: int) -> Job | None:
-        """The next job, unless `most` are running."""
-        if self.error or len(self.running) >= min(most, self._runner.most_jobs):
+    def start(self, key: str) -> Attempt | None:
+        """The next attempt, if there is room for it."""
+        if self.error:
             return None
-        if self._next is None and (given := self._schedule.next_job()):
-            self._next = replace(given, on_gpu=bool(self._runner.session.worker.gpus))
-        if (job := self._next) is None:
+        self._take_jobs()
+        open_job = next((each for each in self._waiting if not self._awaits_a_pretraining(each.job)), None)
+        if open_job is None:
             return None
-        pretraining = job.pretraining and f"{job.sweep} {job.pretraining}"
-        if pretraining in self._pretraining.values():
-            return None  # this job waits for the one that is pre-training, and then takes its weights
-        if pretraining and pretraining not in self._pretrained:
-            self._pretraining[key] = pretraining
+        runs_a_gpu = self._runs_a_gpu(open_job)
+        attempt = Attempt(open_job, self._resources(runs_a_gpu), runs_a_gpu)
+        if not self._has_room_for(attempt.resources):
+            return None  # later jobs wait too, or one that needs a whole card might never get it
         if not self.running:
             self._note_work()  # the driver may have taken long to plan it
-        self.running[key], self.deaths[key], self._next = job, Deaths(), None
-        return job
+        self._waiting.remove(open_job)
+        self.running[key] = attempt
+        return attempt
 
     def report(self, key: str, progress: Progress) -> bool:
-        """Whether the job is to go on."""
-        job, going_on = self.running[key], False
-        self.deaths[key].note(progress)
-        if progress.measurements:
-            self._pretrained.add(self._pretraining.pop(key, None))
-            if (obstacle := progress.measurements.not_captured) not in self._obstacles_said:
-                self._obstacles_said.add(obstacle)
-                self._runner.warn(not_captured_warning(str(job.run.method), str(obstacle)))
+        """Whether the attempt is to go on."""
+        if key in self._paused:
+            if progress.setback or self.exhausted or time.monotonic() > self._paused[key][0]:
+                del self._paused[key]
+            return key in self._paused
+        attempt, going_on = self.running[key], False
         try:
-            self._runner.session.admit(progress.node)
+            self._session.admit(progress.node)
             if progress.storage_error:
                 raise SweepError(f"{progress.storage_error}\n{HOW_TO_RESUME}")
-            going_on = self._schedule.record(job, progress)
-        except Exception as error:  # Tune would take it for a failure of this trial, and run the trial again
+            attempt.open_job.setbacks.add(progress)
+            going_on = (
+                self._after_a_setback(key, progress) if progress.setback else self._record(key, progress)
+            )
+        except Exception as error:  # Tune would take it for a failure of this trial
             self.error = self.error or error
         if not going_on:
-            del self.running[key], self.deaths[key]
-            self._pretraining.pop(key, None)
+            del self.running[key]
         self._note_work()  # a short run may begin and end between two looks
-        return going_on
+        return going_on or key in self._paused
 
     def look(self, *, at_work: bool) -> None:
         """To be called several times a second. It notices a signal, a lost cluster, and a long wait."""
         raise_if_interrupted()
+        now, worker = time.monotonic(), self._session.worker
         try:
-            self.slots()
+            self._session.slots(worker)
         except SweepError as error:
             self.error = self.error or error
-        now, worker = time.monotonic(), self._runner.session.worker
         if at_work or self.error:
             self._note_work()
         elif now - self._last_at_work > self._patience:
             self._patience *= 2
-            self._runner.warn(
+            self._warn(
                 f"no trial has run for {now - self._last_at_work:.0f} s. Either a worker is slow to start, "
                 f"or no node has {worker.cpus} CPU and {worker.gpus:g} GPU free. On a cluster, `ray status` "
                 "shows what there is. Ctrl-C stops the sweep, and the same command resumes it."
             )
+
+    def _take_jobs(self) -> None:
+        """As many as could run at once. The schedule counts them as running from then on."""
+        smallest = self._resources(self._shares.most_runs_a_gpu if self._shares else 1)
+        most = min(self._most_jobs, self._session.slots(smallest))
+        while len(self.running) + len(self._waiting) < most and (job := self._schedule.next_job()):
+            self._waiting.append(_OpenJob(replace(job, on_gpu=bool(smallest.gpus))))
+
+    def _awaits_a_pretraining(self, job: Job) -> bool:
+        """Whether a running job is making the weights that this one will take."""
+        shared = job.sweep, job.pretraining
+        if job.pretraining is None or shared in self._pretrained:
+            return False
+        return any((each.job.sweep, each.job.pretraining) == shared for each in self.running.values())
+
+    def _runs_a_gpu(self, open_job: _OpenJob) -> int:
+        """We can measure only what runs in our own process. Anything else takes a whole card."""
+        if self._shares is None or not open_job.job.run.method.reads_our_stream:
+            return 1
+        runs, cards = len(self.running) + len(self._waiting), self._session.slots(self._session.worker)
+        return min(open_job.most_runs_a_gpu, self._shares.runs_a_gpu(runs, cards))
+
+    def _resources(self, runs_a_gpu: int) -> Resources:
+        worker = self._session.worker
+        return worker.changed(gpus=fraction(runs_a_gpu)) if self._shares else worker
+
+    def _has_room_for(self, wanted: Resources) -> bool:
+        taken = [each.resources for each in self.running.values()] + [own for _, own in self._paused.values()]
+        if self._shares is None:
+            return len(taken) < self._session.slots(wanted)
+        gpus = math.fsum(each.gpus or 0 for each in (*taken, wanted))
+        return round(gpus, 4) <= self._session.slots(self._session.worker)
+
+    def _record(self, key: str, progress: Progress) -> bool:
+        attempt = self.running[key]
+        if measured := progress.measurements:
+            self._pretrained.add((attempt.job.sweep, attempt.job.pretraining))
+            if measured.not_captured:
+                self._warn_once(not_captured_warning(str(attempt.job.run.method), measured.not_captured))
+        going_on = self._schedule.record(attempt.job, progress)
+        if self._shares is None or progress.gpu_memory is None:
+            return going_on
+        self._shares.note(progress.gpu_memory, had_the_whole_card=attempt.runs_a_gpu == 1)
+        is_the_first, attempt.measured = not attempt.measured, True
+        if going_on and is_the_first and self._blocks_others(attempt):
+            self._waiting.appendleft(attempt.open_job)  # Ray cannot shrink the share of a running trial
+            return False
+        return going_on
+
+    def _blocks_others(self, attempt: Attempt) -> bool:
+        """Whether it holds more of its card than it needs, while another job has no room."""
+        self._take_jobs()
+        return bool(self._waiting) and self._runs_a_gpu(attempt.open_job) > attempt.runs_a_gpu
+
+    def _after_a_setback(self, key: str, progress: Progress) -> bool:
+        assert progress.setback is not None
+        attempt = self.running[key]
+        open_job, job, count = attempt.open_job, attempt.job, attempt.open_job.setbacks
+        captures = job.on_gpu and job.run.resources.capture
+        decision = decide(progress.setback, count, captures=captures, can_have_more=attempt.runs_a_gpu > 1)
+        if decision is Decision.FAILED:
+            times = f"{count.deaths + count.stops} times without getting further"
+            error = progress.error or f"its worker died {times}, the last {progress.cause_of_death}."
+            return self._schedule.record(job, replace(progress, error=error))
+        if decision is Decision.AGAIN_WITH_MORE_OF_THE_GPU:
+            open_job.most_runs_a_gpu = attempt.runs_a_gpu // 2
+        elif decision is Decision.AGAIN_WITHOUT_CAPTURE:
+            open_job.job = replace(
+                job, run=job.run.changed(resources=job.run.resources.changed(capture=False))
+            )
+        if progress.setback == "gpu_unavailable":
+            self._warn_once(f"a GPU refuses a run, which waits for it or for another: {progress.error}")
+            seconds = min(_FIRST_PAUSE_SECONDS * 2 ** min(count.refusals - 1, 10), _LONGEST_PAUSE_SECONDS)
+            self._paused[key] = time.monotonic() + seconds, attempt.resources
+        if self._schedule.record(job, Progress(output=progress.output, node=progress.node)):
+            self._waiting.appendleft(open_job)
+        return False
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self._warn(warning)
 
     def _note_work(self) -> None:
         self._last_at_work, self._patience = time.monotonic(), _SILENCE_SECONDS

@@ -16,10 +16,14 @@ from instaparam_core.training.trainer import pretraining_key
 from sweep.messages import redact
 from sweep.messages.output import extended
 from sweep.process.child import in_child
+from sweep.runner.gpu_shares import GpuMemory
 from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import RunConfig, RunRecord, checkpoint_owner
 from sweep.user_code.code import Code
+
+Setback = Literal["died", "stopped", "out_of_gpu_memory", "gpu_error", "gpu_unavailable"]
+"""A process has `died` by a crash or a kill, and is `stopped` by SIGTERM, as a scheduler pre-empts a job."""
 
 
 class SweepInputs(NamedTuple):
@@ -29,15 +33,6 @@ class SweepInputs(NamedTuple):
     dataset: Dataset
     checkpoints: Checkpoints
     code: Code = Code()
-
-    @property
-    def needs_a_process(self) -> bool:
-        return needs_a_process(self.spec, self.code)
-
-
-def needs_a_process(spec: Spec, code: Code) -> bool:
-    """A user's code may change its process, and a run can only be timed out by ending that."""
-    return bool(code.folder or spec.script or spec.search.trial_timeout_seconds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +68,7 @@ class Job:
     def pretraining(self) -> str | None:
         """Equal for jobs that can share their pre-training. It names the checkpoint that they share."""
         run = self.run
-        if run.script or not run.protocol.pretrain_epochs:
+        if not (run.method.reads_our_stream and run.protocol.pretrain_epochs):
             return None
         shared = {
             "key": in_child(run.project, _pretraining_key, run),
@@ -100,8 +95,13 @@ class Progress:
     """Whether that is a loss or a score that is not finite, which the same job would give again."""
     stops_the_sweep: bool = False
     """Whether the error shows a fault that would spoil the results of the other runs too."""
-    setback: Literal["memory", "gpu", "killed", "stopped"] | None = None
-    """Marks an error from outside: the GPU is full or failed, or a script was killed, or told to stop."""
+    setback: Setback | None = None
+    """Marks an ending that need not be the run's fault. `retries.decide` says whether it is tried again."""
+    cause_of_death: str | None = None
+    """For a process that ended without a word, such as "by SIGSEGV"."""
+    batches_done: int = 0
+    """Its place in the stream, which tells whether it has got further between two setbacks."""
+    gpu_memory: GpuMemory | None = None
     traceback: str | None = None
     exceeded_seconds: float | None = None
     """The time limit that it ran past, if that is the error."""
@@ -114,6 +114,11 @@ class Progress:
     output: str = ""
     """What it has printed since its last report."""
     node: str | None = None
+
+    @property
+    def is_the_last(self) -> bool:
+        """Of this attempt at the job."""
+        return bool(self.finished or self.error or self.setback or self.storage_error)
 
 
 class JobSource(Protocol):
@@ -133,7 +138,7 @@ class Runner(Protocol):
     """What runs a schedule's jobs."""
 
     def slots(self) -> int:
-        """How many workers it can have. On a CPU each has one job at a time, and on a GPU many."""
+        """How many jobs it can run at a time, before any has been measured to fit a share of a GPU."""
 
     def run(self, schedule: JobSource) -> None:
         """Returns when the schedule has no job left and all have ended."""

@@ -21,7 +21,6 @@ from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[att
 from ray.air.execution._internal import RayActorManager
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.tune.execution import tune_controller
-from ray.tune.experiment import Trial
 from ray.tune.utils.object_cache import _ObjectCache
 
 from sweep.messages import redact
@@ -119,8 +118,10 @@ class _KeepingCache(_ObjectCache):
         return True
 
     def flush_cached_objects(self, force_all: bool = False) -> Generator[Any, None, None]:
-        if force_all:
-            yield from super().flush_cached_objects(force_all=True)
+        # An idle worker holds its share of a GPU, for which a trial with another share may be waiting.
+        wanted = {key for key, count in self._max_num_objects.items() if count}
+        if force_all or any(idle and wanted - {key} for key, idle in self._cached_objects.items()):
+            yield from super().flush_cached_objects(force_all)
 
 
 def keeping_idle_workers() -> AbstractContextManager[Any]:
@@ -143,11 +144,6 @@ def ending_workers() -> Iterator[None]:
     finally:
         for made in managers:
             made.cleanup()
-
-
-def forget_failures(trial: Trial) -> None:
-    """Tune holds all of a trial's failures against `max_failures`, however far it has got between them."""
-    trial.run_metadata.num_failures = 0
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, cast
 
 from instaparam_core.config import SCRIPTS_OWN
 from instaparam_core.data.dataset import Dataset
@@ -19,17 +19,17 @@ from instaparam_core.measurements import Measurements, Split
 from instaparam_core.metrics import Matrix
 from sweep.messages import SweepError
 from sweep.process.program import ProgramError, run_program
-from sweep.runner.jobs import Job, Progress
+from sweep.runner.jobs import Job, Progress, Setback
 from sweep.runner.machine import variables_without_gpus
 from sweep.runner.script_results import NotFiniteError, TransposedError, read_matrix
 from sweep.runner.training import stream_of
 from sweep.spec import RunSpec
-from sweep.spec.script import PARTS, RESULT_VARIABLE
+from sweep.spec.script import PARTS, RESULT_VARIABLE, Script
 
 _FOLDERS_OF_TRAIN = Path("sweeps/trained")
-_SETBACKS: dict[int | None, Literal["killed", "stopped"] | None] = {
+_SETBACKS: dict[int | None, Setback | None] = {
     None: None,
-    signal.SIGKILL: "killed",
+    signal.SIGKILL: "died",
     signal.SIGTERM: "stopped",
 }
 
@@ -51,8 +51,7 @@ class ScriptRun:
 
     def step(self) -> Progress:
         job = self._job
-        assert job.run.script is not None
-        if not Path(folder := job.run.script.folder).expanduser().is_dir():
+        if not Path(folder := _script_of(job.run).folder).expanduser().is_dir():
             return Progress(storage_error=f"A node does not see {folder}, where the script is to run.")
         run = partial(_measure, job.run, self._dataset, job.folder, on_gpu=job.on_gpu)
         before = _contents_of(job.folder)
@@ -69,13 +68,16 @@ class ScriptRun:
 
 def run_script(run: RunSpec, dataset: Dataset, split: Split, *, on_gpu: bool) -> Measurements:
     """Outside a sweep, where {run_dir} is a new folder each time. Raises SweepError."""
-    assert run.script is not None
     folder = None
-    if "run_dir" in run.script.placeholders:
+    if run.method.needs_a_run_folder:
         _FOLDERS_OF_TRAIN.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{run.name}-", dir=_FOLDERS_OF_TRAIN.resolve()))
         print(f"The files of this run go to {folder / split}")
     return _measure(run, dataset, folder, split, on_gpu=on_gpu)
+
+
+def _script_of(run: RunSpec) -> Script:
+    return cast(Script, run.method)
 
 
 def _contents_of(folder: Path | None) -> dict[Path, int]:
@@ -89,8 +91,7 @@ def _contents_of(folder: Path | None) -> dict[Path, int]:
 def _measure(
     run: RunSpec, dataset: Dataset, folder: Path | None, split: Split, *, on_gpu: bool
 ) -> Measurements:
-    script = run.script
-    assert script is not None
+    script = _script_of(run)
     own: dict[str, Any] = {"split": script.splits[split] if script.splits else split, "seed": run.seed}
     if folder:  # one for each split, or a script that resumes would give one's scores as the other's
         (folder / split).mkdir(parents=True, exist_ok=True)
@@ -130,7 +131,7 @@ def _of_the_stream(run: RunSpec, dataset: Dataset) -> Mapping[str, Any]:
         return values | {"fraction": (run.data.samples_per_task or PARTS) / PARTS}
     stream = stream_of(run.on_whole_stream(), dataset)
     classes = dict.fromkeys(label for task in stream.tasks for label in task.classes.tolist())
-    if run.script and "class_order" in run.script.placeholders and "," in "".join(dataset.class_labels):
+    if "class_order" in _script_of(run).placeholders and "," in "".join(dataset.class_labels):
         problem = "{class_order} cannot list a class whose label has a comma. Rename that class."
         raise _ScriptError(problem, Progress(stops_the_sweep=True))
     fraction = fmean(stream.info.fraction_per_task)
@@ -141,8 +142,7 @@ def _of_the_stream(run: RunSpec, dataset: Dataset) -> Mapping[str, Any]:
 
 
 def _require_tasks(run: RunSpec, matrix: Matrix) -> None:
-    assert run.script is not None
-    key, wanted = "method.tasks", run.script.tasks
+    key, wanted = "method.tasks", run.method.tasks
     if wanted is None and run.data.source != SCRIPTS_OWN:
         key, wanted = "data.tasks", run.data.tasks
     if wanted not in (None, len(matrix)):

@@ -20,10 +20,10 @@ _SMALLEST_OBJECT_STORE = 200 * 2**20
 
 @dataclass(frozen=True)
 class Session:
-    slots: Callable[[], int]
-    """How many workers to ask for now."""
+    slots: Callable[[Resources], int]
+    """How many workers of that size to ask for now."""
     worker: Resources
-    """What each takes. It is settled whether that includes a GPU."""
+    """What a run takes until it has been measured. It is settled whether that includes a GPU."""
     admit: Callable[[str | None], None] = lambda node: None
     """Raises unless a report from that node can be believed. None stands for a worker that died."""
     ships_method: bool = False
@@ -44,12 +44,13 @@ def store_bytes_for(sweep_inputs: Sequence[SweepInputs]) -> int:
 
 @contextmanager
 def local_session(resources: Resources, store_bytes: int = _SMALLEST_OBJECT_STORE) -> Iterator[Session]:
-    count = check_this_machine(resources)
+    check_this_machine(resources)
+    share = our_share(resources).within_memory(resources)
 
-    def slots() -> int:
+    def slots(worker: Resources) -> int:
         if ended := ray_internals.ended_daemons():  # Tune would wait for ever
             raise SweepError(f"Ray's {ended[0]} has died, as when memory runs out.\n{HOW_TO_RESUME}")
-        return count
+        return worker.trials_that_fit({"CPU": share.cpus, "GPU": share.gpus})
 
     with own_ray(resources, store_bytes):
         yield Session(slots, worker_here(resources), keeps_workers=True)

@@ -1,4 +1,4 @@
-"""The trainer as a Ray Tune trainable: one task a step."""
+"""The one Ray Tune trainable. It runs a job of any method, on a CPU or on a share of a GPU."""
 
 import os
 import pickle
@@ -14,21 +14,20 @@ from sweep.runner.machine import variables_without_gpus
 from sweep.runner.worker import Worker
 
 
-def scratch_on_this_node(drivers: Path) -> Path:
-    return drivers if drivers.is_dir() else Path(ray.get_runtime_context().get_temp_dir())
-
-
-def node_name() -> str:
-    return str(ray.get_runtime_context().get_node_id())[:8]
-
-
 class JobTrainable(tune.Trainable):
-    """Jobs and progress travel as bytes, which Tune neither flattens nor rewrites."""
+    """A step lasts until the job's next report. Jobs and reports travel as bytes, which Tune leaves alone."""
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}])
 
     def setup(self, config: dict[str, Any], sweep_inputs: list[SweepInputs], scratch: Path) -> None:  # type: ignore[override]
-        os.environ.update(variables_without_gpus())  # Ray leaves them visible to a worker that asked for none
+        if not config["gpus"]:  # Ray leaves the cards visible to a worker that asked for none
+            os.environ.update(variables_without_gpus())
+        context = ray.get_runtime_context()
+        self._node = str(context.get_node_id())[:8]
         # The data set's arrays are read-only views of the node's object store, which all its trials share.
-        self._worker = Worker(sweep_inputs, scratch_on_this_node(scratch))
+        self._worker = Worker(sweep_inputs, scratch if scratch.is_dir() else Path(context.get_temp_dir()))
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -36,8 +35,7 @@ class JobTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        progress = replace(self._worker.step(), node=node_name())
-        return {"progress": pickle.dumps(progress)}
+        return {"progress": pickle.dumps(replace(self._worker.step(), node=self._node))}
 
     def cleanup(self) -> None:
         self._worker.close()

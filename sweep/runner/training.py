@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer, Weights
 from sweep.messages import listed
 from sweep.process.child import Child
-from sweep.runner.jobs import Job, Progress
+from sweep.runner.jobs import Job, Progress, Setback
 from sweep.spec import RunSpec, Spec
 from sweep.store.checkpoints import Checkpoints
 
@@ -154,10 +154,10 @@ class JobRun:
         return build()
 
 
-def _setback(error: BaseException) -> Literal["memory", "gpu"] | None:
+def _setback(error: BaseException) -> Setback | None:
     if isinstance(error, gpu.BrokenCaptureError) or gpu.has_failed():
-        return "gpu"
-    return "memory" if gpu.ran_out_of_memory(error) else None
+        return "gpu_error"
+    return "out_of_gpu_memory" if gpu.ran_out_of_memory(error) else None
 
 
 def _lost(restored: Trainer, state: dict[str, Any]) -> list[str]:

@@ -1,12 +1,14 @@
-"""Connects a schedule to Ray Tune, for runs on CPUs.
+"""Connects a schedule to Ray Tune. Each attempt at a job is one trial.
 
 Each launch makes a fresh Tuner. Tuner.restore goes back to a snapshot that may be stale, so
-resuming is the schedule's business, and what Tune writes is thrown away.
+resuming is the schedule's business, and what Tune writes is thrown away. Tune restarts no trial either.
 """
 
 import pickle
 import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,10 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from sweep.process.environment import environment
-from sweep.runner.deaths import RESTARTS
-from sweep.runner.dispatch import LOST_WORKERS, Dispatch, RayRunner
-from sweep.runner.jobs import JobSource, Progress
-from sweep.runner.ray_internals import ending_workers, forget_failures, keeping_idle_workers
+from sweep.runner.dispatch import Dispatch
+from sweep.runner.jobs import JobSource, Progress, SweepInputs
+from sweep.runner.ray_internals import ending_workers, keeping_idle_workers
+from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
 
 _TUNE_SETTINGS = {
@@ -30,15 +32,32 @@ _TUNE_SETTINGS = {
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints its banner even at verbose=0
 }
+_LOST_WORKER = Progress(
+    setback="died",
+    cause_of_death="with Ray's own process. That may have run out of memory, or failed to import the "
+    "project: Ray's logs on the node say which",
+)
 
 
-class TuneRunner(RayRunner):
+@dataclass(frozen=True)
+class TuneRunner:
+    session: Session
+    sweep_inputs: Sequence[SweepInputs]
+    """Their specs agree in what a trial takes, and in how many may run at a time."""
+    warn: Callable[[str], None]
+
+    def slots(self) -> int:
+        slots = self.session.slots(self.session.worker)
+        return min(slots, self.sweep_inputs[0].spec.search.max_concurrent or slots)
+
     def run(self, schedule: JobSource) -> None:
-        dispatch, resources = Dispatch(schedule, self), self.session.worker
-        with tempfile.TemporaryDirectory(prefix="instaparam-tune-") as scratch, environment(_TUNE_SETTINGS):
-            trainable = tune.with_parameters(JobTrainable, sweep_inputs=self.shipped, scratch=Path(scratch))
+        dispatch = Dispatch(schedule, self.session, self.sweep_inputs[0].spec, self.warn)
+        with (
+            tempfile.TemporaryDirectory(prefix="instaparam-tune-", ignore_cleanup_errors=True) as scratch,
+            environment(_TUNE_SETTINGS),
+        ):
             tuner = tune.Tuner(
-                tune.with_resources(trainable, {"cpu": resources.cpus}),
+                tune.with_parameters(JobTrainable, sweep_inputs=self._shipped(), scratch=Path(scratch)),
                 tune_config=tune.TuneConfig(
                     search_alg=_JobSearcher(dispatch),
                     scheduler=_JobScheduler(dispatch),
@@ -52,7 +71,6 @@ class TuneRunner(RayRunner):
                     verbose=0,
                     progress_reporter=tune.CLIReporter(),  # the one for notebooks clears the cell's output
                     callbacks=[_Watch(dispatch)],
-                    failure_config=tune.FailureConfig(max_failures=RESTARTS),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             )
@@ -67,9 +85,17 @@ class TuneRunner(RayRunner):
         if dispatch.error:
             raise dispatch.error
 
+    def _shipped(self) -> list[SweepInputs]:
+        """The inputs as workers get them, in one object, so that each data set is stored once."""
+        if not self.session.ships_method:
+            return list(self.sweep_inputs)
+        return [
+            own._replace(code=replace(own.code, installed={}, search_path=())) for own in self.sweep_inputs
+        ]
+
 
 def _job_name(trial: Trial) -> str:
-    return str(trial.config["name"])
+    return f"{trial.config['name']}-{trial.trial_id}"
 
 
 class _Abort(BaseException):
@@ -86,12 +112,13 @@ class _JobSearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         try:
-            job = self._dispatch.start(trial_id, self._dispatch.slots())
+            attempt = self._dispatch.start(trial_id)
         except Exception as error:
             raise _Abort(error) from None
-        if job is None:
+        if attempt is None:
             return Searcher.FINISHED if self._dispatch.exhausted else None
-        return {"name": f"{job.sweep}-{job.name}", "job": pickle.dumps(job)}
+        job, resources = attempt.job, attempt.resources
+        return {"name": job.name, "job": pickle.dumps(job), "cpus": resources.cpus, "gpus": resources.gpus}
 
     def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
         """The scheduler records results, since a searcher never sees the one that stops a trial."""
@@ -114,16 +141,10 @@ class _JobScheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         going_on = self._dispatch.report(trial.trial_id, pickle.loads(result["progress"]))
-        if going_on and not self._dispatch.deaths[trial.trial_id].count:
-            forget_failures(trial)
         return TrialScheduler.CONTINUE if going_on else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        if trial.status == Trial.ERROR:
-            # Tune calls this in that state just before each restart.
-            self._dispatch.deaths[trial.trial_id].add()
-        else:
-            self._dispatch.report(trial.trial_id, Progress(error=LOST_WORKERS))
+        self._dispatch.report(trial.trial_id, _LOST_WORKER)
 
 
 class _Watch(tune.Callback):

@@ -1,44 +1,151 @@
-"""Runs one job after another, so that none depends on those before it. It needs no Ray."""
+"""Gives each job a process of its own, and watches its output, its time and its death. It needs no Ray."""
 
-from collections.abc import Sequence
+import math
+import shutil
+import signal
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 
-from sweep.runner.jobs import Job, Progress, SweepInputs
-from sweep.runner.pool import Pool
-from sweep.runner.training import JobRun
+from sweep.messages.output import extended
+from sweep.process.fork import WatchedFork, preload
+from sweep.process.idleness import Idleness, hung
+from sweep.runner.gpu_shares import GpuClock, on_the_card
+from sweep.runner.jobs import Job, Progress, SweepInputs, timeout_error
+from sweep.runner.run_process import Report, serve
+from sweep.user_code.workspace import Workspace
+
+_SECONDS_BETWEEN_OUTPUTS = 5.0
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class Worker:
-    """On a CPU. Unless some job needs a process of its own, they all run in this one."""
+    """Has one job at a time. Whether a job is tried again is up to the driver."""
 
     def __init__(self, sweep_inputs: Sequence[SweepInputs], scratch: Path) -> None:
-        self._sweep_inputs = sweep_inputs
-        self._pool = Pool(sweep_inputs, scratch) if any(own.needs_a_process for own in sweep_inputs) else None
+        self._sweep_inputs, self._scratch = sweep_inputs, scratch.resolve()
         self._job: Job | None = None
-        self._run: JobRun | None = None
+        self._run: _WatchedRun | None = None
+        self._of_the_run = ExitStack()
 
     def begin(self, job: Job) -> None:
         self.close()
-        self._job, own = job, self._sweep_inputs[job.sweep]
-        if self._pool:
-            self._pool.add(job)
-        else:
-            self._run = JobRun(replace(job, resumes=own.code.resumes), own.dataset, own.checkpoints)
+        self._job = job
 
     def step(self) -> Progress:
-        """In a process of its own, a step may also end with nothing but new output."""
-        if self._run:
-            return self._run.step()
-        assert self._pool is not None
-        assert self._job is not None
-        self._pool.answer(self._job.name, going_on=True)
-        while not (reports := self._pool.reports(seconds=1)):
-            pass
-        return reports[self._job.name]
+        """The job's next report, which may hold nothing but new output.
+
+        After the last one it only pauses, so that the driver can keep other runs off an unavailable GPU.
+        """
+        if self._job is None:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            return Progress()
+        if self._run is None:
+            inputs = self._sweep_inputs[self._job.sweep]
+            try:
+                self._run = _WatchedRun(self._job, inputs, self._scratch, self._of_the_run)
+            except OSError as error:
+                self.close()
+                return Progress(storage_error=f"The method's files cannot be copied for a trial: {error}")
+        progress = self._run.next_report()
+        if progress.is_the_last:
+            self.close()
+        return progress
 
     def close(self) -> None:
         """Ends the present job, and deletes its copy of the code with all that it has written there."""
-        if self._pool:
-            self._pool.close()
-        self._run = None
+        self._job = self._run = None
+        self._of_the_run.close()
+
+
+class _WatchedRun:
+    def __init__(self, job: Job, inputs: SweepInputs, scratch: Path, cleanup: ExitStack) -> None:
+        job, search = replace(job, resumes=inputs.code.resumes), inputs.spec.search
+        self._workspace = None
+        if inputs.code.folder:
+            cleanup.callback(shutil.rmtree, folder := scratch / uuid.uuid4().hex, ignore_errors=True)
+            self._workspace = Workspace(inputs.code, folder)
+            job = replace(job, run=job.run.changed(method_folder=self._workspace.folder))
+        card_folder = cleanup.enter_context(on_the_card(scratch)) if job.on_gpu else None
+
+        def in_the_fork(line: Connection) -> None:
+            if self._workspace:
+                self._workspace.enter()
+            serve(line, job, inputs, card_folder)
+
+        self._fork = WatchedFork(in_the_fork)
+        cleanup.callback(self._fork.end)
+        self._method, self._awaits_an_answer = job.run.method, False
+        self._clock: Callable[[], float] = GpuClock(card_folder) if card_folder else time.monotonic
+        # A method that gives no predictions is run once for each split.
+        calls = 2 if job.predict_test and not self._method.gives_predictions else 1
+        self._time_limit = calls * (search.trial_timeout_seconds or math.inf)
+        self._deadline = self._clock() + self._time_limit
+        self._idle_seconds = search.idle_seconds if inputs.code.folder else None
+        self._idleness = Idleness(self._fork.pid, self._idle_seconds)
+
+    def next_report(self) -> Progress:
+        if self._awaits_an_answer:
+            self._fork.send("go on")
+            self._awaits_an_answer = False
+            self._idleness.reset()
+        output, began = "", time.monotonic()
+        while True:
+            self._fork.wait(max(0, min(_SECONDS_BETWEEN_LOOKS, self._deadline - self._clock())))
+            progress = self._reported() or self._ending()
+            if printed := self._fork.printed():
+                output = extended(output, printed)
+                self._idleness.reset()
+            if progress or (output and time.monotonic() > began + _SECONDS_BETWEEN_OUTPUTS):
+                return self._with_real_paths(replace(progress or Progress(), output=output))
+
+    def _reported(self) -> Progress | None:
+        report: Report | None = self._fork.received()
+        if report is None:
+            return None
+        self._awaits_an_answer, paused_at = True, self._clock()
+        preload(report.imported)
+        self._deadline += self._clock() - paused_at
+        return report.progress
+
+    def _ending(self) -> Progress | None:
+        """One that the run cannot report itself."""
+        if (code := self._fork.return_code()) is not None:
+            return Progress(
+                setback="stopped" if code == -signal.SIGTERM else "died",
+                cause_of_death=_cause_of_death(code),
+                traceback=self._fork.stack(),
+            )
+        if self._clock() >= self._deadline:
+            stack = self._fork.stack() if self._method.reads_our_stream else None
+            limit = self._time_limit
+            return Progress(error=timeout_error(limit), exceeded_seconds=limit, traceback=stack)
+        if self._idleness.has_hung():
+            error = f"it {hung(self._idle_seconds, 'search.idle_seconds')}"
+            return Progress(error=error, traceback=self._fork.stack())
+        return None
+
+    def _with_real_paths(self, progress: Progress) -> Progress:
+        """Messages name the user's own files, and not the run's copies of them."""
+        if (workspace := self._workspace) is None:
+            return progress
+
+        def real(text: str | None) -> str | None:
+            return text and workspace.with_real_paths(text)
+
+        if measured := progress.measurements:
+            measured.not_captured = real(measured.not_captured)
+        output = workspace.with_real_paths(progress.output)
+        return replace(
+            progress, output=output, error=real(progress.error), traceback=real(progress.traceback)
+        )
+
+
+def _cause_of_death(return_code: int) -> str:
+    if return_code == -signal.SIGKILL:
+        return "by SIGKILL, as when memory runs out"
+    return f"with exit code {return_code}" if return_code >= 0 else f"by {signal.Signals(-return_code).name}"

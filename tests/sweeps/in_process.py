@@ -8,10 +8,11 @@ from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from unittest import mock
 
-from sweep import SweepError, cli
+from sweep import cli
 from sweep.commands import launch
-from sweep.runner.scripts import ScriptRun
-from sweep.runner.training import JobRun
+from sweep.runner.dispatch import Dispatch
+from sweep.runner.run_process import start_run
+from sweep.runner.session import Session
 from sweep.runner.worker import Worker
 
 
@@ -26,30 +27,28 @@ class InProcessRunner:
 
     def run(self, schedule):
         while job := schedule.next_job():
-            _, dataset, checkpoints, _ = self._sweep_inputs[job.sweep]
-            run = ScriptRun(job, dataset) if job.run.script else JobRun(job, dataset, checkpoints)
-            while schedule.record(job, run.step()):
-                pass
+            run = start_run(job, self._sweep_inputs[job.sweep])
+            with job.run.project.entered():
+                while schedule.record(job, run.step()):
+                    pass
 
 
 class WorkerRunner(InProcessRunner):
     """Gives the jobs to one worker, as Tune would. It copies a user's code, and forks for each job."""
 
     def run(self, schedule):
+        spec = self._sweep_inputs[0].spec
+        dispatch = Dispatch(schedule, Session(lambda _: 1, spec.resources.changed(gpus=0)), spec, print)
         with (
             tempfile.TemporaryDirectory() as scratch,
             closing(Worker(self._sweep_inputs, Path(scratch))) as worker,
         ):
-            while job := schedule.next_job():
-                worker.begin(job)
-                while schedule.record(job, _unless_storage_failed(worker.step())):
+            while attempt := dispatch.start("the only one"):
+                worker.begin(attempt.job)
+                while dispatch.report("the only one", worker.step()):
                     pass
-
-
-def _unless_storage_failed(progress):
-    if progress.storage_error:
-        raise SweepError(progress.storage_error)
-    return progress
+        if dispatch.error:
+            raise dispatch.error
 
 
 def with_runner(make):

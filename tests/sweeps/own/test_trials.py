@@ -11,7 +11,7 @@ import pytest
 import sweep
 from sweep.messages.output import FIRST_CHARACTERS, LAST_CHARACTERS, extended
 from sweep.results import Results
-from sweep.runner import pool
+from sweep.runner import worker
 from sweep.spec import load_spec
 from sweep.tracking import artifacts
 from tests.commands import instaparam
@@ -66,7 +66,7 @@ def test_a_failed_trial_shows_its_parameters_matrix_output_and_traceback(project
 
 
 def test_output_can_be_read_while_a_task_is_being_learned(project, monkeypatch):
-    monkeypatch.setattr(pool, "_SECONDS_BETWEEN_OUTPUTS", 0)
+    monkeypatch.setattr(worker, "_SECONDS_BETWEEN_OUTPUTS", 0)
     body = """
     def begin_task(self, task):
         print("begun", task)

@@ -106,7 +106,7 @@ with local_session(Resources(), 2**29) as session:
     total = ray.get(ray.remote(lambda data: int(data.sum())).remote(ray.put(numpy.ones(2**27, "uint8"))))
     time.sleep(2)
     (log,) = pathlib.Path(os.environ["TMPDIR"]).glob("*/session_2*/logs/dashboard_agent.log")
-    print(json.dumps([session.slots(), ray.cluster_resources()["CPU"], total, log.read_text()]))
+    print(json.dumps([session.slots(session.worker), ray.cluster_resources()["CPU"], total, log.read_text()]))
 """
 
 

@@ -16,7 +16,7 @@ import ray
 import sweep
 from sweep.display.live import LiveView
 from sweep.runner import dispatch, tuner
-from sweep.runner.session import local_session, quiet_ray
+from sweep.runner.session import Session, local_session, quiet_ray
 from sweep.schedule.schedule import Schedule
 from sweep.spec import Resources
 from tests.commands import wait_until
@@ -110,18 +110,20 @@ def test_a_run_that_loses_its_worker_in_each_task_still_finishes(log, tmp_path):
 
 
 def test_no_wait_is_announced_between_two_short_runs(monkeypatch):
-    now, runner = mock.Mock(return_value=0.0), mock.Mock(most_jobs=1, **{"session.worker.gpus": 0})
+    now, warn, history = mock.Mock(return_value=0.0), mock.Mock(), unstarted()
     monkeypatch.setattr(dispatch, "time", mock.Mock(monotonic=now))
-    handing_out = dispatch.Dispatch(Schedule([queue_of(unstarted())]), runner)
+    handing_out = dispatch.Dispatch(
+        Schedule([queue_of(history)]), Session(lambda _: 1, Resources(gpus=0)), history.spec, warn
+    )
     for seconds in range(20, 200, 20):
-        handing_out.start("key", 1)
+        handing_out.start("key")
         now.return_value = seconds
-        handing_out.report("key", reports_of(handing_out.running["key"].run, peak)[-1])
+        handing_out.report("key", reports_of(handing_out.running["key"].job.run, peak)[-1])
         handing_out.look(at_work=False)
-    runner.warn.assert_not_called()
+    warn.assert_not_called()
     now.return_value += 31
     handing_out.look(at_work=False)
-    runner.warn.assert_called_once()
+    warn.assert_called_once()
 
 
 @pytest.mark.system

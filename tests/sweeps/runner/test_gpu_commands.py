@@ -2,21 +2,19 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import yaml
 
 import sweep
-from sweep.runner import cards
+from sweep.runner import tuner
 from tests.commands import instaparam
 from tests.stand_in_gpu import NAME, stand_in_gpu
 from tests.sweeps.in_process import without_mlflow
 from tests.sweeps.own.methods import line_of
+from tests.sweeps.runner.faulty_gpus import StandInTrainable, begun
 
 SMALL = {"method": "replay", "params": {"backbone": "mlp", "width": 8}, "data.samples_per_task": 90}
 SMALL |= {"data.tasks": 2, "space": None}
@@ -32,27 +30,9 @@ class Mine(BackboneLearner):
 """
 
 
-class StandInWorker(cards.CardWorker):
-    """The first to have a job's first task to report is killed, if the sweep's folder asks for that."""
-
-    def __init__(self, *arguments):
-        self._stand_in = ExitStack()
-        self._stand_in.enter_context(stand_in_gpu())
-        super().__init__(*arguments)
-
-    def exchange(self, jobs, answers):
-        notes = Path(os.environ["NOTES"])
-        if jobs:
-            (notes / f"card {os.environ['CUDA_VISIBLE_DEVICES']}").touch()
-        if answers and (notes / "kill").exists():
-            (notes / "kill").unlink(missing_ok=True)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().exchange(jobs, answers)
-
-
 @pytest.fixture
 def two_cards(tmp_path, monkeypatch):
-    monkeypatch.setattr(cards, "CardWorker", StandInWorker)
+    monkeypatch.setattr(tuner, "JobTrainable", StandInTrainable)
     monkeypatch.setenv("NOTES", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with stand_in_gpu(cards=2), without_mlflow():
@@ -61,11 +41,10 @@ def two_cards(tmp_path, monkeypatch):
 
 @pytest.mark.system
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs a core for each card")
-def test_a_sweep_fills_the_cards_that_are_present_and_outlives_the_loss_of_one(two_cards, tmp_path, capsys):
-    (tmp_path / "kill").touch()
-    swept = sweep.sweep("digits", out=tmp_path / "out", trials=10, overrides=SMALL)
+def test_a_sweep_fills_the_cards_that_are_present(two_cards, tmp_path, capsys):
+    swept = sweep.sweep("digits", out=tmp_path / "out", trials=4, overrides=SMALL)
     assert f"on 2 tasks, on 2 GPUs ({NAME}), in" in capsys.readouterr().err.replace("\n", " ")
-    assert {note.name for note in tmp_path.iterdir()} == {"card 0", "card 1", "out"}
+    assert {line["card"] for line in begun(tmp_path)} == {"0", "1"}
     assert {(run.state, run.gpu) for trial in swept.trials for run in trial.runs} == {("complete", NAME)}
 
     best = swept.trials[swept.best]
@@ -119,7 +98,7 @@ def test_a_dry_run_counts_the_cards_time_and_memory(tmp_path):
         card.free_bytes = 6 * 10**9
         done = instaparam("sweep", "small.yaml", "--trials", 2, "--dry-run", cwd=tmp_path)
     said = re.sub(r"\s+", " ", done.stdout)
-    assert "up to 4 at a time on 1 GPU, with 1000.0 MB of its memory each" in said
+    assert "up to 2 at a time on 1 GPU, with 1000.0 MB of its memory each" in said
     assert card.replays
 
 
