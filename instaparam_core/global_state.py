@@ -18,7 +18,8 @@ def seeded(device: torch.device, *key: int) -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus), exact_cudnn() if gpus else nullcontext():
-        torch.manual_seed(seed)
+        # torch.manual_seed also formats the whole stack for each kind of accelerator that has not started.
+        (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
         random.seed(seed)
         np.random.seed(seed)
         try:

@@ -1,4 +1,4 @@
-"""All that a learner holds, however deep: its torch modules, a way to put it back, and a digest of it."""
+"""The one walk over a user's objects, by which what they hold is found, put back and digested."""
 
 import hashlib
 import operator
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_WRITTEN_OUT = (*_SCALARS, torch.device, torch.dtype)
 _SEQUENCES = (list, tuple, deque, set, frozenset)
 # Python's other objects, such as loggers, queues and files, serve the process and are left alone.
 # A Learner that is made by calling `type` names abc as its module.
@@ -25,22 +26,39 @@ _LIBRARIES = {"builtins", "collections", "instaparam_core", "numpy", "timm", "to
 # Hooks are stored under numbers that count up through the life of a process.
 _HOOKS = {name for name in vars(nn.Module()) if "hook" in name}
 _MISSING = object()
+_TYPES_REMEMBERED = 1024
 
 
 class KeptCopy:
     """Holds a copy of a model, which counts as stored bytes and not as parameters."""
 
 
-def reachable(root: object, not_into: tuple[type, ...] = (), leaving_out: Iterable[object] = ()) -> list[Any]:
-    """Every object that attributes, containers and closures lead to. Classes and globals are not followed."""
-    found: dict[int, Any] = {}
-    waiting, ignored = [root], set(map(id, leaving_out))
+def walk(
+    roots: Iterable[Any],
+    visit: Callable[[Any], Iterable[Any]],
+    leaving_out: Iterable[object] = (),
+    repeats: Callable[[Any], bool] | None = None,
+) -> list[Any]:
+    """Visits the roots, and then the objects that each visit returns. Gives all that it has visited.
+
+    An object is visited once, unless `repeats` is true of it. Cycles and any depth are fine.
+    """
+    visited: list[Any] = []  # which also keeps them alive, so that their ids are not used again
+    waiting, seen = list(roots), set(map(id, leaving_out))
     while waiting:
         held = waiting.pop()
-        if not (id(held) in found or id(held) in ignored or isinstance(held, (*_SCALARS, type, ModuleType))):
-            found[id(held)] = held
-            waiting += [] if isinstance(held, not_into) else _parts(held)
-    return list(found.values())
+        if id(held) not in seen or (repeats and repeats(held)):
+            seen.add(id(held))
+            visited.append(held)
+            waiting += visit(held)
+    return visited
+
+
+def reachable(root: object, not_into: tuple[type, ...] = (), leaving_out: Iterable[object] = ()) -> list[Any]:
+    """Every object that attributes, containers and closures lead to. Classes and globals are not followed."""
+
+    visit = (lambda held: () if isinstance(held, not_into) else _parts(held)) if not_into else _parts
+    return [each for each in walk([root], visit, leaving_out) if _holds_state(type(each))]
 
 
 def runs_users_code(held: Iterable[Any]) -> bool:
@@ -75,15 +93,14 @@ def digests(values: dict[str, Any], leaving_out: Iterable[object], *, tensors: b
 
     Without `tensors`, one tensor counts as equal to any other.
     """
-    ignored = {id(each) for each in leaving_out}
+    left_out = list(leaving_out)
     known: dict[int, tuple[Tensor, bytes]] = {}  # several names often lead to one network
 
     def digest(root: Any) -> str:
-        found, waiting = hashlib.sha256(), [root]
-        seen: dict[int, Any] = dict.fromkeys(ignored)  # it holds them, so that their ids are not used again
-        while waiting:
-            value = waiting.pop()
-            if isinstance(value, (*_SCALARS, torch.device, torch.dtype)):
+        found = hashlib.sha256()
+
+        def visit(value: Any) -> list[Any]:
+            if isinstance(value, _WRITTEN_OUT):
                 found.update(f"{value!r},".encode())
             elif isinstance(value, Tensor):
                 if id(value) not in known:
@@ -91,10 +108,13 @@ def digests(values: dict[str, Any], leaving_out: Iterable[object], *, tensors: b
                 found.update(known[id(value)][1])
             elif isinstance(value, np.ndarray) and value.dtype != object:
                 found.update(value.tobytes())
-            elif isinstance(value, tuple) or id(value) not in seen:  # equal tuples may or may not be one
-                seen[id(value)] = value
-                waiting += (parts := _state_of(value))
+            else:
+                parts = _state_of(value)
                 found.update(f"{type(value).__name__} of {len(parts)},".encode())
+                return parts
+            return []
+
+        walk([root], visit, left_out, repeats=_counts_by_value)
         return found.hexdigest()
 
     return {name: digest(value) for name, value in values.items()}
@@ -108,36 +128,56 @@ def attributes_of(held: Any) -> dict[str, Any] | None:
     return {name: part for name, part in vars(held).items() if name not in _HOOKS}
 
 
-def _parts(held: Any) -> list[Any]:
-    match held:
-        case Tensor() | type() | ModuleType():
-            return []
-        case np.ndarray():
-            return list(held.flat) if held.dtype == object else []
-        case FunctionType():
-            return list(held.__closure__ or ())
-        case CellType():
-            with suppress(ValueError):  # its variable has no value yet
-                return [held.cell_contents]
-            return []
-        case MethodType():
-            return [held.__self__]
-        case partial():
-            return [held.func, held.args, held.keywords]
-    items = held.values() if isinstance(held, dict) else held if isinstance(held, _SEQUENCES) else ()
+def _parts(held: Any) -> Iterable[Any]:
     kind: type = type(held)
+    return _reader_of(kind)(held)
+
+
+@lru_cache(_TYPES_REMEMBERED)
+def _reader_of(kind: type) -> Callable[[Any], Iterable[Any]]:
+    """What gives the parts of such an object. A network has thousands of objects, of a few types."""
+    if not _holds_state(kind) or issubclass(kind, Tensor):
+        return lambda _: ()
+    if issubclass(kind, np.ndarray):
+        return lambda array: array.flat if array.dtype == object else ()
+    if kind is FunctionType:
+        return lambda function: function.__closure__ or ()
+    if kind is CellType:
+        return _cell_contents
+    if kind is MethodType:
+        return lambda method: [method.__self__]
+    if issubclass(kind, partial):
+        return lambda call: [call.func, call.args, call.keywords]
+    items: Callable[[Any], Iterable[Any]] = iter if issubclass(kind, _SEQUENCES) else lambda _: ()
+    if issubclass(kind, dict):
+        items = operator.methodcaller("values")
     if _is_opaque(kind):
-        return list(items)
-    slots = (getattr(held, name, None) for name in _slots(kind))
-    return [*items, *slots, getattr(held, "__dict__", None)]
+        return items
+    slots = _slots(kind)
+    return lambda held: [
+        *items(held),
+        *[getattr(held, name, None) for name in slots],
+        getattr(held, "__dict__", None),
+    ]
 
 
-@lru_cache
+def _cell_contents(cell: CellType) -> list[Any]:
+    with suppress(ValueError):  # its variable has no value yet
+        return [cell.cell_contents]
+    return []
+
+
+@lru_cache(_TYPES_REMEMBERED)
+def _holds_state(kind: type) -> bool:
+    return not issubclass(kind, (*_SCALARS, type, ModuleType))
+
+
+@lru_cache(_TYPES_REMEMBERED)
 def _is_opaque(kind: type) -> bool:
     return str(kind.__module__).partition(".")[0] in _OPAQUE_MODULES
 
 
-@lru_cache
+@lru_cache(_TYPES_REMEMBERED)
 def _slots(kind: type) -> list[str]:
     members = (vars(base).items() for base in kind.__mro__ if "__slots__" in vars(base))
     return [name for own in members for name, member in own if isinstance(member, MemberDescriptorType)]
@@ -198,6 +238,12 @@ def _contents(container: Any) -> list[Any]:
     return list(chain.from_iterable(container.items()) if isinstance(container, dict) else container)
 
 
+def _counts_by_value(value: Any) -> bool:
+    """Whether a digest is the same for two equal values of its kind as for one that is held twice."""
+    is_array = isinstance(value, np.ndarray) and value.dtype != object
+    return is_array or isinstance(value, (*_WRITTEN_OUT, Tensor, tuple))
+
+
 def _state_of(value: Any) -> list[Any]:
     """What tells a value from another of its type."""
     if generator := _generator_state(value):
@@ -211,7 +257,7 @@ def _state_of(value: Any) -> list[Any]:
         return sorted((name, part) for name, part in vars(value).items() if name not in _HOOKS)
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
-    return [*value, *_parts(value)] if isinstance(value, dict) else _parts(value)
+    return [*value, *_parts(value)] if isinstance(value, dict) else list(_parts(value))
 
 
 def _tensor_digest(tensor: Tensor) -> bytes:

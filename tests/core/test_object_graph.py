@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from instaparam_core.object_graph import digests, reachable, restored_afterwards
+from instaparam_core.object_graph import digests, reachable, restored_afterwards, walk
 from tests.core.builders import learner
 from tests.core.test_trainer import Spy, spy
 
@@ -71,6 +71,19 @@ def test_a_change_shows_in_the_digest_and_is_put_back(name):
         change(value)
         assert digest(value) != digest(make())
     assert digest(value) == digest(make())
+
+
+def test_a_walk_visits_each_object_once_through_cycles_and_at_any_depth():
+    chain = last = []
+    for _ in range(5000):
+        last.append(last := [])
+    last += [chain, left_out := [[]]]
+    assert len(walk([chain], iter, leaving_out=[left_out])) == 5001
+
+
+@pytest.mark.parametrize("make", [lambda: tuple(range(2)), lambda: torch.ones(2), lambda: np.ones(2)])
+def test_a_value_that_is_held_twice_has_the_digest_of_two_equal_ones(make):
+    assert len(set(digests({"one": [make()] * 2, "two": [make(), make()]}, leaving_out=[]).values())) == 1
 
 
 def test_networks_with_the_same_hooks_have_one_digest():

@@ -24,7 +24,7 @@ from avalanche.training.templates import BaseTemplate
 from torch import Tensor, nn
 
 from instaparam_core.methods.parts.avalanche_loop import dataset_of
-from instaparam_core.object_graph import attributes_of
+from instaparam_core.object_graph import attributes_of, walk
 
 Saved = tuple[Any, ...]
 """A kind of value, and then what it is made of."""
@@ -54,8 +54,11 @@ def scratch_of(held: object) -> set[str]:
 
 
 def state_of(strategy: object, leaving_out: Iterable[object]) -> list[Saved]:
-    (saver := _Saver(leaving_out)).saved(strategy)
-    return saver.table
+    """A table, in which each value that is more than a scalar has one row, however many others hold it."""
+    saver = _Saver(leaving_out)
+    saver.saved(strategy)
+    walk([strategy], saver.write_row)
+    return [saver.rows[number] for number in range(len(saver.rows))]
 
 
 def load_state(strategy: object, state: Sequence[Saved], device: torch.device) -> None:
@@ -65,9 +68,15 @@ def load_state(strategy: object, state: Sequence[Saved], device: torch.device) -
 class _Saver:
     def __init__(self, leaving_out: Iterable[object]) -> None:
         self._left_out = set(map(id, leaving_out))
-        self._seen: dict[int, tuple[int, Any]] = {}  # it holds them, so that their ids are not used again
-        self.table: list[Saved] = []
-        """Each value that is more than a scalar has one row, however many others hold it."""
+        self._numbers: dict[int, int] = {}
+        self._members: list[Any] = []
+        self.rows: dict[int, Saved] = {}
+
+    def write_row(self, value: Any) -> list[Any]:
+        """Gives the values to whose rows it refers."""
+        self._members = []
+        self.rows[self._numbers[id(value)]] = self._described(value)
+        return self._members
 
     def saved(self, value: Any) -> Saved:
         value = value.item() if isinstance(value, np.generic) else value
@@ -79,11 +88,8 @@ class _Saver:
             return "member", value.name
         if id(value) in self._left_out or isinstance(value, (*_NOT_SAVED, CLExperience)):
             return _LEFT
-        if id(value) not in self._seen:
-            self._seen[id(value)] = (number := len(self.table)), value
-            self.table.append(_LEFT)
-            self.table[number] = self._described(value)
-        return "row", self._seen[id(value)][0]
+        self._members.append(value)
+        return "row", self._numbers.setdefault(id(value), len(self._numbers))
 
     def _described(self, value: Any) -> Saved:
         if isinstance(value, Tensor) and not nn.parameter.is_lazy(value):

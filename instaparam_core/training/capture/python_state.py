@@ -11,7 +11,7 @@ import numpy as np
 
 from instaparam_core.errors import is_users_file
 from instaparam_core.learner import NEWLY_LOGGED, Learner
-from instaparam_core.object_graph import digests, reachable, runs_users_code
+from instaparam_core.object_graph import digests, reachable, runs_users_code, walk
 from instaparam_core.project import file_of
 from instaparam_core.training.capture.obstacle import Line
 
@@ -26,7 +26,7 @@ class PythonState:
         self._learner = learner
         held = reachable(learner)
         self._is_users = runs_users_code(held)
-        self._variables = list(_variables_of(held)) if self._is_users else []
+        self._variables = _variables_of(held) if self._is_users else []
         self._digests = self._digested()
         self.iterators = [
             name
@@ -84,27 +84,28 @@ class _Variable(NamedTuple):
     key: str
 
 
-def _variables_of(held: list[Any]) -> Iterator[_Variable]:
+def _variables_of(held: list[Any]) -> list[_Variable]:
     """The class attributes and global variables that the code of these objects can reach by name."""
-    waiting, seen = list(held), set[int]()
-    while waiting:
-        value = waiting.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
+    found: list[_Variable] = []
+
+    def visit(value: Any) -> list[Any]:
+        variables: list[_Variable] = []
         match value:
             case type():
-                variables = list(_class_attributes(value))
-                waiting += value.__bases__
+                variables, code = list(_class_attributes(value)), list[Any](value.__bases__)
             case FunctionType():
-                variables = list(_global_variables(value))
-                waiting.append(getattr(value, "__wrapped__", None))
+                variables, code = list(_global_variables(value)), [getattr(value, "__wrapped__", None)]
+            case property():
+                code = [value.fget]
+            case staticmethod() | classmethod():
+                code = [value.__func__]
             case _:
-                variables = []
-                waiting.append(value.fget if isinstance(value, property) else type(value))
-                waiting += [value.__func__] if isinstance(value, staticmethod | classmethod) else []
-        yield from variables
-        waiting += [variable.namespace[variable.key] for variable in variables]
+                code = [type(value)]
+        found.extend(variables)
+        return code + [variable.namespace[variable.key] for variable in variables]
+
+    walk(held, visit)
+    return found
 
 
 def _class_attributes(kind: type) -> Iterator[_Variable]:
