@@ -2,7 +2,6 @@
 
 import doctest
 import inspect
-import json
 import re
 import shutil
 import subprocess
@@ -15,23 +14,16 @@ import sweep
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.methods.instaparam.params import InstAParamParams
 from tests.browser import browser_page
-from tests.manual.examples import ROOT, SMALL, Reader, blocks_of, write_stand_in
-from tests.manual.json_keys import assert_keys_are_as_listed
+from tests.manual.examples import ROOT, Reader, write_stand_in
+from tests.manual.json_keys import assert_keys_are_as_listed, outcomes_by_row
+from tests.manual.pages import PAGES_OF_TODAY, TODAY, follow_page
 from tests.manual.reference import DOCS, PAGES
 from tests.sweeps.in_process import in_process
 
-MANUAL = sorted(page for page in DOCS.rglob("*.md") if page.name != "contributing.md")
-RELEASED = {block.code for page in ROOT.glob("tests/releases/*/examples/*.md") for block in blocks_of(page)}
-ONLY_PARSED = {"mlflow": 4, "slurm": 5, "ray-clusters": 2, "results": 6, "existing-code": 1}
-"""How many commands of a page need a download, a cluster or a server. On all others, each one runs."""
-
-
-def blocks_to_follow(page):
-    """Leaves out a page, or a spec that stands alone, that tests/releases/test_examples.py runs."""
-    blocks = blocks_of(page)
-    if all(block.code in RELEASED or block.language == "text" for block in blocks):
-        return []
-    return [each for each in blocks if each.code not in RELEASED or each.language != "yaml" or each.file_name]
+MANUAL = [page for page in PAGES_OF_TODAY if page.is_relative_to(DOCS)]
+RELEASED_KEYS = [
+    page for page in ROOT.glob("tests/releases/*/examples/*.md") if "\n## JSON\n" in page.read_text("utf-8")
+]
 
 
 @pytest.fixture(scope="module")
@@ -40,44 +32,18 @@ def stand_in(tmp_path_factory):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize(
-    "page", [page for page in [ROOT / "README.md", *MANUAL] if blocks_to_follow(page)], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("page", TODAY)
 def test_the_examples_run(page, tmp_path, stand_in):
-    reader = Reader(tmp_path, stand_in)
-    reader.smaller = {"compare": f"{SMALL} --seeds 2", "confirm": "--seeds 2 --set data.samples_per_task=20"}
-    reader.has_sweeps("sweeps/demo", "sweeps/ewc")
-    sweep.export(stand_in, tmp_path / "best.yaml")
-    reader.saves(blocks_of(DOCS / "guides/own-method.md"))
-    reader.follows(blocks_to_follow(page))
-
-    for directory in (tmp_path / "sweeps").iterdir():
-        status = sweep.status(directory)
-        assert "failed" not in [each.state for each in getattr(status, "cells", None) or status.trials]
-    if page.stem == "own-method":
-        assert json.loads(reader.printed["train export/best.yaml --json"])["test"]["learning_accuracy"] > 0.7
-    assert len(reader.only_parsed) == ONLY_PARSED.get(page.stem, 0), reader.only_parsed
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "```bash\nls\n```\n",
-        "```sh\nls\n```\n",
-        "- a\n  ```sh\n  ls\n  ```\n",
-        "```text\ninstaparam ui\n```\n",
-    ],
-    ids=["another language", "another program", "indented", "a command as output"],
-)
-def test_a_block_that_would_not_be_run_is_noticed(text, tmp_path):
-    (tmp_path / "page.md").write_text(text)
-    with pytest.raises(AssertionError, match=r"no rule|not recognised|as sh"):
-        Reader(tmp_path, None).follows(blocks_of(tmp_path / "page.md"))
+    follow_page(Reader(tmp_path, stand_in), page, TODAY[page])
 
 
 @pytest.mark.system
-def test_the_json_keys_are_as_listed(tmp_path):
-    assert_keys_are_as_listed(DOCS / "reference/outputs.md", tmp_path)
+def test_the_json_keys_are_as_listed_today_and_in_each_release(tmp_path):
+    outcomes = outcomes_by_row(tmp_path)
+    assert_keys_are_as_listed(DOCS / "reference/outputs.md", outcomes)
+    assert len(RELEASED_KEYS) == len(list(ROOT.glob("tests/releases/*/examples")))
+    for page in RELEASED_KEYS:
+        assert_keys_are_as_listed(page, outcomes, every_row=False)
 
 
 def build(folder):

@@ -43,6 +43,11 @@ class Block(NamedTuple):
         return named and named[1]
 
     @property
+    def is_output(self):
+        """A command that is marked as text would never be run, so it does not count as output."""
+        return self.language == "text" and not re.search(r"^(\$ )?instaparam ", self.text, re.M)
+
+    @property
     def code(self):
         """Without the comments at the ends of lines, so that two wordings of one example are equal."""
         return re.sub(r" +# .*", "", self.text)
@@ -81,19 +86,16 @@ class Reader:
         for directory in directories:
             shutil.copytree(self.stand_in, self.folder / directory, dirs_exist_ok=True)
 
-    def saves(self, blocks):
+    def follows(self, blocks):
         for block in blocks:
             if block.file_name:
                 (self.folder / block.file_name).write_text(block.text, encoding="utf-8")
-
-    def follows(self, blocks):
-        self.saves(blocks)
         with chdir(self.folder), in_process(), self._own_modules():
             for number, block in enumerate(blocks):
                 others = "\n".join(other.text for other in blocks if other is not block)
                 match block.language, block.file_name:
                     case "text", None:
-                        assert not re.search(r"^(\$ )?instaparam ", block.text, re.M), "mark commands as sh"
+                        assert block.is_output, "mark commands as sh"
                     case "sh", None:
                         for line in block.text.replace("\\\n", "").splitlines():
                             self._shell(line)

@@ -12,7 +12,8 @@ from tests.manual.examples import blocks_of
 
 def take_examples(checkout, out):
     out.mkdir(parents=True)
-    shutil.copy(checkout / "examples/notebook.ipynb", out)
+    for notebook in checkout.glob("examples/*.ipynb"):
+        shutil.copy(notebook, out)
     for page in [checkout / "README.md", *(checkout / "docs").rglob("*.md")]:
         if "\n## JSON\n" in page.read_text(encoding="utf-8"):
             shutil.copy(page, out)

@@ -42,6 +42,7 @@ def logits(file):
     return sweep.load_model(file).learner.predict(IMAGES, None)
 
 
+@pytest.mark.soak  # today's manual has the same class
 def test_the_manuals_example_method_is_swept_exported_and_trained(tmp_path):
     for name in ("anchored.py", "anchored.yaml"):
         shutil.copy(RELEASE / name, tmp_path)

@@ -228,9 +228,16 @@ def test_exported_weights_give_their_logits(stored):
         assert_logits(file, stored, file.stem)
 
 
-@pytest.mark.parametrize("name", EXPORTED)
-@pytest.mark.parametrize("suffix", ["yaml", "json"])
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [
+        pytest.param(name, suffix, marks=() if (name == "own") == (suffix == "json") else pytest.mark.soak)
+        for name in EXPORTED
+        for suffix in ("yaml", "json")
+    ],
+)
 def test_an_exported_spec_learns_as_well_as_it_did(stored, name, suffix):
+    """CI trains each spec from one of its two formats."""
     status = json.loads((stored / f"{name}.json").read_text())
     winner = status["trials"][status["best"] if status["confirmed"] is None else status["confirmed"]]
     first_task = sweep.train(stored / f"exports/{name}.{suffix}", quiet=True).validation.accuracy_matrix[0][0]

@@ -1,4 +1,8 @@
-"""A program that follows the manual of release 60f163c keeps working. Never edit its examples."""
+"""A program that follows the manual of a release keeps working. Never edit a release's examples.
+
+A page whose examples are still today's is run by tests/test_docs.py, and not again here. Of the others, CI
+runs the latest release's, and `make test-soak` the earlier ones'.
+"""
 
 import inspect
 import json
@@ -8,18 +12,27 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
-import yaml
 
 import sweep
 from sweep.cli import app
 from tests.commands import instaparam
-from tests.manual.examples import ROOT, SMALL, Block, Reader, blocks_of, write_stand_in
-from tests.manual.json_keys import assert_keys_are_as_listed
+from tests.manual.examples import Block, Reader, write_stand_in
+from tests.manual.pages import differing_from_today, examples_in, follow_page
 
-EXAMPLES = Path(__file__).with_name("60f163c") / "examples"
-COMMANDS = (EXAMPLES / "commands.md").read_text(encoding="utf-8")
-
-pytestmark = pytest.mark.system
+HERE = Path(__file__).parent
+LATEST = "cb882eb"
+ONLY_PARSED = {
+    "4c7d2a5": {"README": 1, "clusters": 2, "mlflow": 4, "results": 4},
+    "60f163c": {"README": 1, "clusters": 5, "ray-clusters": 2, "mlflow": 5, "results": 8, "scenarios": 2},
+    "cb882eb": {"mlflow": 4, "slurm": 5, "ray-clusters": 2, "results": 8, "existing-code": 1},
+}
+"""How many commands of each release's pages need a download, a cluster or a server."""
+MANUALS = {
+    folder.parent.name: examples_in(sorted(folder.glob("*.md"))) for folder in sorted(HERE.glob("*/examples"))
+}
+COMMANDS = (HERE / "60f163c/examples/commands.md").read_text(encoding="utf-8")
+REGENERATING_THE_SCHEMA = "python -c 'import json, sweep.spec as s;"
+"""A maintainer's command in 4c7d2a5's manual, for which `make docs` stands since the next release."""
 
 
 @pytest.fixture(scope="module")
@@ -27,115 +40,62 @@ def stand_in(tmp_path_factory):
     return write_stand_in(tmp_path_factory.mktemp("stand-in") / "sweep")
 
 
-@pytest.fixture
-def reader(tmp_path, stand_in):
-    return Reader(tmp_path, stand_in)
+def random_splits(count, classes):
+    images, labels = np.random.default_rng(0).integers(256, size=(count, 8, 8)), np.arange(count) % classes
+    return {"x_train": images[40:], "y_train": labels[40:], "x_test": images[:40], "y_test": labels[:40]}
 
 
-def page(name):
-    return blocks_of(EXAMPLES / f"{name}.md")
+def prepare_for_an_earlier_page(reader, page):
+    """Gives the reader what the first two manuals take for granted."""
+    if page == "spec":
+        np.savez(reader.folder / "birds.npz", **random_splits(480, classes=20))
+    if page == "data":
+        reader.variables = {"numpy": np, **random_splits(80, classes=2)}
+    if page == "baselines":
+        reader.base_spec = {"method": "replay"}
 
 
-def test_every_page_has_a_test():
-    tested = re.findall(r'page\("([\w-]+)"\)', Path(__file__).read_text())
-    assert {file.stem for file in EXAMPLES.glob("*.md") if blocks_of(file)} == set(tested)
+def check_an_earlier_page(reader, release, page):
+    def trials_of(directory):
+        return sweep.status(reader.folder / directory).trials
+
+    if page == "data":
+        data = {"source": "npz", "path": str(reader.folder / "pets.npz"), "tasks": 1}
+        assert len(sweep.train({"data": data}, quiet=True).test.accuracy_matrix) == 1
+    if page == "baselines":
+        assert trials_of("sweeps/example-0")[0].params["optimizer"] == "sgd"
+    if page == "results":
+        assert [trial.params["mu"] for trial in trials_of("mu")] == [0.001, 0.7]
+        assert sweep.status(reader.folder / "alone").confirmed == 0
+    if page == "spec":
+        assert len(reader.printed) == {"4c7d2a5": 2, "60f163c": 4}[release]
+    if (release, page) == ("60f163c", "spec"):
+        assert trials_of("sweeps/example-3")[1].params["iterations"] == 3
 
 
-def test_the_readme(reader):
-    reader.smaller = {"sweep demo": SMALL, "compare baselines": f"{SMALL} --trials 1 --seeds 2"}
-    reader.follows(page("README"))
-    assert reader.only_parsed == ["sweep cifar10"]
-    table = (reader.folder / "table.tex").read_text()
-    assert [name for name in ("finetune", "replay", r"er\_ace", "derpp", "joint") if name not in table] == []
-
-
-def test_the_first_sweep(reader):
-    reader.follows(page("first-sweep"))
-    status = sweep.status(reader.folder / "sweeps/mine")
-    assert len(status.trials) == 8
-    assert (reader.folder / "sweeps/mine/report.html").exists()
-    assert f"{status.confirmed} (winner) &" in (reader.folder / "results.tex").read_text()
-    classes, predictions = map(yaml.safe_load, reader.printed["python predict.py"].splitlines())
-    assert classes == ["digit 2", "digit 3"]
-    assert predictions.count("digit 3") > 0.75 * len(predictions)
-
-
-def test_your_own_method(reader):
-    reader.follows(page("own-method"))
-    run = json.loads(reader.printed["train export/best.yaml --json"])
-    status = sweep.status(reader.folder / "sweeps/anchored")
-    assert len(status.trials) == 6
-    assert run["validation"] == status.trials[status.best].validation.model_dump()
-    assert run["validation"]["learning_accuracy"] > 0.7
-    assert run["parameter_count"] == 650
-    assert sweep.train(reader.folder / "sharp.yaml", quiet=True).test.average_accuracy > 0.6
-
-
-def test_comparing_methods(reader):
-    reader.smaller = {"compare": f"{SMALL} --seeds 2"}
-    reader.follows(page("compare"))
-    assert [each.state for each in sweep.status(reader.folder / "sweeps/table").cells] == ["complete"] * 8
-    assert r"\textbf" in (reader.folder / "table.tex").read_text()
-
-
-def test_the_spec(reader):
-    images, labels = np.random.default_rng(0).integers(256, size=(480, 8, 8)), np.arange(480) % 20
-    splits = {"x_train": images[40:], "y_train": labels[40:], "x_test": images[:40], "y_test": labels[:40]}
-    np.savez(reader.folder / "birds.npz", **splits)
-    reader.has_sweeps("sweeps/first")
-    sweep.export(reader.stand_in, reader.folder / "best.yaml")
-    reader.follows(page("spec"))
-    assert len(reader.printed) == 4
-    assert sweep.status(reader.folder / "sweeps/example-3").trials[1].params["iterations"] == 3
-
-
-def test_the_baselines(reader):
-    reader.base_spec = {"method": "replay"}
-    reader.follows(page("baselines"))
-    assert sweep.status(reader.folder / "sweeps/example-0").trials[0].params["optimizer"] == "sgd"
-
-
-def test_data(reader):
-    images, labels = np.random.default_rng(0).integers(256, size=(60, 8, 8)), np.arange(60) % 2
-    splits = {"x_train": images[20:], "y_train": labels[20:], "x_test": images[:20], "y_test": labels[:20]}
-    reader.variables = {"numpy": np, **splits}
-    reader.follows(page("data"))
-    data = {"source": "npz", "path": str(reader.folder / "pets.npz"), "tasks": 1}
-    assert len(sweep.train({"data": data}, quiet=True).test.accuracy_matrix) == 1
-
-
-def test_reports_and_mlflow(reader):
-    reader.has_sweeps("sweeps/cifar10", "sweeps/ewc", "sweeps/replay")
-    reader.follows(page("report") + page("mlflow"))
-    for written in ("comparison.html", "sweeps/cifar10/report.html", "sweeps/cifar10/mlflow.db"):
-        assert (reader.folder / written).exists()
-
-
-def test_what_needs_a_cluster_or_a_download_is_accepted(reader):
-    reader.follows(
-        page("clusters") + page("ray-clusters") + page("scenarios") + page("search") + page("speed")
-    )
-    assert list(reader.printed) == [
-        "status sweeps/cifar10",
-        "export sweeps/cifar10 --out best.yaml",
-        "report sweeps/cifar10",
+@pytest.mark.parametrize(
+    ("release", "page"),
+    [
+        pytest.param(release, page, marks=pytest.mark.system if release == LATEST else pytest.mark.soak)
+        for release, pages in MANUALS.items()
+        for page in differing_from_today(pages)
+    ],
+)
+def test_the_examples_that_differ_from_todays_run(release, page, tmp_path, stand_in):
+    reader = Reader(tmp_path, stand_in)
+    blocks = [
+        Block(language, text.replace("METHOD", "instaparam"))  # as the page tells the reader to
+        for language, text in MANUALS[release][page]
+        if not text.startswith(REGENERATING_THE_SCHEMA)
     ]
-    assert len(reader.only_parsed) == 9
+    if release != LATEST:
+        prepare_for_an_earlier_page(reader, page)
+    follow_page(reader, page, blocks, ONLY_PARSED[release])
+    if release != LATEST:
+        check_an_earlier_page(reader, release, page)
 
 
-def test_the_commands_behind_the_results(reader):
-    """The page has the reader put a method's name in place of METHOD."""
-    reader.smaller = {"confirm": "--top 1 --seeds 2 --set data.samples_per_task=20"}
-    reader.smaller |= {"sweep best.yaml --out mu": "--set data.samples_per_task=20"}
-    reader.follows([Block(kind, text.replace("METHOD", "instaparam")) for kind, text in page("results")])
-    assert [trial.params["mu"] for trial in sweep.status(reader.folder / "mu").trials] == [0.001, 0.7]
-    assert sweep.status(reader.folder / "alone").confirmed == 0
-
-
-def test_the_json_keys_and_attributes(tmp_path):
-    assert_keys_are_as_listed(EXAMPLES / "commands.md", tmp_path, every_row=False)
-
-
+@pytest.mark.system
 def test_each_export_writes_its_files(stand_in, tmp_path):
     rows = re.findall(r"^\| `.*` \| (`\..*?`) \|", COMMANDS, re.M)
     suffixes = [suffix for row in rows for suffix in re.findall(r"\.\w+", row)]
@@ -163,12 +123,3 @@ def test_each_flag_and_argument_is_still_taken():
         positional = [each for each in arguments.split(", ") if "=" not in each]
         keywords = dict.fromkeys(re.findall(r"(\w+)=", arguments))
         inspect.signature(getattr(sweep, name)).bind(*positional, **keywords)
-
-
-def test_the_notebook_is_the_one_that_another_test_runs():
-    """That is in tests/sweeps/own/. Once the two differ, this one must be run too."""
-    released, present = (
-        [cell["source"] for cell in json.loads(file.read_text())["cells"] if cell["cell_type"] == "code"]
-        for file in (EXAMPLES / "notebook.ipynb", ROOT / "examples/notebook.ipynb")
-    )
-    assert released == present

@@ -55,8 +55,18 @@ def test_one_figure_under_train_in_a_sweep_and_from_the_export(tmp_path, monkeyp
     assert best.output.startswith("task 0: 78 stored\n")
 
 
-def test_the_example_notebook_runs_and_shows_tables(tmp_path):
-    notebook = nbformat.read(Path(__file__).parents[3] / "examples/notebook.ipynb", as_version=4)
+def distinct_notebooks():
+    """Today's example, and each release's whose code is not the same."""
+    root, by_code = Path(__file__).parents[3], {}
+    for file in [root / "examples/notebook.ipynb", *sorted(root.glob("tests/releases/*/examples/*.ipynb"))]:
+        cells = nbformat.read(file, as_version=4).cells
+        by_code.setdefault(tuple(cell.source for cell in cells if cell.cell_type == "code"), file)
+    return list(by_code.values())
+
+
+@pytest.mark.parametrize("file", distinct_notebooks())
+def test_the_example_notebook_runs_and_shows_tables(tmp_path, file):
+    notebook = nbformat.read(file, as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("<table>" in output.get("data", {}).get("text/html", "") for output in outputs) == 4
