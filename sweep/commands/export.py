@@ -14,8 +14,8 @@ from sweep.exports.typesetting import latex, markdown, needs_unicode_latex
 from sweep.messages import listed
 from sweep.results import Results
 from sweep.results.compared import Compared
+from sweep.results.comparison import Spread
 from sweep.results.comparison_tables import paper_tables, warnings_of
-from sweep.results.estimates import Spread
 from sweep.results.sensitivity import sensitivity_tables
 from sweep.spec import Overrides
 from sweep.store.files import write_file

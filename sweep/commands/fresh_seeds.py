@@ -13,7 +13,6 @@ from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import Looks, score
 from instaparam_core.training.evaluation import add_accuracies
 from sweep.commands.jackknife import jackknife
-from sweep.results.estimates import values_by_seed
 from sweep.results.objective import Point, standings_in
 from sweep.runner.jobs import Job
 from sweep.runner.training import stream_of
@@ -65,7 +64,7 @@ class FreshRuns:
         results, objective, jobs = self._recorder.results, self._spec.objective, dict(self._jobs)
         contenders = {number: self._contender(number, own) for number, own in jobs.items()}
         runs = {
-            number: [Point.of(values or {}, objective) for values in values_by_seed(contender, "validation")]
+            number: [Point.of(run.values_on("validation"), objective) for run in contender.runs]
             for number, contender in contenders.items()
         }
         ranks = standings_in(self._spec, runs)

@@ -23,7 +23,7 @@ from sweep.results.explanations import (
 )
 from sweep.results.quantities import OVERALL, Quantity, all_metrics, defined_in, has_unequal_tasks, with_goal
 from sweep.results.sensitivity import Sensitivity
-from sweep.results.sweep_tables import fresh_seed_tables, trials_table
+from sweep.results.sweep_tables import trials_table
 from sweep.results.table import Bold, TextTable
 from sweep.results.trials import TrialResult
 from sweep.results.wording import value_text
@@ -212,6 +212,6 @@ def confirmation_summary(confirmation: Confirmation | Sensitivity) -> Renderable
         )
         return Group(*shown, *failed, "`export --out plot.pdf` draws it, as plot-sensitivity.pdf.")
     parts: list[RenderableType] = [*confirmation._summary]  # noqa: SLF001 - hidden only from the public API
-    parts += [Group("", printable(content)) for content in fresh_seed_tables(confirmation)]
+    parts += [Group("", printable(content)) for content in confirmation._tables]  # noqa: SLF001
     parts += [f"Trial {trial.number} failed on {trial.error}" for trial in confirmation.trials if trial.error]
     return Group(*parts)

@@ -4,11 +4,10 @@ from sweep.exports.specs import leaders
 from sweep.exports.typesetting import csv_text
 from sweep.messages import value
 from sweep.results import Results, confirmation_of, confirmed_quantities, verdict_of
-from sweep.results.estimates import Spread, column, spread_words, too_few_seeds
+from sweep.results.comparison import IGNORED_SEED, Spread, column, measured_once, spread_words, too_few_seeds
 from sweep.results.explanations import negative_forgetting, not_on_test_data, scripts_word, two_accuracies
 from sweep.results.outcomes import trial_columns, trial_rows
 from sweep.results.quantities import basis_of_choice
-from sweep.results.repeats import IGNORED_SEED, measured_once
 from sweep.results.table import TextTable
 from sweep.results.wording import conditions
 

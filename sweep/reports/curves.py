@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from sweep.messages import shown_tasks
 from sweep.reports.pictures import LEGEND, blank_figure, place, plain
 from sweep.results.compared import Cell, ComparedSweeps
-from sweep.results.estimates import estimate
+from sweep.results.comparison import estimate
 from sweep.results.quantities import ACCURACY
 
 _PANELS_A_ROW, _WIDTH, _HEIGHT = 3, 3.4, 3.0  # inches

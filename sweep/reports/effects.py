@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from sweep.messages import MISSING
 from sweep.model.findings import directions_in
 from sweep.results import Results
-from sweep.results.estimates import difference, gain, interval, is_nil, tested_values
+from sweep.results.comparison import difference, interval
+from sweep.results.confirmed import rows_of
 from sweep.results.explanations import not_on_test_data, two_accuracies
 from sweep.results.quantities import Quantity, merged
 from sweep.results.sensitivity import varied_quantities
@@ -55,17 +56,18 @@ class Effects:
 def _measured(record: SensitivityRecord) -> Iterator[tuple[str, str]]:
     """For each quantity, by its name, the largest change. One beyond noise goes before any other."""
     for quantity in varied_quantities(record):
-        tested = [contender for contender in record.contenders if tested_values(quantity, contender)]
-        own = next((contender for contender in tested if contender.params == record.winner_params), None)
-        if own is None or not (others := [contender for contender in tested if contender is not own]):
+        tested = [row for row in rows_of(record) if row.values(quantity)]
+        chosen = next((row for row in tested if row.contender.params == record.winner_params), None)
+        if chosen is None or len(tested) < 2:
             continue
-        changes = [(difference(quantity, c, own, len(others))[0], c.params[record.parameter]) for c in others]
-        change, value = max(changes, key=lambda each: (abs(gain(quantity, each[0])), abs(each[0].mean)))
-        if all(is_nil(quantity, each) for each, _ in changes):
+        changes = [difference(quantity, row, chosen, len(tested) - 1) for row in tested if row is not chosen]
+        if all(change.is_always_zero for change in changes):
             yield quantity.name, "the same at every value"
-        else:
-            text = f"{interval(quantity.of_differences, change, sign=True)} at {value_text(value)}"
-            yield quantity.name, text + ", within noise" * (not gain(quantity, change))
+            continue
+        largest = max(changes, key=lambda change: (change.better is not None, abs(change.estimate.mean)))
+        size = interval(quantity.of_differences, largest.estimate, sign=True)
+        value = value_text(largest.first.contender.params[record.parameter])
+        yield quantity.name, f"{size} at {value}" + ("" if largest.better else ", within noise")
 
 
 def _caption(shown: list[Quantity], *, measured: bool, expected: bool) -> Iterator[str]:

@@ -55,7 +55,6 @@ _TEMPLATES.filters |= {
         cpu_time,
         data_name,
         extent,
-        fresh_seed_tables,
         in_words,
         listed,
         short_run_size,
@@ -102,6 +101,9 @@ class _Section:
         order = results.standings.order
         self.label, self.results = label, results
         self.verdict, self.confirmation = verdict_of(results), confirmation_of(results)
+        self.fresh_seed_tables: list[TextTable] = []
+        if results.confirmation and self.confirmation:
+            self.fresh_seed_tables += fresh_seed_tables(results.confirmation, self.confirmation.trials)
         self.choice = list(how_it_was_chosen(results))
         means = [trial.means for trial in results.complete.values()]
         metrics = all_metrics(with_overall=OVERALL in results.shown)

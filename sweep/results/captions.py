@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from sweep.messages import counted, listed, percent
 from sweep.results.compared import Cell, Compared, ComparedSweeps
-from sweep.results.estimates import AS_ACCURATE, too_few_seeds
+from sweep.results.comparison import IGNORED_SEED, too_few_seeds
+from sweep.results.comparison.ranking import AS_ACCURATE
 from sweep.results.explanations import SCRIPTS_WORD, negative_forgetting, not_on_test_data, two_accuracies
 from sweep.results.mismatches import DATA_OR_PROTOCOL
 from sweep.results.quantities import RETENTION, goal_of
-from sweep.results.repeats import IGNORED_SEED
 from sweep.results.wording import data_name, value_text
 from sweep.spec import Spec
 

@@ -12,12 +12,11 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from instaparam_core.metrics import COSTS
-from sweep.results.estimates import confirmed_quantities, confirmed_trials
+from sweep.results.comparison import Estimate, Ranking, Row, measured_once
+from sweep.results.confirmed import confirmed_quantities, confirmed_trials
 from sweep.results.mismatches import DATA_OR_PROTOCOL, Mismatch, mismatches, mismatches_between
-from sweep.results.outcomes import ConfirmedTrial, Estimate, Estimates, Outcome
-from sweep.results.quantities import CPU_TIME, METRICS, Quantity, merged
-from sweep.results.repeats import measured_once
-from sweep.results.significance import unbeaten
+from sweep.results.outcomes import ConfirmedTrial, Estimates, Outcome
+from sweep.results.quantities import ACCURACY, CPU_TIME, METRICS, Quantity, merged
 from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
 from sweep.spec.cells import Design
@@ -57,6 +56,11 @@ class Cell:
     def contender(self) -> Contender | None:
         """The winner on fresh seeds."""
         return self.tested.contenders[0] if self.tested else None
+
+    @cached_property
+    def row(self) -> Row | None:
+        """Those runs, if all have test scores."""
+        return Row(self.record.method, self.contender) if self.contender and self.test else None
 
     @cached_property
     def confirmed(self) -> ConfirmedTrial | None:
@@ -196,17 +200,24 @@ class ComparedSweeps:
         """The cells that compete in a setting. An upper bound does not."""
         return [cell for cell in self.cells if cell.record.setting == setting and not cell.is_upper_bound]
 
-    def winners(self, setting: str | None) -> dict[str, Contender]:
-        """Of those that have been tested, by the label of their row."""
-        return {cell.record.method: cell.contender for cell in self.rivals(setting) if cell.contender}
+    @cached_property
+    def rankings(self) -> dict[str | None, Ranking]:
+        """By setting. There are none unless the rows are like for like: a gap would say nothing of them."""
+        return {
+            setting: Ranking([cell.row for cell in self.rivals(setting) if cell.row], self.shown)
+            for setting in self.settings
+            if self.is_like_for_like
+        }
 
     def is_best(self, cell: Cell, quantity: Quantity) -> bool:
-        """Whether it is the best of its setting, or cannot be told from that."""
-        return self.is_like_for_like and cell.record.method in self._unbeaten[cell.record.setting, quantity]
+        """Whether it is the best of its setting, or within noise of that."""
+        ranking = self.rankings.get(cell.record.setting)
+        return ranking is not None and cell.record.method in ranking.unbeaten(quantity)
 
-    @cached_property
-    def _unbeaten(self) -> dict[tuple[str | None, Quantity], set[str]]:
-        return {(s, q): unbeaten(q, self.winners(s)) for s in self.settings for q in self.quantities}
+    @property
+    def accuracy_label(self) -> str:
+        """What the tables call the mean accuracy over tasks."""
+        return next(quantity.label for quantity in self.shown if quantity.name == ACCURACY.name)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from sweep.messages import MISSING, counted, duration, flops, size
 from sweep.results.captions import appendix_caption, ignores_the_split, main_caption
 from sweep.results.compared import Cell, Compared, ComparedSweeps
-from sweep.results.estimates import Spread, column, estimate_in_training, interval, spread_words
+from sweep.results.comparison import (
+    IGNORED_SEED,
+    Difference,
+    Estimate,
+    Ranking,
+    Spread,
+    column,
+    interval,
+    spread_words,
+)
 from sweep.results.explanations import not_on_test_data
 from sweep.results.history import time_label
-from sweep.results.outcomes import Estimate
-from sweep.results.quantities import OVERALL, RETENTION, Quantity
-from sweep.results.repeats import IGNORED_SEED
+from sweep.results.quantities import ACCURACY, OVERALL, RETENTION, Quantity
 from sweep.results.table import Bold, TextTable
-from sweep.results.who_wins import findings
 from sweep.results.wording import cpu_time, extent, value_text
 
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -33,7 +39,9 @@ def paper_tables(compared: ComparedSweeps, spread: Spread = "ci") -> list[TextTa
 def report_tables(compared: ComparedSweeps) -> list[TextTable]:
     """Those of a paper, and what a reader needs to check them."""
     main, *others = paper_tables(compared)
-    return [table for table in (main, _gaps(compared), _validation(compared), *others) if table.rows]
+    return [
+        table for table in (main, differences_table(compared), _validation(compared), *others) if table.rows
+    ]
 
 
 def main_table(compared: ComparedSweeps, mark: str = "Bold", spread: Spread = "ci") -> TextTable:
@@ -93,9 +101,10 @@ def _figures(
 
 
 def _estimate(cell: Cell, quantity: Quantity) -> Estimate | None:
-    if cell.contender and not quantity.is_fraction:
-        return estimate_in_training(quantity, cell.contender)
-    return None if cell.is_upper_bound and quantity.name in RETENTION else quantity.tested_in(cell.confirmed)
+    """A method that saw all tasks at once has no forgetting."""
+    if cell.row is None or (cell.is_upper_bound and quantity.name in RETENTION):
+        return None
+    return cell.row.estimate(quantity)
 
 
 def _label_headings(compared: ComparedSweeps) -> list[str]:
@@ -111,20 +120,19 @@ def _labels(compared: ComparedSweeps, cells: Sequence[Cell]) -> list[str]:
     return [", ".join(methods), where][: len(_label_headings(compared))]
 
 
-def _gaps(compared: ComparedSweeps) -> TextTable:
+def differences_table(compared: ComparedSweeps) -> TextTable:
     in_settings = bool(compared.overrides)
     rows = [
         [
             *[str(setting)] * in_settings,
-            gap.quantity.of_differences.heading,
-            f"{gap.leader} minus {gap.other}",
-            interval(gap.quantity, gap.difference, sign=True),
-            finding.outcome,
-            "; ".join(finding.caveats) or "none",
+            found.quantity.of_differences.heading,
+            f"{found.first.label} minus {found.second.label}",
+            interval(found.quantity, found.estimate, sign=True),
+            _meaning(compared, ranking, found),
+            "; ".join(_caveats(compared, setting, found)) or "none",
         ]
-        for setting in compared.settings
-        for finding in findings(compared, setting)
-        for gap in [finding.gap]
+        for setting, ranking in compared.rankings.items()
+        for found in ranking.differences
     ]
     caption = (
         "The best test mean, minus each other one, paired by seed. The 95% intervals cover the noise of the "
@@ -137,6 +145,31 @@ def _gaps(compared: ComparedSweeps) -> TextTable:
     caption = " ".join([caption, *not_on_test_data(compared.shown)])
     headings = [*["setting"] * in_settings, "score", "best minus other", "difference", "verdict", "caveats"]
     return TextTable(caption, headings, rows, words=len(headings))
+
+
+def _meaning(compared: ComparedSweeps, ranking: Ranking, found: Difference) -> str:
+    if found.is_always_zero:
+        return "neither forgets" if found.neither_forgets else "the same on every seed"
+    if found.better is None:
+        return "cannot be told from noise"
+    if found.better is not found.first or found.quantity.name not in RETENTION:
+        return f"{found.better.label} is better"
+    accuracy = ranking.in_accuracy(found.first, found.second).estimate
+    beside = (
+        f"{interval(ACCURACY.of_differences, accuracy, sign=True, unit=True)} of {compared.accuracy_label}"
+    )
+    return f"{found.first.label} {'is better' if ranking.is_a_win(found) else 'forgets less'}, with {beside}"
+
+
+def _caveats(compared: ComparedSweeps, setting: str | None, found: Difference) -> Iterator[str]:
+    if found.better is found.first and not compared.rankings[setting].is_a_win(found):
+        yield f"{found.first.label} may just have learned less"
+    for mismatch in compared.mismatches:
+        ours, theirs = (mismatch.values.get(row.label) for row in (found.first, found.second))
+        if mismatch.setting == setting and ours != theirs:
+            yield f"{mismatch.key}: {ours} against {theirs}"
+    if not found.is_paired:
+        yield "not paired, since their seeds differ"
 
 
 def _validation(compared: ComparedSweeps) -> TextTable:

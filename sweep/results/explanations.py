@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sweep.messages import counted, listed, percent
-from sweep.results.outcomes import Estimate
+from sweep.results.comparison import Estimate
 from sweep.results.quantities import ACCURACY, FORGETTING, OVERALL, Quantity
 from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple, Self
 
+from sweep.results.comparison.estimates import student
 from sweep.results.quantities import ACCURACY, goal_of
 from sweep.spec import Objective, Spec
 
@@ -50,13 +51,6 @@ class Noise:
     def margin(self, seeds: int, other_seeds: int) -> float:
         """Half the width of that difference's 95% interval."""
         return student(self.degrees_of_freedom) * self.standard_error(seeds, other_seeds)
-
-
-def student(degrees_of_freedom: float, comparisons: int = 1) -> float:
-    """The standard errors on each side of a 95% interval, or of so many that hold together."""
-    from scipy.special import stdtrit  # here, so that a sweep on one seed is read without SciPy
-
-    return float(stdtrit(degrees_of_freedom, 1 - 0.025 / comparisons))
 
 
 @dataclass(frozen=True)

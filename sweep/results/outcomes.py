@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from instaparam_core.measurements import OF_A_GPU, CurvePoint
 from instaparam_core.metrics import METRIC_NAMES, Matrix, Scores
-from sweep.results.quantities import Quantity
+from sweep.results.comparison import Estimate
 from sweep.results.sweep_results import Results
+from sweep.results.table import TextTable
 from sweep.results.trials import TrialResult
 from sweep.store.records import State
 
@@ -96,18 +97,6 @@ class Trial(Outcome):
     flops_per_image: float | None
 
 
-class Estimate(Outcome):
-    """A mean over seeds, with the seeds' standard deviation and Student's 95% interval of the mean.
-
-    The interval is cut to what is possible. That of a difference also covers the sampling of the test images.
-    """
-
-    mean: float
-    std: float
-    low: float
-    high: float
-
-
 class Estimates(Outcome):
     """The declared fields are public. The other metrics that are defined are extra."""
 
@@ -144,10 +133,7 @@ class Confirmation(Outcome):
     """From best to worst on validation."""
     verdict: str
 
-    _start: int = PrivateAttr()
-    _of_a_script: bool = PrivateAttr()
-    _notes: list[str] = PrivateAttr()
-    _shown: list[Quantity] = PrivateAttr()
+    _tables: list[TextTable] = PrivateAttr()
     _summary: list[str] = PrivateAttr()
 
 

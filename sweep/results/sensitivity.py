@@ -5,18 +5,11 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from sweep.results.estimates import (
-    Spread,
-    column,
-    confirmed_quantities,
-    estimates_of,
-    spread_words,
-    training_estimates,
-)
+from sweep.results.comparison import IGNORED_SEED, Estimate, Spread, column, measured_once, spread_words
+from sweep.results.confirmed import confirmed_quantities, estimates_on, measured_in_training, rows_of
 from sweep.results.explanations import not_on_test_data, scripts_word, two_accuracies
-from sweep.results.outcomes import Estimate, Estimates, Outcome
+from sweep.results.outcomes import Estimates, Outcome
 from sweep.results.quantities import Quantity
-from sweep.results.repeats import IGNORED_SEED, measured_once
 from sweep.results.sweep_results import Results
 from sweep.results.table import TextTable
 from sweep.results.wording import conditions, value_text
@@ -57,17 +50,18 @@ def sensitivity_of(results: Results, names: list[str]) -> Sensitivity:
 
 
 def varied_values(record: SensitivityRecord) -> list[VariedValue]:
+    objective = record.settings.objective
     return [
         VariedValue(
             parameter=record.parameter,
-            value=contender.params[record.parameter],
-            chosen=contender.params == record.winner_params,
-            validation=estimates_of(contender, "validation", record.settings.objective),
-            test=estimates_of(contender, "test", record.settings.objective),
-            training=training_estimates(contender, record.settings.objective),
-            error=contender.error,
+            value=row.contender.params[record.parameter],
+            chosen=row.contender.params == record.winner_params,
+            validation=estimates_on("validation", row, objective),
+            test=estimates_on("test", row, objective),
+            training=row.estimates(measured_in_training(objective)),
+            error=row.contender.error,
         )
-        for contender in record.contenders
+        for row in rows_of(record)
     ]
 
 

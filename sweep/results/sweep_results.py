@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Self
 
 from instaparam_core.errors import InputError
 from sweep.messages import listed, percent
+from sweep.results.comparison.image_noise import unpaired_margin
+from sweep.results.comparison.rows import all_the_same
 from sweep.results.history import History
-from sweep.results.image_noise import unpaired_margin
 from sweep.results.objective import Noise
 from sweep.results.quantities import ACCURACY, RETENTION, Quantity, differ_in_size, goal_of, shown_for
-from sweep.results.repeats import all_the_same
 from sweep.results.trials import TrialResult
 from sweep.results.wording import conditions
 from sweep.spec import RunSpec

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sweep.messages import MISSING
-from sweep.results.estimates import interval
+from sweep.results.comparison import Estimate, interval
+from sweep.results.confirmed import confirmed_quantities
 from sweep.results.explanations import negative_forgetting, scripts_word, standing, two_accuracies
 from sweep.results.history import time_label
-from sweep.results.outcomes import Confirmation, Estimate
+from sweep.results.outcomes import ConfirmedTrial
 from sweep.results.quantities import Quantity
 from sweep.results.sweep_results import Results
 from sweep.results.table import Bold, TextTable
 from sweep.results.trials import TrialResult
 from sweep.results.wording import cpu_time, value_text
+from sweep.store.records import ConfirmationRecord
 
 
 def trials_table(results: Results, numbers: Iterable[int], *, with_cpu_time: bool = False) -> TextTable:
@@ -51,30 +53,30 @@ def _progress(results: Results, trial: TrialResult) -> str | None:
     return f"{which}: {len(run.measurements.validation)}/{results.task_count} tasks"
 
 
-def fresh_seed_tables(confirmation: Confirmation) -> Iterator[TextTable]:
-    shown, start = confirmation._shown, confirmation._start  # noqa: SLF001 - hidden only from the public API
-    others = [quantity for quantity in shown if not quantity.is_fraction]
+def fresh_seed_tables(record: ConfirmationRecord, trials: Sequence[ConfirmedTrial]) -> Iterator[TextTable]:
+    """One for each field of `trials` that holds estimates."""
+    shown, first = confirmed_quantities(record), record.contenders[0]
+    metrics, others = ([q for q in shown if q.is_fraction == wanted] for wanted in (True, False))
     chose = "" if others else ", which chose the winner"
+    images = " These intervals also cover the noise of the test images." if first.has_predictions else ""
     captions = {
-        "validation": f"Validation{chose}: means over {len(confirmation.seeds)} fresh "
-        "seeds, with 95% intervals in brackets. The standard deviation between seeds is std.",
+        "validation": f"Validation{chose}: means over {len(first.runs)} fresh seeds, with 95% intervals in "
+        "brackets. The standard deviation between seeds is std.",
         "test": "Test, which was scored only after the winner was chosen.",
-        "test_minus_trial_0": f"Test, minus trial {start}, where the search started."
-        + " These intervals also cover the noise of the test images." * (not confirmation._of_a_script),  # noqa: SLF001
+        "test_minus_trial_0": f"Test, minus trial {record.start}, where the search started.{images}",
+        "training": "Measured in training, on no held-out data. The winner was chosen by this.",
+        "training_minus_trial_0": f"Measured in training, minus trial {record.start}.",
     }
-    notes = confirmation._notes + negative_forgetting(  # noqa: SLF001
-        own for trial in confirmation.trials for own in (trial.validation, trial.test)
-    )
-    if others:
-        captions["training"] = "Measured in training, on no held-out data. The winner was chosen by this."
-        captions["training_minus_trial_0"] = f"Measured in training, minus trial {start}."
+    notes = [*two_accuracies(shown), *scripts_word(record.settings)]
+    notes += negative_forgetting(own for trial in trials for own in (trial.validation, trial.test))
     for field, caption in captions.items():
         differences = field.endswith("minus_trial_0")
-        trials = (trial for trial in confirmation.trials if trial.number != start or not differences)
-        estimates = {trial.number: getattr(trial, field) for trial in trials}
-        own = others if field.startswith("training") else [q for q in shown if q.is_fraction]
+        estimates = {
+            t.number: getattr(t, field) for t in trials if t.number != record.start or not differences
+        }
+        columns = others if field.startswith("training") else metrics
         if any(estimates.values()):
-            yield _of_estimates(" ".join([caption, *notes]), own, estimates, confirmation.winner, differences)
+            yield _of_estimates(" ".join([caption, *notes]), columns, estimates, record.winner, differences)
             notes = []  # once is enough
 
 

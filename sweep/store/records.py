@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from instaparam_core.measurements import Measurements
+from instaparam_core.measurements import Measurements, Split
 from instaparam_core.metrics import METRIC_NAMES, Scores
 from sweep.spec import Resources, RunSpec, Spec
 
@@ -275,6 +275,12 @@ class SeedResult(_Stored):
             cpu_seconds=run.measurements.cpu_seconds,
             other_values=run.other_values if run.final_scores else {},
         )
+
+    def values_on(self, split: Split) -> dict[str, float]:
+        """Its metrics on that split, with its costs and logged values. Empty if it has no scores there."""
+        if (scores := self.validation if split == "validation" else self.test) is None:
+            return {}
+        return self.other_values | {name: value for name, value in scores if isinstance(value, float)}
 
 
 class Contender(_Stored):

@@ -20,7 +20,8 @@ from mlflow import entities
 from instaparam_core.config import SCRIPTS_OWN
 from instaparam_core.metrics import COSTS, Scores
 from sweep.results import Results
-from sweep.results.estimates import confirmed_trials, has_no_width
+from sweep.results.comparison.estimates import has_no_width
+from sweep.results.confirmed import confirmed_trials
 from sweep.results.quantities import HEADLINE, METRICS, RETENTION, Quantity, with_goal
 from sweep.results.trials import TrialResult
 from sweep.results.wording import value_text

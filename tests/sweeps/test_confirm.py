@@ -14,7 +14,7 @@ from scipy import stats
 import sweep
 from sweep.commands import fresh_seeds
 from sweep.results import Results
-from sweep.results.estimates import estimate
+from sweep.results.comparison import estimate
 from sweep.results.quantities import Quantity
 from sweep.results.verdict import confirmation_of
 from sweep.schedule.recorder import Recorder

@@ -9,7 +9,7 @@ from scipy import stats
 
 import sweep
 from sweep.results import Results, verdict_of
-from sweep.results.estimates import column, estimate
+from sweep.results.comparison import column, estimate
 from sweep.results.quantities import ACCURACY, FORGETTING
 from sweep.tracking import notes
 from sweep.tracking.notes import sweep_description

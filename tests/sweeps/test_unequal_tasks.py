@@ -11,7 +11,7 @@ import pytest
 import sweep
 from instaparam_core.metrics import Looks, score
 from sweep.results import Results
-from sweep.results.image_noise import margin_on_test, unpaired_margin
+from sweep.results.comparison.image_noise import margin_on_test, unpaired_margin
 from sweep.results.quantities import INCREMENTAL, OVERALL, differ_in_size
 from tests.commands import instaparam
 from tests.sweeps.compare.comparisons import compare_in_process, toy_comparison

@@ -18,7 +18,7 @@ from sweep.cluster.submitting import submitted_spec
 from sweep.reports.figures import figure_file
 from sweep.results import Results
 from sweep.results.compared import Compared
-from sweep.results.estimates import column, estimate
+from sweep.results.comparison import column, estimate
 from sweep.results.quantities import ACCURACY
 from sweep.spec.comparison import load_comparison
 from sweep.user_code.code import Code

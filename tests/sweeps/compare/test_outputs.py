@@ -110,6 +110,7 @@ def test_one_sentence_says_who_wins_in_each_setting(finished):
     said = instaparam("status", finished / "out").stdout.splitlines()
     assert said[0] == "On test data, toy wins in accuracy (in M=2); no method clearly wins (in M=100)."
     assert said[1] == "In accuracy, replay has the highest mean, but toy is within noise of it (in M=100)."
+    assert said[2] == "idle forgets the least, but may just have learned less (in M=2)."
 
     compared = Compared.read(finished / "out")
     cells = [cell for cell in compared.cells if cell.record.method != "replay"]

@@ -6,6 +6,7 @@ import random
 import re
 from dataclasses import replace
 from html import unescape
+from unittest import mock
 
 from PIL import Image
 
@@ -95,6 +96,11 @@ def confirmed(sweep, by_trial, *, tested=True, images=10**15, **spec):
         test_fingerprint="beef" if tested else None,
     )
     return replace(sweep, confirmation=record)
+
+
+def undrawn():
+    """For tests of a report's words. Its figures are built but not rendered, which takes most of the time."""
+    return mock.patch("matplotlib.figure.Figure.savefig")
 
 
 def words(html):

@@ -4,13 +4,11 @@ import pytest
 from scipy import stats
 
 from sweep.reports.page import report_html
-from sweep.results import interval
-from sweep.results import who_wins as judging
 from sweep.results.compared import ComparedSweeps, labelled
-from sweep.results.comparison_tables import main_table
+from sweep.results.comparison_tables import differences_table, main_table
 from sweep.results.quantities import ACCURACY, FORGETTING, METRICS
-from sweep.results.significance import unbeaten
 from sweep.results.table import Bold
+from sweep.results.who_wins import who_wins
 from tests.sweeps.reports.fabricated import confirmed, results, trial, words
 
 BACKWARD_TRANSFER = next(quantity for quantity in METRICS if quantity.name == "backward_transfer")
@@ -25,7 +23,7 @@ def compared(**sweeps):
 
 
 def headline(**sweeps):
-    return judging.who_wins(compared(**sweeps)).headline
+    return who_wins(compared(**sweeps)).headline
 
 
 def differences(first, second):
@@ -109,8 +107,12 @@ def on_seeds(accuracies, forgettings, trials=1, **options):
 
 
 def findings(**sweeps):
-    found = judging.findings(compared(**sweeps), None)
-    return [(f.gap.quantity.label, interval(f.gap.quantity, f.gap.difference), f.outcome) for f in found]
+    """Of each difference: its interval, what it shows, and its caveats."""
+    return [tuple(row[2:]) for row in differences_table(compared(**sweeps)).rows]
+
+
+def ranking(**sweeps):
+    return compared(**sweeps).rankings[None]
 
 
 def test_a_gap_in_forgetting_is_found_where_accuracy_ties():
@@ -118,8 +120,8 @@ def test_a_gap_in_forgetting_is_found_where_accuracy_ties():
     b = on_seeds([0.81, 0.81, 0.77], [0.03, 0.07, 0.095])
     # The differences in forgetting are −2, −3 and −2.5: a standard error of 0.5 / √3, times t = 4.303.
     assert findings(a=a, b=b) == [
-        ("accuracy", "0.33 [-3.46, 4.13]", "cannot be told from noise"),
-        ("forgetting", "-2.50 [-3.74, -1.26]", "a is better, with +0.33 [-3.46, +4.13] points of accuracy"),
+        ("+0.33 [-3.46, +4.13]", "cannot be told from noise", "none"),
+        ("-2.50 [-3.74, -1.26]", "a is better, with +0.33 [-3.46, +4.13] points of accuracy", "none"),
     ]
     assert headline(a=a, b=b) == "On test data, a wins in forgetting, with 80.00% accuracy against 79.67%"
 
@@ -127,12 +129,11 @@ def test_a_gap_in_forgetting_is_found_where_accuracy_ties():
 @pytest.mark.parametrize("accuracies", [[0.67, 0.70, 0.64], [0.52, 0.67, 0.82]], ids=["surely", "perhaps"])
 def test_a_sweep_that_is_13_points_less_accurate_does_not_win_in_forgetting(accuracies):
     a, b = on_seeds(accuracies, [0] * 3), on_seeds([0.80, 0.83, 0.77], [0.05, 0.051, 0.052])
-    found = judging.findings(compared(a=a, b=b), None)
+    _, (_, meaning, caveats) = findings(a=a, b=b)
     assert "forgetting" not in headline(a=a, b=b)
-    assert found[1].outcome.startswith("a forgets less, with -13.00 [")
-    assert found[1].caveats == ["a may just have learned less"]
-    winners = {label: own.confirmation.contenders[0] for label, own in (("a", a), ("b", b))}
-    assert unbeaten(FORGETTING, winners) == unbeaten(BACKWARD_TRANSFER, winners) == set()
+    assert meaning.startswith("a forgets less, with -13.00 [")
+    assert caveats == "a may just have learned less"
+    assert ranking(a=a, b=b).unbeaten(FORGETTING) == ranking(a=a, b=b).unbeaten(BACKWARD_TRANSFER) == set()
 
 
 @pytest.mark.parametrize(("images", "best"), [(200, {"a", "b"}), (5000, {"a"})])
@@ -142,14 +143,12 @@ def test_a_gap_on_which_the_seeds_agree_must_also_outweigh_the_test_images(image
         for label, accuracy in (("a", 0.91), ("b", 0.90))
     }
     assert ("a wins in accuracy" in headline(**sweeps)) == (best == {"a"})
-    assert (
-        unbeaten(ACCURACY, {label: own.confirmation.contenders[0] for label, own in sweeps.items()}) == best
-    )
+    assert ranking(**sweeps).unbeaten(ACCURACY) == best
 
 
 def test_a_lead_within_noise_is_no_win_and_the_next_line_says_so():
     a, b = on_seeds([0.80, 0.83, 0.77], [0] * 3), on_seeds([0.81, 0.81, 0.77], [0] * 3)
-    assert judging.who_wins(compared(a=a, b=b)).lines == [
+    assert who_wins(compared(a=a, b=b)).lines == [
         "On test data, no sweep clearly wins.",
         "In accuracy, a has the highest mean, but b is within noise of it.",
     ]
@@ -166,8 +165,8 @@ def test_unequal_budgets_are_a_caveat_beside_the_difference():
 
 def test_intervals_widen_with_the_number_of_sweeps():
     a, b = on_seeds([0.826, 0.836, 0.816], [0] * 3), on_seeds([0.8] * 3, [0] * 3)
-    assert findings(a=a, b=b)[0][2] == "a is better"
-    assert findings(a=a, b=b, c=on_seeds([0.1] * 3, [0] * 3))[0][2] == "cannot be told from noise"
+    assert findings(a=a, b=b)[0][1] == "a is better"
+    assert findings(a=a, b=b, c=on_seeds([0.1] * 3, [0] * 3))[0][1] == "cannot be told from noise"
 
 
 def test_sweeps_on_other_seeds_are_not_paired():
@@ -175,10 +174,10 @@ def test_sweeps_on_other_seeds_are_not_paired():
     a, b = on_seeds(ours, [0] * 3), on_seeds(theirs, [0] * 3)
     runs = b.confirmation.contenders[0].runs
     runs[:] = [run.model_copy(update={"seed": run.seed + 100}) for run in runs]
-    found = judging.findings(compared(a=a, b=b), None)[0]
+    found = ranking(a=a, b=b).differences[0].estimate
     expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    assert (found.gap.difference.low, found.gap.difference.high) == pytest.approx(expected)
-    assert found.caveats == ["not paired, since their seeds differ"]
+    assert (found.low, found.high) == pytest.approx(expected)
+    assert findings(a=a, b=b)[0][2] == "not paired, since their seeds differ"
 
 
 def test_sweeps_of_one_name_are_told_apart_by_their_folders():

@@ -8,9 +8,8 @@ import yaml
 
 import sweep
 from instaparam_core.metrics import score
-from sweep.results.estimates import difference
+from sweep.results.comparison import Ranking, Row, difference
 from sweep.results.quantities import ACCURACY, FORGETTING
-from sweep.results.significance import unbeaten
 from sweep.store.records import Contender, SeedResult
 from tests.commands import instaparam
 from tests.sweeps.in_process import in_process
@@ -52,11 +51,11 @@ FIXED, VARIED = contender(0.9, 0.9, 0.9), contender(0.79, 0.8, 0.81)
     ids=["both", "leads", "a third", "just below", "far below", "no noise known", "two Learners"],
 )
 def test_one_measurement_beats_nobody(quantity, winners, bold):
-    assert unbeaten(quantity, winners) == set(bold)
+    assert Ranking([Row(*row) for row in winners.items()], [quantity]).unbeaten(quantity) == set(bold)
 
 
 def test_it_is_behind_by_the_prediction_interval_of_its_rival():
-    found, _ = difference(ACCURACY, VARIED, contender(0.5, 0.5, 0.5))
+    found = difference(ACCURACY, Row("a", VARIED), Row("b", contender(0.5, 0.5, 0.5))).estimate
     assert found.high - found.mean == pytest.approx(4.303 * 0.01 * (4 / 3) ** 0.5, rel=1e-3)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from statistics import NormalDist, fmean
 
 from instaparam_core.metrics import Scores
-from sweep.results.objective import student
+from sweep.results.comparison.estimates import student
 from sweep.results.quantities import ACCURACY, INCREMENTAL, OVERALL, RETENTION, Quantity
 from sweep.store.records import Contender
 
