@@ -18,9 +18,9 @@ from sweep.spec.cells import CellSpec, ComparisonSpec
 from sweep.store.code_record import CodeRecord
 from sweep.store.comparison import CellRecord, ComparisonDirectory, ComparisonRecord
 from sweep.store.directory import SweepDirectory
-from sweep.store.resuming import changes, is_same_search
+from sweep.store.resuming import search_changes
 from sweep.user_code.code import Code
-from sweep.user_code.edits import REVISED, SAME_CODE
+from sweep.user_code.edits import SAME_CODE
 
 
 @dataclass(frozen=True)
@@ -182,17 +182,17 @@ def _stored_sweeps(
     for index, (spec, own, code) in enumerate(zip(specs, read, codes, strict=True)):
         on_this_data = (r for r in stored if r.manifest.data_fingerprint == own.fingerprint)
         of_its_kind = (r for r in on_this_data if r.manifest.borrows == bool(sources[index]))
-        alike = [results for results in of_its_kind if is_same_search(results.spec, spec)]
+        alike = [results for results in of_its_kind if not search_changes(results.spec, spec)]
         same = [r for r in alike if not r.with_code(launch_record(r, code, launch)).outdated]
         if alike:
             require_same_surroundings((same or alike)[0], code, launch)
         if alike and not same:
-            if any(trial.superseded for trial in alike[0].trials.values()):
-                launch.view.warn(f"{spec.name} is tuned afresh, since {REVISED}.")
+            if reason := alike[0].unrepeatable:
+                launch.view.warn(f"{spec.name} is tuned afresh, since {reason}.")
             else:
                 launch.view.warn(f"the code of {spec.name} has changed, so it is tuned afresh. {SAME_CODE}")
         elif not alike and (before := next((r.spec for r in stored if r.spec.name == spec.name), None)):
-            what = "".join(f"\n  {change}" for change in changes(before, spec))
+            what = "".join(f"\n  {change}" for change in search_changes(before, spec))
             launch.view.warn(f"{spec.name} is tuned afresh, since its spec or its data has changed.{what}")
         pairs += [(index, results) for results in same]
 

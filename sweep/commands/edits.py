@@ -12,7 +12,6 @@ from sweep.spec import Spec
 from sweep.store.code_record import CodeRecord
 from sweep.user_code.code import Code
 from sweep.user_code.edits import (
-    REVISED,
     SAME_CODE,
     changed_libraries,
     edited_files,
@@ -59,7 +58,7 @@ def going_on(
     require_same_surroundings(stored, code, launch)
     directory, edited = stored.directory, edits_since(stored, code)
     nothing_to_run = not (stored.unfinished or has_room(stored))
-    if nothing_to_run and stored.code.superseded_runs_count and not (edited or launch.same_code):
+    if nothing_to_run and stored.code.still_ranked and not (edited or launch.same_code):
         return spec, stored.code
     record = launch_record(stored, code, launch)
     outdated = stored.with_code(record).outdated
@@ -68,7 +67,8 @@ def going_on(
         return spec, record
 
     by_the_user = edited and not launch.same_code
-    cause = f"{have_changed(edited)} since the last launch" if by_the_user else REVISED
+    other_cause = stored.unrepeatable or "the code was edited before the last launch"
+    cause = f"{have_changed(edited)} since the last launch" if by_the_user else other_cause
     advice = f" {SAME_CODE}" if by_the_user else ""
     if len(outdated) == len(stored.trials) and not has_room(stored.with_code(record)):
         budget = spec.search.budget and max(spec.search.budget, stored.spec.search.size)

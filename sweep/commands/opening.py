@@ -20,7 +20,7 @@ from sweep.spec.overrides import Override, parse_overrides
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST
-from sweep.store.migrate import comparison_record_of, open_spec, with_old_flip
+from sweep.store.migrate import comparison_record_of, open_spec
 
 StrPath = str | os.PathLike[str]
 Source = StrPath | Mapping[str, Any]
@@ -83,7 +83,7 @@ class FreshSeedFlags(NamedTuple):
 
 
 def read_spec(source: Source, overrides: Overrides = (), *, searching: bool) -> Spec:
-    """As `load_spec`, also for what an earlier release stored or exported."""
+    """As `load_spec`, also for a stored or exported spec in any format."""
     return load_spec(open_spec(source), overrides, searching=searching)
 
 
@@ -115,7 +115,7 @@ def resolve_comparison(
     cells = [replace(cell, spec=size.given_to(cell.spec)) for cell in resolved.cells]
     directory = ComparisonDirectory(Path("sweeps", resolved.name) if out is None else out)
     resolved = replace(resolved, cells=cells, design=resolved.design.changed(**testing.flags))
-    return with_old_flip(directory, resolved), directory
+    return resolved, directory
 
 
 def resolve_either(

@@ -58,7 +58,7 @@ def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> CheckedSwe
     if stored:
         spec = resumed(directory, stored.spec, (trial.params for trial in stored.trials.values()), spec)
         require_same_data(directory, spec.data, dataset.fingerprint())
-        if not is_up_to_date(directory):  # which runs are superseded may depend on the data
+        if not is_up_to_date(directory):  # which runs are unrepeatable may depend on the data
             stored = Results.of(directory, dataset=dataset)
     inputs = Inputs.of(spec.run(), dataset)
     launch.view.step("Checking the method")

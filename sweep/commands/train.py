@@ -86,14 +86,10 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
         )
     dataset = as_swept(dataset_of(run).without_test(), other_data or results.manifest.data_fingerprint)
     require_same_data(results.directory, run.data, dataset.fingerprint(), other_data)
-    if (
-        main_run
-        and not other_data
-        and Results.of(results.directory, dataset=dataset).trials[number].superseded
-    ):
+    reason = Results.of(results.directory, dataset=dataset).trials[number].unrepeatable
+    if reason and main_run and not other_data:
         raise InputError(
-            f"No checkpoint holds trial {number}, and this release trains it otherwise than the one that "
-            "scored it (see CHANGELOG.md). Sweep again, or export with that release."
+            f"No checkpoint holds trial {number}, and {reason}. Sweep again, or export with that release."
         )
     LiveView().say(f"No checkpoint holds trial {number} at the end of its full run, so it is trained again.")
     stored = call_in_a_copy(code, partial(_trained_again, dataset=dataset), run, quiet=False)

@@ -46,7 +46,7 @@ def origin(results: Results, number: int) -> dict[str, Any]:
     if number in results.complete:
         means = {q.name: q.of(trial.means) for q in results.shown if q.is_fraction}
         found["validation"] = means | {"tasks": results.task_count, "seeds": results.seeds(number)}
-        if trial.superseded:
+        if trial.unrepeatable:
             found["validation"]["of_earlier_code"] = True
         if in_training := {q.name: q.of(trial.means) for q in results.shown if not q.is_fraction}:
             found["training"] = in_training

@@ -94,7 +94,7 @@ class Results(History):
 
     def ran_the_present_code(self, confirmation: FreshSeedsRecord) -> bool:
         names = (run.name for contender in confirmation.contenders for run in contender.runs)
-        return all(self.code.is_the_users(self.fresh_runs[name]) for name in names if name in self.fresh_runs)
+        return all(self.code.counts(self.fresh_runs[name]) for name in names if name in self.fresh_runs)
 
     def with_confirmation(self, number: int | None) -> Self:
         """With another of its confirmations in use. None changes nothing."""
@@ -228,9 +228,14 @@ class Results(History):
             "outcome until you confirm again."
         )
 
+    @property
+    def unrepeatable(self) -> str | None:
+        """Why some of its trials would give other results today, if they would."""
+        return next(filter(None, (trial.unrepeatable for trial in self.trials.values())), None)
+
     def revision_warning(self) -> str | None:
-        """Says so when other code scored the winner in the sweep: the user's, or an earlier release's."""
-        # That is the start, in an upgraded sweep that has not run it again.
+        """Says so when other code scored the winner in the sweep than `confirm` or `train` would run."""
+        # Only the start can be such a winner, since `confirm` runs it even if it is outdated.
         if (
             self.winner in self.outdated
             and self.confirmation
@@ -240,11 +245,11 @@ class Results(History):
                 f"trial {self.winner} ran earlier code in the sweep than in `confirm`, so quote only its "
                 "scores on fresh seeds."
             )
-        if self.winner not in self.complete or not self.trials[self.winner].superseded:
+        if self.winner not in self.complete or not (reason := self.trials[self.winner].unrepeatable):
             return None
         return (
-            f"an earlier release scored trial {self.winner} in the sweep. This one trains it otherwise (see "
-            "CHANGELOG.md), so `train` and `confirm` will not repeat those scores."
+            f"trial {self.winner} has its scores from the sweep, but {reason}. "
+            "So `train` and `confirm` will not repeat those scores."
         )
 
     def threshold_warning(self) -> str | None:

@@ -126,9 +126,9 @@ class TrialResult:
         return next((run.versions for run in (self.main_run, *self.runs) if run), {})
 
     @property
-    def superseded(self) -> bool:
-        """Whether an earlier release ran it, and this one would train it otherwise."""
-        return any(run.config.superseded for run in self.runs)
+    def unrepeatable(self) -> str | None:
+        """Why its runs would give other results today, if they would."""
+        return next((run.unrepeatable for run in self.runs if run.unrepeatable), None)
 
     @cached_property
     def means(self) -> dict[str, float]:

@@ -77,8 +77,7 @@ class Recorder:
     def clear_trials_to_run_again(self) -> None:
         """Clears the trials that may now end otherwise: after an edit, or if a failure need not repeat."""
         code, limit = self.results.code, self.spec.search.trial_timeout_seconds
-        # No run of this release may join those of an earlier one that trained otherwise, while they compete.
-        is_closed = code.superseded_runs_count and any(run.config.superseded for run in self.results.runs)
+        is_closed = bool(code.still_ranked)  # no new run may join unrepeatable ones while these are ranked
         for trial in self.results.trials.values():
             may_mend = trial.failed_run and trial.failed_run.may_end_otherwise(limit) and not is_closed
             if trial.number in self.results.outdated:  # further seeds would have other code than its first
@@ -124,7 +123,6 @@ class Recorder:
                 resources=job.run.resources,
                 first_scored_task=first_scored_task,
                 created_at=run.created_at if run else now,
-                tracked_as=run.tracked_as if run else None,
                 retried=bool(run and (run.retried or run.state == "failed")),
             )
             self.put_run(run)
@@ -142,15 +140,15 @@ class Recorder:
     def copy_from_a_sibling(self, name: str) -> RunRecord | None:
         """Its complete run of that name, with the files. The caller stores the record.
 
-        It keeps the start and the key of the run that was waiting here, by which MLflow knows that run.
+        It keeps the start of the run that was waiting here, by which MLflow knows that run.
         """
         for sibling in self._siblings:
             run = sibling.read_run(name)
-            is_usable = run and run.state == "complete" and not run.config.superseded
+            is_usable = run and run.state == "complete" and not run.unrepeatable
             if run and is_usable and is_up_to_date(sibling) and _is_whole(run, sibling):
                 self.results.directory.copy_files_of_run(name, sibling)
                 own = self.runs[name]
-                return run.changed(created_at=own.created_at, ended_at=time.time(), tracked_as=own.tracked_as)
+                return run.changed(created_at=own.created_at, ended_at=time.time())
         return None
 
     def put_run(self, run: RunRecord) -> None:

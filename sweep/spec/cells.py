@@ -27,8 +27,6 @@ class CellSpec:
     spec: Spec
     fixed: list[str]
     """The parameters that the comparison sets."""
-    flips_by_default: bool | None = None
-    """What the built-in `flip` is, if the comparison neither sets nor searches it."""
 
     @property
     def name(self) -> str:

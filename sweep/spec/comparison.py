@@ -88,8 +88,7 @@ def _load_comparison(document: Document, folder: Path, changes: Sequence[Overrid
             for change in (*changes, *flags):
                 _require_outside_row(change, label, own[label], params, known)
             spec, fixed = _cell(deepcopy(own[label]), known, folder, shared, params, [*changes, *flags])
-            is_open = known.has_our_flip and "flip" not in (*fixed, *spec.space)
-            cells.append(CellSpec(label, setting, spec, fixed, spec.params.get("flip") if is_open else None))
+            cells.append(CellSpec(label, setting, spec, fixed))
         if lacking := list(dict.fromkeys(known.split(o.path)[0] for o in common if not _takes(known, o))):
             notes.append(f"{label} runs without {listed(lacking)}, having no such parameter.")
     with document.pointing():

@@ -28,7 +28,7 @@ class CodeRecord(BaseModel):
     stopped_at: float = 0.0
     """When a launch was stopped in mid-run. Until then, its runs may have written files."""
     digests: dict[str, str] = {}
-    """Of each file of the user's."""
+    """Of each file of the user's. An empty one stands for content that is unknown, and other than today's."""
     uncopied: list[str] = []
     """The files that its code names, and that are not stored with it."""
     libraries: dict[str, str] = {}
@@ -41,8 +41,8 @@ class CodeRecord(BaseModel):
     """Those that changed in such a run, and whether that was on test data. The next run decides on them."""
     under_way: bool = False
     """Whether a launch of a script has begun, and has not come to an orderly end."""
-    superseded_runs_count: bool = False
-    """They keep their ranking for as long as no run of this release is added beside them."""
+    still_ranked: list[str] = []
+    """The labels of unrepeatable runs. These keep their rank until a launch adds runs beside them."""
 
     @classmethod
     def inferred(cls, runs: Iterable[RunRecord], copies: Mapping[Path, bytes], began: float) -> Self:
@@ -69,13 +69,9 @@ class CodeRecord(BaseModel):
         alike = [labels, *(same for same in self.alike if not {*same} <= {*labels})]
         return self.model_copy(update={"changed_once": files, "labels": labels, "alike": alike})
 
-    def is_the_users(self, run: RunRecord) -> bool:
-        """Whether a run had the user's code as it is now."""
-        return run.config.code in self.labels
-
     def counts(self, run: RunRecord) -> bool:
-        """Whether a run had the same code, the user's and ours, as those that it would compete with."""
-        return self.is_the_users(run) and (self.superseded_runs_count or not run.config.superseded)
+        """Whether a run had the same code as those that it would compete with."""
+        return run.config.code in self.labels or run.config.code in self.still_ranked
 
 
 def code_label(files: Mapping[Path, bytes]) -> str:

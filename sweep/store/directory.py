@@ -57,7 +57,7 @@ class SweepDirectory(Folder):
         self.trials = self.path / "trials"
         self.runs = self.path / "runs"
         self._rounds = self.path / "rounds"
-        self._code_file = self.path / "method_code.json"
+        self.code_file = self.path / "method_code.json"
         self._method_index = self.path / "method_files.txt"
 
     @classmethod
@@ -83,7 +83,7 @@ class SweepDirectory(Folder):
         self._require_empty("sweep", remains=[self.spec_file, self.samples_file])
 
     def _stores(self, file: Path) -> bool:
-        own = (self.spec_file, self.study_file, self.samples_file, self._code_file)
+        own = (self.spec_file, self.study_file, self.samples_file, self.code_file)
         is_a_record = file.parent in (self.trials, self.runs, self._rounds, self.confirmations)
         return super()._stores(file) or file in own or (is_a_record and file.suffix in (".json", ".npz"))
 
@@ -114,13 +114,14 @@ class SweepDirectory(Folder):
         trials = sorted({trial.number: trial for trial in trials}.values(), key=lambda trial: trial.number)
         names = dict.fromkeys(name for trial in trials for name in trial.run_names)
         runs = {name: run for name in names if (run := self.read_run(name))}
+        searched = (run for run in runs.values() if not (run.is_fresh or run.unrepeatable))
         return Contents(
             manifest=self.read_manifest(),
             spec=self.read_spec(),
             trials=trials,
             runs=runs,
             confirmations=confirmations,
-            code=self._read_code() or self.inferred_code(run for run in runs.values() if not run.is_fresh),
+            code=self._read_code() or self.inferred_code(searched),
             rounds=self._read_rounds(),
             sensitivities=sorted(sensitivities, key=lambda record: record.parameter),
         )
@@ -147,15 +148,15 @@ class SweepDirectory(Folder):
         return {path.relative_to(self.path): path.read_bytes() for path in inside}
 
     def _read_code(self) -> CodeRecord | None:
-        if not self._code_file.exists():
+        if not self.code_file.exists():
             return None
-        return read_model(self._code_file, CodeRecord, "Delete it, and it is written again when you resume.")
+        return read_model(self.code_file, CodeRecord, "Delete it, and it is written again when you resume.")
 
     def inferred_code(self, runs: Iterable[RunRecord]) -> CodeRecord:
         return CodeRecord.inferred(runs, self.read_method_files(), self.read_manifest().created_at)
 
     def write_code(self, record: CodeRecord) -> None:
-        write_file(self._code_file, record.model_dump_json(indent=2))
+        write_file(self.code_file, record.model_dump_json(indent=2))
 
     def write_method_files(self, files: Mapping[Path, bytes]) -> None:
         """They lie beside spec.yaml, which is where a spec's method is looked for."""
@@ -177,12 +178,15 @@ class SweepDirectory(Folder):
         files = takewhile(Path.exists, (self._rounds / f"round-{number:04}.json" for number in count()))
         return [read_model(file, RoundRecord, "Delete its folder, and resume.") for file in files]
 
+    def run_file(self, name: str) -> Path:
+        return self.runs / f"{name}.json"
+
     def read_run(self, name: str) -> RunRecord | None:
-        file = self.runs / f"{name}.json"
+        file = self.run_file(name)
         return read_model(file, RunRecord, _RUN_AGAIN) if file.exists() else None
 
     def write_run(self, run: RunRecord) -> None:
-        write_file(self.runs / f"{run.name}.json", run.model_dump_json())
+        write_file(self.run_file(run.name), run.model_dump_json())
 
     def predictions_file(self, name: str) -> Path:
         return self.runs / f"{name}.npz"

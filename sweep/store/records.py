@@ -45,10 +45,8 @@ class Manifest(_Stored):
     """Given to a copy of the directory when it first goes on."""
     borrows: bool = False
     """Whether its trials are the winners of another cell of a comparison, and not its own search's."""
-    has_old_files: bool = False
-    """Whether an upgrade has yet to delete the records that it has replaced."""
     revision: int | None = None
-    """That of its new runs. It is None until the migration has marked the runs that are superseded."""
+    """That of its new runs, as in `RunConfig`. It is None until `migrate.upgrade` has seen the directory."""
 
     @property
     def shared_id(self) -> str:
@@ -71,10 +69,8 @@ class RunConfig(_Stored):
     """Whether a race has cut its stream to `data.samples_per_task`."""
     test_fingerprint: str | None = None
     """Of the test images that it predicts. Only a run on a fresh seed has one."""
-    superseded: bool = False
-    """Whether the release that trained it learned otherwise than this one would."""
     revision: int = 0
-    """Gives it another name than a superseded run of the same sweep has."""
+    """Gives it another name than an unrepeatable run with the same settings has."""
     script: bool = False
     """Whether `method` is a script's command, with the words for its splits. Ask `gives_predictions`."""
 
@@ -130,8 +126,8 @@ class RunRecord(_Stored):
     row_times: list[float] = []
     """When each row of the matrix came in."""
     ended_at: float | None = None
-    tracked_as: str | None = None
-    """Its key in MLflow, where that is not made from its name."""
+    unrepeatable: str | None = None
+    """Why its config would give another result today, as a clause for messages. The migration sets it."""
 
     @property
     def seed(self) -> int:

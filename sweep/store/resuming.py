@@ -1,7 +1,7 @@
 """Decides whether a spec goes on with a stored sweep, or describes another one."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from instaparam_core.config import DataConfig
@@ -51,13 +51,11 @@ def resumed(directory: SweepDirectory, stored: Spec, tried: Iterable[Mapping[str
     return spec.changed(name=stored.name, experiment=spec.experiment or stored.experiment, search=search)
 
 
-def is_same_search(stored: Spec, spec: Spec) -> bool:
-    """Whether a stored sweep has searched as `spec` would. Its budget may differ."""
-    searches = [each.search.model_dump(include={"sampler", "pruner", "seed"}) for each in (stored, spec)]
-    if (stored.search.sampler, spec.search.sampler) == ("tpe", "auto"):  # as an earlier release's default
-        searches[0]["sampler"] = "auto"
-    same = (stored.space, stored.objective, searches[0]) == (spec.space, spec.objective, searches[1])
-    return same and not changes(stored, spec)
+def search_changes(stored: Spec, spec: Spec) -> list[str]:
+    """As `changes`, and all else by which a stored sweep searched otherwise. Its budget may differ."""
+    compared = {"space": True, "objective": True, "search": {"sampler", "pruner", "seed"}}
+    before, now = (each.model_dump(mode="json", include=compared) for each in (stored, spec))
+    return list(dict.fromkeys([*changes(stored, spec), *_differences(before, now, ignored=())]))
 
 
 def changes(stored: Spec, spec: Spec) -> list[str]:
@@ -111,13 +109,18 @@ def require_same_data(
         )
 
 
-def _differences(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def _differences(
+    before: Mapping[str, Any],
+    now: Mapping[str, Any],
+    prefix: str = "",
+    ignored: Collection[str] = _FREE_TO_CHANGE,
+) -> Iterator[str]:
     for key in {**before, **now}:
         path, old, new = prefix + key, before.get(key), now.get(key)
-        if path in _FREE_TO_CHANGE or old == new:
+        if path in ignored or old == new:
             continue
         if not prefix and isinstance(old, dict) and isinstance(new, dict):
-            yield from _differences(old, new, f"{path}.")
+            yield from _differences(old, new, f"{path}.", ignored)
         else:
             old, new = (json.dumps(side[key]) if key in side else "absent" for side in (before, now))
             yield f"{path}: {old} before, {new} now"

@@ -127,7 +127,7 @@ def _of_the_sweep(results: Results, among: Sequence[Results]) -> Iterator[Planne
         for run in trial.fresh_runs:
             test = tests.get(run.name)
             yield PlannedRun(
-                key=run.tracked_as or f"fresh-{number}-{run.name}",
+                key=f"fresh-{number}-{run.name}",
                 name=f"confirm trial {number}{_varied(trial, run)}, seed {run.seed}: curves on validation",
                 revision=f"{_revision(results, run)} {test is not None}",
                 content=partial(_fresh_run, results, number, run, test),

@@ -12,7 +12,6 @@ from sweep.user_code.code import Code
 from sweep.user_code.script_outputs import named_like_outputs
 
 SAME_CODE = "If the edit changed no result, add --same-code."
-REVISED = "this release trains otherwise than the one that began the sweep (see CHANGELOG.md)"
 
 
 def edited_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
@@ -33,24 +32,11 @@ def _changed_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) 
         return []
     code = _watched(record, runs, code)
     changed = [name for name, digest in code.digests.items() if record.digests.get(name, digest) != digest]
-    last_run = _last_run(record, runs)
-    newer = _newer(code, last_run) if record.undecided is None and all(run.finished for run in runs) else []
-    return [*changed, *_gone(record, code), *_appeared(record, code, last_run), *newer]
+    return [*changed, *_gone(record, code), *_appeared(record, code, _last_run(record, runs))]
 
 
 def _last_run(record: CodeRecord, runs: Collection[RunRecord]) -> float:
     return max(record.stopped_at, *map(last_heard_of, runs))
-
-
-def _newer(code: Code, last_run: float) -> list[str]:
-    """For a record that does not list a script's folder: the files there that it is likely to read.
-
-    If its programs are newer too, the folder is a copy, whose times say nothing.
-    """
-    if code.script is None:
-        return []
-    newer = {name for name, file in code.sources.items() if file.stat().st_mtime > last_run}
-    return sorted(newer & code.nearby & code.script.named) if newer <= _incidental(code) else []
 
 
 def changed_libraries(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
@@ -93,7 +79,7 @@ def _may_be_outputs(
 def _gone(record: CodeRecord, code: Code) -> list[str]:
     """A file that is still there, and only not needed by this launch, is no edit."""
     starts = [code.script.folder] if code.script else [code.folder or "", *sys.path]
-    unneeded = sorted(record.digests.keys() - code.digests.keys())
+    unneeded = sorted(name for name, digest in record.digests.items() if digest and name not in code.digests)
     return [name for name in unneeded if not any(Path(start, name).exists() for start in starts)]
 
 

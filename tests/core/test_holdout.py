@@ -11,7 +11,7 @@ from instaparam_core.data import dataset as dataset_module
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
 from instaparam_core.scenarios.splits import split_into_tasks
-from sweep.store.migrate.formats import _copies_moved as copies_moved
+from sweep.store.migrate.format_2_training import is_split_otherwise as copies_moved
 
 ROWS = np.arange(400)
 

@@ -79,7 +79,7 @@ def test_a_stored_checkpoint_is_found_and_no_other_model_is_passed_off_as_it(pre
     sweep.export(pretrained, tmp_path / "found.pt")
     assert "trained again" not in capsys.readouterr().err
     shutil.rmtree(pretrained / "checkpoints")
-    with pytest.raises(sweep.InputError, match="this release trains it otherwise"):
+    with pytest.raises(sweep.InputError, match="this release trains otherwise"):
         sweep.export(pretrained, tmp_path / "again.pt")
 
 
@@ -88,12 +88,12 @@ def of_format_1(tmp_path):
     return shutil.copytree(Path(__file__).parents[1] / "sweeps/store/format_1/sweep", tmp_path / "sweep")
 
 
-def test_a_users_method_was_evaluated_in_training_mode_so_its_runs_are_superseded(of_format_1):
-    assert not any(trial.superseded for trial in Results.read(of_format_1).trials.values())
+def test_a_users_method_was_evaluated_in_training_mode_so_its_runs_are_unrepeatable(of_format_1):
+    assert not any(trial.unrepeatable for trial in Results.read(of_format_1).trials.values())
     (of_format_1 / "mine.py").touch()
     (of_format_1 / "method_files.txt").write_text("mine.py\n")
     results = Results.read(of_format_1)
-    assert all(trial.superseded for trial in results.complete.values())
+    assert all(trial.unrepeatable for trial in results.complete.values())
     assert (results.outdated, len(results.complete) > 1) == (frozenset(), True)
 
 

@@ -21,10 +21,9 @@ import sweep
 from instaparam_core.data.sources import load_dataset
 from sweep.commands.opening import read, sweeps_in
 from sweep.results import Results, confirmation_of
-from sweep.schedule.recorder import Recorder
 from sweep.store.migrate import stored_state, upgrade
 from sweep.tracking.mirrored_sweep import _KEY
-from tests.sweeps.compare.comparisons import SEARCHING_THE_WORK
+from tests.sweeps.compare.comparisons import AS_IN_FORMAT_2
 from tests.sweeps.in_process import in_process, with_runner, without_mlflow
 from tests.sweeps.store.test_format_1 import assert_holds
 from tests.sweeps.toy import mlflow_runs, sweep_in_process
@@ -171,7 +170,7 @@ def test_it_also_goes_on_from_its_spec_with_the_changelogs_step(copy, name):
     assert (after.unfinished, after.outdated) == (0, frozenset())
 
 
-@pytest.mark.parametrize(("source", "flags"), [("comparison", ()), ("comparison.yaml", SEARCHING_THE_WORK)])
+@pytest.mark.parametrize(("source", "flags"), [("comparison", ()), ("comparison.yaml", AS_IN_FORMAT_2)])
 def test_the_comparison_trains_nothing_again_and_takes_another_seed(copy, source, flags):
     with with_runner(pytest.fail), without_mlflow():
         sweep.compare(copy / source, out=copy / "comparison", overrides=flags, quiet=True)
@@ -191,7 +190,7 @@ def test_its_spec_alone_is_tuned_afresh_with_equal_work_and_says_why(copy, capsy
 
 def test_both_confirmations_find_their_runs_again_and_mlflow_has_each_once(copy):
     directory, then = copy / "confirmed", json.loads((copy / "confirmation.json").read_text())
-    keys = sorted(run.data.tags[_KEY] for run in mlflow_runs(directory)[1])
+    keys = [run.data.tags[_KEY] for run in mlflow_runs(directory)[1]]
     assert_holds(confirmation_of(Results.read(directory)).model_dump(mode="json")["trials"], then["trials"])
     with with_runner(pytest.fail), without_mlflow():
         sweep.confirm(directory, top=1, seeds=2, fresh_class_orders=True, quiet=True)
@@ -199,18 +198,12 @@ def test_both_confirmations_find_their_runs_again_and_mlflow_has_each_once(copy)
     assert_holds(again.model_dump(mode="json")["trials"], then["trials"])
     assert list(Results.read(directory).confirmations) == [1, 2]
     sweep.sync(directory)
-    runs = mlflow_runs(directory)[1]
-    assert sorted(run.data.tags[_KEY] for run in runs) == keys
-    assert {run.info.lifecycle_stage for run in runs} == {"active"}
-
-
-def test_a_run_that_is_copied_from_another_cell_keeps_its_key_in_mlflow(copy):
-    upgraded(copy / "confirmed")
-    results, sibling = Results.read(copy / "confirmed"), shutil.copytree(copy / "confirmed", copy / "other")
-    recorder = Recorder(results, siblings=[Results.read(sibling).directory])
-    keys = {name: run.tracked_as for name, run in results.fresh_runs.items()}
-    assert all(keys.values())
-    assert {name: recorder.copy_from_a_sibling(name).tracked_as for name in keys} == keys
+    active = [
+        run.data.tags[_KEY] for run in mlflow_runs(directory)[1] if run.info.lifecycle_stage == "active"
+    ]
+    assert len(set(active)) == len(active) == len(keys)
+    # The runs on fresh seeds are logged again under their new names, and all the others stay.
+    assert len(set(keys) - set(active)) == len(Results.read(directory).fresh_runs)
 
 
 @pytest.mark.parametrize("name", ["race", "own", "from_a_script"])

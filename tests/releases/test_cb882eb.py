@@ -105,7 +105,7 @@ def test_a_scripts_settings_that_are_newer_than_its_runs_have_been_edited_unless
 def test_a_script_that_was_told_other_classes_gets_no_new_run_beside_its_old_ones(stored):
     swept("script.yaml", "script")
     assert_as_stored(stored / "script")
-    assert Results.read("script").trials[0].superseded
+    assert Results.read("script").trials[0].unrepeatable
 
 
 def test_its_export_predicts_as_it_did():

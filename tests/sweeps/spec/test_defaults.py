@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from search_spaces import preset_names
-from sweep.commands.opening import FreshSeedFlags, Size, read_spec, resolve_comparison
+from sweep.commands.opening import read_spec
 from sweep.exports.specs import exported_run
 from sweep.results import Results
 from sweep.spec import dump_spec, load_spec, trial_params
@@ -95,19 +95,6 @@ def test_only_data_that_is_known_to_allow_it_is_mirrored(data, mirrored, load):
 def test_a_users_own_flip_keeps_its_default(base, body, mirrored, method, load):
     spec = load(method(body, base=base) + "data: {source: cifar10}", searching=False)
     assert spec.params["flip"] is mirrored
-
-
-def test_a_stored_comparison_keeps_its_mirroring_for_all_cells_until_flip_is_set():
-    shutil.unpack_archive(FORMAT_1.with_name("format_2") / "comparison.tar.xz")
-
-    def flips(out, *flags):
-        comparison, _ = resolve_comparison(
-            "table.yaml", out, Size(), FreshSeedFlags(), ["methods=[joint, ewc]", "settings={}", *flags]
-        )
-        return [cell.spec.params["flip"] for cell in comparison.cells]
-
-    assert flips("comparison") == [True, True]
-    assert flips("comparison", "params.flip=false") == flips("new") == [False, False]
 
 
 @pytest.mark.parametrize("preset", [name for name in preset_names() if name.startswith(("cifar", "tiny"))])

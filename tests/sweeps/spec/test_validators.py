@@ -6,7 +6,7 @@ import pytest
 
 import sweep
 from sweep.spec import enqueued, trial_params
-from sweep.store.resuming import is_same_search
+from sweep.store.resuming import search_changes
 from tests.sweeps.in_process import in_process
 from tests.sweeps.spec.stages import received
 from tests.sweeps.toy import sweep_in_process, toy_spec
@@ -136,13 +136,13 @@ def test_a_subclass_that_declares_both_names_is_refused(method, refusal):
 def test_a_sweep_that_stored_the_validated_form_goes_on(method, load):
     line = method("kind: str = 'adam'\n_lower = field_validator('kind')(lambda kind: kind.lower())")
     spec = load(line + "params: {kind: SGD}\nspace: {}")
-    assert is_same_search(spec.changed(params={"kind": "sgd"}), spec)
-    assert not is_same_search(spec.changed(params={"kind": "adam"}), spec)
+    assert not search_changes(spec.changed(params={"kind": "sgd"}), spec)
+    assert search_changes(spec.changed(params={"kind": "adam"}), spec)
 
 
 def test_a_sweep_that_stored_a_scaled_rate_is_another(method, load):
     spec = load(method(SCALED) + "params: {factor: 4}\nspace: {}")
-    assert not is_same_search(spec.changed(params={"lr": 1.0, "factor": 4}), spec)
+    assert search_changes(spec.changed(params={"lr": 1.0, "factor": 4}), spec)
 
 
 LOGGING = f"""

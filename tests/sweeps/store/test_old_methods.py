@@ -6,23 +6,25 @@ from pathlib import Path
 import torch
 
 from sweep.store.comparison import ComparisonDirectory
-from sweep.store.migrate.formats import _params, _spec, _state, comparison_record_of
+from sweep.store.migrate import comparison_record_of
+from sweep.store.migrate.format_2_specs import upgraded_params, upgraded_spec
+from sweep.store.migrate.format_2_weights import upgraded_state
 
 INHERITED = {"model": "compact", "mask_future": True, "frozen": False, "weight_decay": 0}
 
 
 def upgraded(learner, **params):
     state = {"stream_info": {"classes_per_task": (2, 3)}, "learner": learner}
-    return _state("mine:Mine", INHERITED | params, state)
+    return upgraded_state("mine:Mine", INHERITED | params, state)
 
 
 def test_only_a_method_on_a_backbone_has_its_rate_renamed():
     params = INHERITED | {"graph_lr": 0.1}
-    assert _params("mine:Mine", params) == INHERITED | {"lr": 0.1}
-    assert _params("mine:Mine", {"graph_lr": [1, 2]}, params) == {"lr": [1, 2]}
-    assert _params("mine:Mine", params | {"lr": 0.5}) == INHERITED | {"lr": 0.5}
+    assert upgraded_params("mine:Mine", params) == INHERITED | {"lr": 0.1}
+    assert upgraded_params("mine:Mine", {"graph_lr": [1, 2]}, params) == {"lr": [1, 2]}
+    assert upgraded_params("mine:Mine", params | {"lr": 0.5}) == INHERITED | {"lr": 0.5}
     for method in ("instaparam", "mine:Mine"):
-        assert _params(method, {"graph_lr": 0.1}) == {"graph_lr": 0.1}
+        assert upgraded_params(method, {"graph_lr": 0.1}) == {"graph_lr": 0.1}
 
 
 def test_a_stored_spec_has_its_rate_renamed_wherever_it_stands():
@@ -30,7 +32,7 @@ def test_a_stored_spec_has_its_rate_renamed_wherever_it_stands():
         space = {rate: [0.1, 0.2], "crop": {"choices": [1], "when": {rate: 0.1}}}
         return {"method": "ewc", "params": {rate: 0.1}, "space": space, "search": {"enqueue": [{rate: 1}]}}
 
-    assert _spec(spec("graph_lr")) == _spec(spec("lr")) == spec("lr")
+    assert upgraded_spec(spec("graph_lr")) == upgraded_spec(spec("lr")) == spec("lr")
 
 
 def test_a_rate_that_a_stored_comparison_fixed_is_renamed(tmp_path):

@@ -1,24 +1,26 @@
-"""Finds the runs of releases up to 0.3.0 that this one would train or score otherwise. CHANGELOG.md says how.
+"""Finds the runs of release 0.3 (cb882eb) that this one would train or score otherwise.
 
-They are marked as superseded, and keep their names, scores and ranking until a run of this release joins
-them. The manifest's `revision` then gives new runs other names, so that no such run is taken for a new one.
+CHANGELOG.md says how, under 0.4.0. Such runs keep their names, so the manifest's `revision` gives new runs
+other ones.
 """
 
+import json
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile
 
 from instaparam_core.errors import InputError
 from sweep.store.directory import Contents, SweepDirectory
+from sweep.store.migrate.unrepeatable import FORMAT_2, RELEASE_0_3, marked_label, with_marks
 from sweep.store.records import RunRecord
 
 if TYPE_CHECKING:
     from instaparam_core.data.dataset import Dataset
 
 _DIVERGED = re.compile(r"the loss became |the (loss is|predictions are) not finite|\S+ wrote NaN in row")
-_BEFORE_FORMAT_3 = "superseded before format 3"
 
 
 def is_up_to_date(directory: SweepDirectory) -> bool:
@@ -48,23 +50,31 @@ def revised(directory: SweepDirectory, contents: Contents, dataset: "Dataset | N
             or (config.method == "mir" and run.params.get("precision") == "bfloat16" and is_on_an_old_torch)
         )
 
-    superseded = {name for name, run in contents.runs.items() if is_trained_otherwise(run)}
-
-    def marked(run: RunRecord) -> RunRecord:
-        if run.state == "failed" and _DIVERGED.match(run.error or ""):
-            run = run.changed(diverged=True)
-        if superseded and run.config.superseded and not contents.code.superseded_runs_count:
-            # It has lost its ranking already, and must not get that back with the others.
-            return run.changed(config=run.config.changed(code=_BEFORE_FORMAT_3))
-        return run.changed(config=run.config.changed(superseded=True)) if run.name in superseded else run
-
-    count = contents.code.superseded_runs_count or bool(superseded)
+    contents = _with_its_own_marks(directory, contents)
+    names = {name for name, run in contents.runs.items() if is_trained_otherwise(run)}
+    contents = with_marks(contents, names, RELEASE_0_3, keep_ranked=True)
+    has_marks = any(run.config.code.endswith(marked_label("", RELEASE_0_3)) for run in contents.runs.values())
     return replace(
         contents,
-        manifest=contents.manifest.changed(revision=int(bool(superseded))),
-        runs={name: marked(run) for name, run in contents.runs.items()},
-        code=contents.code.model_copy(update={"superseded_runs_count": count}),
+        manifest=contents.manifest.changed(revision=int(has_marks)),
+        runs={name: _with_divergence_noted(run) for name, run in contents.runs.items()},
     )
+
+
+def _with_its_own_marks(directory: SweepDirectory, contents: Contents) -> Contents:
+    """When release 0.3 upgraded a directory of format 2, it marked runs by two fields of its own."""
+
+    def stored(file: Path) -> dict[str, Any]:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+
+    configs = {name: stored(directory.run_file(name)).get("config", {}) for name in contents.runs}
+    names = {name for name, config in configs.items() if config.get("superseded")}
+    are_ranked = bool(names and stored(directory.code_file).get("superseded_runs_count"))
+    return with_marks(contents, names, FORMAT_2, keep_ranked=are_ranked)
+
+
+def _with_divergence_noted(run: RunRecord) -> RunRecord:
+    return run.changed(diverged=True) if run.state == "failed" and _DIVERGED.match(run.error or "") else run
 
 
 def write_revised(directory: SweepDirectory, dataset: "Dataset") -> None:
@@ -73,14 +83,11 @@ def write_revised(directory: SweepDirectory, dataset: "Dataset") -> None:
         return
     before = directory.read()
     after = revised(directory, before, dataset)
-    changed = [run for name, run in after.runs.items() if run != before.runs[name]]
-    for run in changed:
-        if run.config.code == _BEFORE_FORMAT_3:
-            directory.write_run(run)
     if after.code != before.code:
         directory.write_code(after.code)
-    for run in changed:
-        directory.write_run(run)
+    for name, run in after.runs.items():
+        if run != before.runs[name]:
+            directory.write_run(run)
     directory.write_manifest(after.manifest)
 
 
