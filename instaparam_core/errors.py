@@ -1,10 +1,8 @@
 """The errors that callers tell apart, and where in a user's code an error arose."""
 
 import traceback
-from functools import cache
-from pathlib import Path
 
-_NOT_USERS = ("site-packages", "dist-packages", "instaparam_core")
+from instaparam_core.ownership import is_users_file
 
 
 class InputError(ValueError):
@@ -37,13 +35,3 @@ def users_line(error: BaseException) -> str:
     """The innermost line of a user's code that the error passed through, to go below a message."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     return f"\n  {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
-
-
-@cache
-def is_users_file(file: str) -> bool:
-    others = (Path(traceback.__file__).parent, Path(__file__).parents[1] / "sweep")
-    return not (
-        file.startswith("<frozen")
-        or set(Path(file).parts) & set(_NOT_USERS)
-        or any(map(Path(file).is_relative_to, others))
-    )

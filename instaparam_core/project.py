@@ -1,36 +1,34 @@
-"""Tells a user's modules from libraries, and imports them from their folder. It loads no heavy library."""
+"""Imports a user's modules from their folder. It loads no heavy library."""
 
 import importlib
-import os
-import site
 import sys
-import sysconfig
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES
+from itertools import filterfalse
 from pathlib import Path
 from types import ModuleType
-from typing import cast
 
 import psutil
 
 from instaparam_core.errors import InputError
-
-OUR_PACKAGES = ("instaparam_core", "search_spaces", "sweep")
-_LIBRARY_FOLDERS = (
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    # Environment modules, Spack and Nix put those of other installations on the path.
-    *(folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")),
-)
-LIBRARIES = tuple(
-    {f"{spell(folder)}{os.sep}" for folder in _LIBRARY_FOLDERS for spell in (str, os.path.realpath)}
+from instaparam_core.ownership import (  # noqa: F401
+    OUR_PACKAGES,
+    file_of,
+    is_users_file,
+    root_of,
+    spec_of,
+    top_of,
+    users_root,
 )
 
 _entered: list[Path] = []
 """The folders whose code this process is running. The innermost comes last."""
+_other_packages: dict[str, object] = {}
+"""By name, the top-level modules that have been found not to be the user's."""
+_other_modules: set[str] = set()
+"""The names of these and of their parts. There are thousands, and each `entered` would go through them."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +62,9 @@ class Project:
 
         `train` and `load_model` need that, since a project and its export have modules of the same names.
         """
-        callers = _take_out({*_unusable_modules(folder), *map(top_of, self._modules)})
-        before = users_modules()
+        loaded = users_modules()
+        hidden = {*(loaded if _must_import_anew(folder, loaded) else ()), *map(top_of, self._modules)}
+        callers, before = _take_out(hidden), loaded.keys() - hidden
         importlib.invalidate_caches()
         sys.modules.update(self._modules)
         sys.path.insert(0, str(folder))
@@ -100,29 +99,48 @@ class Project:
                 raise InputError(f"importing {name} raised {type(error).__name__}: {error}") from error
 
 
-def _unusable_modules(folder: Path) -> set[str]:
-    """The user's loaded top-level modules that code in `folder` must import for itself.
+def _must_import_anew(folder: Path, roots: dict[str, Path]) -> bool:
+    """Whether one of the user's loaded modules may be outdated, or is hidden by another in `folder`.
 
-    They are all of them if one may be outdated or is from another folder, since they may import each other.
+    None of them can be used then, since they may import each other.
     """
-    roots, started = users_modules(), psutil.Process().create_time()
-    files = [Path(file) for m in modules_below(roots).values() if (file := file_of(m))]
-    edited = any(not file.exists() or file.stat().st_mtime > started for file in files)
-    misplaced = any(root.parent != folder and has_module(folder, name) for name, root in roots.items())
-    return set(roots) if edited or misplaced else set()
+    if not roots:
+        return False
+    started = psutil.Process().create_time()
+    files = (
+        Path(file)
+        for name, m in _loaded_outside_libraries().items()
+        if top_of(name) in roots and (file := file_of(m))
+    )
+    if any(not file.exists() or file.stat().st_mtime > started for file in files):
+        return True
+    return any(root.parent != folder and has_module(folder, name) for name, root in roots.items())
 
 
 def users_modules() -> dict[str, Path]:
-    """The loaded top-level modules that are neither ours nor libraries, each with its file or its folder.
+    """The user's loaded top-level modules, each with its file or its folder.
 
     A package with a compiled extension is left out, since it cannot be imported twice.
     """
-    loaded = ((name, module) for name, module in sys.modules.copy().items() if "." not in name)
-    specs = {name: spec_of(module) for name, module in loaded}
-    roots = {name: root for name, spec in specs.items() if is_users(name, spec) and (root := root_of(spec))}
-    files = {name: file_of(module) for name, module in modules_below(roots).items()}
-    compiled = {top_of(name) for name, file in files.items() if file.endswith(tuple(EXTENSION_SUFFIXES))}
-    return {name: root for name, root in roots.items() if name not in compiled}
+    loaded = _loaded_outside_libraries()
+    compiled = {top_of(name) for name, m in loaded.items() if file_of(m).endswith(tuple(EXTENSION_SUFFIXES))}
+    tops = (name for name in loaded if "." not in name and name not in compiled)
+    return {name: root for name in tops if (root := root_of(spec_of(loaded[name])))}
+
+
+def _loaded_outside_libraries() -> dict[str, object]:
+    """The user's entries of `sys.modules`, and any whose top-level package is not loaded."""
+    loaded = sys.modules.copy()
+    if any(loaded.get(name) is not module for name, module in _other_packages.items()):
+        _other_packages.clear()
+        _other_modules.clear()
+    rest = list(filterfalse(_other_modules.__contains__, loaded))
+    tops = (name for name in rest if "." not in name)
+    _other_packages.update(
+        {name: loaded[name] for name in tops if not users_root(name, spec_of(loaded[name]))}
+    )
+    _other_modules.update(name for name in rest if top_of(name) in _other_packages)
+    return {name: loaded[name] for name in rest if name not in _other_modules}
 
 
 def modules_below(tops: Collection[str]) -> dict[str, ModuleType]:
@@ -137,53 +155,8 @@ def _take_out(tops: Collection[str]) -> dict[str, ModuleType]:
     return {name: sys.modules.pop(name) for name in modules_below(tops)}
 
 
-def is_users(name: str, spec: ModuleSpec | None) -> bool:
-    place = _place(spec)
-    return bool(place) and not place.startswith(LIBRARIES) and name not in (*OUR_PACKAGES, "__main__")
-
-
 def is_installed(path: Path) -> bool:
-    """Whether it lies among the libraries, as a package does that was not installed as editable."""
-    return str(path).startswith(LIBRARIES)
-
-
-def root_of(spec: ModuleSpec | None) -> Path | None:
-    """The file or the folder of a top-level module."""
-    return Path(os.path.normpath(place)) if (place := _place(spec)) else None
-
-
-def _place(spec: ModuleSpec | None) -> str:
-    if spec is None:
-        return ""
-    return _as_text(next(iter(spec.submodule_search_locations or ()), spec.has_location and spec.origin))
-
-
-def spec_of(module: object) -> ModuleSpec | None:
-    """Of an entry of `sys.modules`, which may be any object."""
-    spec = _namespace(module).get("__spec__")
-    return spec if isinstance(spec, ModuleSpec) else None
-
-
-def file_of(module: object) -> str:
-    """Of an entry of `sys.modules`. It is empty if there is none."""
-    return _as_text(_namespace(module).get("__file__"))
-
-
-def _namespace(module: object) -> Mapping[str, object]:
-    """Asking a lazy module for any attribute, even `__dict__`, may run its imports, and those may fail."""
-    with suppress(AttributeError, TypeError):
-        return cast(Mapping[str, object], object.__getattribute__(module, "__dict__"))
-    return {}
-
-
-def _as_text(place: object) -> str:
-    """Python gives a module's places as text, but libraries put other things there: transformers a Path."""
-    return os.fsdecode(place) if isinstance(place, str | os.PathLike) else ""
-
-
-def top_of(name: str) -> str:
-    """The top-level module of `package.module`, or of `package.module:Class`."""
-    return name.partition(":")[0].partition(".")[0]
+    return not is_users_file(path)
 
 
 def has_module(folder: Path, name: str) -> bool:

@@ -3,11 +3,10 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from torch import nn
 
-from instaparam_core.project import is_installed
+from instaparam_core.ownership import is_users_file
 
 
 @contextmanager
@@ -23,7 +22,7 @@ def users_calls_of_eval() -> Iterator[list[nn.Module]]:
             and caller.f_locals.get("self") is module
         ):
             caller = caller.f_back
-        if not (mode or is_installed(Path(caller.f_code.co_filename))):
+        if not mode and is_users_file(caller.f_code.co_filename):
             called.append(module)
         return train(module, mode)
 

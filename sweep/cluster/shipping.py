@@ -10,11 +10,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from instaparam_core.errors import InputError
-from instaparam_core.project import OUR_PACKAGES
+from instaparam_core.ownership import OUR_PACKAGES
 from sweep.process.provenance import shipping_note
 from sweep.spec import Spec
 from sweep.user_code.code import Code
-from sweep.user_code.imports import compiled_files, files_of
+from sweep.user_code.files import compiled_files, files_of
 
 _LARGEST_PACKAGE_BYTES = 50 * 2**20
 

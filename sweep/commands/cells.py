@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from instaparam_core.data.dataset import Dataset
@@ -68,7 +67,7 @@ def planned(
             replace(method, code=next((m.code for m in methods if m.code == method.code), method.code))
         )
 
-    methods = [replace(method, code=_apart_from_others(method.code, methods)) for method in methods]
+    methods = [replace(method, code=method.code.apart_from(m.code for m in methods)) for method in methods]
     found = _stored_sweeps(specs, sources, read, [method.code for method in methods], directory, launch)
     sweeps: list[CellSweep] = []
     for index, (spec, own, method) in enumerate(zip(specs, read, methods, strict=True)):
@@ -85,19 +84,6 @@ def planned(
     return ComparisonRecord(
         name=comparison.name, settings=comparison.settings, cells=records, **design
     ), sweeps
-
-
-def _apart_from_others(code: Code, methods: Sequence[Checked]) -> Code:
-    """Methods may share a folder. A file that belongs to another, and not to this script, is not its code."""
-    if code.script is None:
-        return code
-
-    def own(code: Code) -> set[Path]:
-        named = code.script.named if code.script else frozenset()
-        return {file for name, file in code.sources.items() if name not in code.nearby - named}
-
-    theirs = set[Path]().union(*(own(method.code) for method in methods)) - own(code)
-    return code.without({name for name, file in code.sources.items() if file in theirs})
 
 
 def _distinct(

@@ -1,7 +1,5 @@
 """What is settled and checked once the data has been read, before anything is started."""
 
-import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,8 +26,8 @@ from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.loading import check_sweep_settings
 from sweep.spec.model import Search
-from sweep.spec.script import Script
-from sweep.user_code.code import Code, code_of
+from sweep.user_code.code import Code
+from sweep.user_code.finding import code_of
 from sweep.user_code.module_values import modules_of, refuse_set_values
 from sweep.user_code.workspace import temporary_workspace
 
@@ -80,16 +78,14 @@ def checked_method(
     spec: Spec, inputs: Inputs, warn: Callable[[str], None], *, always: bool = False
 ) -> Checked:
     """Refuses a stream that the method cannot serve, takes a copy of a user's code, and tries that copy."""
-    if isinstance(spec.method, Script):
-        require_startable(spec.method)
+    spec.method.require_startable()
+    if (stream := inputs.stream) is None:  # it reads its data by itself, so there are no batches to try it on
         return Checked(str(spec.method), code_of(spec), [])
-    stream = inputs.stream
-    assert stream is not None
     refuse_set_values(modules_of(spec), spec.method_folder)
     in_child(spec.project, _require_served, spec.run(), stream.info)
     code = code_of(spec, warn=warn)
     if code.folder is None and not always:
-        return Checked(spec.method, code, [])
+        return Checked(str(spec.method), code, [])
 
     # A cluster's head or a login node may lack the GPU, without which a sound method may fail.
     lacks_gpu = bool(spec.resources.gpus) and not can_use_cuda()
@@ -103,25 +99,14 @@ def checked_method(
         code = code_of(spec, outputs) if outputs else code
     if lacks_gpu:
         faults = [Fault(f"On this machine's CPU: {fault.text}", fatal=False) for fault in faults]
-    return Checked(spec.method.rpartition(":")[2], replace(code, resumes=not faults), faults)
-
-
-def require_startable(script: Script) -> None:
-    folder, program = Path(script.folder).expanduser(), script.words[0]
-    if not os.path.isdir(folder):  # noqa: PTH112 - never raises
-        raise InputError(f"method.folder: there is no folder {folder}.")
-    if not shutil.which(folder / program if os.sep in program else program):
-        advice = f" To run a file of Python, begin with: python {program}" * program.endswith(".py")
-        raise InputError(
-            f"method.command: there is no program {program}, on the PATH or in {folder}.{advice}"
-        )
+    return Checked(str(spec.method).rpartition(":")[2], replace(code, resumes=not faults), faults)
 
 
 def require_class_orders(spec: Spec) -> None:
     """A table would claim fresh class orders for a script that was never given one."""
-    if (script := spec.script) and not (script.draws_its_class_order or "class_order" in script.placeholders):
+    if not spec.method.takes_fresh_class_orders:
         raise InputError(
-            f"fresh class orders: the command of {script} takes neither {{class_order}} nor "
+            f"fresh class orders: the command of {spec.method} takes neither {{class_order}} nor "
             "{class_order_seed}, so all its runs would have one order. If its seed draws the order, set "
             "method.seed_orders_classes: true."
         )

@@ -19,8 +19,9 @@ from sweep.results.comparison_tables import paper_tables, warnings_of
 from sweep.results.sensitivity import sensitivity_tables
 from sweep.spec import Overrides
 from sweep.store.files import write_file
-from sweep.user_code.code import IGNORE_FILE, code_of
+from sweep.user_code.code import IGNORE_FILE
 from sweep.user_code.edits import edited_files, have_changed
+from sweep.user_code.finding import code_of
 from sweep.user_code.notebook_code import is_pickled_code
 
 _BY_SUFFIX = {

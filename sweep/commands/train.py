@@ -24,7 +24,6 @@ from instaparam_core.training.contract import same_logits
 from instaparam_core.training.evaluation import probe
 from instaparam_core.training.trained import TrainedModel
 from instaparam_core.training.trainer import Trainer
-from sweep.commands.checking import require_startable
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
@@ -36,8 +35,8 @@ from sweep.runner.training import build_trainer, dataset_of, settled_by
 from sweep.spec import RunSpec, Spec
 from sweep.store.migrate import as_swept, stored_state
 from sweep.store.resuming import require_same_data
-from sweep.user_code.code import code_of
 from sweep.user_code.edits import edited_files, have_changed
+from sweep.user_code.finding import code_of
 from sweep.user_code.module_values import running_here
 from sweep.user_code.workspace import call_in_a_copy
 
@@ -138,7 +137,7 @@ def train_once(spec: Spec, callers: Mapping[str, ModuleType], *, quiet: bool) ->
 
 def _of_a_script(run: RunSpec, *, quiet: bool) -> Measurements:
     assert run.script is not None
-    require_startable(run.script)
+    run.method.require_startable()
     dataset, on_gpu = dataset_of(run), bool(worker_here(run.resources).gpus)
     run = settled_by(dataset, run)
     with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere if quiet else sys.stdout):

@@ -16,12 +16,11 @@ from sweep.runner.jobs import Job, Progress, with_progress
 from sweep.schedule.giving_up import EarlyFailures
 from sweep.schedule.recorder import Recorder
 from sweep.search.searcher import Answer, Request, Searcher
-from sweep.spec.script import Script
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.predictions import write_predictions, write_test_matrix
 from sweep.store.records import RunRecord
 from sweep.user_code.code import Code
-from sweep.user_code.script_watch import ScriptWatch
+from sweep.user_code.watch import EditWatch
 
 _RUN_FOLDERS = ".instaparam-runs"
 
@@ -50,7 +49,8 @@ class RunQueue:
         seconds: float | None = None,
         code: Code | None = None,
     ) -> None:
-        self.watch = ScriptWatch(recorder, code or Code())
+        self._code = code or Code()
+        self.watch = EditWatch(recorder, self._code)
         self.recorder, self.listener, self.over = recorder, Listener(), False
         self.waits_for: RunQueue | None = None
         """It does not begin until that one is over."""
@@ -107,16 +107,17 @@ class RunQueue:
         """Stores a job's progress, and says whether the job is to go on."""
         run = self.recorder.runs[job.name]
         if not run.finished:  # or it was called off, since another run of its trial failed
-            if run.config.script and progress.finished:
+            if progress.finished:
                 self.watch.after(run)
+            if progress.finished and not run.config.gives_predictions:
                 progress = self._with_rows_like_the_others(run, progress)
             run = self._judged(with_progress(run, progress), learned=progress.measurements is not None)
             if run.is_fresh and run.state == "complete":
                 file = self.results.directory.predictions_file(run.name)
-                if run.config.script:
-                    write_test_matrix(file, progress.test_matrix)
-                else:
+                if run.config.gives_predictions:
                     write_predictions(file, progress.predictions)
+                else:
+                    write_test_matrix(file, progress.test_matrix)
             self._put(run)
             if progress.stops_the_sweep:
                 raise SweepError(
@@ -184,8 +185,8 @@ class RunQueue:
 
     def _start(self, job: Job) -> Job:
         self.watch.before(self.recorder.runs[job.name])
-        if (script := job.run.script) and "run_dir" in script.placeholders:
-            job = replace(job, folder=self._folder_of(job.name, script))
+        if job.run.method.needs_a_run_folder:
+            job = replace(job, folder=self._folder_of(job.name))
         self._running.add(job.name)
         self._started.add(job.name)
         if not job.predict_test:
@@ -194,11 +195,11 @@ class RunQueue:
         self.recorder.put_run(self.recorder.runs[job.name].changed(state="running", **origin))
         return job
 
-    def _folder_of(self, name: str, script: Script) -> Path:
+    def _folder_of(self, name: str) -> Path:
         """For a script's {run_dir}. It lies with the checkpoints, unless those are in an object store."""
         home = Path(self.checkpoints.location)
         if "://" in self.checkpoints.location:
-            home = Path(script.folder, _RUN_FOLDERS, self.results.manifest.shared_id).expanduser()
+            home = self._code.home / _RUN_FOLDERS / self.results.manifest.shared_id
         if not self.recorder.runs[name].versions:  # it is new, or starts over after a failure
             shutil.rmtree(home / name, ignore_errors=True)
         return home / name

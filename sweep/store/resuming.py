@@ -6,7 +6,6 @@ from typing import Any
 
 from instaparam_core.config import DataConfig
 from instaparam_core.errors import InputError
-from instaparam_core.methods import BUILT_IN
 from instaparam_core.params import nested
 from sweep.spec import Spec, is_stored_as, trial_params
 from sweep.store.directory import SweepDirectory
@@ -32,7 +31,8 @@ def with_stored_data_keys(stored: Spec, spec: Spec) -> Spec:
         kept.pop("scenario", None)
     if kept.get("validation") != DataConfig.model_fields["validation"].default:  # the same holds for this
         kept.pop("validation", None)
-    if spec.script:  # trial 0 may have been the middle of a range that is now another
+    if not spec.method.declares_its_params:
+        # Without defaults, trial 0 took the middle of each range. It keeps that when a range is changed.
         spec = spec.changed(params=spec.params | {n: v for n, v in stored.params.items() if n in spec.space})
     return spec.changed(data=spec.data.changed(**kept))
 
@@ -60,7 +60,7 @@ def search_changes(stored: Spec, spec: Spec) -> list[str]:
 
 def changes(stored: Spec, spec: Spec) -> list[str]:
     before, now = (each.model_dump(mode="json") for each in (stored, spec))
-    if stored.script and spec.script:
+    if isinstance(before["method"], dict) and isinstance(now["method"], dict):  # it has keys of its own
         if differences := list(_differences(before["method"], now["method"], "method.")):
             return differences
     elif stored.method != spec.method:
@@ -68,12 +68,12 @@ def changes(stored: Spec, spec: Spec) -> list[str]:
         edited = old.partition(":")[2] == new.partition(":")[2] and "notebook_" in new
         why = ", as its code or a value that it uses has changed" if edited else ""
         return [f"method: {stored.method} before, {spec.method} now{why}"]
-    if not spec.script:  # whose dotted names are no members of groups
+    if spec.method.declares_its_params:  # only then does a dot in a name mark a group
         before["params"], now["params"] = nested(before["params"]), nested(now["params"])
     # A value may have been stored as its validators left it: "sgd" for "SGD".
     for name, value in before["params"].items():
         differs = name not in now["params"] or now["params"][name] != value
-        if differs and stored.method not in BUILT_IN and is_stored_as(spec, name, value):
+        if differs and not stored.method.is_built_in and is_stored_as(spec, name, value):
             now["params"][name] = value
     # A parameter that was added since the sweep began counts as having had its default.
     if added := now["params"].keys() - before["params"].keys():

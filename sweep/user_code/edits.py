@@ -1,6 +1,5 @@
 """Finds what a user has edited since a sweep's last launch, and what that makes of its record of the code."""
 
-import sys
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -30,7 +29,7 @@ def _edited_and_in_doubt(
 def _changed_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
     if not runs:
         return []
-    code = _watched(record, runs, code)
+    code = _counted(record, runs, code)
     changed = [name for name, digest in code.digests.items() if record.digests.get(name, digest) != digest]
     return [*changed, *_gone(record, code), *_appeared(record, code, _last_run(record, runs))]
 
@@ -47,38 +46,36 @@ def changed_libraries(record: CodeRecord, runs: Collection[RunRecord], code: Cod
     return [f"{name} ({old} before, {new} now)" for name, old, new in versions if old != new and has_results]
 
 
-def _watched(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> Code:
-    """Without a script's outputs, and the files that have come into its folder since the first launch."""
-    if code.script is None or not runs:
+def _counted(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> Code:
+    """The code without its known outputs, and what has come into its folder since the first launch."""
+    if not runs:
         return code
     later = set() if record.undecided is None else _incidental(code) - record.digests.keys()
     if not (record.under_way or any(run.state == "complete" for run in runs)):
         # What the user has added since may be what the runs lacked.
         last_run = _last_run(record, runs)
         later = {name for name in later if code.sources[name].stat().st_ctime <= last_run}
-    return code.without(later | ({*record.outputs} - code.script.programs))
+    return code.without(later | ({*record.outputs} - code.programs))
 
 
 def _incidental(code: Code) -> set[str]:
-    """A script's files, but for the programs that its command leads to. It may make such files itself."""
-    return code.digests.keys() - (code.script.programs - code.nearby) if code.script else set()
+    """All but the programs that a command or an import leads to. A run may itself have made such a file."""
+    return code.digests.keys() - (code.programs - code.nearby)
 
 
 def _may_be_outputs(
     changed: Collection[str], record: CodeRecord, runs: Collection[RunRecord], code: Code
 ) -> set[str]:
     """The changes that the last launch has left in doubt, or would have if it had not been killed."""
-    if code.script is None:
-        return set()
-    names, possible = {*changed} - code.script.programs, {*record.changed_once}
+    names, possible = {*changed} - code.programs, {*record.changed_once}
     if record.under_way:
-        possible |= {*(record.undecided or ()), *named_like_outputs(names, code.script.folder, runs)}
+        possible |= {*(record.undecided or ()), *named_like_outputs(names, code.home, runs)}
     return names & possible
 
 
 def _gone(record: CodeRecord, code: Code) -> list[str]:
     """A file that is still there, and only not needed by this launch, is no edit."""
-    starts = [code.script.folder] if code.script else [code.folder or "", *sys.path]
+    starts = [code.home, *code.search_path]
     unneeded = sorted(name for name, digest in record.digests.items() if digest and name not in code.digests)
     return [name for name in unneeded if not any(Path(start, name).exists() for start in starts)]
 
@@ -89,7 +86,7 @@ def _appeared(record: CodeRecord, code: Code, last_run: float) -> list[str]:
     One that comes with a new choice or entry of the spec is no edit. Nor is one that the runs wrote
     elsewhere, such as a cache.
     """
-    if record.named is not None and not code.named <= {*record.named, *record.digests}:
+    if record.named is not None and not code.named_by_the_spec <= {*record.named, *record.digests}:
         return []
     return [
         name
@@ -105,7 +102,7 @@ def record_after(
     edited, in_doubt = _edited_and_in_doubt(before, runs, code)
     gone = _gone(before, code)
     changed_once = dict.fromkeys(in_doubt - {*gone}, any(run.is_fresh for run in runs)) | before.changed_once
-    code = _after_an_edit(before, runs, code) if edited else _watched(before, runs, code)
+    code = _after_an_edit(before, runs, code) if edited else _counted(before, runs, code)
     labels, earlier, alike = before.labels, before.earlier, before.alike
     digests = {name: digest for name, digest in before.digests.items() if name not in gone}
     if not runs or (edited and not same_code):
@@ -122,22 +119,22 @@ def record_after(
         labels=labels,
         earlier=earlier,
         alike=alike,
-        named=sorted(code.named.union(before.named or ())),
+        named=sorted(code.named_by_the_spec.union(before.named or ())),
         launched_at=time.time(),
         digests=digests | code.digests | kept,
         uncopied=[str(file) for file in code.links if file.is_file()],
         libraries=before.libraries | code.libraries,
         outputs=before.outputs,
-        undecided=sorted(undecided & code.digests.keys()) if code.script else None,
+        undecided=sorted(undecided & code.possible_outputs),
         changed_once={name: tested for name, tested in changed_once.items() if name in code.digests},
     )
 
 
 def _after_an_edit(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> Code:
-    """The edited script may read files that are new in its folder."""
-    named = code.script.named | code.script.programs if code.script else frozenset()
+    """Edited code may read files that are new in its folder, so those that it names count from here on."""
+    named = code.likely_read | code.programs
     return code.without(
-        code.digests.keys() - _watched(record, runs, code).digests.keys() - (named - {*record.outputs})
+        code.digests.keys() - _counted(record, runs, code).digests.keys() - (named - {*record.outputs})
     )
 
 

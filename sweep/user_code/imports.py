@@ -1,22 +1,19 @@
-"""Reads what a user's modules import and which strings they hold, without running them."""
+"""Follows import statements to a user's modules, without running them."""
 
 import ast
-import json
-import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache, lru_cache
-from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
-from importlib.metadata import PathDistribution
-from importlib.util import find_spec
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from instaparam_core.project import OUR_PACKAGES, is_users, root_of, top_of
-from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST
+from instaparam_core.ownership import top_of
+from instaparam_core.project import has_module
+from sweep.user_code.files import python_files
+from sweep.user_code.named_files import Names
 
-_MARKS_OF_OTHER_FOLDERS = (SWEEP_MANIFEST, COMPARISON_MANIFEST, "pyvenv.cfg", "conda-meta")
-"""A folder with one of these is a sweep, a comparison or a virtual environment."""
+LEVELS_UP = 2
+"""How many folders up a path may start that is not spelled out, as `Path(__file__).parents[1]` is not."""
 
 
 class Source(NamedTuple):
@@ -56,48 +53,88 @@ def read_source(text: bytes, data_function: str = "") -> Source:
     return Source(imports, strings, b"import_module" in text or b"__import__" in text, b"sys.path" in text)
 
 
-def users_root(name: str, folder: Path, *, is_the_method: bool) -> Path | None:
-    """The file or folder of a top-level module, as a script in `folder` finds it. None for a library.
+class ImportSearch:
+    """Collects all the modules of the user's that some modules or files lead to.
 
-    An installed package is the user's if it holds the method, or was installed from source.
+    `find` looks a top-level module up as the program would. It returns the module's file or folder, or
+    several if the program may take any of them. For a library it returns none, and None if it finds nothing.
+    The module is then sought in the folders that the code itself may add to `sys.path`.
     """
-    with suppress(ImportError, ValueError):
-        found = PathFinder.find_spec(name, [str(folder), *sys.path]) or find_spec(name)
-        is_installed = name not in OUR_PACKAGES and (is_the_method or name in _installed_from_source())
-        return root_of(found) if is_users(name, found) or is_installed else None
-    return None
+
+    def __init__(
+        self,
+        folder: Path,
+        find: Callable[[str], Sequence[Path] | None],
+        *,
+        values: Collection[str] = (),
+        data_function: str = "",
+        skips: Callable[[Path], bool] = lambda _: False,
+    ) -> None:
+        """`values` are the spec's strings, which a computed import may use. `skips` files are not read."""
+        self.names: set[str] = set()
+        """All the top-level modules that are imported, also the libraries."""
+        self.roots: dict[str, Sequence[Path]] = {}
+        """By name, the files or folders of those that are the user's."""
+        self.off_the_path: list[Path] = []
+        """The roots that only the code's own additions to `sys.path` lead to."""
+        self.sources: dict[Path, Source] = {}
+        self._folder, self._find, self._skips = folder, find, skips
+        self._values, self._data_function = values, data_function
+        self._added_folders: dict[Path, None] = {}
+        self._not_found: set[str] = set()
+
+    def follow(self, names: Iterable[str], files: Iterable[Path] = ()) -> None:
+        waiting = [*sorted(names), *(name for file in files for name in self._read(file))]
+        for name in waiting:  # which grows
+            if name in self.names and name not in self._not_found:
+                continue
+            self.names.add(name)
+            if roots := self._roots_of(name):
+                self.roots[name] = roots
+                waiting += [
+                    more for root in roots for file in python_files(root) for more in self._read(file)
+                ]
+
+    def _roots_of(self, name: str) -> Sequence[Path]:
+        if name not in self._not_found and (roots := self._find(name)) is not None:
+            return roots
+        self._not_found.add(name)
+        for folder in self._added_folders:
+            if has_module(folder, name) and (root := module_in(folder, name)):
+                self._not_found.remove(name)
+                self.off_the_path.append(root)
+                return [root]
+        return []
+
+    def _read(self, file: Path) -> list[str]:
+        """Returns the modules to look up next."""
+        if file in self.sources or self._skips(file):
+            return []
+        self.sources[file] = source = read_source(file.read_bytes(), self._data_function)
+        names = set(source.imports)
+        if source.computes_imports:
+            words = filter(str.isidentifier, map(top_of, source.strings.union(self._values)))
+            names |= {word for word in words if has_module(self._folder, word)}
+        if source.extends_path:
+            self._added_folders |= dict.fromkeys(self._folders_named_in(file, source))
+            names |= self._not_found
+        return sorted(names)
+
+    def _folders_named_in(self, file: Path, source: Source) -> list[Path]:
+        """A path may be one string, such as "../lib", or be joined from several."""
+        names = Names(source.strings)
+        near = [self._folder, *file.parents[: LEVELS_UP + 1], *self._folder.parents[:LEVELS_UP]]
+        starts = list(dict.fromkeys([*near, *names.other_folders]))
+        whole = (Path(os.path.normpath(start / text)) for start in near for text in sorted(source.strings))
+        joined = (path for start in starts for path in names.below(start))
+        return [path for path in (*starts, *whole, *joined) if os.path.isdir(path)]  # noqa: PTH112 - never raises
 
 
-@cache
-def _installed_from_source() -> set[str]:
-    """What pip or uv has installed from a folder or a repository, of which they keep a record (PEP 610)."""
-    names = set()
-    for record in (file for folder in sys.path for file in Path(folder).glob("*.dist-info/direct_url.json")):
-        package = PathDistribution(record.parent)
-        from_source = json.loads(record.read_bytes()).keys() & {"dir_info", "vcs_info"}
-        if from_source and (package.read_text("INSTALLER") or "").strip() != "conda":
-            names |= {top_of(file.parts[0]) for file in package.files or ()}
-    return names
-
-
-def python_files(root: Path) -> list[Path]:
-    return [file for file in files_of(root) if file.suffix == ".py"]
-
-
-def compiled_files(root: Path) -> list[Path]:
-    return [file for file in files_of(root) if file.name.endswith(tuple(EXTENSION_SUFFIXES))]
-
-
-def files_of(source: Path) -> Iterator[Path]:
-    """A file, or those in a folder that are not hidden."""
-    if source.is_file():
-        yield source
-    elif source.is_dir() and may_hold_code(source):
-        for entry in sorted(source.iterdir()):
-            if not entry.name.startswith("."):
-                yield from files_of(entry)
-
-
-def may_hold_code(folder: Path) -> bool:
-    marked = any((folder / name).exists() for name in _MARKS_OF_OTHER_FOLDERS)
-    return not marked and folder.name != "__pycache__"
+def module_in(folder: Path, name: str) -> Path | None:
+    """As Python chooses: a package, or else a file, or else a folder without __init__.py."""
+    package, file = folder / name, folder / f"{name}.py"
+    if not name.isidentifier():
+        return None
+    if file.is_file() and not (package / "__init__.py").is_file():
+        return file
+    return package if python_files(package) else None

@@ -11,7 +11,7 @@ from importlib.metadata import Distribution, distributions
 from itertools import takewhile
 from pathlib import Path
 
-from instaparam_core.project import OUR_PACKAGES
+from instaparam_core.ownership import OUR_PACKAGES
 
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 _LAUNCHERS = ("conda", "mamba", "micromamba", "pipenv", "pixi", "poetry", "uv")
@@ -28,12 +28,16 @@ def library_versions(modules: Collection[str], search_path: Sequence[str]) -> di
     return dict(sorted(versions.items()))
 
 
-def search_path_of(command: Sequence[str], called: Sequence[str], folder: Path) -> list[str]:
+def search_path_of(command: Sequence[str], shell_words: Sequence[str], folder: Path) -> list[str]:
     """That of a script's Python: the one that the command names, or else its shell scripts, or the PATH.
 
-    `called` are the words of those shell scripts. The path is empty if that Python cannot be asked.
+    `shell_words` are the words of those shell scripts. The path is empty if that Python cannot be asked.
     """
-    asking = [*_python_of(command, called, folder), "-c", "import json, sys; print(json.dumps(sys.path))"]
+    asking = [
+        *_python_of(command, shell_words, folder),
+        "-c",
+        "import json, sys; print(json.dumps(sys.path))",
+    ]
     try:
         answer = subprocess.run(
             asking, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS_TO_ANSWER
@@ -43,7 +47,7 @@ def search_path_of(command: Sequence[str], called: Sequence[str], folder: Path) 
         return []
 
 
-def _python_of(command: Sequence[str], called: Sequence[str], folder: Path) -> list[str]:
+def _python_of(command: Sequence[str], shell_words: Sequence[str], folder: Path) -> list[str]:
     """The words that start a script's Python."""
     settings = [*takewhile(lambda word: "=" in word, command[1:])] if command[0] == "env" else []
     rest = [*command[len(settings) + 1 :]] if settings else [*command]
@@ -52,7 +56,7 @@ def _python_of(command: Sequence[str], called: Sequence[str], folder: Path) -> l
             lambda word: not (_PYTHON.fullmatch(word) or word.endswith((".py", ".sh"))), rest
         )
         return ["env", *settings, *launcher, "python"]
-    words = [part for word in rest for part in (word, *word.split())] + [*called]
+    words = [part for word in rest for part in (word, *word.split())] + [*shell_words]
     activated = [word.removesuffix("activate") + "python" for word in words if word.endswith("bin/activate")]
     for python in [*activated, *filter(_PYTHON.fullmatch, words)]:
         if "/" not in python:

@@ -19,7 +19,8 @@ import torch
 
 from instaparam_core.errors import InputError
 from instaparam_core.object_graph import digests
-from instaparam_core.project import Project, modules_below, root_of, spec_of, top_of, users_modules
+from instaparam_core.ownership import root_of, spec_of, top_of
+from instaparam_core.project import Project, modules_below, users_modules
 from sweep.messages import listed
 from sweep.process.child import Child
 from sweep.spec import Spec
@@ -35,7 +36,7 @@ _accepted: WeakKeyDictionary[ModuleType, _Values] = WeakKeyDictionary()
 def modules_of(spec: Spec, loaded: Mapping[str, ModuleType] | None = None) -> dict[str, ModuleType]:
     """Those of the `loaded` modules that the spec leads to. By default, of all that this process has."""
     loaded = modules_below(users_modules()) if loaded is None else loaded
-    if spec.method_folder is None or spec.script or not loaded:
+    if spec.method_folder is None or not loaded:
         return {}
     roots = Modules(spec, spec.method_folder).roots
     tops = {name for name, root in roots.items() if name in loaded and root_of(spec_of(loaded[name])) == root}

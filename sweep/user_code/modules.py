@@ -1,47 +1,58 @@
-"""Follows a spec to the user's modules, by their import statements and without running them."""
+"""The modules of the user's that a Learner's spec leads to, and the strings that runs may find in them."""
 
 import importlib.util
+import json
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
-from instaparam_core.project import has_module, is_installed, top_of
+from instaparam_core.ownership import is_ours, is_users_file, root_of, top_of, users_root
 from sweep.spec import Spec
 from sweep.spec.document import strings_in
-from sweep.user_code.imports import python_files, read_source, users_root
+from sweep.user_code.files import python_files
+from sweep.user_code.imports import ImportSearch
 from sweep.user_code.named_files import Names
 from sweep.user_code.notebook_code import generated_folders
 
-LEVELS_UP = 2
-"""How far above the spec a path may start that is not spelled out, as `Path(__file__).parents[1]` is not."""
-
 
 class Modules:
-    """The user's modules that a spec leads to, and the strings that runs may find in them."""
-
     def __init__(self, spec: Spec, folder: Path) -> None:
         importlib.invalidate_caches()
-        script = getattr(sys.modules["__main__"], "__file__", None)
-        self.folder, self._spec = folder, spec
-        self.homes = [folder, *generated_folders(), *([Path(script).resolve().parent] if script else [])]
+        launcher = getattr(sys.modules["__main__"], "__file__", None)
+        self.folder, self._method = folder, top_of(str(spec.method))
+        self.homes = [folder, *generated_folders(), *([Path(launcher).resolve().parent] if launcher else [])]
         """The folders whose modules are copied."""
-        self.roots: dict[str, Path] = {}
-        """By name, the file or folder of each top-level module."""
-        self.off_the_path: list[Path] = []
-        """The roots that only the code's own additions to `sys.path` lead to."""
-        self._values = set(strings_in([*spec.params.values(), *spec.choices, *spec.search.enqueue]))
-        self._strings, self._library_strings = set(self._values), set[str]()
+        values = set(strings_in([*spec.params.values(), *spec.choices, *spec.search.enqueue]))
         listed = (Path(name) for name in spec.files if name.endswith(".py") and "/" not in name)
-        self.imports = self._follow(spec.modules | {file.stem for file in listed})
+        first = spec.modules | {file.stem for file in listed}
+        search = ImportSearch(
+            folder, self._find, values=values, data_function=spec.data.source.partition(":")[2]
+        )
+        search.follow(first)
+        self.imports = set(search.names)
         """All top-level modules that the method leads to, those of libraries too."""
-        self.names = Names(self._strings, self._values | spec.modules)
-        self.names_with_libraries = Names(self._strings | self._library_strings, self._values | spec.modules)
+
+        own_strings, all_strings = set(values), set(values)
+        for name, [root] in search.roots.items():
+            strings = {string for file in python_files(root) for string in search.sources[file].strings}
+            all_strings |= strings
+            own_strings |= strings if name in first or self.home_of(root) else set()
+        self.names = Names(own_strings, values | spec.modules)
+        self.names_with_libraries = Names(all_strings, values | spec.modules)
         """For files that are not copied. A library that names config.json must not export the user's."""
-        # What only the data function names is the data set, which is no part of the code.
-        self._follow({top_of(spec.data.source)} if spec.data.function else set())
+
+        # This comes last, since what only the data function names is the data set, and no part of the code.
+        search.follow([top_of(spec.data.source)] if spec.data.function else [])
+        self.roots = {name: root for name, [root] in search.roots.items()}
+        """By name, the file or folder of each top-level module."""
+        self.off_the_path = search.off_the_path
 
     def home_of(self, path: Path) -> Path | None:
-        below = (home for home in self.homes if path.is_relative_to(home) and not is_installed(path))
+        below = (home for home in self.homes if path.is_relative_to(home) and is_users_file(path))
         return max(below, key=lambda home: len(home.parts), default=None)
 
     def copied_files(self, root: Path) -> Iterator[tuple[Path, Path]]:
@@ -49,33 +60,27 @@ class Modules:
         if home := self.home_of(root):
             yield from ((file.relative_to(home), file) for file in python_files(root))
 
-    def _follow(self, modules: set[str]) -> list[str]:
-        names, elsewhere = sorted(modules), list[Path]()
-        for name in names:  # which grows
-            root = users_root(name, self.folder, is_the_method=name == top_of(str(self._spec.method)))
-            if root is None and (root := _module_in(elsewhere, name)):
-                self.off_the_path.append(root)
-            if root is None or name in self.roots:
-                continue
-            self.roots[name], is_own = root, name in modules or self.home_of(root)
-            for file in python_files(root):
-                source = read_source(file.read_bytes(), self._spec.data.source.partition(":")[2])
-                (self._strings if is_own else self._library_strings).update(source.strings)
-                imports = set(source.imports)
-                if source.computes_imports:
-                    words = filter(str.isidentifier, map(top_of, source.strings | self._values))
-                    imports |= {word for word in words if has_module(self.folder, word)}
-                if source.extends_path:
-                    named = Names(source.strings)
-                    starts = [self.folder, *self.folder.parents[:LEVELS_UP], *named.other_folders]
-                    elsewhere += [*starts, *(p for start in starts for p in named.below(start) if p.is_dir())]
-                names += sorted(imports - set(names))
-        return names
+    def _find(self, name: str) -> list[Path] | None:
+        """An installed package is followed too, if it holds the method or was installed from source."""
+        with suppress(ImportError, ValueError):
+            found = PathFinder.find_spec(name, [str(self.folder), *sys.path]) or importlib.util.find_spec(
+                name
+            )
+            if found is None:
+                return None
+            may_be_edited = not is_ours(name) and (name == self._method or name in _installed_from_source())
+            root = root_of(found) if may_be_edited else users_root(name, found)
+            return [root] if root else []
+        return []
 
 
-def _module_in(folders: list[Path], name: str) -> Path | None:
-    """Of a module that is not on the path."""
-    if not folders or name in sys.modules or importlib.util.find_spec(name):
-        return None
-    folder = next((folder for folder in folders if has_module(folder, name)), None)
-    return folder and (folder / name if (folder / name).is_dir() else folder / f"{name}.py")
+@cache
+def _installed_from_source() -> set[str]:
+    """What pip or uv has installed from a folder or a repository, of which they keep a record (PEP 610)."""
+    names = set()
+    for record in (file for folder in sys.path for file in Path(folder).glob("*.dist-info/direct_url.json")):
+        package = PathDistribution(record.parent)
+        from_source = json.loads(record.read_bytes()).keys() & {"dir_info", "vcs_info"}
+        if from_source and (package.read_text("INSTALLER") or "").strip() != "conda":
+            names |= {top_of(file.parts[0]) for file in package.files or ()}
+    return names

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from sweep.user_code.imports import may_hold_code
+from sweep.user_code.files import may_hold_code
 
 _PATTERN = re.compile(r"(?=.*\*)[\w./*-]*[A-Za-z][\w./*-]*\.\w+")
 """Such as weights/*.pt or trunk_*.pt. A bare *.txt would also take the user's notes."""

@@ -23,7 +23,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from instaparam_core.errors import InputError
-from instaparam_core.project import is_users, spec_of, top_of
+from instaparam_core.ownership import spec_of, top_of, users_root
 
 _IN_THIS_PROCESS = "passed_from_python"
 _MODULE = '''"""{name}, as a notebook or a script defined it. What runs is the pickle beside this file."""
@@ -109,7 +109,7 @@ def _is_importable(thing: Any) -> bool:
     if (spec := spec_of(module)) is None or thing.__module__ == "__main__":
         return False
     found = getattr(module, getattr(thing, "__name__", ""), None)
-    if isinstance(thing, type | FunctionType) and is_users(top_of(thing.__module__), spec):
+    if isinstance(thing, type | FunctionType) and users_root(top_of(thing.__module__), spec):
         return thing.__qualname__ == getattr(found, "__qualname__", None)
     return found is thing
 

@@ -4,19 +4,18 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from instaparam_core.errors import InputError
-from instaparam_core.project import has_module, top_of
+from instaparam_core.ownership import top_of
 from sweep.spec.script import Script
-from sweep.user_code.imports import files_of, python_files, read_source
+from sweep.store.code_record import file_digest
+from sweep.user_code.code import Code
+from sweep.user_code.files import files_below, ignored_in, listed_files
+from sweep.user_code.imports import ImportSearch, module_in, read_source
 from sweep.user_code.libraries import library_versions, search_path_of
-from sweep.user_code.modules import LEVELS_UP
-from sweep.user_code.nearby_files import files_below
 
 _OF_A_SHELL = ("", ".sh", ".bash", ".zsh")
 _PROGRAMS = (".py", ".sh", ".bash", ".zsh", ".r", ".jl", ".lua", ".m")
@@ -31,30 +30,15 @@ _LARGEST_BYTES = 10**6
 """A larger file is taken for data."""
 
 
-@dataclass(frozen=True)
-class ScriptFiles:
-    """All by their paths from the script's folder."""
-
-    folder: Path
-    sources: dict[str, Path] = field(default_factory=dict)
-    programs: frozenset[str] = frozenset()
-    """Those that it cannot have written itself: source files, and what `files` lists."""
-    named: frozenset[str] = frozenset()
-    """Those that it is likely to read: the command or the code names them, or they are settings."""
-    nearby: frozenset[str] = frozenset()
-    """Those that no command or import leads to. They count only because they lie in its folder."""
-    libraries: dict[str, str] = field(default_factory=dict)
-
-
-def script_files(script: Script, listed: Sequence[str], ignored: GitIgnoreSpec) -> ScriptFiles:
+def script_code(script: Script, listed: Sequence[str]) -> Code:
+    """`listed` are the spec's `files`."""
     folder = Path(script.folder).expanduser()
     if not folder.is_dir():
-        return ScriptFiles(folder)
-    if missing := [name for name in listed if not (folder / name).exists()]:
-        raise InputError(f"files: there is no {folder / missing[0]}.")
-    own = [file for name in listed for file in files_of(folder / name)]
-    trail = _Trail(script, folder, own, ignored)
-    spelled = set(re.findall(r"[\w.-]+", " ".join([script.command, *trail.texts])))
+        return Code(home=folder, listed=tuple(listed), runs_in_place=True)
+    ignored = ignored_in(folder)
+    own = [file for name in listed for file in listed_files(folder, name)]
+    reached = _ReachedFiles(script, folder, own, ignored)
+    spelled = set(re.findall(r"[\w.-]+", " ".join([script.command, *map(_text_of, reached.found.values())])))
 
     def is_named(file: Path) -> bool:
         return file.suffix in _SETTINGS or (file.name in spelled and file.suffix not in _TABLES_AND_WEIGHTS)
@@ -63,66 +47,75 @@ def script_files(script: Script, listed: Sequence[str], ignored: GitIgnoreSpec) 
     around = files_below([folder], ignored, _MOST_LISTED)
     around.sort(key=lambda file: not (is_named(file) or file.suffix.lower() in _PROGRAMS))
     kept = islice(filter(_may_be_read, around), _MOST_NEARBY)
-    nearby = {name: file for file in kept if (name := _name_of(file, folder)) not in trail.found}
-    sources = trail.found | nearby
+    nearby = {name: file for file in kept if (name := _name_of(file, folder)) not in reached.found}
+    sources = reached.found | nearby
     programs = {name for name, file in sources.items() if file.suffix.lower() in _PROGRAMS or file in own}
-    named = {name for name, file in sources.items() if is_named(file)}
     sources_of_python = (read_source(file.read_bytes()) for file in sources.values() if file.suffix == ".py")
-    imports = trail.modules.union(*(source.imports for source in sources_of_python))
-    path = search_path_of(script.words, trail.called, folder) if imports else []
-    libraries = library_versions(imports, path)
-    return ScriptFiles(folder, sources, frozenset(programs), frozenset(named), frozenset(nearby), libraries)
+    imports = reached.modules.union(*(source.imports for source in sources_of_python))
+    path = search_path_of(script.words, reached.shell_words, folder) if imports else []
+    return Code(
+        home=folder,
+        sources=sources,
+        digests={name: file_digest(file) for name, file in sources.items()},
+        programs=frozenset(programs),
+        nearby=frozenset(nearby),
+        likely_read=frozenset(name for name, file in sources.items() if is_named(file)),
+        named_by_the_spec=frozenset(listed),
+        libraries=library_versions(imports, path),
+        runs_in_place=True,
+        listed=tuple(listed),
+    )
 
 
-class _Trail:
-    """The files that are listed or in the command, and those that these import or call."""
+class _ReachedFiles:
+    """The files that are listed or in the command, and those that these call or import."""
 
     def __init__(self, script: Script, folder: Path, listed: Sequence[Path], ignored: GitIgnoreSpec) -> None:
+        self._folder, self._ignored = folder, ignored
         self.found: dict[str, Path] = {}
-        self.texts: list[str] = []
-        """Of the programs and settings among them."""
-        self.called: list[str] = []
-        """The words of the shell scripts."""
-        self.modules = {top_of(word) for before, word in pairwise(script.words) if before == "-m"}
-        self._folder = folder
-        self._added: list[Path] = []
-        """The folders that the code may put on `sys.path`."""
+        self.shell_words: list[str] = []
+        """The words of the shell scripts among them."""
         waiting = [*self._named(script.words, [folder]), *listed]
-        self._homes = [*dict.fromkeys([folder, *(file.parent for file in waiting)])]
-        while waiting:
-            name = _name_of(file := waiting.pop(), folder)
-            if name not in self.found and not (file.is_relative_to(folder) and ignored.match_file(name)):
+        for file in waiting:  # which grows
+            if (name := _name_of(file, folder)) not in self.found and not self._is_ignored(file):
                 self.found[name] = file
-                waiting += self._follow(file)
+                if file.suffix in _OF_A_SHELL:
+                    self.shell_words += (words := re.findall(r"[\w./-]+", _text_of(file)))
+                    waiting += self._named(words, [folder, file.parent])
 
-    def _follow(self, file: Path) -> Iterator[Path]:
-        is_text = file.suffix.lower() in (*_OF_A_SHELL, *_PROGRAMS, *_SETTINGS) and _is_small(file)
-        self.texts.append(text := file.read_text(errors="replace") if is_text else "")
-        if file.suffix == ".py":
-            source = read_source(file.read_bytes())
-            if source.extends_path:
-                starts = [self._folder, *file.parents[: LEVELS_UP + 1]]
-                places = [Path(start, word) for start in starts for word in sorted({"", *source.strings})]
-                self._added += dict.fromkeys(Path(os.path.normpath(p)) for p in places if os.path.isdir(p))  # noqa: PTH112
-            for module in sorted(source.imports - self.modules):
-                added = [home for home in self._added if has_module(home, module)][:1]
-                yield from [*_files_of_module(module, self._homes)] or _files_of_module(module, added)
-                self.modules.add(module)
-        elif file.suffix in _OF_A_SHELL:
-            self.called += (words := re.findall(r"[\w./-]+", text))
-            called = [*self._named(words, [self._folder, file.parent])]
-            self._homes += {each.parent for each in called} - {*self._homes}
-            yield from called
+        # Python looks for a module beside the program that it runs, and any of these may be that program.
+        self._homes = [*dict.fromkeys([folder, *(file.parent for file in waiting)])]
+        search = ImportSearch(folder, self._find, skips=self._is_ignored)
+        search.follow(
+            [top_of(word) for before, word in pairwise([*script.words, *self.shell_words]) if before == "-m"],
+            [file for file in self.found.values() if file.suffix == ".py"],
+        )
+        self.found |= {_name_of(file, folder): file for file in search.sources}
+        self.modules = search.names
+
+    def _find(self, name: str) -> list[Path] | None:
+        return [root for home in self._homes if (root := module_in(home, name))] or None
+
+    def _is_ignored(self, file: Path) -> bool:
+        return file.is_relative_to(self._folder) and self._ignored.match_file(_name_of(file, self._folder))
 
     def _named(self, words: Sequence[str], homes: Sequence[Path]) -> Iterator[Path]:
-        for before, word in pairwise(["", *words]):
-            if before == "-m":
-                yield from _files_of_module(top_of(word), homes)
+        for word in words:
             for file in (Path(os.path.normpath(home / word.rpartition("=")[2])) for home in homes):
                 # A file elsewhere that has no suffix is a program of the system's, such as the interpreter.
-                is_ours = file.is_relative_to(self._folder) or file.suffix.strip(".0123456789")
-                if is_ours and file.suffix not in (*_NEVER_READ, *_TABLES_AND_WEIGHTS) and _is_small(file):
+                is_the_users = file.is_relative_to(self._folder) or file.suffix.strip(".0123456789")
+                if (
+                    is_the_users
+                    and file.suffix not in (*_NEVER_READ, *_TABLES_AND_WEIGHTS)
+                    and _is_small(file)
+                ):
                     yield file
+
+
+def _text_of(file: Path) -> str:
+    """Of a program or a file of settings. It is empty for any other."""
+    is_text = file.suffix.lower() in (*_OF_A_SHELL, *_PROGRAMS, *_SETTINGS) and _is_small(file)
+    return file.read_text(errors="replace") if is_text else ""
 
 
 def _may_be_read(file: Path) -> bool:
@@ -137,11 +130,6 @@ def _may_be_read(file: Path) -> bool:
 
 def _name_of(file: Path, folder: Path) -> str:
     return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
-
-
-def _files_of_module(name: str, homes: Sequence[Path]) -> Iterator[Path]:
-    for home in homes if name.isidentifier() else ():
-        yield from python_files(home / f"{name}.py") or python_files(home / name)
 
 
 def _is_small(file: Path) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from instaparam_core.errors import InputError
 from sweep.cluster import shipping
 from sweep.spec import load_spec
-from sweep.user_code.code import code_of
+from sweep.user_code.finding import code_of
 from tests.sweeps.toy import toy_spec
 
 OURS = {"instaparam_core", "search_spaces", "sweep", "instaparam_sweep.dist-info"}

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import sweep
-from sweep.user_code import code, notebook_code
+from sweep.user_code import learner_code, notebook_code
 from tests.commands import instaparam
 from tests.core.builders import digits
 from tests.sweeps.in_process import WorkerRunner, with_runner
@@ -310,7 +310,7 @@ def test_a_module_above_the_spec_is_found_through_the_codes_own_path(project, mo
 
 
 def test_a_file_that_is_too_large_to_copy_is_named_and_still_found_here(project, monkeypatch, capsys):
-    monkeypatch.setattr(code, "MAX_BYTES", 5)
+    monkeypatch.setattr(learner_code, "MAX_BYTES", 5)
     (project / "large.txt").write_text("1" + " " * 10)
     spec = write_method(project, SIGNED.format("sign = int(open('large.txt').read())"))
     assert accuracies(sweep.sweep(spec, trials=1, quiet=True))[0] > 0.8

@@ -9,9 +9,8 @@ from unittest import mock
 import pytest
 
 import sweep
-from instaparam_core import project as modules
 from sweep.schedule.schedule import Schedule
-from sweep.user_code import imports
+from sweep.user_code import modules
 from tests.commands import instaparam
 from tests.sweeps.own.methods import MEANS, write_method
 
@@ -303,7 +302,8 @@ def test_a_comparison_never_averages_seeds_of_two_versions_of_a_package(
     project, library, monkeypatch, installed
 ):
     if installed:
-        monkeypatch.setattr(modules, "LIBRARIES", (*modules.LIBRARIES, f"{library}/"))
+        (library := library.parent / "site-packages").mkdir()
+        monkeypatch.syspath_prepend(library)
     (library / "lab").mkdir()
     (library / "lab/__init__.py").touch()
     body = PREDICT.replace("\n", "\n    ")
@@ -333,7 +333,7 @@ def test_a_package_that_was_installed_from_a_folder_is_the_users(library):
         (library / f"{name}.py").touch()
         (record / "direct_url.json").write_text(json.dumps({"url": "file:///source"} | origin))
         (record / "RECORD").write_text(f"{name}.py,,\n")
-    assert {"lab_own", "lab_wheel"} & imports._installed_from_source.__wrapped__() == {"lab_own"}
+    assert {"lab_own", "lab_wheel"} & modules._installed_from_source.__wrapped__() == {"lab_own"}
 
 
 def test_without_a_record_of_the_code_a_package_counts_as_edited_if_it_is_newer(project, library):

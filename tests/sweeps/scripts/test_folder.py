@@ -8,12 +8,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from pathspec import GitIgnoreSpec
 
 import sweep
 from sweep import InputError, SweepError
 from sweep.spec.script import Script
-from sweep.user_code.script_code import script_files
+from sweep.user_code.script_code import script_code
 from tests.commands import COMMAND_WITHOUT_RAY
 from tests.sweeps.scripts.test_interruptions import calls, swept, write  # noqa: F401 - a fixture
 
@@ -256,4 +255,4 @@ def test_its_libraries_are_found_however_it_is_started(tmp_path, command, wrappe
     (tmp_path / "uv").write_text('#!/bin/sh\nshift 2\nPATH=env/bin:$PATH exec "$@"')
     (tmp_path / "uv").chmod(0o755)
     script = Script(command=command + " {seed} {split}", folder=str(tmp_path))
-    assert script_files(script, [], GitIgnoreSpec.from_lines([])).libraries == {"fast-nets": "1.0"}
+    assert script_code(script, []).libraries == {"fast-nets": "1.0"}

@@ -21,7 +21,7 @@ from sweep.runner.script_results import read_matrix
 from sweep.runner.training import stream_of
 from sweep.spec import load_spec
 from sweep.spec.comparison import load_comparison
-from sweep.user_code.code import code_of
+from sweep.user_code.finding import code_of
 from tests.commands import instaparam, wait_until
 from tests.sweeps.in_process import WorkerRunner, in_process, with_runner, without_mlflow, without_ray
 from tests.sweeps.toy import mlflow_runs

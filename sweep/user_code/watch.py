@@ -1,6 +1,6 @@
-"""While a script is being run where it lies, tells the files that it writes from those that a user edits.
+"""While code is being run where it lies, tells the files that it writes from those that a user edits.
 
-A file is the script's output, and no longer its code, if it changes in the first run on a split and again in
+A file is an output, and no part of the code, if it changes in the first run on a split and again in
 the next, or if it changes and is named like an output. A program never is. Any other change is an edit.
 """
 
@@ -14,7 +14,6 @@ from sweep.messages import HOW_TO_RESUME, SweepError, listed
 from sweep.store.code_record import CodeRecord, file_digest
 from sweep.store.records import RunRecord
 from sweep.user_code.code import IGNORE_FILE, Code
-from sweep.user_code.script_code import ScriptFiles
 from sweep.user_code.script_outputs import named_like_outputs
 
 
@@ -33,18 +32,18 @@ class SweepRecords(Protocol):
     def put_code(self, record: CodeRecord) -> None: ...
 
 
-class ScriptWatch:
-    """It does nothing for a method that is no script.
+class EditWatch:
+    """It has nothing to watch if the runs get a copy of the code.
 
     After an edit it raises SweepError, since what has run meanwhile may have had other code.
     """
 
     def __init__(self, records: SweepRecords, code: Code) -> None:
-        self.siblings: Sequence[ScriptWatch] = ()
+        self.siblings: Sequence[EditWatch] = ()
         """Those of a comparison's other cells, whose scripts may write into the same folder."""
-        self._records, self._script = records, code.script or ScriptFiles(Path())
-        self._files = self._script.sources
-        names = self._files.keys() & code.sources.keys() & self._record.digests.keys()
+        self._records, self._code = records, code
+        self._files = code.sources if code.runs_in_place else {}
+        names = self._files.keys() & self._record.digests.keys()
         self._written_at = {name: _written_at(self._files[name]) for name in names}
         self._to_change_again: dict[str, set[str]] = {}
         """By a run's name, the files that had changed once when it began."""
@@ -71,7 +70,7 @@ class ScriptWatch:
             return
         self._look()
         if run.is_fresh and "complete" not in self._states_of_tests:  # it may write other files there
-            self._put(undecided=sorted(self._written_at.keys() - self._script.programs))
+            self._put(undecided=sorted(self._written_at.keys() - self._code.programs))
         changed_once = self._record.changed_once.items()
         self._to_change_again[run.name] = {
             name for name, tested in changed_once if run.is_fresh or not tested
@@ -80,6 +79,8 @@ class ScriptWatch:
 
     def after(self, run: RunRecord) -> None:
         """For a run that has gone to its end."""
+        if not self._files:
+            return
         self._look()
         changed_once = self._record.changed_once
         left_alone = changed_once.keys() & self._to_change_again.pop(run.name, ())
@@ -112,7 +113,7 @@ class ScriptWatch:
         changed = {name for name, at in now.items() if at != self._written_at[name]}
         self._written_at = now
         again = changed & self._record.changed_once.keys()
-        once = (changed - again - self._script.programs).intersection(self._record.undecided or ())
+        once = (changed - again - self._code.programs).intersection(self._record.undecided or ())
         self._suspects |= changed - again - once
         self._take_for_outputs(again)
         if once:
@@ -129,14 +130,14 @@ class ScriptWatch:
         in_doubt = set[str]()
         for sibling in self.siblings if self._suspects else ():
             certain, possible = sibling.written()
-            suspects = self._suspects - self._script.programs
+            suspects = self._suspects - self._code.programs
             self._take_for_outputs([name for name in suspects if self._files[name] in certain])
             in_doubt |= {name for name in suspects if self._files[name] in possible}
         return in_doubt & self._suspects
 
     def _excuse_by_name(self) -> None:
-        suspects, runs = self._suspects - self._script.programs, self._records.runs.values()
-        self._take_for_outputs(named_like_outputs(suspects, self._script.folder, runs))
+        suspects, runs = self._suspects - self._code.programs, self._records.runs.values()
+        self._take_for_outputs(named_like_outputs(suspects, self._code.home, runs))
 
     def _take_for_outputs(self, names: Collection[str]) -> None:
         if names:
@@ -153,7 +154,7 @@ class ScriptWatch:
         ]:
             raise SweepError(
                 f"{listed(edited)} changed while the script was being run. If the script itself writes that, "
-                f"list it in {IGNORE_FILE}, in {self._script.folder}. If not, undo the edit.\n{HOW_TO_RESUME}"
+                f"list it in {IGNORE_FILE}, in {self._code.home}. If not, undo the edit.\n{HOW_TO_RESUME}"
             )
 
     def _put(self, **changes: object) -> None:
