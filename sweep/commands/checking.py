@@ -65,7 +65,7 @@ def check_alone(spec: Spec, warn: Callable[[str], None]) -> None:
 
 
 def code_to_submit(spec: Spec, warn: Callable[[str], None]) -> Code:
-    """The data is on the cluster, so its head checks the method."""
+    """The code to send to a cluster. The data is there, so the head checks the method."""
     if spec.data.source == IN_MEMORY:
         raise InputError(
             "data: the head cannot read what is passed from Python. Save it there, as an npz file."
@@ -118,7 +118,7 @@ def _require_served(run: RunSpec, info: StreamInfo) -> None:
 
 
 def _configurations(spec: Spec) -> Iterator[dict[str, Any]]:
-    """Trial 0 may fail for its own values, which is no reason to refuse the others."""
+    """Trial 0's parameters and the next few. If only its own values fail, the sweep is not refused."""
     yield spec.params
     sampler = Sampler(spec)
     for number in range(1, min(_CONFIGURATIONS, sampler.total(None))):

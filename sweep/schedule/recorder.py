@@ -36,7 +36,7 @@ class Recorder:
     ) -> None:
         self.results, self.spec = results, spec or results.spec
         self.followers: list[Callable[[TrialResult, RunRecord | None], None]] = []
-        """They hear of each change to a trial, with the run that changed, if one did."""
+        """Each is called when a trial changes, with the run that changed, if one did."""
         self.test_fingerprint, self._siblings = test_fingerprint, siblings
         self.data_fingerprint = data_fingerprint or results.manifest.data_fingerprint
         self.runs = {run.name: run for t in results.trials.values() for run in (*t.runs, *t.fresh_runs)}
@@ -54,7 +54,7 @@ class Recorder:
         return list(self.results.fresh_runs.values())
 
     def trials_of(self, name: str) -> list[TrialResult]:
-        """Those that name a run. Several do only if their parameters are the same."""
+        """The trials that a run belongs to. There are several only if their parameters are the same."""
         return [self.results.trials[number] for number in sorted(self._trials_of[name])]
 
     def job_for(self, request: Request) -> Job:
@@ -106,13 +106,13 @@ class Recorder:
         self._put_trial(self.results.trials[number].record.changed(pruned_at=time.time()))
 
     def withdraw(self, number: int, runs: Iterable[RunRecord]) -> None:
-        """The runs' files stay, so a later request finds them again."""
+        """Takes runs from a trial. Their files stay, so a later request finds them again."""
         if names := {run.name for run in runs}:
             record = self.results.trials[number].record
             kept = [name for name in record.runs if name not in names]
             self._put_trial(record.changed(runs=kept, pruned_at=None))
 
-    def enter(self, request: Request, job: Job) -> RunRecord:
+    def add_run(self, request: Request, job: Job) -> RunRecord:
         """Makes a job's run one of its trial's. The run is new only if the directory does not have it."""
         run = self.runs.get(job.name) or self.results.directory.read_run(job.name)
         if run is None or self._is_worth_another_try(run):
@@ -137,15 +137,15 @@ class Recorder:
             self._put_trial(trial.record.changed(**{key: [*names, run.name]}))
         return run
 
-    def copy_from_a_sibling(self, name: str) -> RunRecord | None:
-        """Its complete run of that name, with the files. The caller stores the record.
+    def copy_from_another_cell(self, name: str) -> RunRecord | None:
+        """A sibling's complete run of that name, whose files are copied here. The caller stores the record.
 
         It keeps the start of the run that was waiting here, by which MLflow knows that run.
         """
         for sibling in self._siblings:
             run = sibling.read_run(name)
             is_usable = run and run.state == "complete" and not run.unrepeatable
-            if run and is_usable and is_up_to_date(sibling) and _is_whole(run, sibling):
+            if run and is_usable and is_up_to_date(sibling) and _has_its_files(run, sibling):
                 self.results.directory.copy_files_of_run(name, sibling)
                 own = self.runs[name]
                 return run.changed(created_at=own.created_at, ended_at=time.time())
@@ -155,7 +155,7 @@ class Recorder:
         self.results.directory.write_run(run)
         self.runs[run.name] = run
         for trial in self.trials_of(run.name):
-            self._show(trial.record, run)
+            self._update_results(trial.record, run)
 
     def _put_trial(self, record: TrialRecord) -> None:
         self.results.directory.write_trial(record)
@@ -164,9 +164,9 @@ class Recorder:
                 self._trials_of[name].discard(record.number)
         for name in record.run_names:
             self._trials_of[name].add(record.number)
-        self._show(record, None)
+        self._update_results(record, None)
 
-    def _show(self, record: TrialRecord, run: RunRecord | None) -> None:
+    def _update_results(self, record: TrialRecord, run: RunRecord | None) -> None:
         trial, before = TrialResult.of(record, self.results.spec.seed, self.runs), self.results.trials
         trials = {**before, record.number: trial}
         if record.number not in before and record.number < max(before, default=0):
@@ -177,12 +177,13 @@ class Recorder:
 
     def _is_worth_another_try(self, run: RunRecord) -> bool:
         if run.state == "failed":
-            # A search's run has no trial once it has been cleared, or if the user has deleted that record.
+            # A failed run of the search is tried again once no trial has it: after
+            # `clear_trials_to_run_again`, or if the user has deleted the trial's record.
             return run.is_fresh or not self._trials_of[run.name]
         return run.state == "pruned" or (
-            run.state == "complete" and not _is_whole(run, self.results.directory)
+            run.state == "complete" and not _has_its_files(run, self.results.directory)
         )
 
 
-def _is_whole(complete: RunRecord, directory: SweepDirectory) -> bool:
+def _has_its_files(complete: RunRecord, directory: SweepDirectory) -> bool:
     return not complete.is_fresh or is_zipfile(directory.predictions_file(complete.name))

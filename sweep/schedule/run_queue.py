@@ -39,7 +39,10 @@ class Listener:
 
 
 class RunQueue:
-    """After `seconds`, it starts no further run. With a script's `code`, it stops when that is edited."""
+    """Asks a sweep's Searcher for runs, hands them out as jobs, and stores what they report.
+
+    After `seconds`, it starts no further run. If `code` runs where it lies, an edit of it stops the queue.
+    """
 
     def __init__(
         self,
@@ -53,15 +56,15 @@ class RunQueue:
         self.watch = EditWatch(recorder, self._code)
         self.recorder, self.listener, self.over = recorder, Listener(), False
         self.waits_for: RunQueue | None = None
-        """It does not begin until that one is over."""
+        """Another queue that must be over before this one begins."""
         self._searcher, self.checkpoints = searcher, checkpoints
         self._began, self._time_limit = time.monotonic(), seconds or math.inf
         self._versions = versions(recorder.spec.method_folder)
         self._waiting: dict[str, Job] = {}
         self._running: set[str] = set()
-        self._asked_with: Results | None = None
+        self._last_asked_about: Results | None = None
         self._started: set[str] = set()
-        """In this launch, which tries no run twice."""
+        """The runs that this launch has started. It tries none of them twice."""
         self._failures = EarlyFailures()
         self._may_win = searcher.may_win(self.results)
         recorder.followers.append(lambda trial, run: self.listener.changed(self.results, trial, run))
@@ -76,56 +79,57 @@ class RunQueue:
 
     @property
     def best(self) -> int | None:
-        """So far. It is sought among the few trials that may yet win, which is quick in a large sweep."""
+        """The best trial so far. For speed, it is sought only among those that may yet win."""
         return self.results.among(self._may_win).standings.best
 
     def advance(self) -> None:
         """Asks the Searcher until it has a run to hand out, or nothing to add."""
         if self.waits_for and not self.waits_for.over:
             return
-        if self._asked_with is None and self._searcher.makes_trials:
+        if self._last_asked_about is None and self._searcher.makes_trials:
             self._failures.require_the_objective(self.results)
-        while not self._waiting and not self._out_of_time and self._asked_with is not self.results:
-            self._asked_with = self.results
-            self._store(self._searcher.ask(self.results, self.seconds))
+        while not self._waiting and not self._out_of_time and self._last_asked_about is not self.results:
+            self._last_asked_about = self.results
+            self._store_answer(self._searcher.ask(self.results, self.seconds))
         if not self._running and (self._out_of_time or not self._waiting):
             self.over = True
             self.listener.ended(self.results)
 
     def next_job(self, running_anywhere: Container[str]) -> Job | None:
+        """A run that another sweep is training is passed over, since its result will be copied."""
         while not self.over:
             self.advance()
             name = next((name for name in self._waiting if name not in running_anywhere), None)
             if name is None or self._out_of_time:
                 break
             job = self._waiting.pop(name)
-            if not self._copied(name):
+            if not self._copy_from_another_cell(name):
                 return self._start(job)
         return None
 
     def record(self, job: Job, progress: Progress) -> bool:
         """Stores a job's progress, and says whether the job is to go on."""
         run = self.recorder.runs[job.name]
-        if not run.finished:  # or it was called off, since another run of its trial failed
+        if not run.finished:  # it has finished already if another run of its trial has failed
             if progress.finished:
                 self.watch.after(run)
             if progress.finished and not run.config.gives_predictions:
-                progress = self._with_rows_like_the_others(run, progress)
-            run = self._judged(with_progress(run, progress), learned=progress.measurements is not None)
+                progress = self._failed_if_rows_differ(run, progress)
+            run = self._as_stored(with_progress(run, progress), learned=progress.measurements is not None)
             if run.is_fresh and run.state == "complete":
                 file = self.results.directory.predictions_file(run.name)
                 if run.config.gives_predictions:
                     write_predictions(file, progress.predictions)
                 else:
                     write_test_matrix(file, progress.test_matrix)
-            self._put(run)
+            self._store_run(run)
             if progress.stops_the_sweep:
                 raise SweepError(
                     f"{run.error}\nThe sweep has stopped, since its other runs would be misread."
                 )
         if run.finished:
             self._running.remove(run.name)
-            if not self._is_main(run):
+            if not self._is_main_run(run):
                 self.checkpoints.delete([run.name])
             if not self._running:
                 self.advance()
@@ -147,10 +151,11 @@ class RunQueue:
     def _out_of_time(self) -> bool:
         return bool(self._started) and self.seconds > self._time_limit
 
-    def _is_main(self, run: RunRecord) -> bool:
+    def _is_main_run(self, run: RunRecord) -> bool:
+        """Whether it is its trial's full run on the spec's seed, whose weights can be exported."""
         return not (run.is_fresh or run.short_length) and run.seed == self.results.spec.seed
 
-    def _store(self, answer: Answer) -> None:
+    def _store_answer(self, answer: Answer) -> None:
         if answer.round:
             self.recorder.add_round(answer.round)
         for number, searched in answer.new_trials.items():
@@ -159,28 +164,28 @@ class RunQueue:
             run = self.results.trials[request.trial].run_on(request.seed, request.short_length)
             self.recorder.withdraw(request.trial, [run] if run else [])
         for request in answer.runs:
-            self._enter(request)
+            self._enqueue(request)
         for number in answer.pruned:
             self.recorder.prune(number)
 
-    def _enter(self, request: Request) -> None:
+    def _enqueue(self, request: Request) -> None:
         job = self.recorder.job_for(request)
         trial = self.results.trials[request.trial]
         if request.fresh and job.name in self._started and job.name in trial.record.fresh_runs:
             return
         if trial.failed_run and not request.fresh:
-            # A kill may have come between its failure and the calling off of its other runs.
-            self._after(trial.failed_run)
+            # The driver may have been killed after the failure, before it had cancelled the other runs.
+            self._clean_up_after(trial.failed_run)
             return
-        run = self.recorder.enter(request, job)
-        if run.state == "waiting" and not self._copied(run.name):
+        run = self.recorder.add_run(request, job)
+        if run.state == "waiting" and not self._copy_from_another_cell(run.name):
             self._waiting[run.name] = job
         elif run.finished:
-            self._after(run)
+            self._clean_up_after(run)
 
-    def _copied(self, name: str) -> bool:
-        if run := self.recorder.copy_from_a_sibling(name):
-            self._put(run)
+    def _copy_from_another_cell(self, name: str) -> bool:
+        if run := self.recorder.copy_from_another_cell(name):
+            self._store_run(run)
         return run is not None
 
     def _start(self, job: Job) -> Job:
@@ -204,7 +209,7 @@ class RunQueue:
             shutil.rmtree(home / name, ignore_errors=True)
         return home / name
 
-    def _with_rows_like_the_others(self, run: RunRecord, progress: Progress) -> Progress:
+    def _failed_if_rows_differ(self, run: RunRecord, progress: Progress) -> Progress:
         """A script that stops early, and yet reports success, would be scored on fewer tasks."""
         alike = (
             other.measurements.validation
@@ -221,33 +226,33 @@ class RunQueue:
             return Progress(error=error, output=progress.output, node=progress.node)
         return progress
 
-    def _judged(self, run: RunRecord, *, learned: bool) -> RunRecord:
-        """The run as it is to be stored."""
-        if not (self._is_main(run) or run.is_fresh):  # only the main run's routes are ever drawn
+    def _as_stored(self, run: RunRecord, *, learned: bool) -> RunRecord:
+        """Drops what is never shown, and marks the run as pruned if the Searcher stops it here."""
+        if not (self._is_main_run(run) or run.is_fresh):  # only the main run's routes are ever drawn
             return run.changed(measurements=run.measurements.model_copy(update={"routes": []}))
-        if learned and self._is_main(run) and not run.finished:
+        if learned and self._is_main_run(run) and not run.finished:
             trials = self.recorder.trials_of(run.name)
             if all(self._searcher.stops(self.results, trial.number, run) for trial in trials):
                 return run.changed(state="pruned", ended_at=time.time())
         return run
 
-    def _put(self, run: RunRecord) -> None:
-        if run.state == "complete" and self._is_main(run):
+    def _store_run(self, run: RunRecord) -> None:
+        if run.state == "complete" and self._is_main_run(run):
             self._may_win |= {trial.number for trial in self.recorder.trials_of(run.name)}
         self.recorder.put_run(run)
         if run.finished:
-            self._after(run)
+            self._clean_up_after(run)
             if not run.is_fresh:
                 self._failures.ended(self.results, run)
 
-    def _after(self, run: RunRecord) -> None:
-        """Calls off the other runs of a trial that has failed, and deletes weights that cannot win."""
+    def _clean_up_after(self, run: RunRecord) -> None:
+        """Cancels the other runs of a trial that has failed, and deletes weights that cannot win."""
         trials = [] if run.is_fresh else self.recorder.trials_of(run.name)
         if run.state == "failed":
             for other in [other for trial in trials for other in trial.runs if not other.finished]:
                 self._waiting.pop(other.name, None)
                 self.recorder.put_run(other.changed(state="pruned", ended_at=run.ended_at))
-        if self._is_main(run):
+        if self._is_main_run(run):
             candidates = self._may_win | {trial.number for trial in trials}
             self._may_win = self._searcher.may_win(self.results.among(candidates))
             self.checkpoints.delete(self._main_runs(candidates) - self._main_runs(self._may_win))

@@ -17,13 +17,13 @@ class CodeRecord(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     labels: list[str] = [""]
-    """New runs get the first. The user has said that the others stand for the same code."""
+    """The labels of the present code. New runs get the first, and the user has said that all are alike."""
     earlier: list[str] = []
     """The labels from before the last edit."""
     alike: list[list[str]] = []
     """Each set of labels that the user has said to stand for the same code, in case they come back to it."""
     named: list[str] | None = None
-    """All that its specs have named, as in `Code`. None in a record that was inferred."""
+    """`Code.named_by_the_spec` of all launches so far. None in a record that was inferred."""
     launched_at: float = 0.0
     stopped_at: float = 0.0
     """When a launch was stopped in mid-run. Until then, its runs may have written files."""
@@ -36,9 +36,12 @@ class CodeRecord(BaseModel):
     outputs: list[str] = []
     """The files in a script's folder that it has been seen to write, and that are no part of its code."""
     undecided: list[str] | None = None
-    """Those that may yet prove to be such, while a first run goes. None until the folder is listed."""
+    """The files that the first run on a split may show to be outputs. None until a launch has listed them."""
     changed_once: dict[str, bool] = {}
-    """Those that changed in such a run, and whether that was on test data. The next run decides on them."""
+    """The files that changed in such a run, each with whether that run was on test data.
+
+    One that changes again in the next run is an output. One that does not has been edited.
+    """
     under_way: bool = False
     """Whether a launch of a script has begun, and has not come to an orderly end."""
     still_ranked: list[str] = []

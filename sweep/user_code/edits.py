@@ -14,13 +14,14 @@ SAME_CODE = "If the edit changed no result, add --same-code."
 
 
 def edited_files(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
-    """Those that have changed, gone or appeared. `record` and `runs` are the sweep's."""
+    """The files that have changed, gone or appeared. `record` and `runs` are the sweep's."""
     return _edited_and_in_doubt(record, runs, code)[0]
 
 
 def _edited_and_in_doubt(
     record: CodeRecord, runs: Collection[RunRecord], code: Code
 ) -> tuple[list[str], set[str]]:
+    """The changed files that a user has edited, and those that a run may have written."""
     changed = _changed_files(record, runs, code)
     in_doubt = _may_be_outputs(changed, record, runs, code)
     return [name for name in changed if name not in in_doubt], in_doubt
@@ -39,7 +40,7 @@ def _last_run(record: CodeRecord, runs: Collection[RunRecord]) -> float:
 
 
 def changed_libraries(record: CodeRecord, runs: Collection[RunRecord], code: Code) -> list[str]:
-    """Each with both its versions. Runs that failed at once leave nothing that could be mixed."""
+    """Each with both its versions. None counts until a run has a result."""
     both = sorted(record.libraries.keys() & code.libraries.keys())
     versions = ((name, record.libraries[name], code.libraries[name]) for name in both)
     has_results = any(run.measurements.validation for run in runs)
@@ -91,14 +92,22 @@ def _appeared(record: CodeRecord, code: Code, last_run: float) -> list[str]:
     return [
         name
         for name in sorted(code.digests.keys() - record.digests.keys() - _incidental(code))
-        if code.sources[name].stat().st_ctime > (last_run if name[0] in "/$" else record.launched_at)
+        if code.sources[name].stat().st_ctime > (last_run if _is_elsewhere(name) else record.launched_at)
     ]
+
+
+def _is_elsewhere(name: str) -> bool:
+    """Whether it is named by an absolute path or a variable. What runs write there outlasts their copy."""
+    return name.startswith(("/", "$"))
 
 
 def record_after(
     before: CodeRecord, runs: Collection[RunRecord], code: Code, *, same_code: bool
 ) -> CodeRecord:
-    """For a launch of `code`. `same_code` is the user's word that their last edit changed no result."""
+    """The record to store for a launch of `code`.
+
+    `same_code` is the user's word that their last edit changed no result.
+    """
     edited, in_doubt = _edited_and_in_doubt(before, runs, code)
     gone = _gone(before, code)
     changed_once = dict.fromkeys(in_doubt - {*gone}, any(run.is_fresh for run in runs)) | before.changed_once
@@ -106,10 +115,12 @@ def record_after(
     labels, earlier, alike = before.labels, before.earlier, before.alike
     digests = {name: digest for name, digest in before.digests.items() if name not in gone}
     if not runs or (edited and not same_code):
+        # This is other code than the last launch's. If the sweep has had it before, those runs count again.
         known_as = {code.label, code.without(changed_once).label}
         labels = next((same for same in alike if known_as.intersection(same)), [code.label])
         earlier, digests, changed_once = before.labels if runs else [], {}, {}
-    elif same_code:  # the edit may have come before the last launch, which then set the earlier runs aside
+    elif same_code:
+        # If nothing has been edited since the last launch, the user means the edit that came before that.
         labels, earlier = list(dict.fromkeys([*labels, *([code.label] if edited else earlier)])), []
         alike = [labels, *(same for same in alike if not {*same} <= {*labels})]
     undecided = (code.digests.keys() - digests.keys()).union(before.undecided or ())

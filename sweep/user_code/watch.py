@@ -46,9 +46,9 @@ class EditWatch:
         names = self._files.keys() & self._record.digests.keys()
         self._written_at = {name: _written_at(self._files[name]) for name in names}
         self._to_change_again: dict[str, set[str]] = {}
-        """By a run's name, the files that had changed once when it began."""
-        self._suspects: set[str] = set()
-        """The files that have changed at a time when an output need not."""
+        """By a run's name, the files that it must change again, or they have been edited."""
+        self._unexplained: set[str] = set()
+        """The files that have changed, and that nothing has shown to be outputs."""
 
     @contextmanager
     def launch(self) -> Iterator[None]:
@@ -56,21 +56,23 @@ class EditWatch:
         if not self._written_at:
             yield
             return
-        self._put(under_way=True)
+        self._store(under_way=True)
         try:
             yield
         finally:
             with suppress(OSError):  # on a full disk, it counts as killed
-                self._look()
-                in_doubt = dict.fromkeys(self._excuse_suspects(), True)
-                self._put(under_way=False, changed_once=self._record.changed_once | in_doubt)
+                self._note_changes()
+                in_doubt = dict.fromkeys(self._explain_changes(), True)
+                self._store(under_way=False, changed_once=self._record.changed_once | in_doubt)
 
     def before(self, run: RunRecord) -> None:
         if not self._written_at:
             return
-        self._look()
-        if run.is_fresh and "complete" not in self._states_of_tests:  # it may write other files there
-            self._put(undecided=sorted(self._written_at.keys() - self._code.programs))
+        self._note_changes()
+        if (
+            run.is_fresh and "complete" not in self._states_of_test_runs
+        ):  # it may write other files for test data
+            self._store(undecided=sorted(self._written_at.keys() - self._code.programs))
         changed_once = self._record.changed_once.items()
         self._to_change_again[run.name] = {
             name for name, tested in changed_once if run.is_fresh or not tested
@@ -81,21 +83,21 @@ class EditWatch:
         """For a run that has gone to its end."""
         if not self._files:
             return
-        self._look()
+        self._note_changes()
         changed_once = self._record.changed_once
         left_alone = changed_once.keys() & self._to_change_again.pop(run.name, ())
-        self._suspects |= left_alone
-        self._put(
+        self._unexplained |= left_alone
+        self._store(
             changed_once={name: tested for name, tested in changed_once.items() if name not in left_alone}
         )
-        if self._record.undecided and (run.is_fresh or "running" not in self._states_of_tests):
-            self._put(undecided=[])
+        if self._record.undecided and (run.is_fresh or "running" not in self._states_of_test_runs):
+            self._store(undecided=[])
         self._refuse_edits()
 
     def written(self) -> tuple[set[Path], set[Path]]:
         """The files that the script writes, and those that it may write."""
-        self._look()
-        self._excuse_by_name()
+        self._note_changes()
+        self._explain_by_name()
         outputs = self._files.keys() & self._record.outputs
         possible = self._files.keys() & self._record.changed_once
         return {self._files[name] for name in outputs}, {self._files[name] for name in possible}
@@ -105,50 +107,50 @@ class EditWatch:
         return self._records.code
 
     @property
-    def _states_of_tests(self) -> set[str]:
+    def _states_of_test_runs(self) -> set[str]:
         return {run.state for run in self._records.fresh_runs}
 
-    def _look(self) -> None:
+    def _note_changes(self) -> None:
         now = {name: _written_at(self._files[name]) for name in self._written_at}
         changed = {name for name, at in now.items() if at != self._written_at[name]}
         self._written_at = now
         again = changed & self._record.changed_once.keys()
         once = (changed - again - self._code.programs).intersection(self._record.undecided or ())
-        self._suspects |= changed - again - once
+        self._unexplained |= changed - again - once
         self._take_for_outputs(again)
         if once:
-            tested = "running" in self._states_of_tests
+            tested = "running" in self._states_of_test_runs
             files = self._record.changed_once | dict.fromkeys(once, tested)
             self._records.put_code(self._record.with_changed_once(files))
 
-    def _excuse_suspects(self) -> set[str]:
+    def _explain_changes(self) -> set[str]:
         """Takes for outputs those that are named like one, or that another script writes.
 
         Returns those that another script may yet prove to write.
         """
-        self._excuse_by_name()
+        self._explain_by_name()
         in_doubt = set[str]()
-        for sibling in self.siblings if self._suspects else ():
+        for sibling in self.siblings if self._unexplained else ():
             certain, possible = sibling.written()
-            suspects = self._suspects - self._code.programs
-            self._take_for_outputs([name for name in suspects if self._files[name] in certain])
-            in_doubt |= {name for name in suspects if self._files[name] in possible}
-        return in_doubt & self._suspects
+            unexplained = self._unexplained - self._code.programs
+            self._take_for_outputs([name for name in unexplained if self._files[name] in certain])
+            in_doubt |= {name for name in unexplained if self._files[name] in possible}
+        return in_doubt & self._unexplained
 
-    def _excuse_by_name(self) -> None:
-        suspects, runs = self._suspects - self._code.programs, self._records.runs.values()
-        self._take_for_outputs(named_like_outputs(suspects, self._code.home, runs))
+    def _explain_by_name(self) -> None:
+        unexplained, runs = self._unexplained - self._code.programs, self._records.runs.values()
+        self._take_for_outputs(named_like_outputs(unexplained, self._code.home, runs))
 
     def _take_for_outputs(self, names: Collection[str]) -> None:
         if names:
             self._records.put_code(self._record.with_outputs(names))
             self._written_at = {name: at for name, at in self._written_at.items() if name not in names}
-            self._suspects = self._suspects.difference(names)
+            self._unexplained = self._unexplained.difference(names)
 
     def _refuse_edits(self) -> None:
-        in_doubt, digests = self._excuse_suspects(), self._record.digests
-        files = {name: self._files[name] for name in sorted(self._suspects - in_doubt)}
-        self._suspects = in_doubt
+        in_doubt, digests = self._explain_changes(), self._record.digests
+        files = {name: self._files[name] for name in sorted(self._unexplained - in_doubt)}
+        self._unexplained = in_doubt
         if edited := [
             n for n, file in files.items() if not file.is_file() or file_digest(file) != digests[n]
         ]:
@@ -157,13 +159,13 @@ class EditWatch:
                 f"list it in {IGNORE_FILE}, in {self._code.home}. If not, undo the edit.\n{HOW_TO_RESUME}"
             )
 
-    def _put(self, **changes: object) -> None:
+    def _store(self, **changes: object) -> None:
         if (record := self._record.model_copy(update=changes)) != self._record:
             self._records.put_code(record)
 
 
 def _written_at(file: Path) -> tuple[int, int] | None:
-    """With its size. It is opened, since a network's file system may otherwise answer from its cache."""
+    """Its time and its size. It is opened, or a network's file system might answer from its cache."""
     with suppress(OSError), file.open("rb") as opened:
         status = os.fstat(opened.fileno())
         return status.st_mtime_ns, status.st_size

@@ -23,7 +23,7 @@ from sweep.commands.opening import read, sweeps_in
 from sweep.results import Results, confirmation_of
 from sweep.store.migrate import stored_state, upgrade
 from sweep.tracking.mirrored_sweep import _KEY
-from tests.sweeps.compare.comparisons import AS_IN_FORMAT_2
+from tests.sweeps.compare.comparisons import SEARCHING_THE_WORK
 from tests.sweeps.in_process import in_process, with_runner, without_mlflow
 from tests.sweeps.store.test_format_1 import assert_holds
 from tests.sweeps.toy import mlflow_runs, sweep_in_process
@@ -170,7 +170,7 @@ def test_it_also_goes_on_from_its_spec_with_the_changelogs_step(copy, name):
     assert (after.unfinished, after.outdated) == (0, frozenset())
 
 
-@pytest.mark.parametrize(("source", "flags"), [("comparison", ()), ("comparison.yaml", AS_IN_FORMAT_2)])
+@pytest.mark.parametrize(("source", "flags"), [("comparison", ()), ("comparison.yaml", SEARCHING_THE_WORK)])
 def test_the_comparison_trains_nothing_again_and_takes_another_seed(copy, source, flags):
     with with_runner(pytest.fail), without_mlflow():
         sweep.compare(copy / source, out=copy / "comparison", overrides=flags, quiet=True)

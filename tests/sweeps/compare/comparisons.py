@@ -16,9 +16,8 @@ METHODS = {
     "replay": {"method": "replay", "space": {"lr": [0.01, 0.02, 0.03]}},
 }
 SEARCHING_THE_WORK = ["space.iterations={low: 1, high: 3}", "space.replay_batch_size=[5, 10, 20, 40]"]
-"""The changelog's step, with which a spec finds the sweeps of a release that searched these by default."""
-AS_IN_FORMAT_2 = [*SEARCHING_THE_WORK, "params.flip=true", "search.sampler=tpe"]
-"""With the other defaults of release 60f163c."""
+SEARCHING_THE_WORK += ["search.sampler=tpe"]
+"""The changelog's step, with which a spec finds the sweeps of a release that had these defaults."""
 
 
 def toy_comparison(folder, **changes):

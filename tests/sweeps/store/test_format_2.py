@@ -15,7 +15,7 @@ import sweep
 from sweep.results import Results
 from sweep.results.compared import Compared
 from sweep.store.directory import SweepDirectory
-from tests.sweeps.compare.comparisons import AS_IN_FORMAT_2
+from tests.sweeps.compare.comparisons import SEARCHING_THE_WORK
 from tests.sweeps.in_process import with_runner, without_mlflow
 from tests.sweeps.store.test_format_1 import assert_holds
 from tests.sweeps.toy import sweep_in_process
@@ -70,7 +70,11 @@ def test_a_stored_comparison_is_read_and_its_cells_are_found_again(tmp_path):
     shutil.unpack_archive(FIXTURE / "comparison.tar.xz", tmp_path)
     directory, then = tmp_path / "comparison", json.loads((tmp_path / "status.json").read_text())
     assert_holds(sweep.status(directory).model_dump(mode="json"), then)
-    for source, flags in ((directory, ()), (tmp_path / "table.yaml", AS_IN_FORMAT_2)):
+    mirroring = "methods={derpp: {params: {flip: true}}, slda: {}, joint: {params: {flip: true}}}"
+    for source, flags in (
+        (directory, ()),
+        (tmp_path / "table.yaml", [*SEARCHING_THE_WORK, mirroring]),
+    ):
         with with_runner(pytest.fail), without_mlflow():
             again = sweep.compare(source, out=directory, overrides=flags, quiet=True)
         assert_holds(again.model_dump(mode="json"), then)
