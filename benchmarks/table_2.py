@@ -48,11 +48,11 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
                     yield line
 
 
-def _lines(name: str, run: RunSpec, dataset: Dataset) -> Iterator[str | bool]:
-    """A row of the test matrix after each task, and the scores at the end. In between, the run's pauses."""
+def _lines(name: str, run: RunSpec, dataset: Dataset) -> Iterator[str]:
+    """A row of the test matrix after each task, and the scores at the end."""
     trainer = build_trainer(run, dataset, device=gpu.DEVICE, splits=("validation", "test"))
     while not trainer.finished:
-        yield from trainer.step_in_turns()
+        trainer.step()
         yield f"{name}: " + " ".join(f"{100 * cell:.1f}" for cell in trainer.measurements.test[-1])
     for split in ("validation", "test"):
         scores = trainer.measurements.scores(split, 1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import torch
@@ -131,18 +132,46 @@ class TaskStream:
             served = min(served, start + batches * self.protocol.batch_size)
         return (self.info.task_of_class < tasks) | torch.from_numpy(self._first_places < served)
 
+    def scored_inside(self, task: int) -> range:
+        """The numbers of a task's batches after which it is scored. Each task is also scored at its end."""
+        every = self.protocol.evaluate_every
+        return range(every, self.info.batches_per_task[task], every) if every else range(0)
+
+    def order(self, task: int) -> Indices:
+        """Of the one pass over a task. An order lists examples by their places among those of all tasks."""
+        return self._streams[task]
+
+    def draw_joint_order(self) -> Indices:
+        """Of one pass over all tasks at once, shuffled by torch's global generator."""
+        places = np.concatenate(self._streams)
+        return places[torch.randperm(len(places)).numpy()]
+
+    def draw_pretraining_order(self) -> Indices:
+        """Of a pass over the first task, shuffled by torch's global generator."""
+        return torch.randperm(len(self.tasks[0].train)).numpy()
+
+    def serve(self, places: Indices, batch_size: int, device: torch.device = _CPU, skip: int = 0) -> Batches:
+        """The batches of an order, but for the first `skip`. A thread reads a piece ahead.
+
+        The pieces are the same whatever is skipped, since how an image is rounded may depend on its piece.
+        """
+        size = batch_size * max(1, _VALUES_AT_ONCE // (batch_size * math.prod(self.info.image_shape)))
+        pieces_skipped, skip = divmod(skip, size // batch_size)
+        places = places[pieces_skipped * size :]
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(self._training_piece, places[:size])
+            for start in range(0, len(places), size):
+                images, labels = coming.result()
+                coming = reader.submit(self._training_piece, places[start + size : start + 2 * size])
+                x, y = self.normalise(images, device), gpu.send(torch.from_numpy(labels), device)
+                # Copies, since a learner that kept a view would keep the whole piece.
+                batches = zip(x.split(batch_size), y.split(batch_size), strict=True)
+                for own_x, own_y in islice(batches, 0 if start else skip, None):
+                    yield own_x.clone(), own_y.clone()
+
     def batches(self, task: int, device: torch.device = _CPU) -> Batches:
         """The one pass over a task."""
-        return self._serve(self._streams[task], self.protocol.batch_size, device)
-
-    def all_batches(self, device: torch.device = _CPU) -> Batches:
-        """One pass over all tasks at once, shuffled by torch's global generator."""
-        places = np.concatenate(self._streams)
-        return self._serve(places[torch.randperm(len(places)).numpy()], self.protocol.batch_size, device)
-
-    def pretraining_epoch(self, batch_size: int, device: torch.device = _CPU) -> Batches:
-        """A pass over the first task, shuffled by torch's global generator."""
-        return self._serve(torch.randperm(len(self.tasks[0].train)).numpy(), batch_size, device)
+        return self.serve(self.order(task), self.protocol.batch_size, device)
 
     def held_out_batches(
         self, split: Split, tasks: Sequence[int], device: torch.device = _CPU
@@ -176,19 +205,6 @@ class TaskStream:
     def _read(self, images: Images, indices: Indices) -> Images:
         domains, rows = np.divmod(indices, len(images))
         return self._in_domains(self.standardise(images[rows]) if self.standardise else images[rows], domains)
-
-    def _serve(self, places: Indices, batch_size: int, device: torch.device) -> Batches:
-        """While one piece is served, a thread reads the next, which may have to come from a disk."""
-        size = batch_size * max(1, _VALUES_AT_ONCE // (batch_size * math.prod(self.info.image_shape)))
-        with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(self._training_piece, places[:size])
-            for start in range(0, len(places), size):
-                images, labels = coming.result()
-                coming = reader.submit(self._training_piece, places[start + size : start + 2 * size])
-                x, y = self.normalise(images, device), gpu.send(torch.from_numpy(labels), device)
-                # Copies, since a learner that kept a view would keep the whole piece.
-                for own_x, own_y in zip(x.split(batch_size), y.split(batch_size), strict=True):
-                    yield own_x.clone(), own_y.clone()
 
     def _training_piece(self, places: Indices) -> tuple[Images, Labels]:
         return self._read(self.dataset.x_train, self._images[places]), self._labels_at(places)

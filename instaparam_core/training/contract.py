@@ -17,7 +17,6 @@ from instaparam_core.global_state import seeded, torch_settings_restored
 from instaparam_core.learner import Learner
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import logits_of
-from instaparam_core.training.modes import being_evaluated
 from instaparam_core.training.observing import SmallerBatchNote
 from instaparam_core.training.trainer import Trainer
 
@@ -175,7 +174,7 @@ def _logits(trainer: Trainer) -> Tensor:
     """Of the classes that compete, for some held-out images of each task so far."""
     learner, stream, found = trainer.learner, trainer.stream, []
     info, seen = stream.info, stream.arrived(trainer.tasks_done)
-    with seeded(learner.device), being_evaluated(learner):
+    with seeded(learner.device), trainer.being_evaluated():
         for task in range(trainer.tasks_done):
             for _, x in islice(stream.held_out_batches("validation", [task]), 1):
                 logits = logits_of(learner, x, task if info.task_known else None)

@@ -14,7 +14,7 @@ from instaparam_core.learner import Learner
 from instaparam_core.measurements import SAMPLES_PER_TASK, Measurements, Routes, Split
 from instaparam_core.metrics import Look, Looks, Matrix
 from instaparam_core.scenarios.stream import TaskStream
-from instaparam_core.training.modes import being_evaluated
+from instaparam_core.training.modes import Guard, being_evaluated
 
 Kind = Look | Literal["row"]
 
@@ -38,6 +38,7 @@ def predictions(
 ) -> list[Prediction]:
     """No true label is read. The last row of a class-incremental run is also read with the task known.
 
+    Call it while the learner is `being_evaluated`.
     Where the learner is not told the task, the tasks' images are mixed, or a batch would give it away.
     Within the last of the tasks seen, `batches` says how many of its batches have been served.
     """
@@ -52,21 +53,18 @@ def predictions(
         own[task, labels] = True
     seen = stream.arrived(tasks_seen, batches)
 
-    with being_evaluated(learner):
-        for group in [[task] for task in tasks] if told else [list(tasks)]:
-            task_of = np.repeat(group, [len(getattr(stream.tasks[task], split)) for task in group])
-            read = np.empty((len(readings), len(task_of)), np.min_scalar_type(-info.num_classes))
-            for places, x in stream.held_out_batches(split, group, learner.device):
-                logits = logits_of(learner, x, group[0] if told else None)
-                for row, reading in zip(read, readings, strict=True):
-                    among = own[task_of[places]] if told or reading == "task_known" else seen
-                    row[places] = most_likely(
-                        logits, among, tasks_seen if reading in ("row", "within") else 0
-                    )
-            for task in group:
-                found += [
-                    Prediction(r, task, row[task_of == task]) for r, row in zip(readings, read, strict=True)
-                ]
+    for group in [[task] for task in tasks] if told else [list(tasks)]:
+        task_of = np.repeat(group, [len(getattr(stream.tasks[task], split)) for task in group])
+        read = np.empty((len(readings), len(task_of)), np.min_scalar_type(-info.num_classes))
+        for places, x in stream.held_out_batches(split, group, learner.device):
+            logits = logits_of(learner, x, group[0] if told else None)
+            for row, reading in zip(read, readings, strict=True):
+                among = own[task_of[places]] if told or reading == "task_known" else seen
+                row[places] = most_likely(logits, among, tasks_seen if reading in ("row", "within") else 0)
+        for task in group:
+            found += [
+                Prediction(r, task, row[task_of == task]) for r, row in zip(readings, read, strict=True)
+            ]
     return found
 
 
@@ -101,11 +99,11 @@ def logits_of(learner: Learner, x: Tensor, task: int | None) -> Tensor:
     return logits.detach().to("cpu", torch.float64, copy=True)  # a learner may use its tensor again
 
 
-def probe(learner: Learner) -> Tensor:
+def probe(learner: Learner, guard: Guard | None = None) -> Tensor:
     """A finished learner's logits for fixed noise. One that is restored from its state must give the same."""
     info = learner.stream_info
     task = info.num_tasks - 1 if info.task_known else None
-    with seeded(learner.device), being_evaluated(learner):
+    with seeded(learner.device), being_evaluated(learner, guard):
         # Of whole numbers, only 0 and 1 are sure to be in every column's table of embeddings.
         shape = (8, *info.image_shape)
         logits = logits_of(

@@ -1,6 +1,8 @@
 """Gathers what a learner logs, in a size that does not grow with the stream."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from torch import Tensor
 
@@ -32,6 +34,15 @@ class Logbook:
             self._points.setdefault(name, {})[(batch - 1) // self._stretch] = (self._before + batch, value)
         if len(self._points) > MAX_NAMES:
             raise ValueError(f"more than {MAX_NAMES} names were logged in one task. Log under fixed names.")
+
+    def state_dict(self) -> dict[str, dict[int, tuple[int, float]]]:
+        return {
+            name: {stretch: (batch, float(value)) for stretch, (batch, value) in points.items()}
+            for name, points in self._points.items()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._points = {name: dict(points) for name, points in state.items()}
 
     def logged(self) -> Logged:
         return {

@@ -1,25 +1,40 @@
 """Evaluates a learner in eval mode, and so that held-out images leave no trace in it."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FunctionType
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from instaparam_core.learner import Learner
 from instaparam_core.models.blocks import evaluating
 from instaparam_core.object_graph import reachable, restored_afterwards, runs_users_code
 
+Guard = Callable[[], AbstractContextManager[list[Tensor]]]
+"""Gives tensors that need no copy, since it puts them back itself: see `FrozenWeights.guarded`."""
+
 
 @contextmanager
-def being_evaluated(learner: Learner) -> Iterator[None]:
-    """Whatever `predict` changes is put back. Built-in methods change nothing, and are spared the copy."""
+def left_as_it_is(held: list[Any], guard: Guard | None = None) -> Iterator[None]:
+    """Puts back whatever a user's code changes in these objects. Built-in methods are spared the copy."""
+    if not runs_users_code(held):
+        yield
+        return
+    with guard() if guard else nullcontext([]) as guarded:
+        uncopied = set(map(id, guarded))
+        with restored_afterwards(each for each in held if id(each) not in uncopied):
+            yield
+
+
+@contextmanager
+def being_evaluated(learner: Learner, guard: Guard | None = None) -> Iterator[None]:
+    """In eval mode and without gradients. Whatever `predict` changes is put back."""
     held = held_by(learner)
     networks = [each for each in held if isinstance(each, nn.Module)] if learner.eval_mode else []
-    with restored_afterwards(held if runs_users_code(held) else ()), torch.no_grad(), evaluating(*networks):
+    with left_as_it_is(held, guard), torch.no_grad(), evaluating(*networks):
         yield
         learner._end_evaluation()  # noqa: SLF001 - no part of what a user's method defines
 

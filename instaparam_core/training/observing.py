@@ -1,8 +1,10 @@
 """Hands a learner its batches, counts its work, and notices when its loss is no longer finite."""
 
+import copy
 import math
-from collections.abc import Generator
+from collections.abc import Mapping
 from contextlib import nullcontext
+from typing import Any
 
 from torch import Tensor
 
@@ -14,9 +16,6 @@ from instaparam_core.training.flops import TaskFlops
 from instaparam_core.training.modes import held_by
 from instaparam_core.training.scratch import Scratch
 from instaparam_core.training.stored_bytes import constants_of, is_measured, stored_bytes
-
-Turns = Generator[bool, None, None]
-"""Work that pauses now and then. It gives True if it only waits for the GPU, and False if it could go on."""
 
 _UNREAD_ON_A_GPU = 32
 """Losses are read once in so many batches, which is also how far the host may run ahead of the GPU."""
@@ -38,6 +37,7 @@ class Observer:
         self._unread: list[tuple[Loss, str]] = []
         self._scratch: Scratch | None = None
         self._constants = constants_of(learner)
+        self._batches_left = 0
         self.flops, self.images = TaskFlops(0), 0
         """Of the latest task."""
 
@@ -46,21 +46,44 @@ class Observer:
         """Why the steps of the latest task were not replayed, though that was asked for."""
         return self._replayer.obstacle if self._replayer else None
 
+    @property
+    def can_be_saved(self) -> bool:
+        """Not after a task's last batch, since watching that batch tells which tensors count as stored."""
+        return self._batches_left > 0 and (not self._replayer or self._replayer.can_be_saved)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What it has counted in the present task."""
+        return {
+            "flops": copy.deepcopy(vars(self.flops)),
+            "images": self.images,
+            "batches_left": self._batches_left,
+            "replayer": self._replayer.state_dict() if self._replayer else None,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """To be called after `begin_task`."""
+        vars(self.flops).update(copy.deepcopy(state["flops"]))
+        self.images, self._batches_left = state["images"], state["batches_left"]
+        if self._replayer and state["replayer"]:
+            self._replayer.load_state_dict(state["replayer"])
+
     def stored_bytes(self) -> dict[str, int]:
         """What the learner keeps after its latest task."""
         return stored_bytes(self._learner, self._scratch.tensors() if self._scratch else [], self._constants)
 
     def begin_task(self, task: int) -> None:
         self._learner.task = task  # also for a learner whose begin_task does not call the base class's
-        self.flops, self.images = TaskFlops(self._learner.stream_info.batches_per_task[task]), 0
+        self._batches_left = self._learner.stream_info.batches_per_task[task]
+        self.flops, self.images = TaskFlops(self._batches_left), 0
         self._scratch = Scratch(self._learner) if is_measured(self._learner) else None
         with self.flops.counted():
             self._learner.begin_task(task)
         if self._replayer:
             self._replayer.begin_task()
 
-    def observe(self, x: Tensor, y: Tensor, where: str) -> Turns:
+    def observe(self, x: Tensor, y: Tensor, where: str) -> None:
         self.images += len(x)
+        self._batches_left -= 1
         try:
             step = self._replayer.next_step(x) if self._replayer else "plain"
             scratch = self._scratch if step == "plain" and self.flops.next_is_at_an_end else None
@@ -77,18 +100,15 @@ class Observer:
         # A copy, since a replay writes its next loss into the same tensor.
         self._unread.append((loss.detach().clone() if isinstance(loss, Tensor) else loss, where))
         if not self._on_gpu or len(self._unread) == _UNREAD_ON_A_GPU:
-            yield from self.read_losses()
-        yield False
+            self.read_losses()
 
-    def end_task(self, task: int) -> Turns:
-        yield from self.read_losses()
+    def end_task(self, task: int) -> None:
+        self.read_losses()
         with self.flops.counted(), self._scratch.watching(a_step=False) if self._scratch else nullcontext():
             self._learner.end_task(task)
         self.flops.check_networks(held_by(self._learner))
 
-    def read_losses(self) -> Turns:
-        while self._on_gpu and gpu.is_busy():
-            yield True
+    def read_losses(self) -> None:
         unread, self._unread = self._unread, []
         for loss, where in unread:
             value = loss.item() if isinstance(loss, Tensor) else loss

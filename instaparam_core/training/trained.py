@@ -1,6 +1,7 @@
 """A finished run, ready to classify images without its data set."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,22 @@ from instaparam_core.scenarios.domains import permuted
 from instaparam_core.scenarios.scaling import Normaliser, Standardiser
 from instaparam_core.scenarios.stream import mixed_batches
 from instaparam_core.training.evaluation import logits_of, most_likely
+from instaparam_core.training.frozen import FrozenWeights
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.modes import being_evaluated
+from instaparam_core.training.trainer import new_learner
+
+
+def with_frozen_weights(weights: Mapping[str, Any], project: Project, device: torch.device) -> dict[str, Any]:
+    """The state in `weights`, which are as a TrainedModel takes them, with what its checkpoint left out.
+
+    Raises OtherFrozenWeightsError.
+    """
+    method, info = load_method(weights["method"], project), StreamInfo(**weights["state"]["stream_info"])
+    with project.entered():
+        params = validated_params(method.Params, weights["params"])
+        build = partial(new_learner, method, params, info, seed=weights["seed"], device=device)
+        return dict(FrozenWeights(build(), build).put_into(weights["state"]))
 
 
 class TrainedModel:

@@ -3,10 +3,11 @@
 import copy
 import math
 import time
-from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
-from dataclasses import asdict, replace
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,15 +20,16 @@ from instaparam_core.global_state import seeded
 from instaparam_core.learner import NEWLY_LOGGED, Batches, Learner
 from instaparam_core.measurements import CurvePoint, Measurements, Split
 from instaparam_core.metrics import Looks
-from instaparam_core.object_graph import digests, reachable, runs_users_code
 from instaparam_core.params import validated_params
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.stream_info import StreamInfo
-from instaparam_core.training import evaluation
+from instaparam_core.training import evaluation, restoring
 from instaparam_core.training.evaluation import Kind, Prediction
+from instaparam_core.training.frozen import FrozenWeights
 from instaparam_core.training.logbook import Logbook, take_logged
-from instaparam_core.training.modes import being_evaluated
-from instaparam_core.training.observing import Observer, Turns
+from instaparam_core.training.modes import being_evaluated, held_by, left_as_it_is
+from instaparam_core.training.observing import Observer
+from instaparam_core.training.passes import Passes, Stage
 
 Weights = dict[str, Any]
 PretrainingCache = Callable[[Callable[[], Weights]], Weights]
@@ -37,14 +39,24 @@ _OURS = "instaparam_core."
 _BUILDING, _TRAINING, _EVALUATING, _AFTER_PRETRAINING = range(4)
 
 
+@dataclass
+class _TaskInProgress:
+    after_batch: Callable[[], None]
+    logbook: Logbook
+    learner: Learner
+    """The one that gets the batches. While `pretrain` runs, it is not the run's own."""
+    passes: Passes | None = None
+    is_timing_pretraining: bool = False
+
+
 class Trainer:
-    """One run. It can be saved and restored between tasks, and then ends where an unbroken one does.
+    """One run. It can be saved and restored between tasks or inside one, and ends where an unbroken one does.
 
-    Each task draws its random numbers from its own seed, so no generator's state needs saving, and
-    extra evaluations do not change what is learned.
+    Each task and each evaluation draws its random numbers from a seed of its own. So only a state from
+    inside a task has the generators' states, and extra evaluations do not change what is learned.
 
-    Under `predict_test`, test images are predicted at each evaluation, but not compared with their labels.
-    On a GPU it is used inside a `gpu.Seat`, and `clock` gives the seconds of the card that are the run's.
+    Under `predict_test`, test examples are predicted at each evaluation, but not compared with their labels.
+    `clock` gives the seconds that the run is charged. On a GPU, use it inside `gpu.in_use()`.
     """
 
     def __init__(
@@ -63,20 +75,29 @@ class Trainer:
     ) -> None:
         self.stream = stream
         self.tasks_done = 0
+        self.batches_done = 0
+        """Over all tasks, with those of a pre-training."""
         self.measurements = Measurements(looks={split: Looks(joint=method.joint) for split in splits})
         self.test_predictions: list[Prediction] = []
         self._predict_test = predict_test
         self._method = method
-        self._params = validated_params(method.Params, params)
-        require_served(method, self._params, stream.info)
+        own_params = validated_params(method.Params, params)
+        require_served(method, own_params, stream.info)
         self._seed = seed
         self._device = torch.device(device)
         self._on_gpu = gpu.is_gpu(self._device)
         self._clock = clock or (time.perf_counter if self._on_gpu else time.process_time)
+        self._charged_until = 0.0
         self._splits = splits
         self._pretraining_cache = pretraining_cache
+        self._task: _TaskInProgress | None = None
+        self._saved: Mapping[str, Any] | None = None
+        """The state from inside a task at which the next step takes up its work."""
+        self._build = partial(new_learner, method, own_params, seed=seed, device=self._device)
         # A learner that has `pretrain` takes its weights from another, and gets the first task only once.
-        self.learner = self._build_learner(1 if _pretrains(method) else stream.protocol.pretrain_epochs)
+        info = self._told(1 if _pretrains(method) else stream.protocol.pretrain_epochs)
+        self.learner = self._build(info)
+        self.frozen = FrozenWeights(self.learner, rebuild=partial(self._build, info))
         self._observer = Observer(self.learner, stream.protocol.batch_size, capture=capture)
 
     @property
@@ -84,29 +105,32 @@ class Trainer:
         return self.tasks_done == self.stream.info.num_tasks
 
     def step(self, after_batch: Callable[[], None] = lambda: None) -> None:
-        """Learns the next task, and adds a row to the accuracy matrix of each split."""
-        with closing(self.step_in_turns(after_batch)) as turns:
-            deque(turns, maxlen=0)
+        """Learns the next task, or the rest of it, and adds a row to the accuracy matrix of each split.
 
-    def step_in_turns(self, after_batch: Callable[[], None] = lambda: None) -> Turns:
-        """As `step`, with pauses in which other runs may use the process."""
-        started = self._clock()
+        `after_batch` may call `state_inside_task`. The run is not charged for the time that it takes.
+        """
+        self._charged_until = self._clock()
         task, measured, protocol = self.tasks_done, self.measurements, self.stream.protocol
         batches = self._batches_before(task + 1) - self._batches_before(task)
-        if protocol.forward_transfer and not self._method.joint:
+        if protocol.forward_transfer and not self._method.joint and not self._saved:
             tasks = range(task, task + 1) if task else range(1, self.stream.info.num_tasks)
             self._evaluate("ahead" if task else "untrained", tasks)
-        logbook = Logbook(self._batches_before(task), batches)
-        with seeded(self._device, self._seed, _TRAINING, task):
-            if task == 0 and protocol.pretrain_epochs:
-                yield from self._pretrain(after_batch)
-            elif not self._method.joint:
-                yield from self._learn_online(task, logbook, after_batch)
-            elif task + 1 == protocol.first_scored_task:
-                logbook = Logbook(0, sum(self.stream.info.batches_per_task))
-                yield from self._learn_jointly(logbook, after_batch)
-        logbook.collect(self.learner, batches)
-        measured.logged.append(logbook.logged())
+
+        current = self._task = _TaskInProgress(
+            after_batch, Logbook(self._batches_before(task), batches), self.learner
+        )
+        try:
+            with seeded(self._device, self._seed, _TRAINING, task):
+                if task == 0 and protocol.pretrain_epochs:
+                    self._pretrain(current)
+                elif not self._method.joint:
+                    self._learn_online(current, task)
+                elif task + 1 == protocol.first_scored_task:
+                    self._learn_jointly(current)
+        finally:
+            self._task = self._saved = current.passes = None
+        current.logbook.collect(self.learner, batches)
+        measured.logged.append(current.logbook.logged())
         self.tasks_done += 1
 
         self._evaluate("row", range(self.tasks_done))
@@ -114,7 +138,7 @@ class Trainer:
             row = getattr(measured, self._splits[0])[-1]
             measured.curve.append(CurvePoint(batch=self._batches_before(task + 1), accuracies=row))
         if self.finished:
-            with seeded(self._device, self._seed, _EVALUATING), being_evaluated(self.learner):
+            with seeded(self._device, self._seed, _EVALUATING), self.being_evaluated():
                 measured.routes = evaluation.routes(self.learner, self.stream)
         count = self.learner.parameter_count()
         measured.parameter_count = None if count is None else int(count)
@@ -123,13 +147,15 @@ class Trainer:
         if self._on_gpu:
             measured.gpu, measured.not_captured = torch.cuda.get_device_name(), self._observer.obstacle
             measured.gpu_memory_bytes = max(gpu.memory_bytes(), measured.gpu_memory_bytes or 0)
-        measured.cpu_seconds += self._clock() - started
+        self._charge_time()
+
+    def being_evaluated(self) -> AbstractContextManager[None]:
+        """The context of each call of the learner's `predict`."""
+        return being_evaluated(self.learner, self.frozen.guarded)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "tasks_done": self.tasks_done,
-            "measurements": self.measurements.model_dump(),
-            "learner": _plain(self.learner.state_dict(), "state_dict()"),
+        """Between two tasks, or after the last."""
+        return self._state_with(self.learner) | {
             # What a TrainedModel needs in place of the data set.
             "stream_info": asdict(self._told(1)),
             "class_names": self.stream.class_names,
@@ -142,33 +168,181 @@ class Trainer:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.tasks_done = state["tasks_done"]
-        self.measurements = Measurements.model_validate(state["measurements"])
+        self._load_progress(state)
         self.learner.load_state_dict(state["learner"])
         self.learner.task = max(self._tasks_learned(self.tasks_done) - 1, 0)
         take_logged(self.learner)  # what it logged when it was built belongs to the first task
 
-    def attribute_digests(self) -> dict[str, str]:
+    @property
+    def can_pause(self) -> bool:
+        """Whether `after_batch` may ask for a state now. If not, a later batch or the task's end will do."""
+        if not (self._task and self._task.passes and self._task.learner.resumable):
+            return False
+        if self._task.passes.stage == "observe":
+            return self._observer.can_be_saved
+        return _resumes_in_pretraining(type(self._task.learner))
+
+    @contextmanager
+    def state_inside_task(self) -> Iterator[dict[str, Any] | None]:
+        """Only if it `can_pause`. Store the state within the context, since it shares the learner's memory.
+
+        It is None for a user's learner whose state cannot be taken here, or could not be checked.
+        """
+        current = self._task
+        assert current is not None
+        assert current.passes is not None
+        self._observer.read_losses()  # a run that has diverged is not saved
+        learner = current.learner
+        state = {
+            "passes": current.passes.state_dict(),
+            "observer": self._observer.state_dict(),
+            "logbook": current.logbook.state_dict(),
+            "newly_logged": {
+                name: float(value) for name, value in vars(self.learner).get(NEWLY_LOGGED, {}).items()
+            },
+        }
+        if not restoring.is_users(learner):
+            yield state | self._state_with(learner)
+        elif not restoring.can_be_compared(learner):
+            yield None
+        else:
+            state["digests"] = restoring.digests_inside_a_task(learner)
+            state["gradients"] = [weights.grad for weights in restoring.trained_weights(learner)]
+            # Its author may count on `state_dict` coming between tasks, so here it may fail or change things.
+            with seeded(self._device), left_as_it_is(held_by(learner), self.frozen.guarded):
+                whole = None
+                with suppress(Exception):
+                    whole = state | self._state_with(learner)
+                yield whole
+
+    def resume_inside_task(self, state: Mapping[str, Any]) -> None:
+        """The next step calls `begin_task`, loads this state, and goes on with the batch that follows it.
+
+        A user's learner must be as it was when that task began. The step raises NotRestoredError if the state
+        then fails to make it the same as it was.
+        """
+        if self.tasks_done == state["tasks_done"]:
+            self._load_progress(state)
+        elif "digests" in state:
+            raise restoring.NotRestoredError("there is no checkpoint from the start of that task.")
+        else:  # a built-in method's `begin_task` does as well on the later state
+            self.load_state_dict(state)
+        self._saved = state
+
+    def attribute_digests(self) -> restoring.Digests:
         """Of what a user's learner carries into its next task. One that is restored must have the same."""
-        learner, kinds = self.learner, type(self.learner).__mro__
-        if not (learner.resumable and runs_users_code(reachable(learner))):
-            return {}
-        transient = {name for kind in kinds for name in vars(kind).get("transient", ())}
-        carried = {name: value for name, value in vars(learner).items() if name not in transient}
-        return digests(carried, leaving_out=[learner, getattr(learner, "stream_info", None)])
+        is_checked = self.learner.resumable and restoring.is_users(self.learner)
+        return restoring.digests_between_tasks(self.learner) if is_checked else {}
 
     def probe(self) -> Tensor | None:
         """For a user's learner that has finished on a CPU. A GPU's logits vary too much to compare."""
-        if self.finished and self._device.type == "cpu" and runs_users_code(reachable(self.learner)):
+        if self.finished and self._device.type == "cpu" and restoring.is_users(self.learner):
             with suppress(Exception):  # a method need not take noise for an image
-                return evaluation.probe(self.learner)
+                return evaluation.probe(self.learner, self.frozen.guarded)
         return None
 
-    def _build_learner(self, epochs: int) -> Learner:
-        params = copy.deepcopy(self._params)  # a learner may change its own
-        info = self._told(epochs).on(self._device)
-        with seeded(self._device, self._seed, _BUILDING):
-            return self._method.variant_for(params)(params, info, self._seed, self._device)
+    def _learn_online(self, current: _TaskInProgress, task: int) -> None:
+        self._observer.begin_task(task)
+        passes, scored = self._begin(current, "observe"), self.stream.scored_inside(task)
+        for x, y in passes.serve(partial(self.stream.order, task), self.stream.protocol.batch_size):
+            self._observer.observe(x, y, f"batch {passes.batch} of task {task + 1}")
+            current.logbook.collect(self.learner, passes.batch)
+            if passes.batch in scored:
+                self._observer.read_losses()
+                self._evaluate("within", range(task + 1), passes.batch)
+                row = self.measurements.looks[self._splits[0]].within.pop()
+                point = CurvePoint(batch=self._batches_before(task) + passes.batch, accuracies=row)
+                self.measurements.curve.append(point)
+        self._end_streamed_task(task)
+
+    def _learn_jointly(self, current: _TaskInProgress) -> None:
+        """The steps that follow only evaluate, so each row repeats the one before, and adds a task."""
+        last = self.stream.info.num_tasks - 1
+        current.logbook = Logbook(0, sum(self.stream.info.batches_per_task))
+        self._observer.begin_task(last)
+        passes = self._begin(current, "observe")
+        for x, y in passes.serve(self.stream.draw_joint_order, self.stream.protocol.batch_size):
+            self._observer.observe(x, y, f"batch {passes.batch} of the shuffled pass")
+            current.logbook.collect(self.learner, passes.batch)
+        self._end_streamed_task(last)
+
+    def _end_streamed_task(self, task: int) -> None:
+        self._observer.end_task(task)
+        self.measurements.add_work(self._observer.flops.total, self._observer.images)
+
+    def _pretrain(self, current: _TaskInProgress) -> None:
+        epochs, batch_size = self.stream.protocol.pretrain_epochs, self.stream.protocol.batch_size
+
+        def epochs_for(stage: Stage) -> Callable[[int], Batches]:
+            passes = self._begin(current, stage)
+            return lambda batch_size: passes.serve(self.stream.draw_pretraining_order, batch_size)
+
+        if not _pretrains(self._method):
+            self._observer.begin_task(0)
+            epoch = epochs_for("observe")
+            for number in range(1, epochs + 1):
+                for x, y in epoch(batch_size):
+                    self._observer.observe(x, y, f"epoch {number} of pre-training")
+            self._observer.end_task(0)
+            return
+
+        def pretrain() -> Weights:
+            # A separate learner pre-trains, so that a run is the same with and without the cache.
+            current.learner = self._build(self._told(epochs))
+            weights = current.learner.pretrain(epochs_for("pretrain"), epochs)
+            current.learner = self.learner
+            return dict(_plain(weights, "pretrain()"))
+
+        self._charge_time()
+        current.is_timing_pretraining = True
+        self.learner.load_pretrained(self._pretraining_cache(pretrain))
+        with seeded(self._device, self._seed, _AFTER_PRETRAINING):
+            self.learner.after_pretraining(epochs_for("after_pretraining")(batch_size))
+        self._charge_time()
+
+    def _begin(self, current: _TaskInProgress, stage: Stage) -> Passes:
+        def after_batch() -> None:
+            self.batches_done += 1
+            self._charge_time()
+            current.after_batch()
+            self._charged_until = self._clock()
+
+        saved, restore = self._saved and self._saved["passes"], partial(self._restore, current)
+        current.passes = Passes(stage, self.stream, self._device, after_batch, saved, restore)
+        return current.passes
+
+    def _restore(self, current: _TaskInProgress) -> None:
+        """Called at the place in the task at which the saved state was taken."""
+        state, self._saved = self._saved, None
+        assert state is not None
+        if "digests" in state:
+            restoring.load_and_check(current.learner, state["learner"], state["gradients"], state["digests"])
+        else:
+            current.learner.load_state_dict(state["learner"])
+        self._observer.load_state_dict(state["observer"])
+        current.logbook.load_state_dict(state["logbook"])
+        vars(self.learner)[NEWLY_LOGGED] = dict(state["newly_logged"])
+
+    def _state_with(self, learner: Learner) -> dict[str, Any]:
+        return {
+            "tasks_done": self.tasks_done,
+            "batches_done": self.batches_done,
+            "measurements": self.measurements.model_dump(),
+            "learner": _plain(learner.state_dict(), "state_dict()"),
+        }
+
+    def _load_progress(self, state: Mapping[str, Any]) -> None:
+        self.tasks_done = state["tasks_done"]
+        self.batches_done = state.get("batches_done", self._batches_before(self.tasks_done))
+        self.measurements = Measurements.model_validate(state["measurements"])
+
+    def _charge_time(self) -> None:
+        """Adds the time since it was last charged to the run's costs."""
+        now = self._clock()
+        seconds, self._charged_until = now - self._charged_until, now
+        self.measurements.cpu_seconds += seconds
+        if self._task and self._task.is_timing_pretraining:
+            self.measurements.pretraining_seconds += seconds
 
     def _told(self, epochs: int) -> StreamInfo:
         """The stream as a learner gets it, with so many passes over a pre-trained task."""
@@ -179,75 +353,19 @@ class Trainer:
             batches = [0] * (len(batches) - 1) + [math.ceil(images / stream.protocol.batch_size)]
         return replace(stream.info, batches_per_task=(*offline, *batches[len(offline) :]))
 
-    def _learn_online(self, task: int, logbook: Logbook, after_batch: Callable[[], None]) -> Turns:
-        every = self.stream.protocol.evaluate_every
-        self._observer.begin_task(task)
-        for number, (x, y) in enumerate(self.stream.batches(task, self._device), start=1):
-            yield from self._observer.observe(x, y, f"batch {number} of task {task + 1}")
-            logbook.collect(self.learner, number)
-            after_batch()
-            if every and number % every == 0 and number < self.stream.info.batches_per_task[task]:
-                yield from self._observer.read_losses()
-                self._evaluate("within", range(task + 1), number)
-                row = self.measurements.looks[self._splits[0]].within.pop()
-                point = CurvePoint(batch=self._batches_before(task) + number, accuracies=row)
-                self.measurements.curve.append(point)
-        yield from self._end_streamed_task(task)
-
-    def _learn_jointly(self, logbook: Logbook, after_batch: Callable[[], None]) -> Turns:
-        """The steps that follow only evaluate, so each row repeats the one before, and adds a task."""
-        last = self.stream.info.num_tasks - 1
-        self._observer.begin_task(last)
-        for number, (x, y) in enumerate(self.stream.all_batches(self._device), start=1):
-            yield from self._observer.observe(x, y, f"batch {number} of the shuffled pass")
-            logbook.collect(self.learner, number)
-            after_batch()
-        yield from self._end_streamed_task(last)
-
-    def _end_streamed_task(self, task: int) -> Turns:
-        yield from self._observer.end_task(task)
-        self.measurements.add_work(self._observer.flops.total, self._observer.images)
-
-    def _pretrain(self, after_batch: Callable[[], None]) -> Turns:
-        protocol = self.stream.protocol
-
-        def epoch(batch_size: int) -> Batches:
-            for batch in self.stream.pretraining_epoch(batch_size, self._device):
-                yield batch
-                after_batch()
-
-        if _pretrains(self._method):
-            # A separate learner pre-trains, so that a run is the same with and without the cache.
-            def pretrain() -> Weights:
-                epochs = protocol.pretrain_epochs
-                weights = self._build_learner(epochs).pretrain(epoch, epochs)
-                return dict(_plain(weights, "pretrain()"))
-
-            started = self._clock()
-            self.learner.load_pretrained(self._pretraining_cache(pretrain))
-            with seeded(self._device, self._seed, _AFTER_PRETRAINING):
-                self.learner.after_pretraining(epoch(protocol.batch_size))
-            self.measurements.pretraining_seconds = self._clock() - started
-            return
-        self._observer.begin_task(0)
-        for number in range(1, protocol.pretrain_epochs + 1):
-            for x, y in epoch(protocol.batch_size):
-                yield from self._observer.observe(x, y, f"epoch {number} of pre-training")
-        yield from self._observer.end_task(0)
-
     def _evaluate(self, kind: Kind, tasks: range, batches: int | None = None) -> None:
         for split in self._splits:
             evaluation.add_accuracies(
                 self.measurements, self.stream, split, self._predict(split, kind, tasks, batches)
             )
         if self._predict_test:
-            started = self._clock()
+            self._charge_time()
             self.test_predictions += self._predict("test", kind, tasks, batches)
-            self.measurements.cpu_seconds -= self._clock() - started  # a run costs what its trial did
+            self._charged_until = self._clock()  # not charged, so that a run costs what its trial did
 
     def _predict(self, split: Split, kind: Kind, tasks: range, batches: int | None) -> list[Prediction]:
         logged = take_logged(self.learner)
-        with seeded(self._device, self._seed, _EVALUATING):
+        with seeded(self._device, self._seed, _EVALUATING), self.being_evaluated():
             seen = self._tasks_learned(tasks.stop)
             predicted = evaluation.predictions(self.learner, self.stream, split, kind, tasks, seen, batches)
         # Test images must not reach a value that could be the objective.
@@ -262,6 +380,16 @@ class Trainer:
         return sum(self.stream.info.batches_per_task[self.stream.protocol.first_scored_task - 1 : task])
 
 
+def new_learner(
+    method: type[Learner], params: Any, info: StreamInfo, *, seed: int, device: torch.device
+) -> Learner:
+    """With the first weights that a run on that seed has."""
+    params = copy.deepcopy(params)  # a learner may change its own
+    info = info.on(device)
+    with seeded(device, seed, _BUILDING):
+        return method.variant_for(params)(params, info, seed, device)
+
+
 def pretraining_key(method: type[Learner], params: Mapping[str, Any]) -> Mapping[str, Any]:
     """A user's subclass does not inherit a key, since its own code and parameters may act in pre-training."""
     if method.__module__.startswith(_OURS) or "pretrain_key" in vars(method):
@@ -271,6 +399,16 @@ def pretraining_key(method: type[Learner], params: Mapping[str, Any]) -> Mapping
 
 def _pretrains(method: type[Learner]) -> bool:
     return method.pretrain is not Learner.pretrain
+
+
+def _resumes_in_pretraining(method: type[Learner]) -> bool:
+    """A class's promise does not cover a subclass's own loop, which may keep anything in local variables."""
+    for kind in method.__mro__:
+        if "resumable_in_pretraining" in vars(kind):
+            return bool(vars(kind)["resumable_in_pretraining"])
+        if vars(kind).keys() & {"pretrain", "after_pretraining"}:
+            break
+    return False
 
 
 def require_served(method: type[Learner], params: Any, info: StreamInfo) -> None:

@@ -3,7 +3,6 @@
 import io
 import math
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice, product
@@ -78,7 +77,7 @@ class _Steps:
         self._observer.begin_task(self._task)
 
     def take(self) -> None:
-        deque(self._observer.observe(*next(self._full), "a trial batch"), maxlen=0)
+        self._observer.observe(*next(self._full), "a trial batch")
 
     def warm_up(self) -> float:
         """Gives the usual time of a plain step. Quick ones go on for longer, which fills a buffer."""

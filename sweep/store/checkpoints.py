@@ -20,6 +20,8 @@ from pyarrow import fs
 from sweep.process.environment import environment
 
 _SUFFIX = ".checkpoint"
+_INSIDE = ".inside"
+"""Ends the name of a run's second checkpoint, from inside the task that follows its first."""
 _S3_ATTEMPTS = 3
 _S3_SECONDS_TO_CONNECT = 5
 _S3_SECONDS_OF_SILENCE = 20
@@ -65,16 +67,27 @@ class Checkpoints:
             return None
         return state
 
+    def save_inside_task(self, name: str, owner: str, state: dict[str, Any]) -> None:
+        """It leaves the checkpoint from the task's start in place, in case this one cannot be restored."""
+        self.save(name + _INSIDE, owner, state)
+
+    def load_inside_task(self, name: str, owner: str) -> dict[str, Any] | None:
+        return self.load(name + _INSIDE, owner)
+
+    def delete_inside_task(self, name: str) -> None:
+        self._delete(name + _INSIDE)
+
     def names(self) -> set[str]:
+        """Those that have a checkpoint of either sort."""
         filesystem, folder = self._root
         files = filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True))
-        return {file.base_name.removesuffix(_SUFFIX) for file in files if file.base_name.endswith(_SUFFIX)}
+        names = (file.base_name.removesuffix(_SUFFIX) for file in files if file.base_name.endswith(_SUFFIX))
+        return {name.removesuffix(_INSIDE) for name in names}
 
     def delete(self, names: Collection[str]) -> None:
-        filesystem, folder = self._root
         for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                filesystem.delete_file(f"{folder}/{name}{_SUFFIX}")
+            self._delete(name + _INSIDE)
+            self._delete(name)
 
     def delete_drafts(self) -> None:
         """Removes what killed workers left half written. Call it only while no run is being trained."""
@@ -113,6 +126,11 @@ class Checkpoints:
                 return bool(file.read())
         except FileNotFoundError:
             return False
+
+    def _delete(self, name: str) -> None:
+        filesystem, folder = self._root
+        with contextlib.suppress(FileNotFoundError):
+            filesystem.delete_file(f"{folder}/{name}{_SUFFIX}")
 
     def _write(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
         if self.marker is not None and not self.has_marker(self.marker):

@@ -95,3 +95,11 @@ def test_the_normaliser_sees_only_the_first_tasks_training_images():
 def test_data_that_cannot_be_cut_is_refused(dataset, settings, message):
     with pytest.raises(InputError, match=message):
         make(dataset, **settings)
+
+
+@pytest.mark.parametrize("skip", [1, 3, 4, 17, 18])
+def test_an_order_can_be_served_from_any_batch_on(monkeypatch, skip):
+    monkeypatch.setattr("instaparam_core.scenarios.stream._VALUES_AT_ONCE", 3 * 10 * 16)
+    stream = make()
+    rest = stream.serve(stream.order(1), 10, skip=skip)
+    torch.testing.assert_close(list(rest), list(stream.batches(1))[skip:], rtol=0, atol=0)
