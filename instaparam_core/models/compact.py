@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -41,9 +40,9 @@ class CompactLayer(RoutedLayer):
             shares = picked / picked.sum(dim=1, keepdim=True).clamp(min=1)
             return _plus_shortcut(side_by_side.weighted_sum(F.gelu(wide), shares), x)
         mean = sum_picked(lambda k, rows: self.branches[k](rows), picked, _centred(x))
-        counts = picked.sum(axis=1, dtype=np.float32)
-        if counts.max() > 1:
-            mean = mean / torch.from_numpy(counts).to(x.device).view(-1, 1, 1, 1)
+        counts = list(map(sum, picked.tolist()))
+        if max(counts) > 1:
+            mean = mean / torch.tensor(counts, dtype=torch.float32, device=x.device).view(-1, 1, 1, 1)
         return _plus_shortcut(mean, x)
 
 
@@ -78,7 +77,8 @@ def _module(inputs: int, outputs: int) -> nn.Module:
 
 def _centred(x: Tensor) -> Tensor:
     """On nearly all-positive inputs, Adam moves all of a filter's weights one way, and it learns little."""
-    return x - x.mean(dim=1, keepdim=True)
+    # The backward passes of a subtraction and of a mean would each go over the whole map once more.
+    return x + x.sum(dim=1, keepdim=True) * (-1 / x.shape[1])
 
 
 def _plus_shortcut(output: Tensor, x: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ def sum_picked(
     """
     if isinstance(picked, Tensor):
         return _sum_all(module, picked, inputs, batch_norms)
-    counts = picked.sum(axis=0).tolist()
+    counts = [sum(images) for images in picked.T.tolist()]
     if batch_norms:
         return _sum_masked(module, {k: picked[:, k] for k, count in enumerate(counts) if count}, inputs)
     terms = [module(k, *inputs) for k, count in enumerate(counts) if count == len(picked)]
@@ -119,13 +119,13 @@ class MetaGraph(nn.Module):
         return features
 
     def _routed(self, x: Tensor, architecture: Routed) -> Tensor:
-        entering = np.asarray(architecture.any(axis=2))
-        for index, (layer, count) in enumerate(zip(self.layers, entering.sum(axis=0).tolist(), strict=True)):
-            if count == len(x):
-                x = layer(x, architecture[:, index])
-            elif count:
-                mask = torch.from_numpy(entering[:, index, None, None, None]).to(x.device)
-                x = torch.where(mask, layer(x, architecture[:, index]), x)
+        for layer, picked in zip(self.layers, architecture.swapaxes(0, 1), strict=True):
+            entering = list(map(any, picked.tolist()))  # on so few values, Python is faster than numpy
+            if all(entering):
+                x = layer(x, picked)
+            elif any(entering):
+                mask = torch.tensor(entering, device=x.device).view(-1, 1, 1, 1)
+                x = torch.where(mask, layer(x, picked), x)
         return x
 
     def _masked(self, x: Tensor, architecture: Tensor) -> Tensor:

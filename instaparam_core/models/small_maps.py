@@ -13,11 +13,8 @@ from torch import Tensor, nn
 _ONEDNN_ON_AVX512 = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-_WORTH_CONVERTING = 2**17
-"""For a small kernel, moving the patches to oneDNN's layout and back costs more than its product saves.
-
-On a Zen 5, steps take the same time with any limit from 2**16 to 2**18 weights.
-"""
+_WORTH_CONVERTING = 2**19
+"""The fewest weights for which oneDNN's product makes up for moving the patches to its layout and back."""
 
 
 class SmallMapConvolution(nn.Conv2d):
@@ -54,7 +51,7 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, groups: int = 1, *, routed:
 
 
 def _linear_of_a_routed_module(x: Tensor, weights: Tensor) -> Tensor:
-    """On AMD's processors, oneDNN's product is nearly twice as fast as torch's default one.
+    """On a Zen 5, oneDNN's product is nearly twice as fast as torch's default one. On a Zen 4 they tie.
 
     But it has no second derivative, which a user's method may need of a plain backbone.
     """

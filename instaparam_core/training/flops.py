@@ -1,6 +1,7 @@
 """Counts the arithmetic of training: two FLOPs for each product. NaN stands for work that has no rule."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from statistics import fmean
@@ -19,10 +20,13 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class TaskFlops:
-    """The work of one task. Its first and last batch differ from the others, and stand for themselves."""
+    """The work of one task. Its first and last batch differ from the others, and stand for themselves.
 
-    def __init__(self, batches: int) -> None:
-        self._batches, self._begun = batches, 0
+    Work that `may_compile` is counted with the help of torch's compiler, whose import takes seconds.
+    """
+
+    def __init__(self, batches: int, *, may_compile: bool = True) -> None:
+        self._batches, self._begun, self._may_compile = batches, 0, may_compile
         self._exact: list[float] = []
         self._sampled: list[float] = []
         self._skipped = 0
@@ -47,7 +51,7 @@ class TaskFlops:
 
     def counted(self) -> AbstractContextManager[None]:
         """For work outside the batches."""
-        return _counting(self._exact)
+        return self._counting(self._exact)
 
     def batch(self, step: Step) -> AbstractContextManager[None]:
         """For the next batch. A replay launches nothing to count, but repeats the step that was watched."""
@@ -55,26 +59,32 @@ class TaskFlops:
         if step == "replayed":
             self._exact.append(self._exact[-1])
         elif step == "watched" or self._begun in (1, self._batches):
-            return _counting(self._exact)
+            return self._counting(self._exact)
         elif self._begun == self._batches // 2 + 1 or self._begun * _GOLDEN % 1 < _SHARE:
-            return _counting(self._sampled)
+            return self._counting(self._sampled)
         else:
             self._skipped += 1
         return nullcontext()
 
-
-@contextmanager
-def _counting(counts: list[float]) -> Iterator[None]:
-    # Compiled code hides its operations, so it runs as it is written while they are counted.
-    with torch.compiler.set_stance("force_eager"), _Counter() as counter:
-        yield
-    counts.append(counter.flops)
+    @contextmanager
+    def _counting(self, counts: list[float]) -> Iterator[None]:
+        compiles = self._may_compile or "torch._dynamo" in sys.modules
+        counter = _CounterBesideTheCompiler() if compiles else _Counter()
+        # Compiled code hides its operations, so it runs as it is written while they are counted.
+        with torch.compiler.set_stance("force_eager") if compiles else nullcontext(), counter:
+            yield
+        counts.append(counter.flops)
 
 
 class _Counter(TorchDispatchMode):
     """torch's FlopCounterMode misses products in place, and overcounts a grouped convolution's gradient."""
 
     supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """If so, torch imports its compiler, in order to hide `__torch_dispatch__` from it."""
+        return False
 
     def __init__(self) -> None:
         super().__init__()
@@ -89,3 +99,11 @@ class _Counter(TorchDispatchMode):
         count = products(function, args, result)
         self.flops += math.nan if count is None else 2 * count
         return result
+
+
+class _CounterBesideTheCompiler(_Counter):
+    __torch_dispatch__ = _Counter.__torch_dispatch__  # torch hides this only in a class that defines it
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return True

@@ -141,8 +141,6 @@ class InstAParam(NetworkLearner):
         q = routing.explore(p, penalty, params.alpha)
         drawn = routing.draw(q)
         architecture = routing.force(drawn, p, penalty, params)
-        chosen = routing.greedy(p, penalty, params)
-        greedy = routing.force(chosen, p, penalty, params)
 
         # Reward the architectures whose child networks are right.
         with self._as_at_test_time(), self.autocast():
@@ -150,23 +148,24 @@ class InstAParam(NetworkLearner):
             logits = self._child_logits(stem, y, architecture)
             reward = routing.reward(logits.argmax(dim=1) == y, architecture, params)
             if params.baseline == "greedy":
+                greedy = routing.force(routing.greedy(p, penalty, params), p, penalty, params)
                 baseline = self._greedy_reward(stem, y, greedy, architecture, reward)
             else:
                 baseline = reward.mean()
 
-        # Update the controller by policy gradient.
-        self._step_controller(q, drawn, advantage=reward - baseline)
-
         # Update the history.
-        self._count(drawn, chosen, greedy, first=first)
+        self._count(p, drawn, first=first)
 
-        # Update the picked modules (equation 7). The others have no gradient, and do not move.
+        # Update the controller by policy gradient, and the picked modules by equation 7. The other modules
+        # have no gradient, and do not move. The two losses share no weight, so one backward pass serves both.
         if params.norm == "batch":
             with self.autocast():
                 logits = self._child_logits(self.backbone.stem(x), y, architecture)
         loss = F.cross_entropy(logits, y)
         self.optimizer.zero_grad()
-        loss.backward()
+        self.controller_optimizer.zero_grad()
+        self._backpropagate_with_policy(loss, q, drawn, advantage=reward - baseline)
+        self.controller_optimizer.step()
         if first and params.consolidate == "task":
             self.elastic.accumulate(self.stream_info.fraction_per_task[self.task])
         if self.kept:  # the penalty applies once a task has ended
@@ -295,25 +294,27 @@ class InstAParam(NetworkLearner):
             reward[rows] = routing.reward(correct, greedy[rows], self.params)
         return reward
 
-    def _step_controller(self, q: Tensor, drawn: Tensor, advantage: Tensor) -> None:
-        self.controller_optimizer.zero_grad()
+    def _backpropagate_with_policy(self, loss: Tensor, q: Tensor, drawn: Tensor, advantage: Tensor) -> None:
         if self._static or self.params.beta or advantage.any():
-            routing.policy_loss(q, drawn, advantage, self.params.beta).backward()
-        else:  # The gradient is 0, so the backward pass is skipped. Adam's momentum still moves the weights.
-            for parameter in self.controller.parameters():
-                parameter.grad = torch.zeros_like(parameter)
-        self.controller_optimizer.step()
+            loss = loss + routing.policy_loss(q, drawn, advantage, self.params.beta)
+        else:  # The controller's gradient is 0, and needs no pass. Adam's momentum still moves its weights.
+            for weights in self.controller_optimizer.param_groups[0]["params"]:
+                weights.grad = torch.zeros_like(weights)
+        loss.backward()
 
-    def _count(self, drawn: Tensor, chosen: Tensor, greedy: Tensor, *, first: bool) -> None:
-        """Updates the history and the traffic. `chosen` is the greedy architecture before forcing."""
-        if self.params.history == "sampled":
+    def _count(self, p: Tensor, drawn: Tensor, *, first: bool) -> None:
+        """Updates the history and the traffic. Greedy architectures count only in a batch's first step."""
+        params, penalty = self.params, self.controller.penalty
+        if first:
+            unforced = routing.greedy(p, penalty, params)
+            greedy = routing.force(unforced, p, penalty, params).sum(dim=0)
+            self.traffic[self.task].add_(greedy)
+            self.images[self.task].add_(len(p))
+            if params.history != "sampled":
+                self.history += unforced.sum(dim=0) if params.history == "greedy" else greedy
+        if params.history == "sampled":
             self.history += drawn.sum(dim=0)
             self._renew_penalty()
-        elif first:
-            self.history += (chosen if self.params.history == "greedy" else greedy).sum(dim=0)
-        if first:
-            self.traffic[self.task].add_(greedy.sum(dim=0))
-            self.images[self.task].add_(len(greedy))
 
     def _renew_penalty(self) -> None:
         self.controller.penalty.copy_(routing.exploration_penalty(self.history.float(), self.params.gamma))
@@ -322,7 +323,8 @@ class InstAParam(NetworkLearner):
         """An optimiser step that leaves in place the taps of a superkernel that no image used."""
         params = self.params
         moves_without_gradient = params.optimizer == "adam" or params.momentum or params.ewc_lambda
-        unused = self.backbone.unused_taps(self._in_training(architecture)) if moves_without_gradient else {}
+        masks_taps = moves_without_gradient and params.model == "single"
+        unused = self.backbone.unused_taps(self._in_training(architecture)) if masks_taps else {}
         before = {kernel: kernel.detach().clone() for kernel in unused}
         for kernel, mask in unused.items():
             cast(Tensor, kernel.grad).masked_fill_(mask, 0.0)

@@ -5,7 +5,6 @@
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from instaparam_core.methods.instaparam.params import InstAParamParams
@@ -54,12 +53,16 @@ def reward(correct: Tensor, architecture: Tensor, params: InstAParamParams) -> T
 
 
 def policy_loss(q: Tensor, drawn: Tensor, advantage: Tensor, beta: float) -> Tensor:
-    """REINFORCE on the architectures as they were drawn, before forcing, less β times an entropy."""
-    # On a GPU, a NaN would fail an assertion in the cross-entropy, and with it all runs of the process.
-    q = q.nan_to_num().clamp(_EPSILON, 1 - _EPSILON)
-    # The cross-entropy of a draw is minus its log-likelihood.
-    weights = advantage.to(q).view(-1, 1, 1)
-    loss = F.binary_cross_entropy(q, drawn.to(q), weights, reduction="sum")
-    if beta:
-        loss = loss + beta * (q * q.log()).sum()
-    return loss / len(q)
+    """A number with the gradient of the batch's mean of −advantage · log P(drawn) + β Σ q log q.
+
+    That is REINFORCE on the architectures as they were drawn, before forcing, less β times an entropy. The
+    gradient is written out, since autograd would take twice as many calls for it.
+    """
+    with torch.no_grad():
+        inside = q.clamp(_EPSILON, 1 - _EPSILON)
+        # The derivative of −log P is −1 / q for a module that was drawn, and 1 / (1 − q) for any other.
+        gradient = advantage.view(-1, 1, 1) / torch.where(drawn, -inside, 1 - inside)
+        if beta:
+            gradient = gradient + beta * (inside.log() + 1)
+        gradient = gradient * (inside == q) / len(q)
+    return (q * gradient).sum()

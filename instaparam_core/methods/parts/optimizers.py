@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from instaparam_core import gpu
+from instaparam_core.methods.parts import cpu_optimizers
 
 _RATE_TYPE = torch.float32  # the one that fused kernels read
 
@@ -61,13 +62,13 @@ class _Sgd(Skipping, torch.optim.SGD):
 
 def adam(weights: Iterable[Tensor], lr: float, device: torch.device) -> torch.optim.Optimizer:
     if not gpu.is_gpu(device):
-        return torch.optim.Adam(weights, lr, fused=True)
+        return cpu_optimizers.Adam(weights, lr)
     return _with_rate_on(device, _Adam(weights, lr, fused=True, capturable=True))
 
 
 def sgd(weights: Iterable[Tensor], lr: float, momentum: float, device: torch.device) -> torch.optim.Optimizer:
     if not gpu.is_gpu(device):
-        return torch.optim.SGD(weights, lr, momentum)
+        return cpu_optimizers.Sgd(weights, lr, momentum)
     return _with_rate_on(device, _Sgd(weights, lr, momentum, fused=True))
 
 

@@ -128,7 +128,11 @@ def test_a_batch_without_advantage_moves_the_controller_as_a_backward_pass_would
     x, _ = batch()
     drawn = (torch.arange(fast.params.modules) == 0).expand(len(x), 4, -1)
     for advantage in (torch.linspace(-1, 1, len(x)), torch.zeros(len(x))):
-        fast._step_controller(fast.controller(x), drawn, advantage)
+        fast.controller_optimizer.zero_grad()
+        fast._backpropagate_with_policy(
+            torch.zeros((), requires_grad=True), fast.controller(x), drawn, advantage
+        )
+        fast.controller_optimizer.step()
         plain.controller_optimizer.zero_grad()
         routing.policy_loss(plain.controller(x), drawn, advantage, beta=0).backward()
         plain.controller_optimizer.step()

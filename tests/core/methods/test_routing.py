@@ -45,11 +45,26 @@ def test_the_reward():
     assert routing.reward(correct, architecture, PAPER).tolist() == pytest.approx([30 * math.log(8), 0, 0])
 
 
-def test_the_policy_loss():
-    q = torch.tensor([[[0.5, 0.2]], [[0.1, 0.0]]])
+def test_the_policys_gradient():
+    """A module whose probability is 0 gets none."""
+    q = torch.tensor([[[0.5, 0.2]], [[0.1, 0.0]]], requires_grad=True)
     drawn = torch.tensor([[[True, False]], [[True, False]]])
-    loss = routing.policy_loss(q, drawn, advantage=torch.tensor([3.0, -1.0]), beta=0.8)
-    entropy = sum(value * math.log(value) for value in (0.5, 0.2, 0.1))
-    assert loss.item() == pytest.approx(
-        (-3 * math.log(0.5 * 0.8) + math.log(0.1) + 0.8 * entropy) / 2, abs=1e-4
+    routing.policy_loss(q, drawn, advantage=torch.tensor([3.0, -1.0]), beta=0.8).backward()
+    likelihood = [-3 / 0.5, 3 / 0.8, 1 / 0.1]
+    entropy = [0.8 * (math.log(value) + 1) for value in (0.5, 0.2, 0.1)]
+    expected = [(a + b) / 2 for a, b in zip(likelihood, entropy, strict=True)]
+    assert q.grad.flatten().tolist() == pytest.approx([*expected, 0])
+
+
+@pytest.mark.parametrize("beta", [0, 0.8])
+def test_the_policys_gradient_is_what_autograd_gives_for_reinforce(beta):
+    torch.manual_seed(0)
+    p = torch.rand(10, 4, 5, dtype=torch.float64, requires_grad=True)
+    q, advantage = (1.4 * p - 0.2).clamp(0, 1), torch.randn(10)
+    drawn, inside = routing.draw(q), q.clamp(1e-6, 1 - 1e-6)
+    log_likelihood = torch.distributions.Bernoulli(inside).log_prob(drawn.double()).sum(dim=(1, 2))
+    expected = (-advantage * log_likelihood + beta * (inside * inside.log()).sum(dim=(1, 2))).mean()
+    found = routing.policy_loss(q, drawn, advantage, beta)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(loss, p, retain_graph=True) for loss in (found, expected))
     )

@@ -50,6 +50,7 @@ def test_onednns_product_has_its_values_and_its_flops(groups, size, stride, imag
         lambda: F.conv2d(x.double(), kernel.double(), None, stride, size // 2, 1, groups)
     )
     monkeypatch.setattr(small_maps, "_ONEDNN_ON_AVX512", True)
+    monkeypatch.setattr(small_maps, "_WORTH_CONVERTING", 0)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         found, counted = with_gradients(lambda: convolve(x, kernel, stride, groups, routed=True))
     assert "aten::mkldnn_linear" in {event.name for event in profile.events()}

@@ -1,0 +1,51 @@
+"""The optimisers of a CPU, against torch's own."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from instaparam_core.methods.parts import cpu_optimizers
+from tests.core.builders import assert_identical, through_a_file
+
+ADAMS = cpu_optimizers.Adam, partial(torch.optim.Adam, fused=True)
+SGDS = cpu_optimizers.Sgd, torch.optim.SGD
+
+
+def trained(kind, options):
+    """With a second group, a schedule, a weight that often has no gradient, and a restart halfway."""
+    torch.manual_seed(0)
+    weights = [torch.randn(size, requires_grad=True) for size in (3, 40, 5)]
+
+    def built():
+        optimizer = kind(weights[:2], 0.1)
+        optimizer.add_param_group({"params": weights[2:]} | options)
+        return optimizer
+
+    def loss(step):
+        optimizer.zero_grad(set_to_none=step != 4)
+        total = sum(each.sin().sum() for each in weights[step % 2 :])
+        total.backward()
+        return total
+
+    optimizer, losses = built(), []
+    for step in range(8):
+        if step == 5:
+            state, optimizer = through_a_file(optimizer.state_dict()), built()
+            optimizer.load_state_dict(state)
+        optimizer.param_groups[0]["lr"] *= 0.9
+        losses.append(optimizer.step(partial(loss, step)))
+    return weights, losses, optimizer.state_dict()["state"]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "options"),
+    [
+        (ADAMS, {}),
+        (ADAMS, {"betas": (0.5, 0.6), "eps": 0.1, "weight_decay": 0.1, "amsgrad": True, "maximize": True}),
+        (ADAMS, {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+        (SGDS, {"momentum": 0.5}),
+    ],
+)
+def test_they_move_the_weights_exactly_as_torchs_do(kinds, options):
+    assert_identical(*(trained(kind, options) for kind in kinds))
