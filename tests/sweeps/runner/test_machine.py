@@ -111,9 +111,9 @@ with local_session(Resources(), 2**29) as session:
 
 
 @pytest.mark.system
-def test_ray_starts_under_taskset_with_a_small_shm_a_long_tmpdir_and_its_usual_port_taken(tmp_path):
+def test_ray_starts_under_taskset_with_a_small_shm_a_long_tmpdir_and_its_usual_port_taken(folder_in_tmp):
     require("unshare", "taskset", "ip")
-    (long := tmp_path / ("long" * 30)).mkdir()
+    (long := folder_in_tmp / ("long" * 30)).mkdir()
     prepare = "ip link set lo up && mount -t tmpfs -o size=64m shm /dev/shm"
     script = f'{prepare} && exec taskset -c "$1" "$2" -c "$3"'
     arguments = [str(min(os.sched_getaffinity(0))), sys.executable, _IN_A_CONTAINER]
