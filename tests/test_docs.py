@@ -52,6 +52,7 @@ def build(folder):
     )
 
 
+@pytest.mark.system
 def test_the_site_is_searched_from_disk_without_other_hosts_and_builds_only_if_its_links_hold(tmp_path):
     for folder in ("docs", "sweep", "instaparam_core", "tests/manual"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -75,9 +76,10 @@ def test_the_site_is_searched_from_disk_without_other_hosts_and_builds_only_if_i
     assert "anchor does not exist" in broken.stdout + broken.stderr
 
 
-@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", "docs/contributing.md"])
-def test_links_outside_the_site_lead_somewhere(name):
-    page = ROOT / name
+@pytest.mark.parametrize(
+    "page", [*PAGES_OF_TODAY, ROOT / "CHANGELOG.md", DOCS / "contributing.md"], ids=lambda page: page.stem
+)
+def test_links_lead_somewhere_in_the_repository(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
         assert target.exists(), path

@@ -104,7 +104,8 @@ class Killed(BaseException):
     pass
 
 
-def test_a_kill_at_any_step_of_an_upgrade_loses_nothing(copy):
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.soak)])
+def test_a_kill_at_any_step_of_an_upgrade_loses_nothing(copy, stride):
     original = shutil.copytree(
         copy / "confirmed", copy / "original", ignore=shutil.ignore_patterns("mlflow.db")
     )
@@ -129,7 +130,7 @@ def test_a_kill_at_any_step_of_an_upgrade_loses_nothing(copy):
 
         return step
 
-    for last in count():
+    for last in count(step=stride):
         shutil.rmtree(directory)
         shutil.copytree(original, directory)
         steps, finished = count(), False
