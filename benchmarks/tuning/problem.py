@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from search_spaces import Choice, Entry, parse_entry
 from sweep.spec import Spec
-from sweep.spec.model import Objective
+from sweep.spec.sections import Objective
 
 FULL_LENGTH, SHORT_LENGTH = 540, 60
 """Images a task, as in the recorded tables."""

@@ -25,7 +25,7 @@ from sweep.runner.training import dataset_of, settled_by, trainer_on
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.loading import check_sweep_settings
-from sweep.spec.model import Search
+from sweep.spec.sections import Search
 from sweep.user_code.code import Code
 from sweep.user_code.finding import code_of
 from sweep.user_code.module_values import modules_of, refuse_set_values

@@ -149,7 +149,7 @@ class _RunningCell(Listener):
         self._fresh: FreshRuns | None = None
         size = min(sweep.spec.search.size, self._search.total)
         self._searched = min(size / (size + self._seeds), 0.9)  # the search's share of the work
-        self._show("waiting", self._searched * self._search.standing(recorder.results).share_done)
+        self._show("waiting", self._searched * self._search.progress(recorder.results).share_done)
 
     def passes_the_check(self) -> bool:
         """A sweep that has results is not refused, whatever the check has found."""
@@ -174,7 +174,7 @@ class _RunningCell(Listener):
             if run.finished:
                 view.event(f"{self._name}: fresh seed {run.seed}: {run.error or run.state}")
         else:
-            headline, share = self._search.standing(results)
+            headline, share = self._search.progress(results)
             self._show(headline, searched * share, results)
             if run.finished:
                 view.event(f"{self._name}: {tables.event_line(results, trial, run, self.queue.best)}")

@@ -52,12 +52,12 @@ def going_on(
 ) -> tuple[Spec, CodeRecord]:
     """The spec and the record for resuming a sweep, which is refused if no trial would compete."""
 
-    def has_room(results: Results) -> bool:
-        return searcher_for(results := replace(results, spec=spec), lengths).has_room(results)
+    def wants_more_trials(results: Results) -> bool:
+        return searcher_for(results := replace(results, spec=spec), lengths).wants_more_trials(results)
 
     require_same_surroundings(stored, code, launch)
     directory, edited = stored.directory, edits_since(stored, code)
-    nothing_to_run = not (stored.unfinished or has_room(stored))
+    nothing_to_run = not (stored.unfinished or wants_more_trials(stored))
     if nothing_to_run and stored.code.still_ranked and not (edited or launch.same_code):
         return spec, stored.code
     record = launch_record(stored, code, launch)
@@ -70,7 +70,7 @@ def going_on(
     other_cause = stored.unrepeatable or "the code was edited before the last launch"
     cause = f"{have_changed(edited)} since the last launch" if by_the_user else other_cause
     advice = f" {SAME_CODE}" if by_the_user else ""
-    if len(outdated) == len(stored.trials) and not has_room(stored.with_code(record)):
+    if len(outdated) == len(stored.trials) and not wants_more_trials(stored.with_code(record)):
         budget = spec.search.budget and max(spec.search.budget, stored.spec.search.size)
         more = f"--budget {2 * budget:g}" if budget else f"--trials {2 * len(outdated)}"
         raise InputError(

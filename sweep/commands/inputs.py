@@ -23,7 +23,7 @@ class Inputs:
     def of(cls, run: RunSpec, dataset: Dataset) -> Self:
         dataset = dataset.without_test()
         stream = None if run.data.source == SCRIPTS_OWN else stream_of(run, dataset)
-        lengths = StreamLengths.of(stream) if stream else StreamLengths.in_parts()
+        lengths = StreamLengths.of(stream) if stream else StreamLengths.in_thousandths()
         if not run.method.gives_short_runs:
             lengths = StreamLengths(lengths.full, None)
         return cls(dataset, stream if run.method.reads_our_stream else None, lengths)

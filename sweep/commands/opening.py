@@ -15,8 +15,8 @@ from sweep.spec.cells import MAX_SEEDS, CellSpec, ComparisonSpec
 from sweep.spec.comparison import load_comparison, require_outside_settings
 from sweep.spec.document import Place
 from sweep.spec.loading import open_document, resolve_document
-from sweep.spec.model import MAX_SIZE
 from sweep.spec.overrides import Override, parse_overrides
+from sweep.spec.sections import MAX_SIZE
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.directory import SweepDirectory
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST

@@ -135,7 +135,7 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             search = searcher_for(recorder.results, inputs.lengths)
             tasks = "" if spec.script else f" on {counted(results.task_count, 'task')}"
             view.say(
-                f"Sweep {spec.name}: {search.extent} of {spec.method}{tasks}"
+                f"Sweep {spec.name}: {search.size_in_words} of {spec.method}{tasks}"
                 f"{launch.hardware(spec)}, in {directory.as_given}"
                 + (f" ({results.finished} finished before)" if results.finished else "")
             )
@@ -160,7 +160,7 @@ class _Shown(Listener):
 
     def show(self, results: Results) -> None:
         self._mirror.show(results)
-        self._view.update(*self._search.standing(results), lambda: tables.leaders(results))
+        self._view.update(*self._search.progress(results), lambda: tables.leaders(results))
 
     def changed(self, results: Results, trial: TrialResult, run: RunRecord | None) -> None:
         self.show(results)

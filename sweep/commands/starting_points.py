@@ -10,7 +10,7 @@ from sweep.exports.specs import leaders
 from sweep.messages import SweepError
 from sweep.results import Results
 from sweep.spec import Spec, enqueued, written_params
-from sweep.spec.parameters import spellings
+from sweep.spec.parameter_names import spellings
 from sweep.store.migrate import open_spec
 
 _LEADERS_OF_A_SWEEP = 3

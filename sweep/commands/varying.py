@@ -8,7 +8,7 @@ from search_spaces import Entry, Range, is_among, show
 from sweep.messages import SweepError
 from sweep.results import Results, verdict_of
 from sweep.spec import did_you_mean, trial_params
-from sweep.spec.parameters import spellings
+from sweep.spec.parameter_names import spellings
 
 _VALUES_OF_A_RANGE, _MOST_CHOICES = 5, 20
 

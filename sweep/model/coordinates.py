@@ -1,4 +1,4 @@
-"""A space as the unit cube. An entry that is not active has the coordinate NaN."""
+"""A search space as the unit cube. A parameter whose `when` does not hold has the coordinate NaN."""
 
 import math
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _UNKNOWN_CHOICE = -1.0
 
 
 class Axis:
-    """One entry. Numbers lie in rising order, on the scale that is sampled."""
+    """One parameter's values, from 0 to 1. Numbers lie in rising order, and a `log` range by its logarithm."""
 
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
@@ -30,7 +30,7 @@ class Axis:
         """The coordinates of its values. It is empty for a continuous range."""
 
     def of(self, value: Any) -> float:
-        """A trial may have a value from outside the entry, such as trial 0 or one of an earlier space."""
+        """A value's coordinate. It may lie outside the space, as trial 0's may, or one of an earlier space."""
         entry, count = self._entry, len(self._values)
         if isinstance(entry, Range):
             if not is_number(value):
@@ -54,16 +54,16 @@ class Axis:
             found = entry.low * math.pow(entry.high / entry.low, coordinate)
         else:
             found = entry.low + coordinate * (entry.high - entry.low)
-        # A value is read and typed by people, and no run could tell it from its further digits.
+        # People read and type these values, so they are rounded to about a ten-thousandth of the range.
         digits = 4 + max(0, round(math.log10(abs(found) / (entry.high - entry.low or 1) or 1)))
         nearest = entry.nearest(float(f"{found:.{digits}g}"))
         return nearest if entry.whole else float(nearest)
 
-    def spread(self, shares: Floats) -> Floats:
-        """Coordinates for shares from 0 up to 1. Each value of a list gets an equal part of them."""
+    def from_uniform(self, draws: Floats) -> Floats:
+        """Coordinates for uniform draws from [0, 1). Each value of a list is equally likely."""
         if isinstance(self._entry, Choice) or (self._values and not self._entry.log):
-            return self.levels.take((shares * len(self.levels)).astype(int))
-        return self.nearest(shares)
+            return self.levels.take((draws * len(self.levels)).astype(int))
+        return self.nearest(draws)
 
     def nearest(self, coordinates: Floats) -> Floats:
         if not self._values:
@@ -72,7 +72,7 @@ class Axis:
 
 
 class Cube:
-    """Points are rows, with a column for each entry."""
+    """An array of points has a row for each point, and a column for each searched parameter."""
 
     def __init__(self, space: Space) -> None:
         self._space, self.names = space, list(space)
@@ -81,7 +81,7 @@ class Cube:
 
     @property
     def middle(self) -> Floats:
-        """With all entries active."""
+        """The centre, with a value for every parameter, whatever its `when`."""
         return np.concatenate([axis.nearest(np.array([0.5])) for axis in self.axes])
 
     def point_of(self, params: Mapping[str, Any]) -> Floats:
@@ -93,19 +93,19 @@ class Cube:
         places = {name: index for index, name in enumerate(self.names)}
         return self._space.point(lambda name: self.axes[places[name]].value(float(point[places[name]])))
 
-    def spread(self, shares: Floats) -> Floats:
-        columns = [axis.spread(column) for axis, column in zip(self.axes, shares.T, strict=True)]
+    def from_uniform(self, draws: Floats) -> Floats:
+        columns = [axis.from_uniform(column) for axis, column in zip(self.axes, draws.T, strict=True)]
         return self.only_active(np.column_stack(columns))
 
     def around(self, centres: Floats, count: int, random: np.random.Generator) -> Floats:
-        """So many points, each of which differs from one of the centres in a few entries."""
+        """So many points, each of which differs from one of the centres in a few parameters."""
         shape = (count, len(self.axes))
         points = centres[random.integers(len(centres), size=count)]
         moves = random.random(shape) < random.uniform(0.15, 0.7, (count, 1))
         steps = random.normal(size=shape) * random.choice([0.07, 0.15, 0.3], (count, 1))
         for index, axis in enumerate(self.axes):
-            own, drawn = points[:, index], axis.spread(random.random(count))
-            if axis.is_ordered:  # a step is large enough to reach the next of a few values
+            own, drawn = points[:, index], axis.from_uniform(random.random(count))
+            if axis.is_ordered:  # where there are few values, steps are enlarged to reach the next one
                 moved = own + steps[:, index] * max(1, 8 / (len(axis.levels) or 8))
             else:
                 moved = np.where(random.random(count) < 0.5, drawn, own)
@@ -115,7 +115,7 @@ class Cube:
         return self.only_active(points)
 
     def only_active(self, points: Floats) -> Floats:
-        """With NaN wherever an entry's `when` does not hold."""
+        """With NaN wherever a parameter's `when` does not hold."""
         active = np.ones(points.shape, dtype=bool)
         for index, name in enumerate(self.names):
             for parent, wanted in self._space.requirements(name).items():

@@ -1,7 +1,7 @@
 """Which way the model expects each parameter to move the scores, where it is sure of that.
 
-It gives no sizes. On the known laws of the `findings` benchmark, only the directions hold as often as the
-model believes.
+It gives directions and no sizes. On the `findings` benchmark, whose true effects are known, only the
+directions are right as often as the model believes.
 """
 
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ from sweep.results.history import History
 from sweep.results.quantities import Quantity
 
 _LEAST_TRIALS = 8
-_DRAWS, _VALUES_OF_AN_ENTRY = 1000, 9
+_DRAWS, _VALUES_OF_A_RANGE = 1000, 9
 _WIDER = 1.6
 """The model is too sure of itself, so its intervals are made so much wider."""
 
 
 class Direction(NamedTuple):
-    """Of a quantity on the whole stream, if one parameter alone is moved from the chosen value to `value`."""
+    """Which way a full run's quantity goes if one parameter alone is moved from the chosen value to `value`."""
 
     parameter: str
     value: Any
@@ -35,7 +35,7 @@ def directions_in(history: History, chosen: int) -> list[Direction]:
     if sum(trial.number not in history.outdated for trial in with_results) < _LEAST_TRIALS:
         return []
     with on_one_thread():
-        if (model := Surrogate.fitted(history, neutral=True)) is None:
+        if (model := Surrogate.fitted(history, for_a_report=True)) is None:
             return []
         centre = model.cube.point_of(history.trials[chosen].params)
         return [found for index in range(len(centre)) for found in _along(model, centre, index)]
@@ -43,11 +43,11 @@ def directions_in(history: History, chosen: int) -> list[Direction]:
 
 def _along(model: Surrogate, centre: Floats, index: int) -> Iterator[Direction]:
     cube, axis = model.cube, model.cube.axes[index]
-    few = len(axis.levels) and (len(axis.levels) <= _VALUES_OF_AN_ENTRY or not axis.is_ordered)
-    places = axis.levels if few else np.unique(axis.nearest(np.linspace(0, 1, _VALUES_OF_AN_ENTRY)))
+    few = len(axis.levels) and (len(axis.levels) <= _VALUES_OF_A_RANGE or not axis.is_ordered)
+    places = axis.levels if few else np.unique(axis.nearest(np.linspace(0, 1, _VALUES_OF_A_RANGE)))
     if np.isnan(centre[index]) or len(places) < 2:
         return
-    # An entry that another choice makes active is taken at the middle of its range.
+    # A parameter that only another choice makes active is taken at the middle of its range.
     points = np.tile(np.where(np.isnan(centre), cube.middle, centre), (len(places), 1))
     points[:, index] = places
     options: dict[str, Any] = {"method": "eigh", "check_valid": "ignore"}  # equal points make it singular

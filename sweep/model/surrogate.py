@@ -1,4 +1,8 @@
-"""The objective as the model expects it anywhere in the space: one loss, from one or two quantities."""
+"""The surrogate model: what the objective is likely to be anywhere in the space, as one loss.
+
+An objective has a *goal*, such as forgetting, and may have a threshold on accuracy. Each has a Gaussian
+process. The loss is the goal, plus a penalty for any accuracy below the threshold.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
@@ -13,31 +17,34 @@ from threadpoolctl import ThreadpoolController
 
 from sweep.model.coordinates import Cube, Floats
 from sweep.model.gaussian import GaussianProcess
-from sweep.model.response import Observed, Response
+from sweep.model.response import Observations, Response
 from sweep.results.history import History
 from sweep.results.quantities import ACCURACY, goal_of
 from sweep.spec import Spec
 
-_MEMBERS, _MEMBERS_FOR_A_REPORT = 4, 12
-_TOWARD_THE_START = 0.6
-"""Where a search expects the best before any run: so far from the middle of the space to trial 0."""
-_HEADROOM, _HEADROOM_UNDER_A_THRESHOLD = 1.0, 3.0
-"""A goal under a threshold is hardly warped, since its best values are those of runs that learn little."""
-_FOR_A_TIE = 0.05
-"""The weight of accuracy above the threshold. It breaks ties, and the best accuracy sets the threshold."""
-_FOR_A_FIXED_THRESHOLD, _MARGIN = 4.0, 0.005
-"""A sweep that misses `min_accuracy` has no winner. So that costs so many times more, from a little above."""
-_SPREAD_OF_ANOTHER_GOAL = 0.03
-"""A goal that is not in points, such as a time, counts as if its runs lay so far apart."""
-_POINTS_A_LOOK = 200
+_KERNELS_FOR_A_SEARCH, _KERNELS_FOR_A_REPORT = 4, 12
+_TRUST_IN_TRIAL_0 = 0.6
+"""Before any run, a search expects the best at this share of the way from the space's middle to trial 0."""
+_HEADROOM = 1.0
+_HEADROOM_OF_A_GOAL_UNDER_A_THRESHOLD = 3.0
+"""Warping magnifies the best values. But the least forgetting is that of runs that learn nothing, and that
+the threshold rules out. So such a goal is warped less."""
+_REWARD_ABOVE_THE_THRESHOLD = 0.05
+"""More accuracy than is needed still counts a little: it breaks ties, and may raise the threshold."""
+_PENALTY_FACTOR_FOR_MIN_ACCURACY, _MARGIN_ABOVE_MIN_ACCURACY = 4.0, 0.005
+"""A sweep that misses `min_accuracy` has no winner at all. So the penalty is steeper, and starts earlier."""
+_SPREAD_OF_OTHER_GOALS = 0.03
+"""A goal that is not a fraction, such as a time, is scaled as if its runs lay 3 points of accuracy apart."""
+_CANDIDATES = 200
+"""The points that are drawn at each step of looking for an optimum of the model."""
 
 Accepts = Callable[[Sequence[dict[str, Any]]], Sequence[bool]]
-"""For each of some trials' searched values, whether the method takes them."""
+"""For each of some trials' searched values, whether the method's validators accept them."""
 
 
 @cache
 def normal_draws(outputs: int) -> Floats:
-    """A few standard normal vectors, spread evenly, with a row for each output."""
+    """Fixed quasi-random draws of a standard normal, to take expectations with: `(outputs, 32)`."""
     half = qmc.MultivariateNormalQMC(np.zeros(outputs), rng=0).random(16).T
     return np.hstack([half, -half])
 
@@ -48,7 +55,7 @@ def _thread_pools() -> ThreadpoolController:
 
 
 def on_one_thread() -> AbstractContextManager[Any]:
-    """The last bits of a fit then do not depend on the machine's cores, and the runs keep those."""
+    """Limits BLAS, so that a fit rounds alike on any number of cores, and leaves them to the training runs."""
     limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
     return limit
 
@@ -56,54 +63,64 @@ def on_one_thread() -> AbstractContextManager[Any]:
 class Surrogate:
     """`responses` has the goal's, and then accuracy's if the objective has a threshold.
 
-    One that is `neutral` expects the best in no particular place, so that what it says rests on the runs.
+    For a search, the prior expects the best near trial 0. `for_a_report`, it favours no place, so that what
+    the report says rests on the runs alone.
     """
 
-    def __init__(self, spec: Spec, cube: Cube, observed: Observed, *, neutral: bool) -> None:
+    def __init__(self, spec: Spec, cube: Cube, observed: Observations, *, for_a_report: bool) -> None:
         self.cube, self.observed, self._objective = cube, observed, spec.objective
         self.random = np.random.default_rng([spec.search.seed, len(observed.trials)])
-        self._known = observed.points[~observed.failed]
-        quantities = [goal_of(spec.objective), ACCURACY][: 1 + spec.objective.has_threshold]
-        if np.isnan(observed.values(quantities[0])).all():  # as when a method logs it only late in a full run
-            quantities = [ACCURACY]
+        self._completed_points = observed.points[~observed.failed]
+
         start = np.nan_to_num(cube.point_of(spec.params), nan=0.5).clip(0, 1)
-        peak = None if neutral else 0.5 + _TOWARD_THE_START * (start - 0.5)
-        members = _MEMBERS_FOR_A_REPORT if neutral else _MEMBERS
-        fit = partial(GaussianProcess, is_ordered=cube.is_ordered, members=members, random=self.random)
-        shapes = [(_HEADROOM_UNDER_A_THRESHOLD, None), (_HEADROOM, peak)][-len(quantities) :]
-        self.responses = [
-            Response(quantity, observed, headroom, partial(fit, peak=own), self.random)
-            for quantity, (headroom, own) in zip(quantities, shapes, strict=True)
-        ]
-        goal = self.responses[0]
-        self._weight = 1.0 if goal.quantity.is_fraction else _SPREAD_OF_ANOTHER_GOAL / goal.spread
+        peak = None if for_a_report else 0.5 + _TRUST_IN_TRIAL_0 * (start - 0.5)
+        kernels = _KERNELS_FOR_A_REPORT if for_a_report else _KERNELS_FOR_A_SEARCH
+        fit = partial(GaussianProcess, is_ordered=cube.is_ordered, kernel_count=kernels, random=self.random)
+        response = partial(Response, observed=observed, random=self.random)
+        flat, peaked = partial(fit, peak=None), partial(fit, peak=peak)
+
+        goal = goal_of(spec.objective)
+        if np.isnan(observed.values(goal)).all():
+            # No run has the goal yet, as when a method logs it only late in a full run. Accuracy stands in.
+            self.responses = [response(ACCURACY, headroom=_HEADROOM, fit=peaked)]
+        elif spec.objective.has_threshold:
+            self.responses = [
+                response(goal, headroom=_HEADROOM_OF_A_GOAL_UNDER_A_THRESHOLD, fit=flat),
+                response(ACCURACY, headroom=_HEADROOM, fit=peaked),
+            ]
+        else:
+            self.responses = [response(goal, headroom=_HEADROOM, fit=peaked)]
+        first = self.responses[0]
+        self._goal_weight = 1.0 if first.quantity.is_fraction else _SPREAD_OF_OTHER_GOALS / first.spread
 
     @classmethod
     def fitted(
-        cls, history: History, leaving_out: Collection[str] = (), *, neutral: bool = False
+        cls, history: History, leaving_out: Collection[str] = (), *, for_a_report: bool = False
     ) -> Self | None:
-        """To the runs that have ended, but for those of these names. None if none is complete."""
+        """Fits it to the runs that have ended, except those of these names. None if none is complete."""
         cube = Cube(history.spec.search_space)
-        observed = Observed.of(history, cube, leaving_out) if cube.axes else None
-        return None if observed is None else cls(history.spec, cube, observed, neutral=neutral)
+        observed = Observations.of(history, cube, leaving_out) if cube.axes else None
+        return None if observed is None else cls(history.spec, cube, observed, for_a_report=for_a_report)
 
-    def loss(self, warped: Sequence[Floats], rivals: int | None = None) -> Floats:
-        """Of each response's values: the goal, and a charge for any accuracy short of the threshold.
+    def loss(self, warped: Sequence[Floats], rivals_axis: int | None = None) -> Floats:
+        """The loss for given warped scores, of which there is an array for each response.
 
-        Values along the axis `rivals` hold together, so the most accurate of them sets `accuracy_within`'s.
+        `accuracy_within` is counted from the highest accuracy that the model expects anywhere. With
+        `rivals_axis`, it is counted from the highest along that axis, as the final choice among them would.
         """
-        loss = -self._weight * self.responses[0].merit(warped[0])
+        loss = -self._goal_weight * self.responses[0].score(warped[0])
         if len(self.responses) == 1:
             return loss
-        accuracy, within = self.responses[1].merit(warped[1]), self._objective.accuracy_within
-        if rivals is None or within is None:
+        accuracy, within = self.responses[1].score(warped[1]), self._objective.accuracy_within
+        if rivals_axis is None or within is None:
             shortfall = self._threshold - accuracy
         else:
-            shortfall = accuracy.max(axis=rivals, keepdims=True) - within - accuracy
-        return np.asarray(loss + np.maximum(self._charge * shortfall, _FOR_A_TIE * shortfall))
+            shortfall = accuracy.max(axis=rivals_axis, keepdims=True) - within - accuracy
+        penalty = np.maximum(self._penalty_slope * shortfall, _REWARD_ABOVE_THE_THRESHOLD * shortfall)
+        return np.asarray(loss + penalty)
 
-    def losses(self, points: Floats) -> Floats:
-        """Likely losses on the whole stream, with a row for each point."""
+    def sampled_losses(self, points: Floats) -> Floats:
+        """Draws from the posterior of a full run's loss at each point: `(points, draws)`."""
         marginals = (response.marginal(points) for response in self.responses)
         draws = zip(marginals, normal_draws(len(self.responses)), strict=True)
         return self.loss(
@@ -111,52 +128,58 @@ class Surrogate:
         )
 
     def promising(self, count: int, accepts: Accepts = lambda values: [True] * len(values)) -> Floats:
-        """Points of the space that may be the best, whether the model is sure of them or in doubt."""
-        cube, random, looks = self.cube, self.random, max(_POINTS_A_LOOK, 2 * count)
-        leaders = self._known[np.argsort(self.losses(self._known).mean(axis=1), kind="stable")[:5]]
-        points = np.r_[
-            cube.spread(random.random((looks, len(cube.axes)))), cube.around(leaders, looks, random)
-        ]
-        losses = self.losses(points)
-        closer = cube.around(self._best(points, losses, 9, accepts), looks, random)
-        points, losses = np.r_[points, closer], np.r_[losses, self.losses(closer)]
-        return self._best(points, losses, count, accepts)
+        """Points that may be the best: those with a low expected loss, and those that could turn out well.
 
-    def _best(self, points: Floats, losses: Floats, count: int, accepts: Accepts) -> Floats:
-        """So many that are accepted. Asking takes time, so no more are asked about than it needs."""
+        It draws points everywhere and around the best runs, and then more around the best of those.
+        """
+        cube, random, draws = self.cube, self.random, max(_CANDIDATES, 2 * count)
+        expected = self.sampled_losses(self._completed_points).mean(axis=1)
+        leaders = self._completed_points[np.argsort(expected, kind="stable")[:5]]
+        anywhere = cube.from_uniform(random.random((draws, len(cube.axes))))
+        points = np.r_[anywhere, cube.around(leaders, draws, random)]
+        losses = self.sampled_losses(points)
+        closer = cube.around(self._best_accepted(points, losses, 9, accepts), draws, random)
+        points, losses = np.r_[points, closer], np.r_[losses, self.sampled_losses(closer)]
+        return self._best_accepted(points, losses, count, accepts)
+
+    def _best_accepted(self, points: Floats, losses: Floats, count: int, accepts: Accepts) -> Floats:
+        """A user's validators run in another process, so they are asked in batches, and only as needed."""
         ordered, kept = points[_best_first(points, losses)], list[Floats]()
         for start in range(0, len(ordered), count):
-            some = ordered[start : start + count]
-            kept += compress(some, accepts([self.cube.values_at(point) for point in some]))
+            batch = ordered[start : start + count]
+            kept += compress(batch, accepts([self.cube.values_at(point) for point in batch]))
             if len(kept) >= count:
                 break
-        return np.array(kept[:count]) if kept else self._known[:1]
+        return np.array(kept[:count]) if kept else self._completed_points[:1]
 
     @cached_property
     def _threshold(self) -> float:
+        """Under `accuracy_within`, it follows from the best accuracy that is expected at or near any run."""
         if self._objective.min_accuracy is not None:
-            return self._objective.min_accuracy + _MARGIN
+            return self._objective.min_accuracy + _MARGIN_ABOVE_MIN_ACCURACY
         accuracy = self.responses[1]
-        means, _ = accuracy.marginal(self._known)
-        leaders = self._known[np.argsort(-means, kind="stable")[:3]]
-        nearby, _ = accuracy.marginal(self.cube.around(leaders, _POINTS_A_LOOK, self.random))
-        return float(accuracy.merit(np.r_[means, nearby]).max()) - (self._objective.accuracy_within or 0.0)
+        means, _ = accuracy.marginal(self._completed_points)
+        leaders = self._completed_points[np.argsort(-means, kind="stable")[:3]]
+        nearby, _ = accuracy.marginal(self.cube.around(leaders, _CANDIDATES, self.random))
+        return float(accuracy.score(np.r_[means, nearby]).max()) - (self._objective.accuracy_within or 0.0)
 
     @cached_property
-    def _charge(self) -> float:
-        """More than learning less would gain. Fine-tuning forgets all that it learns, and more."""
-        both = np.array([-self._weight * self.responses[0].merits, self.responses[1].merits])
+    def _penalty_slope(self) -> float:
+        """The penalty for each unit of accuracy below the threshold.
+
+        Learning less also forgets less. So the slope is 1 more than what the goal gains from giving up a unit
+        of accuracy, by a regression over the runs. Otherwise the model could prefer runs that learn nothing.
+        """
+        both = np.array([-self._goal_weight * self.responses[0].run_scores, self.responses[1].run_scores])
         losses, accuracies = both[:, ~np.isnan(both).any(axis=0)]
-        gain = (
-            np.cov(losses, accuracies, bias=True)[0, 1] / accuracies.var() if np.ptp(accuracies) > 1e-9 else 0
-        )
-        return (1 + max(0.0, float(gain))) * (
-            1 if self._objective.min_accuracy is None else _FOR_A_FIXED_THRESHOLD
-        )
+        gain = 0.0
+        if np.ptp(accuracies) > 1e-9:
+            gain = max(0.0, float(np.cov(losses, accuracies, bias=True)[0, 1] / accuracies.var()))
+        return (1 + gain) * (1 if self._objective.min_accuracy is None else _PENALTY_FACTOR_FOR_MIN_ACCURACY)
 
 
 def _best_first(points: Floats, losses: Floats) -> NDArray[np.intp]:
-    """The rows of different points, in turns by their expected loss and by two more hopeful ones."""
+    """The rows of the distinct points. Three rankings take turns: by mean, 20% quantile and least loss."""
     _, distinct = np.unique(np.nan_to_num(points, nan=-9), axis=0, return_index=True)
     losses = losses[distinct]
     measures = (losses.mean(axis=1), np.quantile(losses, 0.2, axis=1), losses.min(axis=1))

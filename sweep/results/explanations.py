@@ -8,7 +8,8 @@ from sweep.results.comparison import Estimate
 from sweep.results.quantities import ACCURACY, FORGETTING, OVERALL, Quantity
 from sweep.results.sweep_results import Results
 from sweep.results.trials import TrialResult
-from sweep.spec.model import DEFAULT_ACCURACY_WITHIN, Spec
+from sweep.spec.model import Spec
+from sweep.spec.sections import DEFAULT_ACCURACY_WITHIN
 from sweep.store.records import RunRecord
 
 SCRIPTS_WORD = "the script's own word, and was not checked"

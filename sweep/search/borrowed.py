@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sweep.results.history import History
 from sweep.search.searcher import Answer, Request
-from sweep.search.trials import Standing, TrialSearcher
+from sweep.search.trials import SearchProgress, TrialSearcher
 
 
 class Borrowed(NamedTuple):
@@ -38,8 +38,8 @@ class BorrowedWinner(TrialSearcher):
     def may_win(self, history: History) -> set[int]:
         return set(history.complete)
 
-    def standing(self, history: History) -> Standing:
-        return Standing("not searched", 0.0)
+    def progress(self, history: History) -> SearchProgress:
+        return SearchProgress("not searched", 0.0)
 
     def _trial(self, history: History) -> int | None:
         params = self._borrowed().params

@@ -15,7 +15,7 @@ _OVERHEAD = 0.07
 
 @dataclass(frozen=True)
 class StreamLengths:
-    """Of full and short runs, in images a task."""
+    """The lengths of a full run and of a short one, in images a task."""
 
     full: float
     short: int | None
@@ -28,8 +28,8 @@ class StreamLengths:
         return cls(full, short if short >= max(batch, *stream.info.classes_per_task) else None)
 
     @classmethod
-    def in_parts(cls) -> Self:
-        """For a stream that only a script knows."""
+    def in_thousandths(cls) -> Self:
+        """For a stream whose length only a script knows. Lengths are then thousandths of a task."""
         return cls(PARTS, round(PARTS / _SHORTENING))
 
     def cost(self, short_length: int | None) -> float:

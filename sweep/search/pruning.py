@@ -21,7 +21,7 @@ def should_prune(run: RunRecord, complete: Iterable[RunRecord], objective: Objec
     All that the pruner knows is in the records, so it is the same after a resume.
     """
     tasks = len(run.measurements.validation)
-    # Until forgetting exists, a trial that will forget looks best.
+    # After one scored task nothing can have been forgotten, so a trial that will forget much looks best.
     if tasks <= run.first_scored_task:
         return False
     # Under a threshold the objective counts only among accurate trials, so accuracy goes first.

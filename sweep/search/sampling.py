@@ -18,11 +18,11 @@ from sweep.messages import SweepError
 from sweep.results.history import History
 from sweep.results.optuna_view import optuna_trial
 from sweep.spec import Spec
-from sweep.spec.parameters import accepted
+from sweep.spec.trial_values import accepted
 
 # TPE draws its first trials at random. Optuna's 10 of those would be a third of a usual sweep.
-_AT_RANDOM = 6
-_TPE: dict[str, Any] = {"n_startup_trials": _AT_RANDOM, "multivariate": True, "constant_liar": True}
+_STARTUP_TRIALS = 6
+_TPE: dict[str, Any] = {"n_startup_trials": _STARTUP_TRIALS, "multivariate": True, "constant_liar": True}
 _REDRAWS, _REDRAWS_OF_A_GRID = 1000, 20
 # What TPE is shown of a large sweep, so that the cost of a trial does not grow with the sweep.
 _BEST_SHOWN, _LATEST_SHOWN, _RUNNING_SHOWN = 25, 75, 25
@@ -31,16 +31,20 @@ _Point = dict[str, Any]
 
 
 class Sampler:
-    """A run repeats exactly, so no configuration is proposed twice. Nor is one that the method rejects."""
+    """Proposes what is enqueued, and then what `search.sampler` draws.
+
+    No configuration is proposed twice, since its run would repeat exactly. Nor is one that the method's
+    validators reject.
+    """
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._space = spec.search_space
         self._racing = spec.search.pruner == "race"
-        self._shown: tuple[Sequence[int], list[int]] = ([], [])
+        self._ranking: tuple[Sequence[int], list[int]] = ([], [])
         """In a race, the trials from best to worst, and those that are under way."""
         self._proposed: dict[int, _Point] = {}
-        self._noted: set[int] = set()
+        self._noted_trials: set[int] = set()
         self._tried = {self._key(spec.params)}
         self._is_accepted: dict[str, bool] = {}
         self._enqueued = {self._key(point): point for point in spec.search.enqueue}
@@ -80,28 +84,28 @@ class Sampler:
         return search.trials or (sys.maxsize if self._racing else int(search.size))
 
     def untried_among(self, points: Iterable[_Point], history: History) -> list[_Point]:
-        self._take_note(history)
+        self._note_tried(history)
         return [point for key, point in {self._key(p): p for p in points}.items() if key not in self._tried]
 
     def take(self, number: int, point: _Point | None, history: History) -> _Point:
-        """Values for a trial: those that a race has chosen, or else the sampler's own."""
+        """Gives a trial the values that the race's model has chosen or, for None, the sampler's own."""
         if point is not None:
             self._proposed[number] = point
             self._tried.add(self._key(point))
         return self.propose(number, history)
 
-    def show(self, ranking: Sequence[int], running: list[int]) -> None:
-        """What TPE is to know of a race, in which the order that runs end in must not matter."""
-        self._shown = ranking, running
+    def set_ranking(self, ranking: Sequence[int], running: list[int]) -> None:
+        """In a race, TPE is shown the model's ranking. The history's depends on which runs end first."""
+        self._ranking = ranking, running
 
     def untried(self, history: History | None) -> int | None:
         """How many configurations are left. None if they are too many to list."""
-        self._take_note(history)
+        self._note_tried(history)
         return None if self._grid is None else len((self._grid.keys() | self._enqueued.keys()) - self._tried)
 
     def enqueued(self, history: History | None) -> list[_Point]:
-        """Those that have not been tried."""
-        self._take_note(history)
+        """The enqueued configurations that have not been tried."""
+        self._note_tried(history)
         return [point for key, point in self._enqueued.items() if key not in self._tried]
 
     def propose(self, number: int, history: History | None) -> _Point:
@@ -118,11 +122,11 @@ class Sampler:
             seed = self._seed(number, draw)
             if sampler == "random" or draw:
                 point = self._ask(RandomSampler(seed), [])
-            elif self._racing and (sampler == "auto" or len(self._shown[0]) < _AT_RANDOM):
-                point = self._spread(number)
+            elif self._racing and (sampler == "auto" or len(self._ranking[0]) < _STARTUP_TRIALS):
+                point = self._evenly_spread(number)
             else:
                 point = self._ask(
-                    TPESampler(seed=seed, **_TPE), self._view(number, history) if history else []
+                    TPESampler(seed=seed, **_TPE), self._optuna_trials(number, history) if history else []
                 )
             if self._key(point) not in self._tried and all(self.accepts([point])):
                 return point
@@ -132,7 +136,7 @@ class Sampler:
         return next((p for key, p in points.items() if key not in self._tried), next(iter(points.values())))
 
     def _near_the_start(self, number: int) -> _Point:
-        """Where validators take hardly any point, one that keeps ever more of trial 0's values may do."""
+        """Where validators reject nearly all points, it draws some that keep more and more of trial 0."""
         random, space = np.random.default_rng(self._seed(number, _REDRAWS)), self._space
         start = space.locate(self._spec.params) or {}
 
@@ -149,24 +153,24 @@ class Sampler:
             "Narrow the ranges. If one parameter follows from another, search only that other one."
         )
 
-    def _spread(self, number: int) -> _Point:
+    def _evenly_spread(self, number: int) -> _Point:
         """A race's first trials cover the space evenly."""
         sequence = qmc.Halton(len(self._space), rng=self._seed(0, 0)).fast_forward(number - 1)
         shares = dict(zip(self._space, sequence.random()[0].tolist(), strict=True))
         return self._space.point(lambda name: self._space[name].at(shares[name]))
 
-    def _take_note(self, history: History | None) -> None:
-        """What ran with other code counts as untried. The spec's own parameters are then tried first."""
+    def _note_tried(self, history: History | None) -> None:
+        """After an edit of the method, what ran before counts as untried, and trial 0's values come first."""
         trials, outdated = (history.trials, history.outdated) if history else ({}, frozenset())
-        if 0 in outdated - self._noted:
+        if 0 in outdated - self._noted_trials:
             self._tried.clear()
             start = self._space.point(self._spec.params.get)
             self._enqueued = {self._key(start): start} | self._enqueued
-        self._tried |= {self._key(trials[n].params) for n in trials.keys() - self._noted - outdated}
-        self._noted.update(trials)
+        self._tried |= {self._key(trials[n].params) for n in trials.keys() - self._noted_trials - outdated}
+        self._noted_trials.update(trials)
 
     def _seed(self, number: int, draw: int) -> int:
-        """A seed for each trial: one sampler, rebuilt at a resume, would repeat its first draws."""
+        """Each draw has a seed of its own. With one seed, a resumed sweep would repeat its first draws."""
         return int(np.random.SeedSequence([self._spec.search.seed, number, draw]).generate_state(1)[0])
 
     def _key(self, params: _Point) -> str:
@@ -177,15 +181,16 @@ class Sampler:
         study.add_trials(known)
         return self._space.suggest(study.ask())
 
-    def _view(self, number: int, history: History) -> list[FrozenTrial]:
-        """The trials under one objective, their rank. TPE looks only at the order of values.
+    def _optuna_trials(self, number: int, history: History) -> list[FrozenTrial]:
+        """The trials as TPE is shown them, with the rank as the objective. TPE uses only the order of values.
 
         The accuracy threshold moves as trials come in, and Optuna's own constraints can be written only once.
         """
         view = []
         # In order of age, since from 29 trials on, TPE gives less weight to those that it was shown first.
         for n, rank in sorted(self._ranks(number, history).items()):
-            # One that a narrowed range has left outside counts at its edge. The start may never have been in.
+            # A trial that a narrowed range has left outside counts as lying at its edge. Trial 0 is left out
+            # instead, since its values need never have been in the space.
             params = history.trials[n].params
             point = self._space.locate(params) if n == history.start else self._space.nearest(params)
             if point is not None:
@@ -194,8 +199,8 @@ class Sampler:
         return view
 
     def _ranks(self, number: int, history: History) -> dict[int, int | None]:
-        """None stands for a trial that is running."""
-        ranking, running = self._shown
+        """By number, the rank of each trial that TPE is shown. None stands for one that is running."""
+        ranking, running = self._ranking
         if not self._racing:
             ranking, running = history.ranking, [trial.number for trial in history.unfinished_trials]
         shown = {

@@ -41,7 +41,7 @@ class Answer:
 
 
 class Searcher(ABC):
-    """Its answers follow from the history and its budget alone, so it resumes as if unbroken."""
+    """Its answers follow from the history and its budget alone, so a resumed search equals an unbroken one."""
 
     makes_trials = True
 
@@ -57,13 +57,13 @@ class Searcher(ABC):
         return False
 
     def is_over(self, history: History) -> bool:
-        """Given that it has nothing to add."""
+        """Asked only after an answer that added nothing."""
         return not history.unfinished
 
     def winner(self, history: History) -> int | None:
-        """Once it is over."""
+        """Asked only once the search is over."""
         return history.standings.best
 
     def may_win(self, history: History) -> set[int]:
-        """The trials whose weights are worth keeping. One that is left out stays out as others come in."""
+        """The trials whose weights are worth keeping. Further results cannot bring back one that is left out."""
         return history.exportable

@@ -12,7 +12,7 @@ from sweep.search.searcher import Answer, Request, Searcher
 from sweep.store.records import RunRecord
 
 
-class Standing(NamedTuple):
+class SearchProgress(NamedTuple):
     """How far a search is."""
 
     headline: str
@@ -24,20 +24,18 @@ class TrialSearcher(Searcher):
         self.sampler = Sampler(history.spec)
         self.total = self.sampler.total(history)
         """The trials that the sweep will have, time allowing."""
-        self.width = self.total
+        self.concurrency = self.total
         """About how many full runs it keeps going at a time, if there are workers for them."""
-        self.short_length: int | None = None
-        """That of its short runs, if it has any."""
 
     @property
-    def extent(self) -> str:
-        """What it was given, in words."""
+    def size_in_words(self) -> str:
+        """Such as "30 trials"."""
         return counted(self.total, "trial")
 
     @abstractmethod
-    def standing(self, history: History) -> Standing: ...
+    def progress(self, history: History) -> SearchProgress: ...
 
-    def has_room(self, history: History) -> bool:
+    def wants_more_trials(self, history: History) -> bool:
         """Whether it would add a trial, time allowing."""
         return len(history.trials) < self.total
 
@@ -55,10 +53,10 @@ class TrialSearcher(Searcher):
         if self.sampler.rejected:
             rejected = counted(self.sampler.rejected, "configuration")
             yield f"The method's validators rejected {rejected}, which the search left out at no cost."
-        is_cut_short = self._is_cut_short(history, seconds)
-        if is_cut_short and (cpu_share(history) > seconds / (search.time_budget_seconds or math.inf)):
+        stopped_by_time = self._was_stopped_by_time(history, seconds)
+        if stopped_by_time and (cpu_share(history) > seconds / (search.time_budget_seconds or math.inf)):
             yield f"The budget of {time_label(history)} has paid for {counted(trials, 'trial')}."
-        elif is_cut_short or history.unfinished:
+        elif stopped_by_time or history.unfinished:
             yield "The time budget is spent. Run the same command again to go on."
         elif waiting := [point for point in self.sampler.enqueued(history) if point in search.enqueue]:
             yield f"Raise {search.size_key} to try {counted(len(waiting), 'more enqueued configuration')}."
@@ -69,28 +67,25 @@ class TrialSearcher(Searcher):
         elif untried == 0 and trials < self.sampler.asked:
             yield f"The space is used up: all of it was tried, in {counted(trials, 'trial')}."
 
-    def _is_cut_short(self, history: History, seconds: float) -> bool:
-        """Whether a limit on time has ended it."""
-        return self.has_room(history)
-
-    def _trials_finished(self, history: History) -> str:
-        return f"{history.finished} of {counted(self.total, 'trial')}"
+    def _was_stopped_by_time(self, history: History, seconds: float) -> bool:
+        """Asked once it has ended."""
+        return self.wants_more_trials(history)
 
     def _new_trial(self, history: History) -> Answer:
-        number = lost_number(history)
+        number = deleted_number(history)
         number = len(history.trials) if number is None else number
         return Answer(new_trials={number: self.sampler.propose(number, history) if number else None})
 
 
-def lost_number(history: History) -> int | None:
-    """That of the first trial whose record was deleted."""
+def deleted_number(history: History) -> int | None:
+    """The number of the first trial whose record a user has deleted. The next new trial fills that gap."""
     if (count := len(history.trials)) > max(history.trials, default=-1):
         return None
     return next(number for number in range(count) if number not in history.trials)
 
 
 def cpu_share(history: History) -> float:
-    """Of the CPU budget, what all launches have spent. 0 without such a budget."""
+    """The share of `cpu_budget_seconds` that all launches together have spent. 0 without that key."""
     budget = history.spec.search.cpu_budget_seconds
     return history.search_cpu_seconds / budget if budget else 0.0
 

@@ -5,8 +5,9 @@ Importing this package is cheap. torch comes in only when a method's parameters 
 
 from sweep.spec.loading import enqueued, load_spec, read_stored_spec, written_params
 from sweep.spec.method import Method
-from sweep.spec.model import Objective, Resources, RunSpec, Search, Spec
+from sweep.spec.model import RunSpec, Spec
 from sweep.spec.overrides import Overrides, require_only
-from sweep.spec.parameters import is_stored_as, trial_params
+from sweep.spec.sections import Objective, Resources, Search
 from sweep.spec.spelling import did_you_mean
+from sweep.spec.trial_values import is_stored_as, trial_params
 from sweep.spec.writing import dump_spec

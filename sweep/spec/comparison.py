@@ -20,9 +20,11 @@ from sweep.spec.cells import RESOLVED, CellSpec, ComparisonSpec, Design, from_du
 from sweep.spec.document import Document, KeyPath, Place, SpecError, strings_in
 from sweep.spec.groups import is_within, leaves, member_names, overlap, value_at
 from sweep.spec.loading import open_document, resolve_document
-from sweep.spec.model import SECTIONS, Objective, Spec
+from sweep.spec.model import SECTIONS, Spec
 from sweep.spec.overrides import Override, Overrides, apply_to_parameter, parse_overrides
-from sweep.spec.parameters import KEYS_OF_AN_ENTRY, Parameters, spellings
+from sweep.spec.parameter_names import KEYS_OF_AN_ENTRY, spellings
+from sweep.spec.parameters import Parameters
+from sweep.spec.sections import Objective
 from sweep.spec.spelling import did_you_mean
 from sweep.spec.stored_values import ABSENT
 from sweep.spec.validation import explaining, refuse_unknown_keys, validate_spec

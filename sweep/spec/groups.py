@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import RootModel
 from pydantic.fields import FieldInfo
 
-from sweep.spec.stored_values import ABSENT, declared, default_of, gives, members, validator_of, written
+from sweep.spec.fields import declared, default_of, members, validator_of
+from sweep.spec.stored_values import ABSENT, as_json, validates_to
 
 
 def options(annotation: Any) -> Iterator[Any]:
@@ -24,7 +25,7 @@ def options(annotation: Any) -> Iterator[Any]:
 
 
 def member_names(group: FieldInfo) -> list[str]:
-    """Those that its type declares. A dict declares none."""
+    """The members that a group's type declares. A dict declares none."""
     return [key for option in options(group.annotation) for key in declared(option)]
 
 
@@ -44,30 +45,31 @@ def member_field(group: FieldInfo, key: str) -> FieldInfo | None:
 
 
 def written_default(group: FieldInfo) -> dict[str, Any] | None:
-    """The least that a spec must write to get a group's default, so that what is derived stays derived.
+    """The fewest keys that a spec must write to get a group's default.
 
+    A member that a validator derives from others is left out, so that it follows when those are searched.
     None if the default is no group. Raises ValueError if no values give it.
     """
     if group.is_required() or members(default := default_of(group)) is None:
         return None
-    values: dict[str, Any] = written(default)
+    values: dict[str, Any] = as_json(default)
     validate = validator_of(group)
     target = validate(default) if isinstance(default, dict) else default
 
-    def thin_out(held: dict[str, Any], field: FieldInfo) -> None:
+    def drop_needless_keys(held: dict[str, Any], field: FieldInfo) -> None:
         for key in list(held):
             member = member_field(field, key)
             # A Literal may be what tells the groups of a union apart.
             if member is None or any(get_origin(kind) is Literal for kind in options(member.annotation)):
                 continue
             value = held.pop(key)
-            if not gives(values, validate, target, exact=False):
+            if not validates_to(values, validate, target, exact=False):
                 held[key] = value
                 if isinstance(value, dict):
-                    thin_out(value, member)
+                    drop_needless_keys(value, member)
 
-    thin_out(values, group)
-    if not gives(values, validate, target, exact=False):
+    drop_needless_keys(values, group)
+    if not validates_to(values, validate, target, exact=False):
         raise ValueError("no values give the default")
     return values
 

@@ -14,11 +14,13 @@ from instaparam_core.project import has_module
 from search_spaces import Space, preset_names, preset_text
 from sweep.process.child import end_children, in_child
 from sweep.spec.document import Document, Place, SpecError
-from sweep.spec.model import MAX_SIZE, SECTIONS, Spec, declares_its_params, project_of
+from sweep.spec.model import SECTIONS, Spec, declares_its_params, project_of
 from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
-from sweep.spec.parameters import Parameters, spellings
+from sweep.spec.parameter_names import spellings
+from sweep.spec.parameters import Parameters
 from sweep.spec.reading import BareNone, read_file, read_python, read_text
 from sweep.spec.resolving import fit_search, resolve, use_default_space, whole_point
+from sweep.spec.sections import MAX_SIZE
 from sweep.spec.spelling import did_you_mean, respell
 from sweep.spec.validation import explaining, validate_spec
 
@@ -110,7 +112,7 @@ def _enqueued(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def open_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> Opened:
-    end_children()  # whoever reads a spec also reads the user's code as it is now
+    end_children()  # a child that is left from an earlier call may have imported code that was edited since
     if isinstance(source, Mapping):
         document, name, folder = Document(read_python(source, (), Place(""))), "sweep", Path.cwd()
     # Unlike Path's methods, these answer False for a name that is too long or out of reach.
@@ -190,12 +192,12 @@ def _check_scenario(spec: Spec) -> None:
 
 
 def check_sweep_settings(spec: Spec) -> None:
-    """Once more, when the data has told how many tasks there are."""
+    """Checks them again once the data has been read, which may decide the number of tasks."""
     with Document({}).pointing():
-        _check_sweep_settings(spec, counted=True)
+        _check_sweep_settings(spec, tasks_are_known=True)
 
 
-def _check_sweep_settings(spec: Spec, *, counted: bool = False) -> None:
+def _check_sweep_settings(spec: Spec, *, tasks_are_known: bool = False) -> None:
     """Checks that trials can be scored. It needs no method."""
     if spec.search.size > MAX_SIZE:
         problem = f"must be at most {MAX_SIZE:,}, not {spec.search.size:g}."
@@ -205,9 +207,9 @@ def _check_sweep_settings(spec: Spec, *, counted: bool = False) -> None:
     tune_tasks, tasks = spec.protocol.tune_tasks, spec.data.tasks
     data_decides = spec.data.classes_per_task or spec.data.path or spec.data.function
     data_decides = data_decides or not spec.method.reads_our_stream
-    counted = counted or "tasks" in spec.data.model_fields_set or not data_decides
-    counted &= spec.data.source != SCRIPTS_OWN
-    if counted and tune_tasks is not None and tune_tasks > tasks:
+    tasks_are_known = tasks_are_known or "tasks" in spec.data.model_fields_set or not data_decides
+    tasks_are_known &= spec.data.source != SCRIPTS_OWN
+    if tasks_are_known and tune_tasks is not None and tune_tasks > tasks:
         problem = f"must be at most data.tasks ({tasks}), not {tune_tasks}."
         raise SpecError(("protocol", "tune_tasks"), problem)
     metric, needed = spec.objective.metric, 3 if spec.protocol.pretrain_epochs else 2

@@ -10,12 +10,13 @@ from instaparam_core.errors import InputError
 from search_spaces import show
 from sweep.spec.document import Document, KeyPath, Place, SpecError
 from sweep.spec.groups import leaves, remove
-from sweep.spec.model import DEFAULT_METHOD, DIRECTIONS, THRESHOLDS, share_their_params
+from sweep.spec.model import DEFAULT_METHOD, share_their_params
 from sweep.spec.parameters import Parameters
 from sweep.spec.reading import MAX_DEPTH, BareNone, read_flag_value, read_python
+from sweep.spec.sections import DIRECTIONS, THRESHOLDS
 
 Overrides = Sequence[str] | Mapping[str, Any]
-_SAID_OTHERWISE: dict[KeyPath, tuple[str, ...]] = {
+_ALTERNATIVES: dict[KeyPath, tuple[str, ...]] = {
     ("protocol", "setting"): ("task_known",),
     ("protocol", "task_known"): ("setting",),
     ("data", "classes_per_task"): ("tasks",),
@@ -24,7 +25,7 @@ _SAID_OTHERWISE: dict[KeyPath, tuple[str, ...]] = {
     ("search", "budget"): ("trials",),
     ("search", "trials"): ("budget",),
 }
-"""What a flag replaces in the file, besides its own key."""
+"""Keys that say the same thing in another way. A flag for one drops the other from the file."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Override:
         return self.path[0] in ("params", "space") and len(self.path) > 1
 
     def replaces(self, earlier: "Override") -> bool:
-        """A script's `optimizer: sgd` leaves its `optimizer.lr` alone, which is no member of a word."""
+        """A flag replaces those of the keys below it. But a script's `optimizer=sgd` keeps `optimizer.lr`."""
         below = earlier.path[len(self.path) :]
         is_a_word = self.names_a_parameter and isinstance(self.value, str)
         return earlier.path[: len(self.path)] == self.path and not (below and is_a_word)
@@ -96,14 +97,14 @@ def override_settings(document: Document, overrides: Sequence[Override]) -> None
             continue
         document.set(override.path, override.value, override.place)
         if override.path[0] == "objective" and len(override.path) == 2 and override.value is not None:
-            _drop_rivals(document, override.path[1])
+            _drop_replaced_objective_keys(document, override.path[1])
         if override.value is not None:
-            for rival in _SAID_OTHERWISE.get(override.path, ()):
+            for rival in _ALTERNATIVES.get(override.path, ()):
                 if not document.place((override.path[0], rival)).sets:
                     document.data[override.path[0]].pop(rival, None)
 
 
-def _drop_rivals(document: Document, key: str) -> None:
+def _drop_replaced_objective_keys(document: Document, key: str) -> None:
     """A flag's threshold replaces the other kind. Its metric also replaces a threshold that the file has."""
     written = [name for name in THRESHOLDS if not document.place(("objective", name)).sets]
     for rival in {*(THRESHOLDS if key in THRESHOLDS else (*DIRECTIONS, *written))} - {key}:

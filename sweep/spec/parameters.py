@@ -1,8 +1,7 @@
-"""A method's Params model, seen from a spec: its names, its types, and which values it accepts."""
+"""Validates the values that a spec gives to a method's parameters, and completes them with the defaults."""
 
 import json
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
 from enum import Enum
@@ -10,171 +9,41 @@ from functools import partial
 from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel
-from pydantic.fields import FieldInfo
 
 from instaparam_core.errors import InputError
 from instaparam_core.params import MIRRORS, lifted, nested, validated_params
-from search_spaces import Choice, Entry, Range, show
-from sweep.process.child import in_child
-from sweep.spec.document import Document, KeyPath, SpecError
-from sweep.spec.groups import member_field, member_names, options, overlap, value_at, written_default
+from search_spaces import Entry, show
+from sweep.spec.document import KeyPath, SpecError
+from sweep.spec.fields import members, validator_of
+from sweep.spec.groups import options, value_at, written_default
 from sweep.spec.model import Spec, project_of
+from sweep.spec.parameter_names import ParameterNames
 from sweep.spec.reading import nones_as
 from sweep.spec.spelling import did_you_mean, respell
-from sweep.spec.stored_values import (
-    ABSENT,
-    as_number,
-    completed,
-    declared,
-    gives,
-    members,
-    validator_of,
-    written,
-)
-from sweep.spec.validation import explaining, misplaced, refuse_booleans_as_numbers
-
-KEYS_OF_AN_ENTRY = {*Range.model_fields, *Choice.model_fields}
-_OTHER_NAMES = {
-    "α": ("alpha",),
-    "β": ("beta",),
-    "γ": ("gamma",),
-    "μ": ("mu",),
-    "λ": ("lambda", "ewc_lambda"),
-    "lambda": ("ewc_lambda",),
-    "lr": ("graph_lr",),
-    "graph_lr": ("lr",),
-}
+from sweep.spec.stored_values import ABSENT, as_json, as_number, validates_to, with_defaults_written
+from sweep.spec.validation import explaining, refuse_booleans_as_numbers
 
 
-def trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Every parameter of a trial, validated and fit for JSON. Without `suggested`, those of trial 0.
-
-    An entry of the space that `suggested` leaves out gets the method's default.
-    """
-    return in_child(spec.project, _trial_params, spec, suggested)
-
-
-def _trial_params(spec: Spec, suggested: Mapping[str, Any] | None) -> dict[str, Any]:
-    with Document({}).pointing():
-        parameters = Parameters(spec).for_space(spec.space)
-        if suggested is None:
-            return parameters.resolve(spec.params)
-        return parameters.resolve(parameters.unsearched(spec.params, spec.space) | dict(suggested))
-
-
-def accepted(spec: Spec, points: Sequence[Mapping[str, Any]]) -> list[bool]:
-    """For each of some trials' searched values, whether the method's validators take them."""
-    if not (spec.method.declares_its_params and points and spec.space):
-        return [True] * len(points)
-    return in_child(spec.project, _accepted, spec, points)
-
-
-def _accepted(spec: Spec, points: Sequence[Mapping[str, Any]]) -> list[bool]:
-    parameters = Parameters(spec).for_space(spec.space)
-    inherited = parameters.unsearched(spec.params, spec.space)
-    return [parameters.validates(inherited | dict(point)) for point in points]
-
-
-def is_stored_as(spec: Spec, name: str, stored: Any) -> bool:
-    """Whether `stored` is the spec's own value of a parameter, in the form that validation gives it."""
-    return in_child(spec.project, _is_stored_as, spec, name, stored)
-
-
-def _is_stored_as(spec: Spec, name: str, stored: Any) -> bool:
-    with suppress(SpecError):
-        return Parameters(spec).is_stored_as(spec.params, name, stored)
-    return False
-
-
-def spellings(name: str) -> tuple[str, ...]:
-    """The parameters that a name may stand for, the likeliest first."""
-    letter = unicodedata.normalize("NFKC", name)  # the micro sign becomes μ
-    return (name, letter, *_OTHER_NAMES.get(letter, ()))
-
-
-class Parameters:
-    """The parameters of one method, and the members of those that are groups. Faults are SpecErrors."""
+class Parameters(ParameterNames):
+    """The parameters of one method, with the values that it accepts. Faults are SpecErrors."""
 
     def __init__(self, spec: Spec) -> None:
-        self._spec = spec
         try:
             self.signature = spec.method.signature(spec.project, [*spec.space, *spec.params])
         except InputError as error:
             raise SpecError(("method",), str(error)) from error
-        self.model = self.signature.model
-        self.method = str(spec.method).rpartition(":")[2]
-        self.fields = {key: field for key, (_, field) in declared(self.model).items()}
-        self._names = {attribute: key for key, (attribute, _) in declared(self.model).items()}
-        self._names |= self.signature.other_names
+        super().__init__(str(spec.method).rpartition(":")[2], self.signature)
+        self._spec, self.model = spec, self.signature.model
         self._validate = partial(validated_params, self.model)
         self.in_space: list[str] = []
         self.has_our_flip = "flip" in self.fields and MIRRORS in self.fields["flip"].metadata
         self._defaults = {"flip": True} if self.has_our_flip and spec.data.allows_mirroring else {}
 
     def for_space(self, space: Mapping[str, Entry]) -> Self:
-        """A copy whose resolved values have each member that the space names beside its group."""
+        """A copy whose `resolve` gives each searched member a key of its own, such as `optimizer.lr`."""
         parameters = copy(self)
         parameters.in_space = [*space, *(parent for entry in space.values() for parent in entry.when)]
         return parameters
-
-    def find(self, written: str) -> str | None:
-        """The parameter or the member that a name stands for, if there is one."""
-        for name in spellings(written):
-            if name in self.fields or name in self._names:
-                return name if name in self.fields else self._names[name]
-        above, dot, key = written.rpartition(".")
-        group = self.find(above) if dot else None
-        return f"{group}.{key}" if group and key and member_field(self.field(group), key) else None
-
-    def overlap(self, name: str, other: str) -> bool:
-        """Whether two names are the same, or one is a member of the other.
-
-        A script's `optimizer` and `optimizer.lr` are two parameters, as they are to Hydra.
-        """
-        return name == other if {name, other} <= self.fields.keys() else overlap(name, other)
-
-    def name(self, path: KeyPath) -> str:
-        """The parameter that the last key of `path` stands for."""
-        if name := self.find(written := path[-1]):
-            return name
-        above, dot, key = written.rpartition(".")
-        if dot:
-            group = self.find(above)
-            known = [f"{group}.{key}" for key in member_names(self.field(group))] if group else self.fields
-            advice = did_you_mean(written, known, otherwise="It has") if known else f"{group} has no members."
-        elif (place := misplaced(key)) is None:
-            advice = did_you_mean(written, self.fields, otherwise="It has")
-        else:
-            advice = place + " It is the same for every trial, and cannot be searched." * (path[0] == "space")
-        raise SpecError(path, f"{self.method} has no such parameter. {advice}")
-
-    def split(self, path: KeyPath) -> tuple[str, KeyPath]:
-        """The name in a flag's key, as written, and the keys of its entry: `optimizer.lr` and `high`."""
-        section, name, *below = path
-        while below and not (section == "space" and self._is_key_of_entry(name, below[0])):
-            name += f".{below.pop(0)}"
-        return name, ("when", ".".join(below[1:])) if below[1:] and below[0] == "when" else tuple(below)
-
-    def _is_key_of_entry(self, written: str, key: str) -> bool:
-        """A group has no range, so its `step` or `low` is a member."""
-        name = self.find(written)
-        if name is None or key in member_names(self.field(name)):
-            return name is None and key in KEYS_OF_AN_ENTRY
-        if not member_names(self.field(name)) and not self.find(f"{name}.{key}"):
-            return True
-        return key in (KEYS_OF_AN_ENTRY if Any in self.types(name) else Choice.model_fields)
-
-    def field(self, name: str) -> FieldInfo:
-        if name in self.fields:
-            return self.fields[name]
-        group, _, key = name.rpartition(".")
-        member = member_field(self.field(group), key)
-        assert member is not None
-        return member
-
-    def types(self, name: str) -> set[Any]:
-        """The types that a parameter may have. A Literal counts as the type Literal."""
-        return {get_origin(option) or option for option in options(self.field(name).annotation)}
 
     def unsearched(self, params: Mapping[str, Any], searched: Mapping[str, Any]) -> dict[str, Any]:
         """What trials inherit from trial 0: the fixed parameters, and searched ones that have no default."""
@@ -201,8 +70,8 @@ class Parameters:
         try:
             parsed = validate(value)
             typed = self._numbers({name: value})[name]
-            converted = completed(
-                typed if gives(typed, validate, parsed, exact=False) else value, validate, parsed
+            converted = with_defaults_written(
+                typed if validates_to(typed, validate, parsed, exact=False) else value, validate, parsed
             )
         except Exception:  # a user's validator may raise anything
             return value
@@ -211,11 +80,12 @@ class Parameters:
         return converted
 
     def resolve(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Every parameter's value, given some. What is given stays so, whatever a validator makes of it.
+        """The values to store for a run: those that are given, and the defaults of the others.
 
-        A default is left out only if writing it would change what the method gets.
+        A given value is stored as it is, whatever a validator makes of it. A default is left out only if
+        writing it would change what the method gets. `stored_values.py` says why.
         """
-        given = self._spelled(given)
+        given = self._respelled(given)
         with self._validating(given):
             values = self._with_groups(given)
             params = self._validate(values)
@@ -228,17 +98,20 @@ class Parameters:
                     )
                 _refuse_what_is_lost(values.get(name), value, ("params", name))
             numbers = self._numbers(values)
-            typed = numbers if gives(numbers, self._validate, params, exact=False) else values
-            resolved = completed(typed, self._validate, params, dumped)
-            # Every trial is labelled with what is searched, even if a tuple then becomes a list.
+            typed = numbers if validates_to(numbers, self._validate, params, exact=False) else values
+            resolved = with_defaults_written(typed, self._validate, params, dumped)
+            # A searched parameter needs a value in every trial, so its default is written out even if that
+            # turns a tuple into a list.
             for name in sorted(dumped.keys() & set(self.in_space) - resolved.keys()):
                 forms = [dumped[name]]
                 with suppress(ValueError):
                     forms.append(written_default(self.fields[name]))
                 for value in forms:
-                    if gives(resolved | {name: value}, self._validate, params, exact=False):
-                        resolved = completed({name: value} | resolved, self._validate, params, dumped)
-            if not gives(resolved, self._validate, params, exact=False):
+                    if validates_to(resolved | {name: value}, self._validate, params, exact=False):
+                        resolved = with_defaults_written(
+                            {name: value} | resolved, self._validate, params, dumped
+                        )
+            if not validates_to(resolved, self._validate, params, exact=False):
                 problem = "gives other values each time that they are validated, so no run would repeat."
                 raise SpecError(("params",), f"{self.method}.Params {problem}{self._validators()}")
             refuse_booleans_as_numbers(values, resolved, ("params",))
@@ -246,10 +119,10 @@ class Parameters:
 
     def as_given(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The values in the shape that `resolve` gives them, without the defaults that it writes out."""
-        given = self._spelled(given)
+        given = self._respelled(given)
         with self._validating(given):
             values = self._with_groups(given)
-            return lifted(written(self._validate(values), values, defaults=False), self.in_space)
+            return lifted(as_json(self._validate(values), values, defaults=False), self.in_space)
 
     def accepts(self, given: Mapping[str, Any]) -> bool:
         try:
@@ -265,7 +138,7 @@ class Parameters:
     def fault_in(self, given: Mapping[str, Any]) -> SpecError | None:
         try:
             with self._validating(given):
-                self._validate(self._with_groups(self._spelled(given)))
+                self._validate(self._with_groups(self._respelled(given)))
         except SpecError as error:
             return error
         return None
@@ -275,9 +148,9 @@ class Parameters:
             values = nested(given, self.fields)
             params = self._validate(values)
             is_its_dump = self._dump(params).get(name, ABSENT) == stored
-            return is_its_dump and gives(values | {name: stored}, self._validate, params, exact=False)
+            return is_its_dump and validates_to(values | {name: stored}, self._validate, params, exact=False)
 
-    def _spelled(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _respelled(self, given: Mapping[str, Any]) -> dict[str, Any]:
         given = {self.name(("params", name)): value for name, value in given.items()}
         return self._defaults | {name: self._respell(name, value) for name, value in given.items()}
 
@@ -298,7 +171,7 @@ class Parameters:
 
     def _dump(self, params: BaseModel) -> dict[str, Any]:
         dumped = params.model_dump(mode="json", by_alias=False, round_trip=True, warnings=False)
-        return {name: dumped[attribute] for attribute, name in self._names.items() if attribute in dumped}
+        return {name: dumped[attribute] for attribute, name in self._keys.items() if attribute in dumped}
 
     def _with_groups(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Puts members into their groups. A group that is not given starts from its default."""
@@ -334,9 +207,11 @@ class Parameters:
         opened = nested(values | {group: default}, self.fields)
         try:
             before = self._validate(values)
-        except ValueError:  # the members that are still to come may mend it
+        except ValueError:  # it may become valid once the other given members are in place
             return opened
-        repeats, is_kept = (gives(each, self._validate, before, exact=False) for each in (values, opened))
+        repeats, is_kept = (
+            validates_to(each, self._validate, before, exact=False) for each in (values, opened)
+        )
         if repeats and not is_kept:
             raise SpecError(("params", group), problem)
         return opened
@@ -347,7 +222,7 @@ class Parameters:
         return f" Its validators are {', '.join(names)}." if names else ""
 
     def _numbers(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-        """Each number in its field's type, which the validated value cannot tell if it is another number."""
+        """Each given number in its field's type, and otherwise as it was before any validator ran."""
         typed = dict(values)
         for key, value in values.items():
             if isinstance(value, dict):
@@ -382,7 +257,7 @@ class Parameters:
 
 
 def _refuse_what_is_lost(given: Any, parsed: Any, path: KeyPath) -> None:
-    """By default, a group drops a mistyped key in silence. And a secret would not stay one."""
+    """Refuses a group's mistyped key, which pydantic drops in silence, and a secret, which we would show."""
     if given is not None and hasattr(parsed, "get_secret_value"):
         problem = "is a secret, and parameters are stored and shown. Read it from the environment instead."
         raise SpecError(path, problem)

@@ -66,42 +66,43 @@ def without_inactive_entries(
     entries: Mapping[str, Entry], fixed: Mapping[str, Any], by_flag: set[str], parameters: Parameters
 ) -> dict[str, Entry]:
     """Drops what the flags have switched off: under --set params.optimizer=adam, the entry for momentum."""
-    alive = dict(entries)
+    active = dict(entries)
 
     def is_fixed(name: str) -> bool:
         return any(parameters.overlap(name, other) for other in by_flag)
 
-    def is_dead(entry: Entry) -> bool:
+    def is_switched_off(entry: Entry) -> bool:
         return any(
             (parent not in entries and is_fixed(parent) and not is_among(value_at(fixed, parent), wanted))
-            or (parent in entries and parent not in alive)
+            or (parent in entries and parent not in active)
             for parent, wanted in entry.when.items()
         )
 
-    while dead := [name for name, entry in alive.items() if is_dead(entry)]:
-        alive = {name: entry for name, entry in alive.items() if name not in dead}
-    return alive
+    while switched_off := [name for name, entry in active.items() if is_switched_off(entry)]:
+        active = {name: entry for name, entry in active.items() if name not in switched_off}
+    return active
 
 
 def fixed_params(
     space: Space, given: Mapping[str, Any], parameters: Parameters, enqueued: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any]:
-    """Trial 0's parameters, less the defaults that change with a searched one: each trial gets its own.
+    """The spec's `params`: trial 0's, without the defaults that depend on a searched parameter.
 
-    Raises if an end or a choice of an entry has the wrong type, is out of bounds, or has no effect beside a
-    switch. What a user's own validators reject is only left out of the search.
+    Those are found by trying each range's ends and each choice, and every trial then computes its own. This
+    raises if a value that is tried has the wrong type, is out of bounds, or has no effect beside a choice of
+    another parameter. A value that only a user's own validators reject is left out of the search instead.
     """
     baseline = parameters.resolve(given)
     inherited = parameters.unsearched(given, space)
     trials = []
     for switch in [{}, *_switches(space, parameters)]:
         for name, entry in space.items():
-            for value in _probes(entry):
-                pins = _with_requirements(space, switch | {name: value})
-                if pins is None:
+            for value in _values_to_try(entry):
+                pinned = _with_requirements(space, switch | {name: value})
+                if pinned is None:
                     continue
                 try:
-                    trials.append(_resolve_somewhere(space, pins, inherited, baseline, parameters))
+                    trials.append(_resolve_somewhere(space, pinned, inherited, baseline, parameters))
                 except SpecError as error:
                     if isinstance(error, RejectedError):
                         continue
@@ -126,17 +127,17 @@ def _switches(space: Space, parameters: Parameters) -> Iterator[dict[str, Any]]:
             yield from ({name: value} for value in entry.choices if isinstance(value, str | bool))
 
 
-def _probes(entry: Entry) -> tuple[Value, ...]:
+def _values_to_try(entry: Entry) -> tuple[Value, ...]:
     if isinstance(entry, Choice):
         return entry.choices
     # The second value is tried too, to catch a step that breaks the parameter's `multiple_of`.
     return (entry.low, entry.high, entry.nth(1)) if (entry.size or 0) > 2 else (entry.low, entry.high)
 
 
-def _with_requirements(space: Space, pins: dict[str, Value]) -> dict[str, Value] | None:
+def _with_requirements(space: Space, pinned: dict[str, Value]) -> dict[str, Value] | None:
     """The pinned values and others that make them all active, or None if no trial has them together."""
-    allowed = {name: [value] for name, value in pins.items()}
-    for name in pins:
+    allowed = {name: [value] for name, value in pinned.items()}
+    for name in pinned:
         for parent, wanted in space.requirements(name).items():
             allowed[parent] = [value for value in allowed.get(parent, wanted) if is_among(value, wanted)]
     return {name: values[0] for name, values in allowed.items()} if all(allowed.values()) else None
@@ -144,7 +145,7 @@ def _with_requirements(space: Space, pins: dict[str, Value]) -> dict[str, Value]
 
 def _resolve_somewhere(
     space: Space,
-    pins: dict[str, Value],
+    pinned: dict[str, Value],
     inherited: dict[str, Any],
     baseline: dict[str, Any],
     parameters: Parameters,
@@ -154,17 +155,17 @@ def _resolve_somewhere(
     Two numbers may constrain each other, and a value that suits some trials is no fault of the spec.
     """
     try:
-        return parameters.resolve(inherited | pins)
+        return parameters.resolve(inherited | pinned)
     except SpecError:
         for others in (baseline, *_corners(space)):
-            if parameters.accepts(trial := inherited | space.point((others | pins).get)):
+            if parameters.accepts(trial := inherited | space.point((others | pinned).get)):
                 return parameters.resolve(trial)
         raise
 
 
 def _corners(space: Space) -> list[dict[str, Value]]:
     """Every entry at its first value, and every entry at its last."""
-    lows = {name: _probes(entry)[0] for name, entry in space.items()}
+    lows = {name: _values_to_try(entry)[0] for name, entry in space.items()}
     return [lows, {name: e.high if isinstance(e, Range) else e.choices[-1] for name, e in space.items()}]
 
 

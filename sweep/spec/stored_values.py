@@ -1,55 +1,66 @@
-"""Values to store, from which one validation gives the very model that the user's values gave.
+"""Finds the JSON values to store for a method's parameters, with the defaults written out.
 
-A model's own dump will not do. Its validators have already changed it, and would change it again.
+A run validates the stored values again, and must get the very model that the user's values gave. Storing
+`model_dump()` would not do, since validators would then act twice: one that scales `lr` by the batch size
+would scale it again in every run. So what the user gave is stored as given. A default is written out only
+after a check that validating it gives the same model.
 """
 
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from enum import Enum
-from functools import cache, lru_cache
 from types import NoneType
-from typing import Any, Final, get_type_hints
+from typing import Any, Final
 
 from pydantic import BaseModel, RootModel, TypeAdapter
-from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from instaparam_core.params import key_of
+from sweep.spec.fields import Validate, declared, default_of, members
 
 ABSENT: Final = object()
-Validate = Callable[[Any], Any]
+"""Stands for a value that was not given, since None is a value."""
 _SCALARS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (bool, int, float, str)}
 
 
-def completed(given: Any, validate: Validate, model: Any, dumped: Mapping[str, Any] | None = None) -> Any:
-    """`given`, which was validated as `model`, with each default written out whose writing changes nothing.
+def with_defaults_written(
+    given: Any, validate: Validate, model: Any, dumped: Mapping[str, Any] | None = None
+) -> Any:
+    """`given`, and each default that can be added to it without changing what it validates to.
 
-    `dumped` has what the model's serialisers write, for the types that only they can turn into JSON.
+    Args:
+        given: The user's values.
+        validate: Turns such values into a model.
+        model: What `given` has validated to.
+        dumped: The model's own dump, for values that only its serialisers can turn into JSON.
     """
-    with suppress(Exception):  # a user's validator may raise anything, and then the long way decides
-        whole = written(model, given)
+    # Usually no validator changes anything, and all defaults can be written at once.
+    with suppress(Exception):  # a user's validator may raise anything
+        whole = as_json(model, given)
         if is_same(model, again := validate(whole)):
-            return written(again, whole)
+            return as_json(again, whole)
 
-    # A private attribute that differs between any two validations, such as the time, does not count.
+    # Otherwise they are tried one by one. If two validations of the same values differ in a private
+    # attribute, such as a time stamp, then private attributes are not compared.
     exact = is_same(model, validate(given))
     values = deepcopy(given)
 
-    def holds(candidate: Any) -> bool:
-        return gives(candidate, validate, model, exact=exact)
+    def keeps_the_model(candidate: Any) -> bool:
+        return validates_to(candidate, validate, model, exact=exact)
 
-    def fill(group: Any, parsed: Any, serialised: Mapping[str, Any]) -> None:
-        for key, member in (members(parsed) or {}).items() if isinstance(group, dict) else ():
+    def add_defaults(group: Any, parsed: Any, serialised: Mapping[str, Any]) -> None:
+        if not isinstance(group, dict):
+            return
+        for key, member in (members(parsed) or {}).items():
             if key in group:
-                fill(group[key], member, {})
+                add_defaults(group[key], member, {})
                 continue
-            for spelling in _spellings(parsed, key, serialised) if _has_defaults(parsed) else ():
-                group[key] = spelling
-                if holds(values):
+            for candidate in _ways_to_write(parsed, key, serialised) if _has_defaults(parsed) else ():
+                group[key] = candidate
+                if keeps_the_model(values):
                     break
             else:
                 group.pop(key, None)
@@ -57,36 +68,40 @@ def completed(given: Any, validate: Validate, model: Any, dumped: Mapping[str, A
     before = ABSENT
     while values != before:  # one default may have to be written before another can be
         before = deepcopy(values)
-        fill(values, model, dumped or {})
-    typed = written(validate(values), values, defaults=False)
-    return typed if holds(typed) else values
+        add_defaults(values, model, dumped or {})
+    typed = as_json(validate(values), values, defaults=False)
+    return typed if keeps_the_model(typed) else values
 
 
 def _has_defaults(group: Any) -> bool:
-    """A dict has none: a key that was not given is a validator's work."""
+    """A dict has none. If it holds a key that the user did not give, a validator has added that."""
     return not isinstance(group, dict | RootModel)
 
 
-def _spellings(group: Any, key: str, serialised: Mapping[str, Any]) -> Iterator[Any]:
-    """What a member that was left out may be written as: its value, or its default before any validator."""
+def _ways_to_write(group: Any, key: str, serialised: Mapping[str, Any]) -> Iterator[Any]:
+    """Candidates for a field that was left out: its validated value, its declared default, and its dump."""
     with suppress(ValueError):
-        yield written((members(group) or {})[key])
+        yield as_json((members(group) or {})[key])
     kind: Any = type(group)
     with suppress(ValueError, KeyError):
-        yield written(default_of(declared(kind)[key][1]))
+        yield as_json(default_of(declared(kind)[key][1]))
     if key in serialised:
         yield serialised[key]
 
 
-def gives(values: Any, validate: Validate, model: Any, *, exact: bool) -> bool:
+def validates_to(values: Any, validate: Validate, model: Any, *, exact: bool) -> bool:
+    """Whether validating `values` gives `model`. `exact` is as in `is_same`."""
     try:
         return is_same(model, validate(values), exact=exact)
     except Exception:  # a user's validator may raise anything
         return False
 
 
-def written(value: Any, given: Any = ABSENT, *, defaults: bool = True) -> Any:
-    """A validated value as JSON, in its type ("1e-3" as a float), but as `given` where that was changed.
+def as_json(value: Any, given: Any = ABSENT, *, defaults: bool = True) -> Any:
+    """A validated value as JSON.
+
+    Where validation has only converted what was `given`, as "1e-3" to 0.001, it has the converted value.
+    Where a validator has changed it, it has what was given. Without `defaults`, it has only the given keys.
 
     Raises ValueError if JSON cannot hold a part that was not given.
     """
@@ -97,26 +112,27 @@ def written(value: Any, given: Any = ABSENT, *, defaults: bool = True) -> Any:
         own = given if isinstance(given, dict) else {}
         is_filled = defaults and (given is ABSENT or _has_defaults(value))
         keys = [key for key in group if is_filled or key in own]
-        typed = {key: written(group[key], own.get(key, ABSENT), defaults=defaults) for key in keys}
+        typed = {key: as_json(group[key], own.get(key, ABSENT), defaults=defaults) for key in keys}
         return typed | {key: item for key, item in own.items() if key not in group}
-    if isinstance(value, set | frozenset):  # which has another order in each process
+    if isinstance(value, set | frozenset):  # it is sorted, since a set's order differs between processes
         with suppress(TypeError):
-            items = sorted(map(written, value))
+            items = sorted(map(as_json, value))
             return items if given is ABSENT or sorted(given) == items else given
     if isinstance(value, list | tuple):
         if given is ABSENT:
-            return [written(item) for item in value]
+            return [as_json(item) for item in value]
         if isinstance(given, list) and len(given) == len(value):
-            return [written(*pair, defaults=defaults) for pair in zip(value, given, strict=True)]
+            return [as_json(*pair, defaults=defaults) for pair in zip(value, given, strict=True)]
     if given is ABSENT:
         return json.loads(json.dumps(to_jsonable_python(value), allow_nan=False))
     with suppress(ValueError):
-        if _is_spelling_of(given, plain := written(value)):
+        if _is_spelling_of(given, plain := as_json(value)):
             return plain
     return given
 
 
 def _is_spelling_of(given: Any, value: Any) -> bool:
+    """Whether converting `given` to the type of `value` gives that, as "3" gives 3."""
     if type(given) is type(value):
         return bool(given == value)
     try:
@@ -135,15 +151,17 @@ def as_number(value: Any, types: set[Any]) -> Any:
 
 
 def is_same(value: Any, other: Any, *, exact: bool = True) -> bool:
-    """Whether a method could take `other` for `value`. `exact` also counts private attributes and tuples.
+    """Whether two validated values are the same to a method.
 
-    pydantic leaves a default unvalidated. So text may become a number or a path, and a dict a model.
+    pydantic does not validate a default, but does once it is written out. So `other` may be a number or a
+    path where `value` is text, and a model where `value` is a dict. With `exact`, private attributes must be
+    equal too, and a list does not pass for a tuple.
     """
     if value is other:
         return True
     if type(value) in _SCALARS:
         with suppress(ValueError):
-            return bool(written(other, value) == written(other))
+            return bool(as_json(other, value) == as_json(other))
         return repr(value) == repr(other)
     if isinstance(value, list | tuple):
         fits = isinstance(other, tuple if exact and isinstance(value, tuple) else list | tuple)
@@ -164,48 +182,8 @@ def is_same(value: Any, other: Any, *, exact: bool = True) -> bool:
         return all(is_same(getattr(value, n, None), getattr(other, n, None), exact=exact) for n in names)
     if hasattr(value, "tolist"):  # arrays and tensors
         return is_same(value.tolist(), other.tolist())
-    # A function or a generator equals only itself, and each validation may make a new one.
+    # Each validation may make a new function or generator, which equals only itself. So names are compared.
     kind: Any = type(value)
     if kind.__eq__ is object.__eq__:
         return getattr(value, "__qualname__", None) == getattr(other, "__qualname__", None)
     return bool(value == other)
-
-
-def members(value: Any) -> dict[str, Any] | None:
-    """What a model, a dataclass or a dict holds, by the keys that a spec writes. None for anything else."""
-    if isinstance(value, RootModel):
-        return members(value.root)
-    if isinstance(value, dict):
-        return dict(zip(to_jsonable_python(dict.fromkeys(value)), value.values(), strict=False))
-    if not (isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))):
-        return None
-    kind: Any = type(value)
-    own = {key: getattr(value, attribute, None) for key, (attribute, _) in declared(kind).items()}
-    return own | (getattr(value, "model_extra", None) or {})
-
-
-@lru_cache
-def declared(kind: Any) -> Mapping[str, tuple[str, FieldInfo]]:
-    """The attribute and the field behind each key of a model, a dataclass or a TypedDict."""
-    fields: Mapping[str, FieldInfo] = {}
-    if hasattr(kind, "__pydantic_fields__"):
-        fields = kind.__pydantic_fields__
-    elif dataclasses.is_dataclass(kind):
-        hints, own = get_type_hints(kind), dataclasses.fields(kind)
-        fields = {f.name: FieldInfo.from_annotated_attribute(hints[f.name], f) for f in own}
-    elif hasattr(kind, "__required_keys__"):
-        fields = {name: FieldInfo.from_annotation(hint) for name, hint in get_type_hints(kind).items()}
-    return {key_of(name, field): (name, field) for name, field in fields.items()}
-
-
-def default_of(field: FieldInfo) -> Any:
-    """Raises ValueError for a field that has none, or computes it from other fields."""
-    if field.is_required() or field.default_factory_takes_validated_data:
-        raise ValueError("the field has no default")
-    return field.get_default(call_default_factory=True)
-
-
-def validator_of(field: FieldInfo) -> Validate:
-    """Validates a value by the field's type alone."""
-    adapter = cache(lambda: TypeAdapter(field.annotation or Any))
-    return lambda value: adapter().validate_python(deepcopy(value), strict=False, by_alias=True, by_name=True)

@@ -71,7 +71,7 @@ def test_failed_runs_teach_it_where_not_to_go():
 
 def test_progress_is_the_share_of_the_budget_that_is_done(unbroken):
     before_the_last_run = race(unstarted(), stop_after=2 * len(unbroken.runs) - 2)  # a report for each task
-    headline, share = Race(before_the_last_run, LENGTHS).standing(before_the_last_run)
+    headline, share = Race(before_the_last_run, LENGTHS).progress(before_the_last_run)
     assert share == pytest.approx((cost(unbroken) - 1) / 20)
     assert headline == f"{len(unbroken.trials)} trials, {cost(unbroken) - 1:.1f} of 20 full runs"
 
@@ -159,7 +159,7 @@ def test_a_count_of_trials_does_not_pass_for_an_earlier_budget_of_that_number():
 def test_after_the_finals_only_one_more_finalists_seed_is_kept_back(unbroken, budget, room):
     """Beside it, two runs are kept for the last look, and 19.9 are spent."""
     extended = replace(unbroken, spec=unstarted(f"search.budget={budget}").spec)
-    assert Race(extended, LENGTHS).has_room(extended) == room
+    assert Race(extended, LENGTHS).wants_more_trials(extended) == room
 
 
 def test_a_start_that_waits_after_an_edit_is_not_said_to_be_enqueued(unbroken):
