@@ -258,8 +258,8 @@ def test_it_follows_forgetting_and_no_trial_that_learns_nothing_is_a_finalist():
 
 def test_tpe_is_shown_a_race_in_order_of_age_and_no_more_than_a_few_of_its_trials():
     sweep = race(unstarted(), trials=150, sampler="random", batch=50)
-    (sampler := Sampler(sweep.spec)).show(sweep.ranking, [])
-    view = sampler._view(150, sweep)
+    (sampler := Sampler(sweep.spec)).set_ranking(sweep.ranking, [])
+    view = sampler._optuna_trials(150, sweep)
     numbers = {x_of(sweep, number): number for number in sweep.trials}
     shown = [numbers[trial.params["lr_decay"]] for trial in view]
     assert shown == sorted(shown)
