@@ -57,6 +57,7 @@ class _Server:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 process_group=0,
+                cwd="/",  # the present folder may be deleted, and torch asks for it on import
             )
         atexit.register(self._end)
 
