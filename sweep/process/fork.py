@@ -21,25 +21,26 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from instaparam_core.project import OUR_PACKAGES, top_of
-from sweep.process.keeper import fork_under_a_keeper
+from sweep.process.keeper import begin_a_session, fork_under_a_keeper
 
-_SLOW_IMPORTS = ("torch._dynamo", "torchvision", "avalanche.training")
+_SLOW_IMPORTS = ("torch._dynamo", "torch.utils.serialization", "torchvision", "avalanche.training")
 
 
-def start_fork(work: Callable[[], None], *, output: int, lifeline: tuple[int, int]) -> int:
-    """Does the work in a fork that prints to the descriptor `output`, and gives the id of its keeper.
+def start_fork(work: Callable[[], None], *, output: int, lifeline: tuple[int, int], kept: bool = True) -> int:
+    """Does the work in a fork that prints to the descriptor `output`, and gives the child's process id.
 
     `lifeline` is a pipe. Once it is written to, or this process is gone, the fork ends with all its children.
+    A keeper sees to that even after a crash. It doubles the cost of a fork, so our own code goes without.
     """
-    if keeper := os.fork():
-        return keeper
+    if child := os.fork():
+        return child
     exit_code = 1
     try:
         # Collecting the parent's objects would copy most of the shared memory, and a handle of Ray's
         # would tell the cluster that the parent has dropped it.
         gc.freeze()
         os.close(lifeline[1])
-        fork_under_a_keeper(lifeline[0])
+        (fork_under_a_keeper if kept else begin_a_session)(lifeline[0])
         for descriptor, target in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
             os.dup2(target, descriptor)
         sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1, encoding="utf-8", errors="backslashreplace")
@@ -71,7 +72,7 @@ def preload(modules: Iterable[str]) -> None:
 class WatchedFork:
     """A fork whose output, stack and death can be seen. `serve` gets its end of a line to this process."""
 
-    def __init__(self, serve: Callable[[Connection], None]) -> None:
+    def __init__(self, serve: Callable[[Connection], None], *, kept: bool) -> None:
         self._line, theirs = Pipe()
         # Both ends stay open here. Otherwise the pipe would always be ready once the fork has closed it.
         self._output = os.pipe()
@@ -79,6 +80,7 @@ class WatchedFork:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._stack = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 - `end` closes it
         self._lifeline = os.pipe()
+        self._kept = kept
         self._return_code: int | None = None
 
         def work() -> None:
@@ -88,7 +90,7 @@ class WatchedFork:
             serve(theirs)
 
         with theirs:
-            self.pid = start_fork(work, output=self._output[1], lifeline=self._lifeline)
+            self.pid = start_fork(work, output=self._output[1], lifeline=self._lifeline, kept=kept)
 
     def wait(self, seconds: float) -> None:
         """Until it has sent, printed or ended, for so long at most."""
@@ -130,6 +132,8 @@ class WatchedFork:
         """With all the processes that it has started."""
         os.write(self._lifeline[1], b".")
         if self._return_code is None:
+            if not self._kept:  # its own thread cannot end it while compiled code holds the interpreter
+                os.kill(self.pid, signal.SIGKILL)
             os.waitpid(self.pid, 0)
         self._line.close()
         self._stack.close()

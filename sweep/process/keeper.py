@@ -34,18 +34,23 @@ def fork_under_a_keeper(lifeline: int, *, to_exec: bool = False) -> None:
             _end_as(_keep(run, lifeline))
         finally:
             os._exit(1)
+    os.close(keepers_end)
+    # Ray kills a worker's children when that ends, so the keeper may not get to do its work.
+    begin_a_session(None if to_exec else keepers_line)
+
+
+def begin_a_session(lifeline: int | None) -> None:
+    """For a new process. Once `lifeline` can be read, it ends itself and all that it has started."""
     os.setsid()
     # A worker is spared SIGTERM, but a user's code ends its own children by it, as a DataLoader does.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _HEARD)
-    os.close(keepers_end)
-    if not to_exec:
+    if lifeline is not None:
         _adopt_orphans()
-        threading.Thread(target=_end_with_the_keeper, args=[keepers_line], daemon=True).start()
+        threading.Thread(target=_end_once_readable, args=[lifeline], daemon=True).start()
 
 
-def _end_with_the_keeper(line: int) -> None:
-    """Ray kills a worker's children when that ends, so the keeper may not get to do its work."""
+def _end_once_readable(line: int) -> None:
     with suppress(OSError):  # a user's code may close all descriptors
         os.read(line, 1)
         _end_descendants()

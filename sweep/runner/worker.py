@@ -77,7 +77,7 @@ class _WatchedRun:
                 self._workspace.enter()
             serve(line, job, inputs, card_folder)
 
-        self._fork = WatchedFork(in_the_fork)
+        self._fork = WatchedFork(in_the_fork, kept=bool(inputs.code.folder) or not job.run.method.is_built_in)
         cleanup.callback(self._fork.end)
         self._method, self._awaits_an_answer = job.run.method, False
         self._clock: Callable[[], float] = GpuClock(card_folder) if card_folder else time.monotonic

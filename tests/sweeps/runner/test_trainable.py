@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
@@ -96,13 +97,17 @@ def test_a_fault_is_named_and_does_not_reach_the_next_run(attempt, jobs, monkeyp
         assert attempt(jobs.next_job(), gpus=1)[-1].finished
 
 
+@contextmanager
+def _broken_capture(*_, **__):
+    yield
+    raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+
+
 def test_a_run_whose_graph_cannot_be_recorded_can_end_in_plain_steps(attempt, jobs, monkeypatch):
     job = jobs.next_job()
     plain = replace(job, run=job.run.changed(resources=job.run.resources.changed(capture=False)))
     with stand_in_gpu():
-        monkeypatch.setattr(
-            torch.cuda.CUDAGraph, "capture_end", mock.Mock(side_effect=RuntimeError("CUDA error"))
-        )
+        monkeypatch.setattr(torch.cuda, "graph", _broken_capture)
         assert attempt(job, gpus=1)[-1].setback == "gpu_error"
         assert attempt(plain, gpus=1)[-1].finished
 
