@@ -12,7 +12,6 @@ from sweep.process.provenance import versions
 
 NAMES = [
     "steps",
-    "release",
     "gpu",
     "gpu_sweep",
     "table_2",

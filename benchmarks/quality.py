@@ -16,13 +16,11 @@ from benchmarks.tuning.peers import PEERS
 from benchmarks.tuning.replays import BUDGETS, TPE_RUNS, Curves, replayed
 
 
-def regrets_at(cost: float, curves: Curves, chosen: Sequence[Case], *, in_steps: bool) -> np.ndarray:
-    """A peer may finish the run in which it reaches the cost. A race lies between two of its sizes."""
+def regrets_at(cost: float, curves: Curves, chosen: Sequence[Case]) -> np.ndarray:
+    """A peer may finish the run in which it reaches the cost."""
     costs, regrets = ([np.array(curves[case])[:, part] for case in chosen] for part in (0, 1))
-    if in_steps:
-        last = (min(np.searchsorted(own, cost - 1e-9), len(own) - 1) for own in costs)
-        return np.array([own[index] for own, index in zip(regrets, last, strict=True)])
-    return np.array([np.interp(cost, np.mean(costs, axis=0), own) for own in regrets])
+    last = (min(np.searchsorted(own, cost - 1e-9), len(own) - 1) for own in costs)
+    return np.array([own[index] for own, index in zip(regrets, last, strict=True)])
 
 
 def _mean(regrets: np.ndarray) -> str:
@@ -42,17 +40,17 @@ def _rivals(ours: np.ndarray, cost: float, group: list[Case], others: dict[str, 
     for name, curves in others.items():
         if (shared := np.array([case in curves for case in group])).sum() >= 10:
             chosen = [case for case in group if case in curves]
-            theirs = regrets_at(cost, curves, chosen, in_steps=name != "race")
+            theirs = regrets_at(cost, curves, chosen)
             on_fewer = "" if shared.all() else f" on {len(chosen)} cases"
             yield f"{name} {_mean(theirs)}{on_fewer} (behind by {_mean(theirs - ours[shared])})"
 
 
 def measure(data: list[str], folder: Path) -> Iterator[str]:
     every = cases()
-    others = {search: replayed(search, every, folder) for search in ("race", *PEERS)}
+    others = {search: replayed(search, every, folder) for search in PEERS}
     ours = replayed("ours", every, folder)
     for name, group in _groups(every).items():
-        whole = regrets_at(TPE_RUNS, others["TPE"], group, in_steps=True)
+        whole = regrets_at(TPE_RUNS, others["TPE"], group)
         yield f"{name}: TPE has {_mean(whole)} at a cost of {TPE_RUNS}"
         for index, budget in enumerate(BUDGETS):
             costs, regrets = np.array([ours[case][index] for case in group]).T
