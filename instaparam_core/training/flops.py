@@ -16,11 +16,12 @@ from instaparam_core.training.flop_rules import products
 _SHARE = 1 / 32
 """Counting makes a step several times slower, so it is done on a sample of each task's batches."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
-"""Its multiples keep step with no period, such as that of a method which does more on every tenth batch."""
+"""Batches are sampled by its multiples, which have no period. Every 32nd batch could keep missing, or keep
+hitting, the extra work of a method that does more at regular intervals."""
 
 
 class TaskFlops:
-    """The work of one task. Its first and last batch differ from the others, and stand for themselves.
+    """The work of one task. Its first and last batch are always counted, and the others are sampled.
 
     Work that `may_compile` is counted with the help of torch's compiler, whose import takes seconds.
     """

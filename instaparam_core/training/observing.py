@@ -11,6 +11,7 @@ from torch import Tensor
 from instaparam_core import gpu
 from instaparam_core.errors import DivergedError
 from instaparam_core.learner import Learner
+from instaparam_core.object_graph import runs_users_code
 from instaparam_core.training.capture.replayer import Loss, Replayer
 from instaparam_core.training.flops import TaskFlops
 from instaparam_core.training.modes import held_by
@@ -37,6 +38,7 @@ class Observer:
         self._unread: list[tuple[Loss, str]] = []
         self._scratch: Scratch | None = None
         self._constants = constants_of(learner)
+        self._may_compile = runs_users_code(held_by(learner))
         self._batches_left = 0
         self.flops, self.images = TaskFlops(0), 0
         """Of the latest task."""
@@ -74,7 +76,7 @@ class Observer:
     def begin_task(self, task: int) -> None:
         self._learner.task = task  # also for a learner whose begin_task does not call the base class's
         self._batches_left = self._learner.stream_info.batches_per_task[task]
-        self.flops, self.images = TaskFlops(self._batches_left), 0
+        self.flops, self.images = TaskFlops(self._batches_left, may_compile=self._may_compile), 0
         self._scratch = Scratch(self._learner) if is_measured(self._learner) else None
         with self.flops.counted():
             self._learner.begin_task(task)

@@ -1,6 +1,9 @@
 """The optimisers of a CPU, against torch's own."""
 
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -49,3 +52,16 @@ def trained(kind, options):
 )
 def test_they_move_the_weights_exactly_as_torchs_do(kinds, options):
     assert_identical(*(trained(kind, options) for kind in kinds))
+
+
+def test_a_built_in_method_is_trained_and_restored_without_importing_the_compiler():
+    program = """
+import sys
+from tests.core.builders import digit_stream, finish, trainer
+for method, optimizer in (("instaparam", "adam"), ("finetune", "sgd")):
+    run = finish(trainer(method, digit_stream(limit=2, samples_per_task=20), optimizer=optimizer))
+    run.load_state_dict(run.state_dict())
+    assert run.measurements.flops_per_image
+assert "torch._dynamo" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[3])
