@@ -1,8 +1,6 @@
 """A model of timm, which is optional, behind the transform that timm evaluates it with."""
 
-from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,17 +47,11 @@ class FromTimm(nn.Module):
         for statistic in ("mean", "std"):
             self.register_buffer(statistic, torch.tensor(expected[statistic]).view(-1, 1, 1))
         # timm's transform takes a batch of tensors too. Like the images that it is made for, they run to 255.
-        self._transform_with = partial(timm.data.create_transform, **expected, normalize=False)
-        self._resize = self._transform_with()
+        self.resize = timm.data.create_transform(**expected, normalize=False)
 
     def forward(self, x: Tensor) -> Tensor:
         pixels = self._pixels(x).expand(-1, self._channels, -1, -1)
         # Bicubic resizing overshoots at edges, where an image of bytes would saturate.
-        resized = self._resize(255 * pixels).clamp(0, 255) / 255
+        resized = self.resize(255 * pixels).clamp(0, 255) / 255
         features: Tensor = self.model((resized - self.mean) / self.std)
         return features
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        """Weights that were trained on images resized otherwise bring those options of timm's transform."""
-        self._resize = self._transform_with(**state.pop(f"{prefix}resizing", {}))
-        super()._load_from_state_dict(state, prefix, *others)

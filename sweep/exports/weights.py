@@ -11,7 +11,7 @@ from instaparam_core.project import Project
 from instaparam_core.training.trained import TrainedModel
 from sweep.spec import RunSpec
 from sweep.spec.learner_name import LearnerName
-from sweep.store.migrate import upgraded_weights
+from sweep.store.migrate import upgraded_weights, with_its_resizing
 from sweep.store.records import FORMAT
 
 
@@ -38,4 +38,4 @@ def read_weights(path: Path, device: str) -> TrainedModel:
     content = upgraded_weights(content)
     modules = LearnerName(content["method"]).modules(content["params"].values())
     project = Project(path.resolve().parent if modules else None, bool(content.get("files")))
-    return TrainedModel(content, project, torch.device(device))
+    return with_its_resizing(content, lambda: TrainedModel(content, project, torch.device(device)))

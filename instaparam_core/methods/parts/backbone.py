@@ -1,7 +1,6 @@
 """What a baseline is built on: a learner around any backbone."""
 
 import copy
-import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, cast
 
@@ -72,24 +71,11 @@ class BackboneLearner(NetworkLearner):
             """Another name for `lr`, here as in a spec."""
             return self.lr
 
-        def __init_subclass__(cls, **options: Any) -> None:
-            """A subclass may declare the rate under either name. pydantic collects the fields after this."""
-            super().__init_subclass__(**options)
-            declared = inspect.get_annotations(cls)
-            if "graph_lr" not in declared:
-                return
-            if "lr" in declared:
-                raise TypeError(f"{cls.__qualname__} declares lr and graph_lr, which are one. Rename one.")
-            cls.__annotations__ = declared | {"lr": declared["graph_lr"], "graph_lr": ClassVar}
-            if "graph_lr" in vars(cls):
-                cls.lr = vars(cls)["graph_lr"]
-            cls.graph_lr = BackboneLearner.Params.graph_lr  # type: ignore[method-assign]
-
     params: Params
     default_space: ClassVar[Mapping[str, Any]] = {"lr": LEARNING_RATES, "iterations": ITERATIONS}
     resumable_in_pretraining: ClassVar = True
     _jitters_colours: ClassVar = True
-    """Under `strong_augmentation`."""
+    """Whether `strong_augmentation` also changes brightness, contrast, saturation and hue."""
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)
@@ -111,7 +97,7 @@ class BackboneLearner(NetworkLearner):
         return x
 
     def features(self, x: Tensor, *, augment: bool = True) -> Tensor:
-        """The backbone's, of shape (batch, features)."""
+        """The backbone's output for these images, of shape (batch, features)."""
         features: Tensor = self.backbone(self.augment(x) if augment else channels_last(x))
         return features
 
@@ -122,18 +108,18 @@ class BackboneLearner(NetworkLearner):
         return logits
 
     def logits(self, x: Tensor, *, augment: bool = True) -> Tensor:
-        """Of images, over all classes."""
+        """The logits of these images, over all classes."""
         if not len(x):
             return torch.zeros(0, self.stream_info.num_classes, device=x.device)
-        # A subclass may have members of its own under these two names.
+        # Called through the class, since a subclass may use `classify` and `features` for something else.
         return BackboneLearner.classify(self, BackboneLearner.features(self, x, augment=augment))
 
     def mask_logits(self, logits: Tensor, y: Tensor) -> Tensor:
-        """With -inf for the classes that do not compete with each label."""
+        """The logits, with -inf for the classes that do not compete with each label."""
         return self.stream_info.mask_logits(logits, y, self._last_competing)
 
     def cross_entropy(self, logits: Tensor, y: Tensor, label_smoothing: float = 0.0) -> Tensor:
-        """Among the classes that compete with each label. It is 0 for no images, as of an empty buffer."""
+        """The loss among the classes that compete with each label. For an empty batch it is 0."""
         if not len(y):
             return logits.sum()
         return self.stream_info.cross_entropy(logits, y, self._last_competing, label_smoothing)
@@ -164,7 +150,7 @@ class BackboneLearner(NetworkLearner):
         return [self.descend(x, y) for _ in range(self.params.iterations)][-1]
 
     def start_over(self) -> None:
-        """Gives the backbone and the heads new initial weights, and the optimiser no past."""
+        """Gives the backbone and the heads new initial weights, and clears the optimiser's moments."""
         backbone, features = self.build_backbone()
         self.backbone.load_state_dict(backbone.state_dict())
         self.heads.load_state_dict(self._build_heads(features).state_dict())
@@ -173,7 +159,7 @@ class BackboneLearner(NetworkLearner):
             self._average.restart()
 
     def tested_network(self) -> Network:
-        """The one that `predict` runs."""
+        """The network that `predict` runs: the moving average, if there is one."""
         return cast(Network, self._average.network) if self._average else self.network
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
@@ -211,6 +197,10 @@ class BackboneLearner(NetworkLearner):
 
     @classmethod
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
+        if "graph_lr" in type(params).model_fields:  # the optimiser would never read it
+            raise TypeError(
+                f"{cls.__name__}.Params declares graph_lr, another name for lr. Declare lr instead."
+            )
         require_fitting_backbone(params, stream_info, default=params.model)
 
     @classmethod

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from sweep.store.directory import Contents, SweepDirectory
 from sweep.store.migrate.format_2 import comparison_record_of, in_format_3, stored_state, upgrade_format
 from sweep.store.migrate.format_2_specs import is_old, open_spec
-from sweep.store.migrate.format_2_weights import upgraded_weights
+from sweep.store.migrate.format_2_weights import upgraded_weights, with_its_resizing
 from sweep.store.migrate.format_3 import as_swept, is_up_to_date, revised, write_revised
 from sweep.store.migrate.format_3_metrics import with_later_metrics
 from sweep.store.migrate.format_3_scripts import with_newer_settings_as_edited

@@ -1,12 +1,15 @@
 """Weights of format 2, in which our networks had convolutions and an optimiser of their own."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweep.store.migrate.format_2_specs import is_on_a_backbone, upgraded_params
 from sweep.store.records import FORMAT
+
+if TYPE_CHECKING:
+    from instaparam_core.training.trained import TrainedModel
 
 # A plain network was stored as a meta-graph with one module in each layer.
 _ONLY_MODULE = {"compact": ".residual.", "paper": ".", "single": "."}
@@ -23,6 +26,28 @@ def upgraded_weights(content: dict[str, Any]) -> dict[str, Any]:
         "params": upgraded_params(method, params),
         "state": upgraded_state(method, params, content["state"]),
     }
+
+
+def with_its_resizing(content: dict[str, Any], restore: Callable[[], "TrainedModel"]) -> "TrainedModel":
+    """The model that `restore` makes of `content`. A backbone of timm resizes images as it did in training.
+
+    The entry `resizing` is taken out of `content` first. It is also in a file of format 3, if that was
+    exported from an older sweep.
+    """
+    options: dict[str, Any] = {}
+    for weights, prefix in _weights_of_timm(content["state"]["learner"]):
+        options |= weights.pop(f"{prefix}resizing", {})
+    model = restore()
+    if options:
+        import timm
+
+        from instaparam_core.models.from_timm import FromTimm
+        from instaparam_core.object_graph import reachable
+
+        for backbone in (each for each in reachable(model.learner) if isinstance(each, FromTimm)):
+            expected = timm.data.resolve_model_data_config(backbone.model) | options
+            backbone.resize = timm.data.create_transform(**expected, normalize=False)
+    return model
 
 
 def upgraded_state(method: str, params: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,13 +115,18 @@ def _with_conv2d(state: Any, only_module: str, *, contiguous: bool) -> Any:
 
 def _give_timm_its_resizing(state: Any) -> None:
     """Weights without the mark `own_transform` were trained on images that were stretched bilinearly."""
+    for weights, prefix in _weights_of_timm(state):
+        if not weights.pop(f"{prefix}own_transform", False):
+            weights[f"{prefix}resizing"] = _BILINEAR_STRETCH
+
+
+def _weights_of_timm(state: Any) -> Iterator[tuple[dict[Any, Any], str]]:
+    """Each mapping that holds a backbone of timm, and the prefix of its names there."""
     for weights in _mappings_in(state):
         for prefix in ("", "backbone."):
-            if weights.keys() >= {f"{prefix}mean", f"{prefix}std"} and any(
-                str(name).startswith(f"{prefix}model.") for name in weights
-            ):
-                is_timms_own = weights.pop(f"{prefix}own_transform", False)
-                weights |= {} if is_timms_own else {f"{prefix}resizing": _BILINEAR_STRETCH}
+            has_model = any(str(name).startswith(f"{prefix}model.") for name in weights)
+            if has_model and weights.keys() >= {f"{prefix}mean", f"{prefix}std"}:
+                yield weights, prefix
 
 
 def _mappings_in(state: Any) -> Iterator[dict[Any, Any]]:

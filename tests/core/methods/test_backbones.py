@@ -170,22 +170,6 @@ def test_a_model_of_timm_gets_what_its_own_transform_gives(monkeypatch, crop_mod
     assert (backbone(stream.normalise(images)) - wanted).abs().mean() < 0.01
 
 
-def test_weights_of_timm_keep_the_resizing_that_they_were_trained_on():
-    stream = digit_stream()
-    method = built("timm:test_resnet", stream.info, pretrained=False)
-    state = through_a_file(method.state_dict())
-    state["network"]["backbone.resizing"] = {
-        "interpolation": "bilinear",
-        "crop_pct": 1,
-        "crop_mode": "squash",
-    }
-    method.load_state_dict(state)
-    backbone, x = method.backbone, stream.normalise(stream.samples(0, 3))
-    backbone.model = torch.nn.Identity()
-    stretched = torch.nn.functional.interpolate(stream.info.pixels(x), (160, 160), mode="bilinear")
-    torch.testing.assert_close(backbone(x), (stretched - backbone.mean) / backbone.std, atol=1e-4, rtol=0)
-
-
 def test_a_function_must_give_flat_features():
     with pytest.raises(ValueError, match=r"shape \(batch, features\), not \(2, 3, 32, 32\)"):
         built("torch.nn:Identity")

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torchvision.models.resnet import BasicBlock
 
+from instaparam_core import BackboneLearner
 from instaparam_core.metrics import score
 from instaparam_core.models.meta_graph import MetaGraph, RoutedLayer
 from instaparam_core.training.loading import load_method
@@ -114,3 +115,17 @@ def test_a_baseline_trains_and_resumes_on_a_backbone_with_batch_norm(method):
     assert score(unbroken.measurements.validation).learning_accuracy > 0.9
     # The statistics come from the 40 training batches, and from no held-out image.
     assert unbroken.learner.backbone[0].bn1.num_batches_tracked == 40
+
+
+@pytest.mark.filterwarnings("ignore:Field name .graph_lr")
+def test_a_subclass_that_declares_the_rate_under_its_other_name_loads_weights_but_does_not_train():
+    class Renamed(BackboneLearner):
+        class Params(BackboneLearner.Params):
+            graph_lr: float = 0.5
+
+    trained, restored, (x, y) = learner("finetune"), learner(Renamed), batch()
+    trained.observe(x, y)
+    restored.load_state_dict(trained.state_dict())
+    assert restored.predict(x, 0).equal(trained.predict(x, 0))
+    with pytest.raises(TypeError, match="Declare lr instead"):
+        Trainer(digit_stream(), Renamed, {}, seed=0)

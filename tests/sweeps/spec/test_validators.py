@@ -120,19 +120,6 @@ def test_a_default_space_replaces_an_inherited_entry_under_its_other_name(load):
     assert load("method: wider:Wider").space["lr"].choices == (0.5, 1)
 
 
-def test_a_subclass_may_declare_the_rate_under_its_other_name(method, load, refusal):
-    line = method("graph_lr: float = 0.5", base="BackboneLearner.Params")
-    params = load(line, searching=False).params
-    assert (params["lr"], "graph_lr" in params) == (0.5, False)
-    assert load(line, "params.graph_lr=0.25", searching=False).params["lr"] == 0.25
-
-
-def test_a_subclass_that_declares_both_names_is_refused(method, refusal):
-    assert "which are one" in refusal(
-        method("graph_lr: float = 1\nlr: float = 2", base="BackboneLearner.Params")
-    )
-
-
 def test_a_sweep_that_stored_the_validated_form_goes_on(method, load):
     line = method("kind: str = 'adam'\n_lower = field_validator('kind')(lambda kind: kind.lower())")
     spec = load(line + "params: {kind: SGD}\nspace: {}")

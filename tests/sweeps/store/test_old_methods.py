@@ -5,10 +5,15 @@ from pathlib import Path
 
 import torch
 
+from instaparam_core.methods.finetune import Finetune
+from instaparam_core.training.trainer import Trainer
+from sweep.exports.weights import read_weights
 from sweep.store.comparison import ComparisonDirectory
 from sweep.store.migrate import comparison_record_of
 from sweep.store.migrate.format_2_specs import upgraded_params, upgraded_spec
 from sweep.store.migrate.format_2_weights import upgraded_state
+from sweep.store.records import FORMAT
+from tests.core.builders import digit_stream, finish
 
 INHERITED = {"model": "compact", "mask_future": True, "frozen": False, "weight_decay": 0}
 
@@ -85,3 +90,23 @@ def test_weights_of_timm_without_its_own_transform_are_still_given_stretched_ima
 
     assert network()["backbone.resizing"]["crop_mode"] == "squash"
     assert list(network(own_transform=True)) == ["backbone.mean", "backbone.std", "backbone.model.fc.bias"]
+
+
+def test_an_export_of_such_weights_stretches_its_images(tmp_path):
+    params = {"backbone": "timm:test_resnet", "pretrained": False}
+    stream = digit_stream(limit=1, samples_per_task=10)
+    state = finish(Trainer(stream, Finetune, params, seed=0)).state_dict()
+    content = {"format": FORMAT, "method": "finetune", "params": params, "seed": 0, "state": state}
+    x = stream.sample_inputs(0, 3)
+    stretched = torch.nn.functional.interpolate(stream.info.pixels(x), (160, 160), mode="bilinear")
+
+    def distance_from_stretched():
+        torch.save(content, tmp_path / "weights.pt")
+        backbone = read_weights(tmp_path / "weights.pt", "cpu").learner.backbone
+        backbone.model = torch.nn.Identity()
+        return (backbone(x) - (stretched - backbone.mean) / backbone.std).abs().max()
+
+    assert distance_from_stretched() > 0.1
+    resizing = {"interpolation": "bilinear", "crop_pct": 1.0, "crop_mode": "squash"}
+    state["learner"]["network"]["backbone.resizing"] = resizing
+    assert distance_from_stretched() < 1e-4
