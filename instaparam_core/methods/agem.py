@@ -1,4 +1,4 @@
-"""A-GEM (Chaudhry et al., 2019): a step loses the part that would raise the loss on stored images."""
+"""A-GEM (Chaudhry et al., 2019): a step is projected so as not to raise the loss on stored images."""
 
 import torch
 

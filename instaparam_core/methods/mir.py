@@ -12,7 +12,7 @@ from instaparam_core.methods.parts.replaying import ReplayLearner
 class Mir(ReplayLearner):
     class Params(ReplayLearner.Params):
         candidates: float = Field(5.0, ge=1)
-        """How many times `replay_batch_size` are drawn, to choose those from."""
+        """The replayed images are chosen among this many times `replay_batch_size`."""
 
     params: Params
 
@@ -26,7 +26,7 @@ class Mir(ReplayLearner):
 
     @torch.no_grad()
     def most_interfered(self) -> tuple[Tensor, Tensor]:
-        """They are of earlier tasks, as long as the buffer has enough of those."""
+        """The stored images whose loss the step would raise most: of earlier tasks, if there are enough."""
         wanted, lr = self.params.replay_batch_size, self.optimizer.param_groups[0]["lr"]
         earlier = self.buffer.extras[0] < self.task
         x, y, tasks = self.buffer.sample(round(self.params.candidates * wanted), first=earlier)

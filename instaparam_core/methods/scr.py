@@ -29,7 +29,7 @@ class Scr(ReplayLearner):
     }
 
     _held_still = False
-    """While it goes through a pre-trained task."""
+    """True while it goes through a pre-trained task, whose weights a review must not move."""
 
     def build_extras(self, features: int) -> dict[str, nn.Module]:
         return {"projection": ProjectionHead(features)}

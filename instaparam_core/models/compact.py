@@ -76,8 +76,12 @@ def _module(inputs: int, outputs: int) -> nn.Module:
 
 
 def _centred(x: Tensor) -> Tensor:
-    """On nearly all-positive inputs, Adam moves all of a filter's weights one way, and it learns little."""
-    # The backward passes of a subtraction and of a mean would each go over the whole map once more.
+    """Subtracts each pixel's mean over the channels.
+
+    After a GELU nearly all inputs are positive. Adam would then move all of a filter's weights the same way,
+    and the filter would learn little.
+    """
+    # This equals x - x.mean(…), whose backward pass goes over the whole map twice more.
     return x + x.sum(dim=1, keepdim=True) * (-1 / x.shape[1])
 
 

@@ -30,7 +30,7 @@ def from_function(reference: str, info: StreamInfo) -> nn.Module:
 
 
 def _channels_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-    """Our networks take images that lie channels-last in memory, on which the usual `x.view` fails."""
+    """Our learners pass images channels-last in memory, on which a user's usual `x.view` would fail."""
     return inputs[0].contiguous()
 
 

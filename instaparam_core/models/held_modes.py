@@ -64,9 +64,10 @@ class _TrainingAllBut:
 
 
 def _is_wholly_in_eval_mode(network: nn.Module) -> bool:
-    """Layers with weights tell, since a wrapper or an `nn.Identity` that was added later is in training mode.
+    """Whether `eval()` was called on the whole network, judged by its layers that have weights.
 
-    Norms alone do not tell that, for they are what users hold.
+    A wrapper or an `nn.Identity` that was added afterwards is in training mode, and must not count. If norms
+    are its only such layers, the user may have singled them out, so the network's own mode decides.
     """
     layers = {part: own for part in network.modules() if (own := list(part.parameters(recurse=False)))}
     beyond_norms = any(weights.ndim > 1 for own in layers.values() for weights in own)
@@ -74,7 +75,7 @@ def _is_wholly_in_eval_mode(network: nn.Module) -> bool:
 
 
 def _pretrained_models(part: nn.Module) -> list[nn.Module]:
-    """Those that transformers has loaded, which ends with `eval()`, whatever they are then built into."""
+    """The models inside `part` that transformers has loaded. It hands each out in eval mode."""
     if vars(part).get("name_or_path"):
         return [part]
     return [model for child in part.children() for model in _pretrained_models(child)]

@@ -17,18 +17,24 @@ _GROUPS = 4
 
 
 def centre(kernel: Tensor, size: int) -> Tensor:
-    """The middle taps of a kernel. Slices would make a gradient of its whole size twice."""
+    """The middle size × size entries, or taps, of a kernel.
+
+    A negative padding cuts both sides in one call. Two slices would each allocate a gradient in the backward
+    pass.
+    """
     margin = (kernel.shape[-1] - size) // 2
     if kernel.is_contiguous():
         return F.pad(kernel, [-margin] * 4)
-    # In the order of its memory. A 1×1 part shows no layout, and its gradient would get the other one.
+    # Cut with the channels last, as they lie in memory. torch cannot tell the layout of a 1×1 part from its
+    # strides, and would give the kernel's gradient the other layout.
     return F.pad(kernel.movedim(1, -1), [0, 0] + [-margin] * 4).movedim(-1, 1)
 
 
 class _Parts:
     """Convolves with the parts of a superkernel, during one pass.
 
-    Each part is cut from the next larger one, so that their gradients meet before they have the full size.
+    Each part is cut from the next larger one. So their gradients are added while they are small, and only
+    the sum is padded to the full size.
     """
 
     def __init__(self, convolution: SmallMapConvolution) -> None:

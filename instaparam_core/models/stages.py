@@ -14,7 +14,7 @@ from instaparam_core.models.blocks import BatchNorm, ImageShape, conv_norm, eval
 
 
 def earlier_stages(backbone: nn.Module, shape: ImageShape, most: int) -> dict[str, int]:
-    """By its name, the channels of the module that ends each stage before the last, from first to last.
+    """For each stage before the last, in order: the name of the module that ends it, and its channels.
 
     A stage is where the maps have one size. A backbone without maps has none.
     """
@@ -31,7 +31,7 @@ def earlier_stages(backbone: nn.Module, shape: ImageShape, most: int) -> dict[st
 
 @contextmanager
 def outputs_of(backbone: nn.Module, names: Iterable[str]) -> Iterator[dict[str, Any]]:
-    """Meanwhile, what those modules give is kept under their names."""
+    """Yields a dict, which each forward pass fills with the outputs of the named modules."""
     outputs: dict[str, Any] = {}
 
     def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:

@@ -27,7 +27,7 @@ def resnet18(shape: ImageShape, width: int) -> Backbone:
 
 
 class _FlatFloats(nn.Module):
-    """These networks take whole numbers for quantities."""
+    """Flattens the inputs. Integers become floats, since these networks have no embedding to look them up."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.flatten(1) if x.is_floating_point() else x.flatten(1).to(torch.get_default_dtype())

@@ -23,15 +23,18 @@ from instaparam_core.models.controller import Controller
 from instaparam_core.models.meta_graph import Architecture, MetaGraph
 from instaparam_core.stream_info import StreamInfo
 
-_UNUSED_BELOW = 0.05  # a module is unused if a smaller share of every task's images went through it
-_LAST_IMAGES = 100  # ... and none of this many at a task's end
+# `inherit_modules` overwrites only unused modules. A module is unused if, in every task, less than this share
+# of the images went through it, and none of the task's last images did.
+_UNUSED_BELOW = 0.05
+_LAST_IMAGES = 100
 
 
 class InstAParam(NetworkLearner):
     Params = InstAParamParams
     params: InstAParamParams
     backbone: MetaGraph
-    # It scores a class on the route of the task that brought it, so later domains would go unused.
+    # A class is scored on the route of the task that brought it. In a domain-incremental stream that is
+    # always the first task, so what later tasks learn would never be used.
     settings: ClassVar = ("task_incremental", "class_incremental")
     default_space: ClassVar = {
         "graph_lr": LEARNING_RATES,
@@ -60,7 +63,8 @@ class InstAParam(NetworkLearner):
         # since it is summed over tasks and may leave out forced modules.
         self.images = self.history.new_zeros(stream_info.num_tasks)
         self.traffic = self.history.new_zeros(stream_info.num_tasks, *self.backbone.shape)
-        # The modules that routes went through as a task ended. Those are the routes that it is tested on.
+        # The modules that some task's last images went through. A task is tested on the routes that it ended
+        # with, so these are in use however few images they had before.
         self.reached_late = torch.zeros_like(self.history, dtype=torch.bool)
 
     @classmethod
@@ -117,7 +121,7 @@ class InstAParam(NetworkLearner):
         if self.params.freeze_heads and self.stream_info.task_known:
             for earlier in range(task):
                 self.heads[earlier].requires_grad_(False)
-        # A pre-trained task uses every module, so none is free to be overwritten.
+        # A pre-trained task is tested with every module on, so none is free to be overwritten.
         if self.params.inherit_modules and task > 0 and not self.pretrained:
             self._inherit_modules()
         self._renew_penalty()
@@ -171,7 +175,8 @@ class InstAParam(NetworkLearner):
         if self.kept:  # the penalty applies once a task has ended
             self.elastic.add_gradient()
         self._step_picked(architecture)
-        return loss.detach() + 0 * p.detach().sum()  # which is NaN if the controller has diverged, too
+        # The second term makes the loss NaN if the controller has diverged, so that the trainer notices.
+        return loss.detach() + 0 * p.detach().sum()
 
     def end_task(self, task: int) -> None:
         self.elastic.end_task()
@@ -181,8 +186,8 @@ class InstAParam(NetworkLearner):
     def predict(self, x: Tensor, task: int | None) -> Tensor:
         if task is not None:
             return self._on_route(x, task, [task])
-        # Each task's classes are scored on its own route. Under blur, those of later tasks have been learned
-        # on the present one's.
+        # Each task's classes are scored on that task's route. Under blur, classes of later tasks may have
+        # arrived early. They were learned on the present task's route, and so are scored on it.
         earlier = [self._on_route(x, known, [known]) for known in range(self.task)]
         present = self._on_route(x, self.task, range(self.task, self.stream_info.tasks_arrived(self.task)))
         return torch.stack([*earlier, present]).amax(dim=0)
@@ -198,7 +203,7 @@ class InstAParam(NetworkLearner):
         """All modules are on for half of the epochs; then each is kept with a chance that falls to 0.5."""
         draws = torch.rand(len(x), *self.backbone.shape, device=x.device)
         kept = (draws < 1.5 - progress) | (draws == draws.amin(dim=2, keepdim=True))
-        return self.backpropagate(x, y, self._in_training(kept))
+        return self.backpropagate(x, y, self._mask_or_route(kept))
 
     @classmethod
     def pretrain_key(cls, params: Any) -> Mapping[str, Any]:
@@ -267,19 +272,22 @@ class InstAParam(NetworkLearner):
 
     @contextmanager
     def _as_at_test_time(self) -> Iterator[None]:
-        """BatchNorm then uses its running statistics. With GroupNorm, the same pass serves training."""
+        """For the pass that earns the rewards, in which BatchNorm must use its running statistics.
+
+        GroupNorm acts alike in both modes, so with it this pass keeps its gradients and also serves training.
+        """
         if self.params.norm == "batch":
             with torch.no_grad(), evaluating(self.backbone):
                 yield
         else:
             yield
 
-    def _in_training(self, architecture: Tensor) -> Architecture:
-        """A static step masks the modules' outputs. Any other routes, and runs only the picked modules."""
+    def _mask_or_route(self, architecture: Tensor) -> Architecture:
+        """For a static step a tensor, which masks. Otherwise an array, so that only picked modules run."""
         return architecture if self._static else architecture.cpu().numpy()
 
     def _child_logits(self, stem: Tensor, y: Tensor, architecture: Tensor) -> Tensor:
-        logits = self._competing_logits(self.backbone.from_stem(stem, self._in_training(architecture)), y)
+        logits = self._competing_logits(self.backbone.from_stem(stem, self._mask_or_route(architecture)), y)
         return self.stream_info.mask_logits(logits, y, self.task)
 
     @torch.no_grad()
@@ -324,7 +332,7 @@ class InstAParam(NetworkLearner):
         params = self.params
         moves_without_gradient = params.optimizer == "adam" or params.momentum or params.ewc_lambda
         masks_taps = moves_without_gradient and params.model == "single"
-        unused = self.backbone.unused_taps(self._in_training(architecture)) if masks_taps else {}
+        unused = self.backbone.unused_taps(self._mask_or_route(architecture)) if masks_taps else {}
         before = {kernel: kernel.detach().clone() for kernel in unused}
         for kernel, mask in unused.items():
             cast(Tensor, kernel.grad).masked_fill_(mask, 0.0)
@@ -344,7 +352,7 @@ class InstAParam(NetworkLearner):
         self.elastic.consolidate()
 
     def _inherit_modules(self) -> None:
-        """Starts each module that no task has used from the previous task's favourite in its layer."""
+        """Copies into each unused module the one of its layer that the previous task used most."""
         shares = self.traffic[: self.task] / self.images[: self.task, None, None]
         favourites = shares[-1].argmax(dim=1).tolist()
         unused = (shares.amax(dim=0) < _UNUSED_BELOW) & ~self.reached_late

@@ -29,13 +29,14 @@ from instaparam_core.object_graph import attributes_of, walk
 Saved = tuple[Any, ...]
 """A kind of value, and then what it is made of."""
 
-_LEFT: Saved = ("left",)
+_AS_BUILT: Saved = ("left",)
+"""Stands for a value that is not saved. The loaded strategy keeps the one that it was built with."""
 _SCALARS = (bool, int, float, str, bytes, type(None))
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _NOT_SAVED = (torch.optim.Optimizer, torch.jit.ScriptModule, torch.utils.data.DataLoader, EvaluationPlugin)
 _ACTIVATIONS = {name: member for name, member in vars(F).items() if isroutine(member) and name[0] != "_"}
 """A layer that training adds, such as a column of a progressive network, may hold one of these."""
-_OF_A_STEP = {
+_SCRATCH_NAMES = {
     BaseTemplate: r"mb_.*|mbatch|loss|experience|adapted_dataset|dataloader|replay_loader",
     AGEMPlugin: "reference_gradients",
     GEMPlugin: "G",
@@ -49,7 +50,7 @@ _MISSING: Any = object()
 
 def scratch_of(held: object) -> set[str]:
     """The attributes that only serve the present experience or batch, or are worked out again when needed."""
-    patterns = [pattern for kind, pattern in _OF_A_STEP.items() if issubclass(type(held), kind)]
+    patterns = [pattern for kind, pattern in _SCRATCH_NAMES.items() if issubclass(type(held), kind)]
     return {name for pattern in patterns for name in vars(held) if re.fullmatch(pattern, name)}
 
 
@@ -73,7 +74,7 @@ class _Saver:
         self.rows: dict[int, Saved] = {}
 
     def write_row(self, value: Any) -> list[Any]:
-        """Gives the values to whose rows it refers."""
+        """Writes the row of `value`, and returns its members that need rows of their own."""
         self._members = []
         self.rows[self._numbers[id(value)]] = self._described(value)
         return self._members
@@ -87,7 +88,7 @@ class _Saver:
         if isinstance(value, Enum):
             return "member", value.name
         if id(value) in self._left_out or isinstance(value, (*_NOT_SAVED, CLExperience)):
-            return _LEFT
+            return _AS_BUILT
         self._members.append(value)
         return "row", self._numbers.setdefault(id(value), len(self._numbers))
 
@@ -100,7 +101,7 @@ class _Saver:
             items = list(map(value.eval().__getitem__, range(len(value))))
             shapes = {(len(item), item[0].shape) if isinstance(item[0], Tensor) else () for item in items}
             if len(shapes) != 1 or shapes.pop()[:1] != (3,):  # of images with their labels and task labels
-                return _LEFT
+                return _AS_BUILT
             return "dataset", *(torch.stack([*map(torch.as_tensor, own)]) for own in zip(*items, strict=True))
         if type(value) in _COLLECTIONS.values():
             return type(value).__name__, [self.saved(each) for each in value]
@@ -108,7 +109,7 @@ class _Saver:
             keyed = ((key.item() if isinstance(key, np.generic) else key, own) for key, own in value.items())
             return "dict", {key: self.saved(own) for key, own in keyed if type(key) in _SCALARS}
         if (attributes := attributes_of(value)) is None:
-            return _LEFT
+            return _AS_BUILT
         scratch = scratch_of(value)
         names = (name for name in attributes if name not in scratch)
         return "object", _name_of(type(value)), {name: self.saved(attributes[name]) for name in names}

@@ -38,7 +38,7 @@ class MovingAverage(KeptCopy):
         self._followed = network
         self._rate = rate
         self._total = torch.zeros((), dtype=torch.float64, device=next(network.parameters()).device)
-        """The sum of the shares that the updates so far would have in a plain average from zero."""
+        """Adam's bias correction, 1 − (1 − rate) ** updates."""
 
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
@@ -55,7 +55,8 @@ class MovingAverage(KeptCopy):
         with evaluating(self.network):
             for own, followed in zip(self.network.modules(), self._followed.modules(), strict=True):
                 own.training = followed.training
-            # A plain average from zero would shrink both the last norm's scale and the head by `_total`.
+            # The paper's average has no bias correction, so its weights are `_total` times ours. That shrinks
+            # the logits twice: through the last norm's scale, and through the head.
             return self(x) * self._total**2
 
     @torch.no_grad()

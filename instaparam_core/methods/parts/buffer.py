@@ -62,11 +62,12 @@ class Reservoir:
         if any(len(column) != len(x) for column in (y, *extras)):
             raise ValueError(f"add takes a label, and a row of each extra, for each of the {len(x)} images")
         if self._extras is None:
-            self._keep_whole(x)
+            self._match_integer_type(x)
             self._extras = [extra.new_zeros(size, *extra.shape[1:], device=device) for extra in extras]
         rows, slots = torch.arange(len(x), device=device), self._slots_for(y.to(device))
-        # Every image writes a slot, so that shapes are fixed. Those that write the same slot write the same
-        # values: of the last image that drew it, or else what it holds.
+        # A captured step needs fixed shapes, so even an image that is not kept writes to a slot, the last.
+        # The order of writes is undefined, so all writes to one slot carry the same values: those of the last
+        # image that drew it or, if none did, those that it already holds.
         last = rows.new_full((size + 1,), -1).scatter_reduce_(0, slots, rows, "amax")
         slots = slots.clamp(max=size - 1)
         sources = last[slots]
@@ -77,7 +78,7 @@ class Reservoir:
         self._seen += len(x)
 
     def _slots_for(self, y: Tensor) -> Tensor:
-        """Where each new image goes. The buffer's size stands for nowhere."""
+        """The slot of each new image. One that is not kept gets the slot past the buffer's end."""
         size, numbers = len(self.labels), self._seen + torch.arange(len(y), device=y.device)
         drawn = (torch.rand(len(y), dtype=torch.float64, device=y.device) * (numbers + 1)).long()
         return torch.where(numbers < size, numbers, drawn).clamp(max=size)
@@ -85,7 +86,7 @@ class Reservoir:
     def sample(self, count: int, first: Tensor | None = None) -> tuple[Tensor, ...]:
         """That many images and their labels, without replacement, or all that it has.
 
-        `first` has a flag for each of `labels`. The others are drawn only if those are too few.
+        `first` has a flag for each of `labels`. Images without it are drawn only if too few have it.
         """
         size, device = len(self.labels), self.labels.device
         empty, keys = torch.arange(size, device=device) >= self._seen, torch.rand(size, device=device)
@@ -102,7 +103,7 @@ class Reservoir:
         return {"images": self.images, "labels": self.labels, "seen": self.seen} | extras | cache
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._keep_whole(state["images"])
+        self._match_integer_type(state["images"])
         self.images.copy_(state["images"])
         self.labels.copy_(state["labels"])
         extras = [extra.to(self.labels.device, copy=True) for extra in state.get("extras", [])]
@@ -110,8 +111,8 @@ class Reservoir:
         self._seen.fill_(state["seen"])
         self._known_length = state.get("known_length", min(state["seen"], len(self.labels)))
 
-    def _keep_whole(self, x: Tensor) -> None:
-        """A float32 cannot index a table of embeddings, and rounds ids above 2²⁴."""
+    def _match_integer_type(self, x: Tensor) -> None:
+        """Stores integer inputs as integers. A float32 cannot index embeddings, and rounds ids above 2²⁴."""
         if x.dtype in (torch.int32, torch.int64):
             self.images = self.images.to(x.dtype)
 

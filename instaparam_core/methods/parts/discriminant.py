@@ -33,7 +33,7 @@ class Discriminant:
 
     @property
     def nbytes(self) -> int:
-        """Without the weights, which are solved again from these."""
+        """The bytes of the statistics. The weights do not count, since they can be solved for again."""
         return sum(t.nbytes for t in (self.counts, self.means, *self._strips.values()))
 
     def add(self, features: Tensor, y: Tensor) -> None:

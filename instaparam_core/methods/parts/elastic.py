@@ -47,7 +47,7 @@ class ElasticPenalty:
             anchor.copy_(self._parameters[name].detach())
 
     def end_task(self, keep: float = 1.0) -> None:
-        """Consolidates, and drops each Fisher that is 0, as a static step gives to what it has not used."""
+        """Consolidates, and drops each Fisher that is all 0. A static step gives such to unused modules."""
         self.consolidate(keep)
         self.release([self._parameters[name] for name, fisher in self._fisher.items() if not fisher.any()])
 

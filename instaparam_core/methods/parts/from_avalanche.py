@@ -117,7 +117,7 @@ class AvalancheLearner(Learner):
     def _train(self) -> None:
         from instaparam_core.methods.parts.avalanche_loop import dataset_of, experience_of
 
-        self._end_evaluation()  # of a `predict` that was called by hand
+        self._end_evaluation()  # which is still open if the user has called `predict` directly
         (x, y), self._waiting = map(torch.cat, zip(*self._waiting, strict=True)), []
         tasks = self.stream_info.task_of_class.cpu()[y] if self._gives_task_labels else torch.zeros_like(y)
         experience = experience_of(
@@ -173,7 +173,7 @@ class AvalancheLearner(Learner):
         return sum(weights.numel() for weights in self.strategy.model.parameters())
 
     def stored_bytes(self) -> dict[str, int]:
-        """A buffer is a view of all the experiences that it has drawn from. Only what it shows counts."""
+        """An Avalanche buffer is a view that keeps whole experiences alive. Only its own images count."""
         from avalanche.benchmarks.utils import AvalancheDataset
 
         from instaparam_core.methods.parts.avalanche_state import scratch_of

@@ -1,4 +1,7 @@
-"""Which heads are in a static step's loss. Such a step runs them all, so their gradients cannot tell."""
+"""Notes which heads a static step's loss depends on, so that the optimiser leaves the others alone.
+
+A static step runs every head, so all have gradients, and those cannot tell the optimiser which to skip.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +27,7 @@ class HeadUse:
                 weights.register_post_accumulate_grad_hook(partial(_mark_if_reached, self.used[task]))
 
     def mark(self, tasks: Tensor | None = None) -> None:
-        """Those of a mask, or all."""
+        """Marks as used the heads of the tasks in a mask or, without one, all."""
         if not (gpu.step_is_static() and torch.is_grad_enabled()):
             return
         if tasks is None:
@@ -34,7 +37,7 @@ class HeadUse:
 
     @contextmanager
     def aside(self) -> Iterator[Tensor]:
-        """For a pass that no step follows. Its marks end up in the tensor that is given, not in `used`."""
+        """Keeps a pass's marks out of `used`. Afterwards the yielded tensor holds them, with those before."""
         before, own = self.used.clone(), torch.empty_like(self.used)
         yield own
         own.copy_(self.used)

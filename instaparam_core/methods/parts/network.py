@@ -141,7 +141,10 @@ class NetworkLearner(Learner):
     def _for_the_optimizer(
         cls, space: Mapping[str, Any] | None, params: Mapping[str, Any]
     ) -> Mapping[str, Any] | None:
-        """Our range of rates suits Adam. One that a subclass has written is left alone."""
+        """Under SGD, our range of learning rates, which suits Adam, is replaced by one that suits SGD.
+
+        A range that a subclass has written itself is left alone.
+        """
         model = cast(type[NetworkParams], cls.Params)
         defaults = {name: field.default for name, field in model.model_fields.items()}
         defaults |= model.defaults_by_model.get(str(params.get("model", defaults["model"])), {})
@@ -159,7 +162,10 @@ class NetworkLearner(Learner):
 
     @property
     def _static(self) -> bool:
-        """A subclass may have brought its own optimiser, which only gradients of None keep from moving."""
+        """Whether this step must be static. That takes our optimiser, which can skip the idle parts.
+
+        A subclass's own optimiser would move them, so its steps are never static.
+        """
         return gpu.step_is_static() and isinstance(self.optimizer, optimizers.Skipping)
 
     @property
@@ -181,7 +187,8 @@ class NetworkLearner(Learner):
         risen = ((done + 1) / max(1.0, params.lr_warmup * batches)).clamp(max=1)
         left = 1 - params.lr_decay * (done / batches).clamp(max=1)
         optimizers.set_rate(self.optimizer, self._peak_lr * risen * left)
-        self._head_use.used.zero_()  # a pass that no step followed, as in `end_task`, has left its marks
+        # A forward pass without an optimiser's step, as in `end_task`, may have left heads marked as used.
+        self._head_use.used.zero_()
 
     def augment(self, x: Tensor) -> Tensor:
         x = augment(x, flip=self.params.flip, crop=self.params.crop, cutout=self.params.cutout)
@@ -192,7 +199,10 @@ class NetworkLearner(Learner):
         return nullcontext() if self.params.precision == "float32" else in_bfloat16(self.device)
 
     def _competing_logits(self, features: Tensor, y: Tensor) -> Tensor:
-        """Only the heads whose classes compete with some label learn. The other logits must be masked."""
+        """Logits for which only the heads whose classes compete with some label in `y` will learn.
+
+        The caller must still mask, for each image, the classes that do not compete with its own label.
+        """
         info = self.stream_info
         always = range(0 if info.task_known else info.tasks_arrived(self._last_competing))
         if self._static:

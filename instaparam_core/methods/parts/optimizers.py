@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from instaparam_core import gpu
 from instaparam_core.methods.parts import cpu_optimizers
 
-_RATE_TYPE = torch.float32  # the one that fused kernels read
+_RATE_TYPE = torch.float32  # torch's fused kernels read a learning rate of this type
 
 Idle = Mapping[nn.Module, Tensor]
 """For some parts of a network, a float on the device: 1 if the part is to stand still, and else 0."""
@@ -73,7 +73,7 @@ def sgd(weights: Iterable[Tensor], lr: float, momentum: float, device: torch.dev
 
 
 def _with_rate_on(device: torch.device, optimizer: Skipping) -> Skipping:
-    """A number would be frozen into a captured step."""
+    """Keeps the learning rate in a tensor. A Python number would stay fixed in every replay of a step."""
     [group] = optimizer.param_groups
     group["lr"] = torch.full((), group["lr"], dtype=_RATE_TYPE, device=device)
     return optimizer

@@ -47,7 +47,7 @@ class _FaultyConvolutionsInFloat32(TorchFunctionMode):
 
 
 def _in_float32(convolution: Callable[..., Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:
-    """The output has the type that the convolution would have given."""
+    """Convolves in float32, and casts the output to the type that autocast would have given it."""
 
     def widened(value: Any) -> Any:
         return value.float() if isinstance(value, Tensor) else value
