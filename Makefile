@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 # tests/conftest.py decides the order of the files.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-system test-slurm test-soak test-oldest test-newest lint docs benchmarks install
+.PHONY: demo test test-gpu test-system test-slurm test-soak test-oldest test-newest lint docs benchmarks install
 
 # A first sweep, on handwritten digits. Run again, it shows the result.
 demo: $(VENV)/.installed
@@ -16,6 +16,14 @@ demo: $(VENV)/.installed
 
 test: install
 	$(PYTEST)
+
+# All that needs a card: the CUDA tests and two benchmarks, each in a process of its own, since a card may be exclusive.
+# It downloads nothing. ARGS="--set data.source=cifar10" puts real images in the place of generated ones.
+test-gpu: install
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"make test-gpu needs a GPU, and torch {torch.__version__} can use none here. See nvidia-smi and CUDA_VISIBLE_DEVICES.")'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks gpu $(ARGS)
+	$(BIN)/python -m benchmarks gpu_sweep $(ARGS)
 
 # What is slow, or needs root or a server. `sudo .ci/install-system` installs the programs.
 test-system: install

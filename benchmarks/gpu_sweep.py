@@ -1,48 +1,35 @@
-"""A sweep of small runs on one GPU, from the command to its result, against the last release's steps."""
+"""A small default sweep whose runs share a card by fractions, against one that gives each run a card."""
 
-import shutil
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
-from benchmarks.gpu import NO_GPU, WORK, steps_of
-from benchmarks.release import RELEASE, ROOT
-from benchmarks.release_on_a_gpu import release_on_a_gpu
-from instaparam_core.data.sources import load_dataset
-from sweep.spec import load_spec
+from benchmarks.gpu import GENERATED, NO_GPU, generated_data
+from benchmarks.watching import watch_sweep
+from sweep.results import Results
 
-RUNS = 64
-SEARCH = [
-    "space={graph_lr: {low: 5e-4, high: 5e-3, log: true}}",
-    f"search={{trials: {RUNS}, sampler: random, pruner: none}}",
-]
-AT_ONCE = (1, 2, 4, 8, 16)
-"""The release's processes on the card, as `resources.gpus` from 1 down to 1/16 would have them."""
+SMALL = ["data.samples_per_task=2000", "search.budget=8"]
+PLACEMENTS = {"by fractions": [], "with resources.gpus: 1": ["resources.gpus=1"]}
 
 
 def measure(data: list[str], folder: Path) -> Iterator[str]:
-    if not torch.cuda.is_available():
+    if not torch.cuda.device_count():
         yield NO_GPU
         return
-    settings = [*data, *WORK["compact"], *SEARCH]
-    run = load_spec("cifar10", settings, searching=True).run()
-    steps, seconds = RUNS * steps_of(run, load_dataset(run.data)), _seconds(settings, folder / "sweep")
-    yield f"{RUNS} runs in {seconds:.0f} s: {steps / seconds:.0f} steps/s"
-    with release_on_a_gpu(settings, folder, max(AT_ONCE)) as release:
-        for count in AT_ONCE:
-            rate = release(count)
-            yield f"{RELEASE}, {count} at once: {rate:.0f} steps/s; ours {steps / seconds / rate:.1f} times"
-
-
-def _seconds(settings: list[str], out: Path) -> float:
-    shutil.rmtree(out, ignore_errors=True)
-    command = [sys.executable, "-m", "sweep", "sweep", "cifar10", "--out", str(out)]
-    started = time.perf_counter()
-    with out.with_suffix(".log").open("a") as log:
-        options = [f"--set={setting}" for setting in settings]
-        subprocess.run([*command, *options], cwd=ROOT, stdout=log, stderr=log, check=True)
-    return time.perf_counter() - started
+    if not data:
+        yield GENERATED
+        data = generated_data(folder)
+    seconds = []
+    for number, (name, placement) in enumerate(PLACEMENTS.items()):
+        out = folder / f"sweep-{number}"
+        seen = watch_sweep("cifar10", out, [*SMALL, *data, *placement])
+        seconds.append(seen.wall_seconds)
+        runs = [run.measurements for run in Results.read(out).runs if run.state == "complete"]
+        if faults := [
+            run.not_captured or "it ran on a CPU" for run in runs if run.not_captured or not run.gpu
+        ]:
+            raise RuntimeError(f"{len(faults)} of {len(runs)} runs were not captured: {faults[0]}")
+        most_bytes = max(run.gpu_memory_bytes or 0 for run in runs)
+        yield f"{name}: {len(runs)} complete runs of up to {most_bytes:,} bytes, in {seconds[-1]:.0f} s"
+    yield f"fractions are {seconds[1] / seconds[0]:.1f} times as fast"

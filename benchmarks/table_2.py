@@ -1,7 +1,7 @@
 """The paper's Table 2 at full size: its recipe on CIFAR-10, with and without exploration.
 
-The runs share the card. A fiftieth of the training images is held out, so that a choice among the models
-need not look at the test images.
+A fiftieth of the training images is held out, so that a choice among the models need not look at the test
+images.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,6 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
         yield NO_GPU
         return
     dataset = load_dataset(load_spec("cifar10_paper", data, searching=False).data)
-    going = {}
     for (model, norm), gamma in product(MODELS, PUBLISHED):
         own = [
             f"params.model={model}",
@@ -36,16 +35,8 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
             "data.validation=0.02",
         ]
         run = load_spec("cifar10_paper", [*own, *data], searching=False).run().on_whole_stream()
-        going[gpu.Seat()] = _lines(f"{model}, {norm} norm, γ = {gamma}", run, dataset)
-    with gpu.in_use():
-        while going:
-            for seat, lines in list(going.items()):
-                with seat.taken():
-                    line = next(lines, None)
-                if line is None:
-                    del going[seat]
-                elif isinstance(line, str):
-                    yield line
+        with gpu.in_use():
+            yield from _lines(f"{model}, {norm} norm, γ = {gamma}", run, dataset)
 
 
 def _lines(name: str, run: RunSpec, dataset: Dataset) -> Iterator[str]:

@@ -29,33 +29,6 @@ def seeded(device: torch.device, *key: int) -> Iterator[None]:
             np.random.set_state(numpy_state)
 
 
-class OwnGenerators:
-    """A copy of the host's global generators, for one of several runs that take turns in a process."""
-
-    def __init__(self) -> None:
-        self._states = _host_states()
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        others = _host_states()
-        _set_host_states(self._states)
-        try:
-            yield
-        finally:
-            self._states = _host_states()
-            _set_host_states(others)
-
-
-def _host_states() -> tuple[Any, Any, torch.Tensor]:
-    return random.getstate(), np.random.get_state(), torch.get_rng_state()
-
-
-def _set_host_states(states: tuple[Any, Any, torch.Tensor]) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    torch.set_rng_state(states[2])
-
-
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
     collecting = gc.isenabled()

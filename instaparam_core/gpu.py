@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from instaparam_core.global_state import OwnGenerators, exact_cudnn, without_garbage_collection
+from instaparam_core.global_state import exact_cudnn, without_garbage_collection
 
 DEVICE = torch.device("cuda")
 Result = TypeVar("Result")
@@ -29,29 +29,6 @@ class BrokenCaptureError(RuntimeError):
 
 def is_gpu(device: torch.device) -> bool:
     return device == DEVICE
-
-
-class Seat:
-    """A run's place on the GPU. With a stream and generators of its own, it is unaffected by other runs."""
-
-    def __init__(self) -> None:
-        self._stream = torch.cuda.Stream()
-        self._generator = torch.Generator(DEVICE)
-        self._on_the_host = OwnGenerators()
-
-    @contextmanager
-    def taken(self) -> Iterator[None]:
-        """Meanwhile all work goes to its stream, and the global generators are its own."""
-        # A graph keeps drawing from the state that the default generator had while it was captured.
-        card = torch.cuda.current_device()  # which starts CUDA, and so fills the list of generators
-        default = torch.cuda.default_generators[card]
-        others = default.graphsafe_get_state()
-        default.graphsafe_set_state(self._generator)
-        try:
-            with torch.cuda.stream(self._stream), self._on_the_host.in_use():
-                yield
-        finally:
-            default.graphsafe_set_state(others)
 
 
 @contextmanager
@@ -156,11 +133,6 @@ def capture(work: Callable[[], Result], graphs: list[torch.cuda.CUDAGraph]) -> R
 def send(values: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, the copy joins the stream's queue. Otherwise the host would wait for that queue."""
     return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
-
-
-def is_busy() -> bool:
-    """Whether the present stream has work left, so that reading a result would wait."""
-    return not torch.cuda.current_stream().query()
 
 
 def memory_bytes() -> int:

@@ -217,12 +217,7 @@ def _capturing(graph, pool=None, stream=None, capture_error_mode="global"):
     card.captures += 1
 
 
-class _Stream:
-    def query(self):
-        return True
-
-
-_DEFAULT_STREAM = _Stream()
+_DEFAULT_STREAM = object()
 
 
 def _is_users_file(file):
@@ -246,17 +241,12 @@ def stand_in_gpu(cards=1):
     _ON_THE_GPU.clear()
     vars(card).update(free_bytes=2**34, run_bytes=2**27, failed=False, refusal=None, captures=0, replays=0)
     vars(card).update(stream=_DEFAULT_STREAM, sync_debug_mode="default")
-    generator = mock.Mock()
     cuda = {
         "CUDAGraph": Graph,
         "graph": _capturing,
-        "Stream": _Stream,
         "stream": lambda stream: mock.patch.object(card, "stream", stream),
         "current_stream": lambda: card.stream,
         "current_device": lambda: 0,
-        "default_generators": [
-            SimpleNamespace(graphsafe_get_state=lambda: generator, graphsafe_set_state=id)
-        ],
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
         "get_sync_debug_mode": lambda: card.sync_debug_mode,
@@ -271,7 +261,7 @@ def stand_in_gpu(cards=1):
     with (
         mock.patch.multiple(torch.cuda, **cuda),
         mock.patch.object(torch.version, "cuda", None),  # which leaves out the check of NVIDIA's driver
-        mock.patch.multiple(gpu, DEVICE=DEVICE, _side_stream=_Stream),
+        mock.patch.multiple(gpu, DEVICE=DEVICE, _side_stream=object),
         mock.patch.object(trace, "is_users_file", _is_users_file),
         mock.patch.object(python_state, "is_users_file", _is_users_file),
         mock.patch("sweep.runner.machine.can_use_cuda", return_value=True),

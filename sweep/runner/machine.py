@@ -103,7 +103,6 @@ def on_this_machine(run: RunSpec) -> Iterator[torch.device]:
             yield torch.device("cpu")
             return
         settings.enter_context(gpu.in_use())
-        settings.enter_context(gpu.Seat().taken())
         yield gpu.DEVICE
 
 

@@ -139,6 +139,8 @@ class JobRun:
 
 
 def _setback(error: BaseException) -> Setback | None:
-    if isinstance(error, gpu.BrokenCaptureError) or gpu.has_failed():
+    if gpu.has_failed():
         return "gpu_error"
-    return "out_of_gpu_memory" if gpu.ran_out_of_memory(error) else None
+    if gpu.ran_out_of_memory(error):  # which may also be why a capture broke
+        return "out_of_gpu_memory"
+    return "gpu_error" if isinstance(error, gpu.BrokenCaptureError) else None

@@ -30,7 +30,12 @@ def trainer(method, params, *, capture=True, batches=7, **protocol):
 
 def outcome(run):
     measured = run.measurements
-    return through_a_file(run.learner.state_dict()), (measured.validation, measured.curve, measured.logged)
+    state = through_a_file(run.learner.state_dict())
+    # Adam has no entry for a weight that has never moved, unless a static step has made one of zeros.
+    moments = state.get("optimizer", {})
+    for number in [number for number, own in moments.items() if own.get("step") == 0]:
+        del moments[number]
+    return state, (measured.validation, measured.curve, measured.logged)
 
 
 def assert_same_outcome(first, second):
@@ -49,7 +54,20 @@ def without_graphs():
     return mock.patch.multiple(Replayer, observe=observe, next_step=lambda *_: "plain")
 
 
-@pytest.mark.parametrize(("method", "params"), CASES.values(), ids=CASES)
+_SLOW = {
+    "single": pytest.mark.system,
+    "paper": pytest.mark.system,
+    "er_ace": pytest.mark.system,
+    "mose": pytest.mark.system,
+    "compact": pytest.mark.soak,  # the case with EWC replays the same network
+    "compact, momentum": pytest.mark.soak,  # `single` has momentum too
+}
+
+
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [pytest.param(*case, id=name, marks=_SLOW.get(name, ())) for name, case in CASES.items()],
+)
 def test_every_built_in_method_is_replayed_to_the_same_end(method, params, replays):
     batches = 4 if method == "instaparam" else 7
     replayed = finish(trainer(method, params, batches=batches, evaluate_every=3))
@@ -210,18 +228,18 @@ class Hindered(BackboneLearner):
 
     def rare(self, loss, y):
         self.steps += 1
-        return 5 if self.steps % 11 == 0 else 1
+        return 5 if self.steps % 7 == 0 else 1
 
     def appended(self, loss, y):
         self.losses.append(loss)
-        return 5 if len(self.losses) > 20 else 1
+        return 5 if len(self.losses) > 6 else 1
 
     def in_a_global(self, loss, y):
-        return 5 if count_a_call() > 20 else 1
+        return 5 if count_a_call() > 6 else 1
 
     def in_the_class(self, loss, y):
         Hindered.on_the_class += 1
-        return 5 if self.on_the_class > 20 else 1
+        return 5 if self.on_the_class > 6 else 1
 
     def python_random(self, loss, y):
         return 5 if random.random() < 0.1 else 1
@@ -250,14 +268,15 @@ class Hindered(BackboneLearner):
     ],
 )
 def test_what_a_replay_would_get_wrong_runs_as_it_is_and_its_line_is_named(weight, cause, line, replays):
-    options = {"method": Hindered, "params": SMALL | {"weight": weight}, "batches": 12}
-    watched = finish(trainer(**options))
+    options = {"method": Hindered, "params": SMALL | {"weight": weight}, "batches": 9}
+    (watched := trainer(**options)).step()
     said, where = watched.measurements.not_captured.split("\n")
     assert not replays
     assert cause in said
     assert where.startswith(f"  {__file__}:")
     assert line in where
-    assert_same_outcome(watched, finish(trainer(**options, capture=False)))
+    (plain := trainer(**options, capture=False)).step()
+    assert_same_outcome(watched, plain)
 
 
 @pytest.mark.parametrize(
@@ -272,7 +291,7 @@ def test_a_learner_that_holds_an_iterator_is_not_captured(weights, replays):
         def loss(self, x, y):
             return next(self.weights) * super().loss(x, y)
 
-    watched = finish(trainer(Scheduled, SMALL, batches=12))
+    watched = finish(trainer(Scheduled, SMALL, batches=8))
     assert not replays
     assert watched.measurements.not_captured.startswith("self.weights holds an iterator")
 

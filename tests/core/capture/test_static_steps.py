@@ -3,6 +3,7 @@
 import re
 import sys
 from contextlib import nullcontext
+from itertools import product
 
 import pytest
 import torch
@@ -75,11 +76,26 @@ STATIC = {True: (0, 1, 2, 5, 6, 7), False: (1, 3, 4, 5, 7)}
 """Between them, each batch is static once, and a task begins and ends on either kind of step."""
 
 
-@pytest.mark.parametrize("task_known", [True, False], ids=["tasks", "classes"])
+OWN = {
+    "a penalty on a head": Decayed,
+    "a pass between tasks": WithAFisher,
+    "another optimiser": WithItsOwnOptimiser,
+}
+METHODS = CASES | {name: (method, {}) for name, method in OWN.items()}
+SLOW = {("paper", False), ("single", False)}  # the setting concerns the heads, which all models share
+
+
 @pytest.mark.parametrize(
-    ("method", "params"),
-    [*CASES.values(), (Decayed, {}), (WithAFisher, {}), (WithItsOwnOptimiser, {})],
-    ids=[*CASES, "a penalty on a head", "a pass between tasks", "another optimiser"],
+    ("method", "params", "task_known"),
+    [
+        pytest.param(
+            *case,
+            known,
+            id=f"{name}-{'tasks' if known else 'classes'}",
+            marks=pytest.mark.soak if (name, known) in SLOW else (),
+        )
+        for (name, case), known in product(METHODS.items(), STATIC)
+    ],
 )
 def test_static_and_routed_steps_in_any_order_equal_those_of_a_cpu(method, params, task_known, in_float64):
     plain, plain_losses, plain_bytes = learned(method, params, torch.device("cpu"), task_known)
