@@ -27,7 +27,7 @@ test-gpu: install
 
 # What is slow, or needs root or a server. `sudo .ci/install-system` installs the programs.
 test-system: install
-	$(PYTEST) -m system
+	$(PYTEST) -m 'system and not soak'
 
 # CI leaves out the next four. This one needs root, and `sudo .ci/install-system munge slurm-client slurmctld slurmd`.
 test-slurm: install

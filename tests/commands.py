@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 
 from sweep import cli
+from tests.forks import forked_command
 
 COMMAND = [sys.executable, "-m", "sweep"]
 COMMAND_WITHOUT_RAY = [sys.executable, "-P", str(Path(__file__).parent / "sweeps/in_process.py")]
@@ -33,14 +34,20 @@ def instaparam(*arguments, expect=0, cwd="."):
     return done
 
 
-def start(*arguments, log, command=COMMAND, env=None):
-    """Starts the command in a process group of its own, with its output going to the file `log`."""
+def start(*arguments, log, command=None, env=None, **options):
+    """Starts the command in a process group of its own, with its output going to the file `log`.
+
+    It is a fork that has done its imports, with the `options` of `forked_command`, unless `command` is given.
+    """
+    env = os.environ | (env or {})
+    if command is None:
+        return forked_command(arguments, log=log, env=env, **options)
     with log.open("a") as file:
         return subprocess.Popen(
             [*command, *map(str, arguments)],
             stdout=file,
             stderr=file,
-            env=os.environ | (env or {}),
+            env=env,
             start_new_session=True,
         )
 

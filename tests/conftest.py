@@ -20,7 +20,8 @@ gc.set_threshold(50_000)  # as the command does
 
 _MEMORY = Path("/dev/shm")
 _ROOM_BYTES = 4 * 2**30
-_QUICK_FOLDERS = ("tests/core/", "tests/spaces/")
+_SLOW_FILES = ("tests/test_", "tests/releases/", "tests/sweeps/cluster/", "tests/sweeps/tracking/test_ui")
+_QUICK_FILES = ("tests/core/", "tests/spaces/")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,7 +35,7 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     """xdist hands out files in this order. With quick ones last, neither process waits long for the other."""
-    items.sort(key=lambda item: item.nodeid.startswith(_QUICK_FOLDERS))
+    items.sort(key=lambda item: item.nodeid.startswith(_QUICK_FILES) - item.nodeid.startswith(_SLOW_FILES))
 
 
 def pytest_collection_finish():

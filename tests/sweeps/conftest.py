@@ -10,6 +10,6 @@ from tests.sweeps.running import Sweep
 def make_sweep(tmp_path):
     made = []
     yield lambda **settings: made.append(Sweep(tmp_path, **settings)) or made[-1]
-    for process in [process for running in made for process in running.survivors()]:
+    for process in [process for running in made for process in running.processes + running.survivors()]:
         with suppress(psutil.Error):
             process.kill()

@@ -7,7 +7,7 @@ from unittest import mock
 import psutil
 
 import sweep
-from tests.commands import COMMAND, instaparam, start, wait_until
+from tests.commands import instaparam, start, wait_until
 from tests.sweeps.in_process import without_ray
 from tests.sweeps.toy import logged, toy_spec
 
@@ -24,9 +24,10 @@ class Sweep:
         self.processes = []
         (folder / "gate").touch()
 
-    def start(self, command=COMMAND):
+    def start(self, command=None, **options):
         arguments = ["sweep", self.spec, "--out", self.out]
-        self.processes.append(start(*arguments, log=self.folder / "output", command=command, env=self.env))
+        log = self.folder / "output"
+        self.processes.append(start(*arguments, log=log, command=command, env=self.env, **options))
         return self.processes[-1]
 
     def finish_in_process(self):
@@ -56,7 +57,7 @@ class Sweep:
         return (self.folder / "output").read_text()
 
     def survivors(self):
-        """Every process that a launch started has the launch's environment, whoever its parent is now."""
+        """Every program that a launch started has the launch's environment, whoever its parent is now."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):

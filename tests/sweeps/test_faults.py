@@ -13,10 +13,12 @@ import pytest
 import sweep
 from sweep.results import Results
 from tests.commands import instaparam, wait_until
+from tests.sweeps.in_process import without_ray
 from tests.sweeps.toy import assert_whole, mlflow_runs, sweep_in_process
 
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("quick_pictures")]
 
-@pytest.mark.system
+
 def test_a_sweep_outlasts_ctrl_c_a_move_a_killed_worker_and_sigterm(make_sweep):
     running = make_sweep()
 
@@ -52,7 +54,6 @@ def test_a_sweep_outlasts_ctrl_c_a_move_a_killed_worker_and_sigterm(make_sweep):
     assert_whole(running.out, 3)
 
 
-@pytest.mark.system
 def test_sigterm_for_a_whole_job_stops_it_in_order_whichever_process_has_it_first(make_sweep):
     """As from `scancel`, a preemption or systemd. A run's process must still take it, as users expect."""
     running = make_sweep()
@@ -74,7 +75,6 @@ def test_sigterm_for_a_whole_job_stops_it_in_order_whichever_process_has_it_firs
     assert {run.info.status for run in mlflow_runs(running.out)[1]} == {"FINISHED", "KILLED"}
 
 
-@pytest.mark.system
 def test_torn_files_cost_no_finished_trial(make_sweep):
     running = make_sweep()
     driver = running.start()
@@ -85,9 +85,7 @@ def test_torn_files_cost_no_finished_trial(make_sweep):
         file.write_bytes(file.read_bytes()[:-40])
     wait_until(lambda: not psutil.pid_exists(held["pid"]) or psutil.Process(held["pid"]).status() == "zombie")
     running.open_gate()
-    orphans = set(running.survivors())  # of the kill
-    assert running.start().wait() == 0
-    assert set(running.survivors()) <= orphans
+    running.finish_in_process()
     assert running.tasks_begun(running.finished()[0].params) == [0, 1, 2, 3, 4]
     assert running.tasks_begun(held["params"]) == [0, 1, 2, 0, 1, 2, 3, 4]
     assert_whole(running.out, 3)
@@ -103,7 +101,6 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-@pytest.mark.system
 def test_a_full_disk_stops_the_sweep_and_it_resumes_once_there_is_room(make_sweep, small_disk):
     running = make_sweep(out=small_disk / "out")
     driver = running.start()
@@ -125,17 +122,17 @@ def test_a_full_disk_stops_the_sweep_and_it_resumes_once_there_is_room(make_swee
     assert_whole(running.out, 3)
 
 
-@pytest.mark.system
 def test_a_race_whose_driver_is_killed_ends_as_an_unbroken_one(make_sweep, tmp_path):
     running = make_sweep(search={"trials": 8, "max_concurrent": 1})
     running.open_gate()
-    driver = running.start()
+    driver = running.start(within=without_ray)
     wait_until(lambda: len({str(line["params"]) for line in running.log()}) >= 5)
     driver.kill()
     driver.wait()
     killed_at = time.time()
-    before = {line["worker"] for line in running.log()}
+    before, orphans = {line["worker"] for line in running.log()}, set(running.survivors())
     assert running.start().wait() == 0
+    assert set(running.survivors()) <= orphans
     workers = {line["worker"] for line in running.log()} - before
     resumed, unbroken = Results.read(running.out), sweep_in_process(running.spec, tmp_path / "unbroken")
     assert resumed.winner == unbroken.winner

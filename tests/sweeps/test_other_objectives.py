@@ -57,7 +57,7 @@ def test_costs_can_be_the_objective(tmp_path):
     assert results.winner == min(results.trials, key=lambda number: results.trials[number].cpu_seconds)
 
 
-def test_every_output_shows_a_logged_objective(tmp_path):
+def test_every_output_shows_a_logged_objective(tmp_path, quick_pictures):
     results, out = swept(tmp_path, {"minimize": "distance"}), tmp_path / "out"
     best, mean = results.winner, pytest.approx(0.0005)
     assert f"trial {best} has the lowest distance." in instaparam("status", out).stdout

@@ -23,6 +23,8 @@ from tests.sweeps.reports.fabricated import matrix, results, trial, words
 from tests.sweeps.toy import SPACE, mlflow_runs, sweep_in_process, toy_spec
 from tests.sweeps.tracking.fabricated import runs_of
 
+TWO_TASKS = {"source": "digits", "tasks": 2}
+
 
 def on_seeds(*metrics):
     """A complete trial, from its accuracy and forgetting on each seed."""
@@ -105,7 +107,7 @@ def test_a_spec_without_search_races_and_each_run_is_one_that_train_repeats(race
     assert best.cpu_seconds == pytest.approx(sum(run.cpu_seconds for run in best.runs))
 
 
-def test_every_output_agrees_on_the_best_its_means_and_its_ties(raced):
+def test_every_output_agrees_on_the_best_its_means_and_its_ties(raced, quick_pictures):
     out, status, printed = raced
     mean = status.trials[status.best].means["average_forgetting"]
     assert mean != status.trials[status.best].validation.average_forgetting
@@ -157,7 +159,7 @@ def test_the_winners_weights_are_kept_and_no_other_runs(raced, tmp_path, capsys)
 
 
 def test_a_stored_sweep_keeps_its_pruner_when_the_spec_names_none(tmp_path):
-    spec = toy_spec(tmp_path, search={"trials": 5})
+    spec = toy_spec(tmp_path, data=TWO_TASKS, search={"trials": 5})
     sweep_in_process(spec, tmp_path / "out", ["search.pruner=median"])
     resumed = sweep_in_process(spec, tmp_path / "out", ["search.trials=8"])
     assert (resumed.spec.search.pruner, resumed.raced, len(resumed.trials)) == ("median", False, 8)
@@ -167,7 +169,7 @@ def test_a_stored_sweep_keeps_its_pruner_when_the_spec_names_none(tmp_path):
 
 def test_a_method_that_needs_the_whole_stream_is_told_what_to_set(tmp_path):
     picky = "assert self.stream_info.batches_per_task[0] > 9, 'too few'"
-    spec = with_toy(tmp_path, "self._log(task)", picky, search={"trials": 6})
+    spec = with_toy(tmp_path, "self._log(task)", picky, data=TWO_TASKS, search={"trials": 6})
     with pytest.raises(sweep.SweepError, match=r"(?s)too few.*40 images a task.*search\.pruner=median"):
         sweep_in_process(spec, tmp_path / "out")
     assert "failed" not in sweep_in_process(spec, tmp_path / "out", ["search.pruner=median"]).states
@@ -186,11 +188,10 @@ def with_toy(folder, old, new, **spec):
     return file
 
 
-def test_an_objective_that_only_full_runs_log_is_still_searched(tmp_path):
+def test_an_objective_that_only_full_runs_log_is_still_searched(tmp_path, quick_pictures):
     late = 'if self.stream_info.batches_per_task[0] > 9: self.log("train/distance"'
-    spec = with_toy(
-        tmp_path, 'self.log("distance"', late, objective={"minimize": "train/distance"}, search={"trials": 8}
-    )
+    settings = {"data": TWO_TASKS, "objective": {"minimize": "train/distance"}, "search": {"trials": 8}}
+    spec = with_toy(tmp_path, 'self.log("distance"', late, **settings)
     found = sweep_in_process(spec, tmp_path / "out")
     assert not any("train/distance" in run.values for run in found.runs if run.short_length)
     assert (len(found.trials), len(found.complete) > 2, found.seeds(found.winner)) == (8, True, 2)
@@ -212,11 +213,10 @@ def test_shared_pretraining_is_no_part_of_the_cpu_time_that_is_minimised(tmp_pat
     )
 
 
-def test_a_confirmed_winner_that_fails_later_leaves_every_output_in_order(tmp_path, capsys):
+def test_a_confirmed_winner_that_fails_later_leaves_every_output_in_order(tmp_path, capsys, quick_pictures):
     fails = "assert self.seed != 20_000 or self.params.lr == 0.01; self._log(task)"
-    spec = with_toy(
-        tmp_path, "self._log(task)", fails, objective={"minimize": "distance"}, search={"trials": 8}
-    )
+    settings = {"data": TWO_TASKS, "objective": {"minimize": "distance"}, "search": {"trials": 8}}
+    spec = with_toy(tmp_path, "self._log(task)", fails, **settings)
     out = tmp_path / "out"
     sweep_in_process(spec, out)
     with in_process():

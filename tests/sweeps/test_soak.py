@@ -14,7 +14,7 @@ from mlflow.entities import ViewType
 
 from sweep.commands.opening import read, sweeps_in
 from sweep.tracking.store import Store
-from tests.commands import instaparam, start, wait_until
+from tests.commands import COMMAND, instaparam, start, wait_until
 from tests.sweeps.in_process import in_process
 from tests.sweeps.toy import SPACE
 
@@ -40,7 +40,7 @@ class Killer:
         assert self._start(arguments).wait() == 0, self._running.output()
 
     def _start(self, arguments):
-        return start(*arguments, log=self._running.folder / "output", env=self._running.env)
+        return start(*arguments, log=self._running.folder / "output", command=COMMAND, env=self._running.env)
 
     def _launch(self, arguments, goal):
         lines, driver = len(self._running.log()), self._start(arguments)

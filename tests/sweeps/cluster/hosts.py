@@ -13,10 +13,12 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import matplotlib
 import psutil
 import pytest
 
-from tests.commands import wait_until
+from tests.commands import COMMAND, wait_until
+from tests.forks import forked_command
 
 PROJECT = Path(__file__).resolve().parents[3]
 HOME = Path("/run/home")
@@ -31,9 +33,14 @@ SETTINGS = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    "MPLCONFIGDIR": matplotlib.get_cachedir(),  # or each host would list the fonts anew
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 * 2**20),
+    # Ray's head misses a node after five unanswered checks, which by default takes over a minute.
+    "RAY_health_check_period_ms": "500",
+    "RAY_health_check_timeout_ms": "3000",
+    "RAY_enable_metrics_collection": "0",
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for what other programs use
     "RAY_worker_niceness": "0",  # or the other test process would starve these workers
     "TOY_GATE": str(SHARED / "gate"),
@@ -121,8 +128,13 @@ class Host(_Namespaces):
 
     def start(self, *command, log, cwd=HOME, env=None):
         """Starts a command, with none of the test's own variables. Its output goes to the file `log`."""
-        variables = {"HOME": str(HOME), "PATH": f"{VENV}/bin:{SYSTEM_PATH}", "LANG": "C.UTF-8"}
-        words = [f"{name}={value}" for name, value in (variables | SETTINGS | (env or {})).items()]
+        variables = {"HOME": str(HOME), "PATH": f"{VENV}/bin:{SYSTEM_PATH}", "LANG": "C.UTF-8"} | SETTINGS
+        if command[: len(COMMAND)] == tuple(COMMAND) and not env:  # only a new Python would read all of `env`
+            log.write_text("")
+            arguments = command[len(COMMAND) :]
+            self._started.append(forked_command(arguments, log=log, env=variables, cwd=cwd, beside=self.pid))
+            return self._started[-1]
+        words = [f"{name}={value}" for name, value in (variables | (env or {})).items()]
         with log.open("w") as file:
             process = subprocess.Popen(
                 [*self.enter, "env", "--ignore-environment", f"--chdir={cwd}", *words, *map(str, command)],

@@ -79,7 +79,9 @@ def test_trials_run_on_every_node_with_the_drivers_code_and_outlast_a_lost_node(
     assert_whole(sweep.directory, 4)
 
 
+@pytest.mark.soak
 def test_a_comparison_on_the_cluster_gives_the_table_of_one_process(cluster, tmp_path):
+    """In CI, test_ray_up.py submits a comparison, and one on a local Ray gives this table."""
     spec = SPEC.with_name("table.yaml")
     cluster.head.write(spec, toy_comparison(tmp_path).read_text())
     run_instaparam(cluster.head, "compare", spec, "--address", ADDRESS, "--out", SHARED / "table")
@@ -113,11 +115,14 @@ def test_a_late_node_without_the_storage_stops_the_sweep_and_no_actor_is_left(cl
             late.run("ray", "stop")
 
     assert f"node late (10.77.0.4) cannot keep checkpoints in {SHARED}/late/checkpoints" in sweep.output
+    assert "does not see the file that the driver wrote" in sweep.output
     assert not list(late.path(SHARED).iterdir())
     assert "failed" not in {trial.state for trial in Results.read(sweep.directory).trials.values()}
 
 
+@pytest.mark.soak
 def test_a_folder_that_a_node_does_not_share_is_refused(cluster):
+    """In CI, a late node has this fault, and the next two tests have others that are refused at once."""
     with mounted(cluster.worker, "--types=tmpfs", "its-own"):
         output = refusal(cluster.head)
     assert f"{WORKER} cannot keep checkpoints in {SHARED}/refused" in output

@@ -1,26 +1,12 @@
-"""`sync` in processes of its own, which are forked from one that has imported MLflow already."""
+"""`sync`, as processes of its own run it, through tests/forks.py."""
 
-import multiprocessing
 import os
 import signal
 
 import sqlalchemy
 
 import sweep
-from sweep.tracking import artifacts, background, following  # noqa: F401 - `sync` imports them
-
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__])
-
-
-def started(function, *arguments):
-    (process := PROCESSES.Process(target=function, args=arguments)).start()
-    return process
-
-
-def exit_code(process):
-    process.join()
-    return process.exitcode
+from sweep.tracking import artifacts
 
 
 def sync(directory, uri):

@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 import sweep
 from sweep.display.live import LiveView
 from sweep.process.environment import environment
-from tests.commands import instaparam, wait_until
+from tests.commands import COMMAND, instaparam, wait_until
 from tests.sweeps.toy import assert_whole, logged, toy_spec
 from tests.sweeps.tracking.fabricated import contents, runs_of
 from tests.sweeps.tracking.processes import MlflowServer, running, sweeping
@@ -43,9 +43,10 @@ class GatedSweep:
         return sweeping(self._spec, self.gate, out=self.out, **options)
 
     def running(self, *flags, **variables):
-        """As a command, with Ray."""
+        """With Ray, and in a new Python, since Ray keeps the command line of its driver."""
         variables |= {"TOY_GATE": str(self.gate), "TOY_LOG": str(self._tasks)}
-        return running("sweep", self._spec, "--out", self.out, *flags, log=self.log, env=variables)
+        arguments = ["sweep", self._spec, "--out", self.out, *flags]
+        return running(*arguments, log=self.log, command=COMMAND, env=variables)
 
     def is_at_gate(self, number):
         return len(logged(self._tasks)) == 5 * number + 3

@@ -23,6 +23,7 @@ from sweep.tracking import background, database
 from sweep.tracking.following import Follower
 from sweep.tracking.store import Store
 from tests.commands import instaparam
+from tests.forks import CONTEXT, Forked
 from tests.sweeps.cluster.hosts import require
 from tests.sweeps.in_process import without_ray
 from tests.sweeps.toy import assert_whole, toy_spec
@@ -107,14 +108,14 @@ def new_database(request, tmp_path):
 @pytest.mark.system
 def test_a_new_database_is_built_whole_or_not_at_all_and_once(new_database, tmp_path):
     first, *others = (empty_sweep(tmp_path / str(number)).path for number in range(4))
-    killed = forked.started(forked.sync_and_be_killed_among_the_migrations, first, new_database)
-    assert forked.exit_code(killed) == -9
+    killed = Forked(forked.sync_and_be_killed_among_the_migrations, first, new_database)
+    assert killed.wait() == -9
     engine = sqlalchemy.create_engine(new_database, poolclass=sqlalchemy.NullPool)
     assert sqlalchemy.inspect(engine).get_table_names() == []
 
-    barrier = forked.PROCESSES.Barrier(len(others))
-    together = [forked.started(forked.sync_with_the_others, path, new_database, barrier) for path in others]
-    assert list(map(forked.exit_code, together)) == [0, 0, 0]
+    barrier = CONTEXT.Barrier(len(others))
+    together = [Forked(forked.sync_with_the_others, path, new_database, barrier) for path in others]
+    assert [process.wait() for process in together] == [0, 0, 0]
     assert runs_by_experiment(new_database) == {"toy": 3}
     toy_sweep(tmp_path, new_database)
     assert_whole(tmp_path / "out", 1, new_database)
@@ -196,8 +197,8 @@ def test_a_second_user_of_a_database_file_gets_their_runs_and_a_folder_for_artif
     (lab := folder_in_tmp).chmod(0o777)
     sweeps, uri = [empty_sweep(lab / name).path for name in "ab"], f"sqlite:///{lab}/team.db"
     subprocess.run(["chown", "-R", "65534", lab / "b"], check=True)
-    users = forked.started(forked.sync_as_root_and_then_as_nobody, *sweeps, lab / "team.db")
-    assert forked.exit_code(users) == 0
+    users = Forked(forked.sync_as_root_and_then_as_nobody, *sweeps, lab / "team.db")
+    assert users.wait() == 0
     assert runs_by_experiment(uri) == {"toy": 1, "toy (second)": 1}
     assert list(lab.glob("mlartifacts-second/*/artifacts/spec.yaml"))
 
