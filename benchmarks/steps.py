@@ -32,6 +32,8 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
     for model in ("paper", "single"):
         yield _against_dense(model, data, dataset)
     yield from _against_finetune(data, dataset)
+    for width in (32, 96):
+        yield _against_float32(width, data, dataset)
 
 
 def _seconds(work: Callable[..., object], *arguments: object) -> float:
@@ -140,6 +142,22 @@ def _against_finetune(data: list[str], dataset: Dataset) -> Iterator[str]:
         f"compact: {operations / total / 1e9:.1f} GFLOP/s in picked modules: "
         f"{operations / total / rate:.0%} of torch.mm's {rate / 1e9:.0f}"
     )
+
+
+def _against_float32(width: int, data: list[str], dataset: Dataset) -> str:
+    """Both take turns on the first batches of the stream, of which the first ten warm up."""
+    full, half = (
+        build_trainer(load_spec("cifar10", [*data, params], searching=False).run(), dataset)
+        for params in (f"params={{width: {width}, precision: {own}}}" for own in ("float32", "bfloat16"))
+    )
+    for trainer in (full, half):
+        trainer.learner.begin_task(0)
+    seconds = [
+        [_seconds(trainer.learner.observe, x, y) for trainer in (full, half)]
+        for x, y in islice(full.stream.batches(0), 200)
+    ]
+    full_ms, half_ms = 1e3 * np.mean(seconds[10:], axis=0)
+    return f"compact at width {width}: {half_ms:.1f} ms in bfloat16, and {full_ms:.1f} ms in float32"
 
 
 def _module_operations(learner: InstAParam, x: Tensor, y: Tensor) -> float:

@@ -26,6 +26,8 @@ from tests.core.builders import (
 )
 
 BASELINES = [method for method in BUILT_IN if method != "instaparam"]
+ON_RESNET = ("replay", "slda")
+"""In CI, one method that trains its backbone and one that does not stand for all on the slower backbone."""
 
 
 def built(backbone, stream_info=None, **params):
@@ -35,7 +37,15 @@ def built(backbone, stream_info=None, **params):
     )
 
 
-@pytest.mark.parametrize(("method", "backbone"), [*product(BASELINES, ["mlp", "slim_resnet18"])])
+@pytest.mark.parametrize(
+    ("method", "backbone"),
+    [
+        pytest.param(
+            method, backbone, marks=() if backbone == "mlp" or method in ON_RESNET else pytest.mark.soak
+        )
+        for method, backbone in product(BASELINES, ["mlp", "slim_resnet18"])
+    ],
+)
 def test_it_learns_and_resumes_exactly(method, backbone, device):
     def fresh():
         stream = digit_stream(dataset=colours(), tasks=2, samples_per_task=201)  # the last batch is one image

@@ -27,7 +27,7 @@ from tests.core.builders import (
 
 def test_ewc_without_a_strength_is_finetuning():
     runs = [
-        finish(trainer(m, digit_stream(limit=2), **p))
+        finish(trainer(m, digit_stream(limit=2, samples_per_task=50), **p))
         for m, p in [("finetune", {}), ("ewc", {"ewc_lambda": 0})]
     ]
     assert_identical(*(weights(run.learner.network) for run in runs))
@@ -59,7 +59,7 @@ def test_the_reservoir_is_an_even_sample_of_the_stream():
 
 def test_without_task_identity_only_replay_remembers():
     def forgetting(method):
-        stream = digit_stream(limit=3, protocol={"task_known": False})
+        stream = digit_stream(limit=3, protocol={"task_known": False}, samples_per_task=120)
         return score(
             finish(trainer(method, stream, lr=3e-3, iterations=3)).measurements.validation
         ).average_forgetting

@@ -54,6 +54,7 @@ def test_they_move_the_weights_exactly_as_torchs_do(kinds, options):
     assert_identical(*(trained(kind, options) for kind in kinds))
 
 
+@pytest.mark.system
 def test_a_built_in_method_is_trained_and_restored_without_importing_the_compiler():
     program = """
 import sys

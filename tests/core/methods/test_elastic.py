@@ -42,7 +42,7 @@ def test_nothing_is_stored_without_a_strength():
 def test_a_short_run_has_the_fisher_of_a_full_one(method):
     def fisher(samples):
         # At a rate of 0 every batch meets the same weights, so only their number differs.
-        run = trainer(method, digit_stream(tasks=1, samples_per_task=samples), ewc_lambda=1, lr=0)
+        run = trainer(method, digit_stream(tasks=1, samples_per_task=samples), ewc_lambda=1, lr=0, width=4)
         run.step()
         return sum(each.sum().item() for each in run.learner.elastic.state_dict()["fisher"].values())
 

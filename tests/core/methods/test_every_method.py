@@ -18,21 +18,29 @@ from tests.core.builders import (
     weights,
 )
 
-# The baselines share one backbone of each model, so one of them stands for all on the two slow models.
-QUICK = {("finetune", "paper"), ("ewc", "single")}
 TRAINED = [method for method in BUILT_IN if method != "slda"]  # which has tests of its own
+# The baselines share one backbone of each model, so one of them stands for all in the tests that CI runs.
+# That each baseline learns and resumes is held by test_backbones.py.
+LEARNING = {
+    ("instaparam", "compact"): (),
+    ("instaparam", "paper"): pytest.mark.system,
+    ("instaparam", "single"): (),
+    ("finetune", "compact"): (),
+    ("finetune", "paper"): (),
+    ("ewc", "single"): (),
+}
+RESUMING = {
+    *((method, "compact", 2) for method in TRAINED),
+    ("instaparam", "compact", 0),
+    ("instaparam", "paper", 0),
+    ("instaparam", "single", 2),
+}
 
 
-def combination(method, model):
-    quick = model == "compact" or method == "instaparam" or (method, model) in QUICK
-    return pytest.param(method, model, marks=[] if quick else [pytest.mark.soak])
-
-
-pytestmark = [
-    pytest.mark.parametrize(("method", "model"), [combination(*pair) for pair in product(TRAINED, MODELS)]),
-]
-
-
+@pytest.mark.parametrize(
+    ("method", "model"),
+    [pytest.param(*case, marks=LEARNING.get(case, pytest.mark.soak)) for case in product(TRAINED, MODELS)],
+)
 def test_it_learns(method, model, device):
     # A GPU draws other numbers than the CPU, so these settings must not depend on a lucky seed.
     settings = {"lr": 0.003, "crop": 0, "iterations": 1 if method == "instaparam" else 4}
@@ -43,14 +51,19 @@ def test_it_learns(method, model, device):
     # The classes differ in their colour alone, which strong augmentation would take away.
     settings |= {"strong_augmentation": False, "iterations": 1} if method in ("scr", "mkd", "mose") else {}
     settings |= {"epochs": 8, "buffer_size": 100} if method == "gdumb" else {}
-    stream = digit_stream(
-        dataset=colours(), tasks=2, samples_per_task=300, limit=1 if (method, model) in QUICK else 2
-    )
+    limit = 1 if model != "compact" and LEARNING.get((method, model)) == () else 2
+    stream = digit_stream(dataset=colours(), tasks=2, samples_per_task=300, limit=limit)
     run = finish(trainer(method, stream, device=device, model=model, **settings))
     assert score(run.measurements.validation).learning_accuracy > 0.8
 
 
-@pytest.mark.parametrize("pretrain_epochs", [0, 2])
+@pytest.mark.parametrize(
+    ("method", "model", "pretrain_epochs"),
+    [
+        pytest.param(*case, marks=() if case in RESUMING else pytest.mark.soak)
+        for case in product(TRAINED, MODELS, [0, 2])
+    ],
+)
 def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretrain_epochs):
     settings = {
         "iterations": 2 if model == "compact" or method != "instaparam" else 1,
@@ -58,6 +71,7 @@ def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretra
         "crop": 1,
         "cutout": 2,
         "lr_decay": 0.5,
+        "width": 4,
     }
     settings |= {"ewc_lambda": 5} if method == "instaparam" else {}
     settings |= {"buffer_size": 15} if "buffer_size" in load_method(method).Params.model_fields else {}
@@ -67,7 +81,9 @@ def test_it_repeats_for_a_seed_and_resumes_exactly(method, model, device, pretra
 
     def fresh(seed=0):
         protocol = {"pretrain_epochs": pretrain_epochs}
-        stream = digit_stream(seed, limit=3, protocol=protocol, samples_per_task=12, blur=0.2)
+        stream = digit_stream(
+            seed, limit=3, protocol=protocol, samples_per_task=12, blur=0.2, validation=0.03
+        )
         return trainer(method, stream, seed, device, model=model, **settings)
 
     unbroken, resumed = finish(fresh()), fresh()

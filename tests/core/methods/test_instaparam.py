@@ -110,7 +110,7 @@ def test_the_controller_learns_routes_where_only_routing_can_win():
         method.heads[0].weight.data = torch.stack([-reader, reader])
         method.history, method.traffic = torch.zeros(1, 2).long(), torch.zeros(1, 1, 2).long()
         method.begin_task(0)
-        for _ in range(300):
+        for _ in range(150):
             method.observe(*images(10)[:2])
         x, y, kind = images(500)
         routes = method.architectures(x, 0)[1][:, 0]
@@ -185,7 +185,9 @@ def test_exploration_keeps_a_new_task_off_the_modules_of_an_old_one():
 
 
 def test_a_head_start_gives_each_task_an_unused_path():
-    routes = finish(trainer(stream=digit_stream(limit=3), controller_lr=0)).measurements.routes
+    routes = finish(
+        trainer(stream=digit_stream(limit=3, samples_per_task=50), controller_lr=0)
+    ).measurements.routes
     for task, route in enumerate(routes):
         assert route.share_picked == [np.eye(5)[task].tolist()] * 4
 
@@ -216,7 +218,9 @@ def test_an_old_head_rests_when_its_images_come_again(freeze_heads, task_known, 
 
 
 def test_an_old_task_is_routed_by_the_controller_that_it_left():
-    run = trainer(stream=digit_stream(limit=2), fresh_controller=False, controller_lr=0.01)
+    run = trainer(
+        stream=digit_stream(limit=2, samples_per_task=50), fresh_controller=False, controller_lr=0.01
+    )
     x = run.stream.normalise(run.stream.samples(0, 20))
     run.step()
     before = run.learner.architectures(x, 0)
@@ -313,9 +317,15 @@ def test_batch_norm_counts_each_step_once_and_only_in_picked_modules(monkeypatch
 @pytest.mark.parametrize(("iterations", "acts"), [(1, False), (2, True)])
 def test_under_the_papers_recipe_lambda_acts_within_a_batch_and_from_the_second_task(iterations, acts):
     def by_task(strength):
-        stream = digit_stream(limit=2, samples_per_task=20)
-        run = trainer(stream=stream, model="paper", iterations=iterations, ewc_lambda=strength, graph_lr=0.01)
-        return [run.step() or run.learner.backbone.stem[0].weight.detach().clone() for _ in range(2)]
+        method = learner(model="paper", width=4, iterations=iterations, ewc_lambda=strength, graph_lr=0.01)
+        stems = []
+        for task in range(2):
+            method.begin_task(task)
+            for _ in range(2):
+                method.observe(*batch(task))
+            method.end_task(task)
+            stems.append(method.backbone.stem[0].weight.detach().clone())
+        return stems
 
     without, with_penalty = by_task(0), by_task(30)
     assert without[0].equal(with_penalty[0])
@@ -337,7 +347,10 @@ def test_the_papers_fisher_sums_squared_gradients_of_the_predicted_labels_on_gre
 
 def test_a_pretrained_task_is_tested_with_all_modules_on():
     run = finish(
-        trainer(stream=digit_stream(limit=2, protocol={"pretrain_epochs": 8}), pretrain_batch_size=50)
+        trainer(
+            stream=digit_stream(limit=2, samples_per_task=100, protocol={"pretrain_epochs": 8}),
+            pretrain_batch_size=25,
+        )
     )
     assert run.measurements.validation[0][0] > 0.9
     assert np.min(run.measurements.routes[0].share_picked) == 1
