@@ -3,14 +3,14 @@
 import math
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Group, RenderableType
 
 from sweep.commands.cells import planned
-from sweep.commands.forecast import Forecast, Work, wall_seconds
+from sweep.commands.forecast import Forecast
 from sweep.commands.launch import Launch
 from sweep.commands.search import checked
-from sweep.commands.timing import Cost
 from sweep.display.comparison import outline
 from sweep.display.tables import table
 from sweep.messages import MISSING, SweepError, counted, duration, listed, size, value
@@ -34,13 +34,10 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
     if len(forecast.problems) == len(forecast.samples):
         raise SweepError(forecast.problems[0])
     samples = table("trial", "time", *spec.space)
-    for number, (params, cost) in enumerate(forecast.samples):
-        seconds = duration(cost.seconds) if cost else MISSING if spec.script else "fails"
+    for number, (params, cost, problem) in enumerate(forecast.samples):
+        seconds = duration(cost.seconds) if cost else "fails" if problem else MISSING
         samples.add_row(str(number), seconds, *(value(params.get(name)) for name in spec.space))
 
-    at_a_time, devices = _sharing(
-        max(1, min(slots, forecast.full_runs, forecast.width)), forecast.costs, spec
-    )
     runs = counted(forecast.full_runs, "full run")
     if spec.search.cpu_budget_seconds:
         work = "As many trials as the budget of time pays for"
@@ -55,14 +52,14 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
         images = sum(len(task.train) for task in stream.tasks)
         subject = f"{spec.method} on {counted(len(stream.tasks), 'task')}, {images:,} training images"
     else:
-        subject = spec.script.command if spec.script else ""
+        subject = spec.method.description
     return Group(
         f"{spec.name}: {subject}",
         "",
         samples,
         "",
         *forecast.problems,
-        f"{work}, {at_a_time}: {_about([Work(forecast)], devices, launch)}",
+        f"{work}, {_estimate([forecast], slots, launch)}",
         f"Nothing was written. Without --dry-run, the sweep goes to {directory.as_given}.",
     )
 
@@ -78,21 +75,20 @@ def estimate_comparison(
         [SweepInputs(sweep.spec, sweep.dataset, checkpoints, sweep.method.code) for sweep in sweeps], launch
     )
     rows, problems = table("sweep", "searched", "full runs to go", "a run", "in all", left=2), []
-    work: list[Work] = []
+    forecasts: list[Forecast] = []
     for sweep in sweeps:
         spec, timed = sweep.spec, _as_timed(sweep.spec, launch)
         forecast = Forecast.of(timed, sweep.method.code, sweep.directory, sweep.inputs, _SAMPLES_OF_A_CELL)
         problems += [f"{spec.name}: {problem}" for problem in forecast.problems]
-        searches = forecast.full_runs or (sweep.source and work[sweep.source.sweep].forecast.full_runs)
+        # A search that goes on may find another winner, which then needs all its fresh seeds.
+        searches = forecast.full_runs or (sweep.source and forecasts[sweep.source.sweep].full_runs)
         seeds = record.seeds - (0 if searches else _seeds_done(sweep.directory, record))
-        # Each evaluation covers the tasks so far.
-        work.append(Work(forecast, seeds, len(sweep.dataset.y_test) * (spec.data.tasks + 1) // 2))
-        times = [duration(forecast.seconds_a_run), duration(work[-1].training_seconds)]
-        costs = times if forecast.costs else [MISSING if spec.script else "fails", MISSING]
-        rows.add_row(spec.name, ", ".join(spec.space) or "nothing", str(forecast.full_runs + seeds), *costs)
-    width = sum(max(min(own.forecast.full_runs, own.forecast.width), own.fresh_runs) for own in work)
-    sampled = [cost for own in work for cost in own.forecast.costs]
-    at_a_time, devices = _sharing(max(1, min(slots, width)), sampled, sweeps[0].spec)
+        # Each evaluation covers the tasks so far, which on average are about half of them.
+        test_images = len(sweep.dataset.y_test) * (spec.data.tasks + 1) // 2
+        forecasts.append(forecast := replace(forecast, fresh_runs=seeds, test_images=test_images))
+        times = [duration(forecast.seconds_a_run), duration(forecast.seconds)]
+        times = times if forecast.costs else ["fails" if forecast.problems else MISSING, MISSING]
+        rows.add_row(spec.name, ", ".join(spec.space) or "nothing", str(forecast.full_runs + seeds), *times)
     return Group(
         outline(record),
         "",
@@ -100,7 +96,7 @@ def estimate_comparison(
         "",
         *comparison.notes,
         *problems,
-        f"{at_a_time}: {_about(work, devices, launch)}",
+        _estimate(forecasts, slots, launch),
         f"Nothing was written. Without --dry-run, the comparison goes to {directory.as_given}.",
     )
 
@@ -126,28 +122,32 @@ def _slots(sweep_inputs: Sequence[SweepInputs], launch: Launch) -> int:
         return runner.slots()
 
 
-def _sharing(slots: int, costs: Sequence[Cost], spec: Spec) -> tuple[str, int]:
-    """In words, how many runs go at a time, and over how many cores or cards the costs are spread."""
-    if not (memory := max((cost.gpu_bytes or 0 for cost in costs), default=0)):
-        return f"{slots} at a time", slots
-    cards = math.ceil(slots * (spec.resources.gpus or 1))
-    runs = min(slots * min(cost.runs_a_gpu for cost in costs), spec.search.max_concurrent or sys.maxsize)
-    return f"up to {runs} at a time on {counted(cards, 'GPU')}, with {size(memory)} of its memory each", cards
-
-
-def _about(work: Sequence[Work], devices: int, launch: Launch) -> str:
-    specs = [own.forecast.spec for own in work]
-    untimed = list(
-        dict.fromkeys(
-            str(s.method) for s, w in zip(specs, work, strict=True) if s.script and not w.forecast.costs
+def _estimate(forecasts: Sequence[Forecast], slots: int, launch: Launch) -> str:
+    """How many runs go at a time, and how long they train. `slots` are cores, or cards or their shares."""
+    spec, costs = forecasts[0].spec, [cost for forecast in forecasts for cost in forecast.costs]
+    ready = max(1, sum(max(forecast.concurrency, forecast.fresh_runs) for forecast in forecasts))
+    devices = min(slots, ready)
+    at_a_time = f"{devices} at a time"
+    if memory := max((cost.gpu_bytes or 0 for cost in costs), default=0):
+        fitting = devices * min(cost.runs_a_gpu for cost in costs)
+        runs = min(fitting, ready, spec.search.max_concurrent or sys.maxsize)
+        devices = math.ceil(devices * (spec.resources.gpus or 1))  # the runs on a card share its time
+        at_a_time = (
+            f"up to {runs} at a time on {counted(devices, 'GPU')}, with {size(memory)} of its memory each"
         )
+
+    specs = [forecast.spec for forecast in forecasts]
+    untimed = list(dict.fromkeys(str(f.spec.method) for f in forecasts if not (f.costs or f.problems)))
+    if untimed and not costs:
+        return f"{at_a_time}: the time of a script is not known before it has run."
+    seconds = min(sum(f.seconds for f in forecasts) / devices, spec.search.time_budget_seconds or math.inf)
+    basis = "its runs so far"
+    if any(each.method.reads_our_stream for each in specs):
+        basis = "a few batches on this machine" + "'s CPU" * bool(launch.address)
+    left_out = [*untimed, "start-up", "checkpoints", "MLflow"]
+    left_out += ["pre-training"] * any(each.protocol.pretrain_epochs for each in specs)
+    left_out += ["pruning"] * any(each.search.pruner == "median" for each in specs)
+    return (
+        f"{at_a_time}: about {duration(seconds)} of training.\n"
+        f"That is a rough estimate, judged by {basis}. It leaves out {listed(left_out)}."
     )
-    if not any(own.forecast.costs for own in work) and untimed:
-        return "the time of a script is not known before it has run."
-    left_out = [*untimed, *["pre-training"] * any(spec.protocol.pretrain_epochs for spec in specs)]
-    left_out += ["pruning"] * any(spec.search.pruner == "median" for spec in specs)
-    seconds = min(wall_seconds(work, devices), specs[0].search.time_budget_seconds or math.inf)
-    where = "this machine's CPU" if launch.address else "this machine"
-    basis = "its runs so far" if all(spec.script for spec in specs) else f"a few batches on {where}"
-    basis += f", and leaving out {listed(left_out)}" * bool(left_out)
-    return f"about {duration(seconds)}, judged by {basis}."

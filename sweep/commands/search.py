@@ -133,7 +133,7 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             recorder = Recorder(results)
             recorder.clear_trials_to_run_again()
             search = searcher_for(recorder.results, inputs.lengths)
-            tasks = "" if spec.script else f" on {counted(results.task_count, 'task')}"
+            tasks = f" on {counted(results.task_count, 'task')}" if spec.method.reads_our_stream else ""
             view.say(
                 f"Sweep {spec.name}: {search.size_in_words} of {spec.method}{tasks}"
                 f"{launch.hardware(spec)}, in {directory.as_given}"

@@ -21,7 +21,7 @@ def loaded(words, overrides=(), **keys):
 def lines(spec):
     """Its arguments in each trial of the grid."""
     trials = (trial_params(spec, point) for point in spec.search_space.grid())
-    return [spec.script.arguments(params | {"seed": 0, "split": ""})[3:] for params in trials]
+    return [spec.method.arguments(params | {"seed": 0, "split": ""})[3:] for params in trials]
 
 
 @pytest.mark.parametrize("choices", [[False, True], ["no", "yes"]])

@@ -82,7 +82,7 @@ def test_it_goes_from_a_sweep_to_every_output(folder, tmp_path):
         assert "main.py" in text
     tracked = [run.data.metrics.get("confirm/test/average_accuracy") for run in mlflow_runs(out)[1]]
     assert {test.average_accuracy for test in tests} <= set(tracked)
-    assert "judged by its runs so far" in instaparam("sweep", out, "--trials", 9, "--dry-run").stdout
+    assert "rough estimate, judged by its runs" in instaparam("sweep", out, "--trials", 9, "--dry-run").stdout
     with pytest.raises(InputError, match="only it can save its weights"):
         sweep.export(out, tmp_path / "best.pt")
 

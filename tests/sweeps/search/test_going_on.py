@@ -43,7 +43,7 @@ def test_a_range_is_widened_and_narrowed_on_resuming(tmp_path, pruner):
     assert rates(narrower)[:20] == wider
     assert min(rates(narrower)[20:]) >= 0.2
     (sampler := Sampler(narrower.spec)).show(narrower.ranking, [])
-    view = sampler._view(26, narrower)
+    view = sampler._optuna_trials(26, narrower)
     assert sorted(trial.params["lr"] for trial in view) == sorted(max(lr, 0.2) for lr in rates(narrower)[1:])
     assert len(sweep.status(out).study().trials) == 26
     assert "0.2 to 1, log scale" in sweep.report(out).read_text()
