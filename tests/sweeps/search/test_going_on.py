@@ -42,7 +42,7 @@ def test_a_range_is_widened_and_narrowed_on_resuming(tmp_path, pruner):
     narrower = sweep_in_process(spec, out, ["space.lr.low=0.2", "search.trials=26"])
     assert rates(narrower)[:20] == wider
     assert min(rates(narrower)[20:]) >= 0.2
-    (sampler := Sampler(narrower.spec)).show(narrower.ranking, [])
+    (sampler := Sampler(narrower.spec)).set_ranking(narrower.ranking, [])
     view = sampler._optuna_trials(26, narrower)
     assert sorted(trial.params["lr"] for trial in view) == sorted(max(lr, 0.2) for lr in rates(narrower)[1:])
     assert len(sweep.status(out).study().trials) == 26
