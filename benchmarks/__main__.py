@@ -19,7 +19,6 @@ NAMES = [
     "startup",
     "scaling",
     "overhead",
-    "dry_run",
     "driver",
     "mirroring",
     "ui",
