@@ -175,7 +175,7 @@ class Reader:
 
 
 def _needs_a_download(spec):
-    return spec.data.source in DOWNLOADS or (spec.script and not Path(spec.script.folder).exists())
+    return spec.data.source in DOWNLOADS or not Path(getattr(spec.method, "folder", ".")).exists()
 
 
 def _specs(options):

@@ -95,10 +95,10 @@ def test_a_full_disk_is_tried_again_and_a_divergence_is_not():
 
 def test_a_scripts_settings_that_are_newer_than_its_runs_have_been_edited_unless_all_is_a_copy(stored):
     spec = Results.read("plain_script").spec
-    Path(spec.script.folder, "settings.yaml").write_text("level: 0.8")
+    Path(spec.method.folder, "settings.yaml").write_text("level: 0.8")
     with pytest.raises(sweep.InputError, match=r"^settings\.yaml has changed"):
         swept("plain_script", "plain_script")
-    Path(spec.script.folder, next(word for word in spec.script.words if word.endswith(".py"))).touch()
+    Path(spec.method.folder, next(word for word in spec.method.words if word.endswith(".py"))).touch()
     assert swept("plain_script", "plain_script").best == 2
 
 
