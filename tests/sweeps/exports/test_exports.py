@@ -17,7 +17,9 @@ from tests.sweeps.toy import sweep_in_process, toy_spec
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("original")
-    sweep_in_process(toy_spec(folder / "project"), folder / "out")
+    sweep_in_process(
+        toy_spec(folder / "project", data={"source": "digits", "samples_per_task": 40}), folder / "out"
+    )
     return folder
 
 

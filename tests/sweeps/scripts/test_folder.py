@@ -2,7 +2,7 @@
 
 import os
 import shutil
-import subprocess
+import signal
 import venv
 from pathlib import Path
 
@@ -13,7 +13,8 @@ import sweep
 from sweep import InputError, SweepError
 from sweep.spec.script import Script
 from sweep.user_code.script_code import script_code
-from tests.commands import COMMAND_WITHOUT_RAY
+from tests.commands import start, wait_until
+from tests.sweeps.in_process import in_process
 from tests.sweeps.scripts.test_interruptions import calls, swept, write  # noqa: F401 - a fixture
 
 # ruff: noqa: F811 - the fixture
@@ -101,7 +102,7 @@ def test_an_edit_in_the_first_test_run_is_found_out_by_the_next(folder):
         sweep.confirm("out", top=1, seeds=2, quiet=True)
 
 
-@pytest.mark.parametrize("trials_before", [0, 1])
+@pytest.mark.parametrize("trials_before", [pytest.param(0, marks=pytest.mark.soak), 1])
 def test_a_second_sweep_may_write_over_the_files_that_each_run_of_the_first_has_left(write, trials_before):
     body = """
 home = pathlib.Path("runs", f"{others[0]}_lr{lr}", f"seed{seed}")
@@ -165,11 +166,11 @@ def test_hydras_settings_are_not_taken_for_a_spec(folder):
 
 @pytest.mark.parametrize("killed_in", [1, 2])
 def test_after_a_sigkill_what_it_wrote_is_no_edit_and_what_the_user_wrote_is(folder, killed_in):
-    Path(f".do-{killed_in}").write_text(
-        "os.kill(int(open('.driver').read()), signal.SIGKILL); time.sleep(60)"
-    )
-    launch = ["sh", "-c", 'echo $$ > .driver; exec "$@"', "sh", *COMMAND_WITHOUT_RAY]
-    assert subprocess.run([*launch, "sweep", "mine.yaml", "--out", "out"]).returncode == -9
+    Path(f".do-{killed_in}").write_text("pathlib.Path('.reached').touch(); time.sleep(60)")
+    driver = start("sweep", "mine.yaml", "--out", "out", log=folder / ".log", cwd=folder, within=in_process)
+    wait_until(Path(".reached").exists)
+    os.kill(driver.pid, signal.SIGKILL)
+    assert driver.wait() == -9
     for name in ("config.json", "conf/extra.txt") if killed_in > 1 else ():
         before = Path(name).read_text()
         Path(name).write_text('{"level": 0.8}')

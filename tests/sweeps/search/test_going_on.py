@@ -12,10 +12,10 @@ from sweep.search.sampling import Sampler
 from sweep.spec import load_spec
 from tests.commands import instaparam
 from tests.sweeps.in_process import in_process
+from tests.sweeps.search.quick import quick_spec
 from tests.sweeps.toy import sweep_in_process, toy_spec
 from tests.sweeps.tracking.fabricated import runs_of
 
-QUICK = {"source": "digits", "tasks": 2, "samples_per_task": 60}
 NEAREST = {"minimize": "distance"}  # the toy's distance from lr = 0.003
 
 
@@ -28,12 +28,10 @@ def said(*arguments):
         return instaparam("sweep", *arguments).stderr
 
 
-@pytest.mark.parametrize("pruner", ["race", "none"])
+@pytest.mark.parametrize("pruner", ["race", pytest.param("none", marks=pytest.mark.soak)])
 def test_a_range_is_widened_and_narrowed_on_resuming(tmp_path, pruner):
     space, out = {"lr": {"low": 0.01, "high": 1, "log": True}}, tmp_path / "out"
-    spec = toy_spec(
-        tmp_path, data=QUICK, space=space, objective=NEAREST, search={"trials": 10, "pruner": pruner}
-    )
+    spec = quick_spec(tmp_path, space=space, objective=NEAREST, search={"trials": 10, "pruner": pruner})
     before = rates(sweep_in_process(spec, out))
     wider = rates(sweep_in_process(spec, out, ["space.lr.low=1e-3", "search.trials=20"]))
     assert wider[:10] == before
@@ -49,8 +47,9 @@ def test_a_range_is_widened_and_narrowed_on_resuming(tmp_path, pruner):
     assert "0.2 to 1, log scale" in sweep.report(out).read_text()
 
 
+@pytest.mark.usefixtures("quick_pictures")
 def test_a_choice_is_added_on_resuming_and_mlflow_follows(tmp_path):
-    spec = toy_spec(tmp_path, data=QUICK, space={"lr": [0.01, 0.02, 0.03]}, search={"sampler": "grid"})
+    spec = quick_spec(tmp_path, space={"lr": [0.01, 0.02, 0.03]}, search={"sampler": "grid"})
     sweep_in_process(spec, tmp_path / "out")
     sweep.sync(tmp_path / "out")
     results = sweep_in_process(spec, tmp_path / "out", ["space.lr=[0.04, 0.05]"])
@@ -64,7 +63,7 @@ def test_a_choice_is_added_on_resuming_and_mlflow_follows(tmp_path):
 @pytest.mark.parametrize("search", [{}, {"sampler": "random"}, {"pruner": "median"}])
 def test_a_finite_space_stops_when_it_is_used_up(tmp_path, search):
     space = {"lr": [0.01, 0.02], "decay": {"low": 0.0, "high": 0.1, "step": 0.1}}
-    spec = toy_spec(tmp_path, data=QUICK, space=space, search=search | {"trials": 9})
+    spec = quick_spec(tmp_path, space=space, search=search | {"trials": 9})
     assert "The space is used up: all of it was tried, in 4 trials." in said(spec, "--out", tmp_path / "out")
     tried = [(trial.params["lr"], trial.params["decay"]) for trial in sweep.status(tmp_path / "out").trials]
     assert sorted(tried) == [(0.01, 0), (0.01, 0.1), (0.02, 0), (0.02, 0.1)]
@@ -79,21 +78,21 @@ def test_the_last_points_of_a_finite_space_are_found(tmp_path):
 
 def test_a_grid_prunes_only_when_asked(tmp_path):
     space = {"lr": [0.01, 0.02, 0.03, 0.04, 0.05, 1e-8, 1e-9]}
-    spec = toy_spec(tmp_path, space=space, search={"sampler": "grid"})
+    spec = quick_spec(tmp_path, space=space, search={"sampler": "grid"})
     whole = sweep_in_process(spec, tmp_path / "whole")
     assert [(trial.state, trial.raced) for trial in whole.trials.values()] == [("complete", False)] * 7
     assert sweep_in_process(spec, tmp_path / "raced", ["search.pruner=race"]).trials[6].state == "pruned"
 
 
 def test_a_stored_grid_that_is_widened_says_what_is_left(tmp_path):
-    spec = toy_spec(tmp_path, data=QUICK, space={"lr": [0.01, 0.02]}, search={"sampler": "grid"})
+    spec = quick_spec(tmp_path, space={"lr": [0.01, 0.02]}, search={"sampler": "grid"})
     sweep_in_process(spec, tmp_path / "out")
     assert "the grid's other 2 points" in said(tmp_path / "out", "--set", "space.lr=[0.03, 0.04, 0.05]")
 
 
 def test_enqueued_configurations_come_first_and_once(tmp_path):
     enqueue = [{"lr": "2e-2"}, {"lr": 0.5, "decay": 0.05}, {"lr": 0.02, "fault": "none"}, {"lr": 0.01}]
-    spec = toy_spec(tmp_path, data=QUICK, params={"decay": 0.01}, search={"trials": 2, "enqueue": enqueue})
+    spec = quick_spec(tmp_path, params={"decay": 0.01}, search={"trials": 2, "enqueue": enqueue})
     assert "Raise search.trials to try 1 more enqueued configuration." in said(
         spec, "--out", tmp_path / "out"
     )
@@ -122,17 +121,22 @@ def test_a_wrong_enqueued_configuration_is_named(enqueue, message):
     assert message in str(refusal.value)
 
 
-@pytest.fixture
-def earlier(tmp_path):
+@pytest.fixture(scope="module")
+def earlier_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("earlier")
     space = {"lr": [0.002, 0.0031, 0.005, 0.5]}
-    spec = toy_spec(
-        tmp_path / "earlier", data=QUICK, space=space, objective=NEAREST, search={"sampler": "grid"}
-    )
-    return sweep_in_process(spec, tmp_path / "earlier/out").directory.path
+    spec = quick_spec(folder, space=space, objective=NEAREST, search={"sampler": "grid"})
+    sweep_in_process(spec, folder / "out")
+    return folder
+
+
+@pytest.fixture
+def earlier(earlier_folder, tmp_path):
+    return shutil.copytree(earlier_folder, tmp_path / "earlier") / "out"
 
 
 def test_the_leaders_of_an_earlier_sweep_come_first_and_it_may_then_go(earlier, tmp_path):
-    spec = toy_spec(tmp_path, data=QUICK, search={"trials": 3, "start_from": "earlier/out"})
+    spec = quick_spec(tmp_path, search={"trials": 3, "start_from": "earlier/out"})
     assert rates(sweep_in_process(spec, tmp_path / "out")) == [0.01, 0.0031, 0.002]
     shutil.rmtree(earlier)
     assert rates(sweep_in_process(tmp_path / "out", tmp_path / "out", ["search.trials=4"]))[3] == 0.005
@@ -141,7 +145,7 @@ def test_the_leaders_of_an_earlier_sweep_come_first_and_it_may_then_go(earlier, 
 @pytest.mark.parametrize("name", ["best.yaml", "best.json"])
 def test_an_export_is_a_starting_point_and_is_swept_again_in_its_own_space(earlier, tmp_path, name):
     sweep.export(earlier, tmp_path / "export" / name)
-    spec = toy_spec(tmp_path, data=QUICK, search={"trials": 2, "start_from": [f"export/{name}"]})
+    spec = quick_spec(tmp_path, search={"trials": 2, "start_from": [f"export/{name}"]})
     assert rates(sweep_in_process(spec, tmp_path / "out")) == [0.01, 0.0031]
 
     again, before = sweep_in_process(tmp_path / "export" / name, tmp_path / "again"), Results.read(earlier)

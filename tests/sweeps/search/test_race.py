@@ -18,6 +18,10 @@ from tests.core.builders import digit_stream
 from tests.sweeps.search.scripted import LENGTHS, cost, peak, queue_of, race, reports_of, story, unstarted
 
 
+def soak(*values):
+    return [pytest.param(value, marks=pytest.mark.soak) for value in values]
+
+
 def x_of(sweep, number):
     return sweep.trials[number].params["lr_decay"]
 
@@ -76,7 +80,7 @@ def test_progress_is_the_share_of_the_budget_that_is_done(unbroken):
     assert headline == f"{len(unbroken.trials)} trials, {cost(unbroken) - 1:.1f} of 20 full runs"
 
 
-@pytest.mark.parametrize("slots", [2, 7, 100])
+@pytest.mark.parametrize("slots", [7, *soak(2, 100)])
 def test_a_race_does_not_depend_on_the_order_in_which_its_runs_end(unbroken, slots):
     assert story(race(unstarted(), slots=slots)) == story(unbroken)
 
@@ -89,16 +93,25 @@ def test_nor_does_one_in_which_runs_fail(search):
     assert [trial[:3] for trial in story(together)] == [trial[:3] for trial in story(alone)]
 
 
-@settings(max_examples=8, deadline=None, derandomize=True)
-@given(st.lists(st.integers(0, 60), min_size=1, max_size=3), st.integers(1, 3))
-def test_a_race_that_is_stopped_anywhere_ends_as_an_unbroken_one(unbroken, stops, slots):
+def stopped_and_resumed(stops, slots):
     sweep = unstarted()
     for reports in stops:
         sweep = race(sweep, slots=slots, stop_after=reports)
-    assert story(race(sweep)) == story(unbroken)
+    return race(sweep)
 
 
-@pytest.mark.parametrize("writes", [1, 9, 30, 41, 52])
+def test_a_race_that_is_stopped_again_and_again_ends_as_an_unbroken_one(unbroken):
+    assert story(stopped_and_resumed([0, 1, 2, 5, 8, 13, 21, 13, 8, 5, 2, 1], slots=3)) == story(unbroken)
+
+
+@pytest.mark.soak
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.lists(st.integers(0, 60), min_size=1, max_size=3), st.integers(1, 3))
+def test_a_race_that_is_stopped_anywhere_ends_as_an_unbroken_one(unbroken, stops, slots):
+    assert story(stopped_and_resumed(stops, slots)) == story(unbroken)
+
+
+@pytest.mark.parametrize("writes", [1, 30, *soak(9, 41, 52)])
 def test_a_race_that_is_killed_while_it_stores_a_round_ends_as_an_unbroken_one(unbroken, writes):
     queue, put_trial, left = queue_of(unstarted()), Recorder._put_trial, iter(range(writes))
 
@@ -122,7 +135,8 @@ def test_a_race_that_is_killed_while_it_stores_a_round_ends_as_an_unbroken_one(u
 def test_a_round_is_handed_out_while_the_one_before_it_still_runs(batch):
     schedule = Schedule([queue := queue_of(unstarted("search.budget=70", f"search.batch={batch or 'null'}"))])
     running, widths = [], []
-    while running := running + list(iter(schedule.next_job, None)):
+    while cost(queue.results) < 50:
+        running += iter(schedule.next_job, None)
         widths.append((cost(queue.results), sum(LENGTHS.cost(j.run.data.samples_per_task) for j in running)))
         job = running.pop(0)
         for progress in reports_of(job.run, peak):
@@ -175,7 +189,7 @@ def test_nothing_more_is_spent_outside_a_range_that_was_narrowed(unbroken):
     assert max(run.params["lr_decay"] for run in added) <= 0.3
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *soak(1, 2)])
 def test_full_runs_move_away_from_where_only_they_diverge(seed):
     def outcome(x, seed, short):
         return None if x > 0.6 and not short else peak(x, seed, short)
@@ -203,7 +217,7 @@ def ever_better(x, seed, short):
 
 
 @pytest.mark.parametrize("lengths", [LENGTHS, StreamLengths(30, 10), StreamLengths(12, None)])
-@pytest.mark.parametrize("trials", [1, 2, 3, 4, 5, 6, 8, 13, 30])
+@pytest.mark.parametrize("trials", [1, 2, 3, 4, 5, 6, 8, 13, *soak(30)])
 def test_a_count_of_trials_is_kept_and_costs_no_more_than_a_full_run_each(trials, lengths):
     sweep = race(unstarted(), ever_better, trials=trials, lengths=lengths)
     assert (len(sweep.trials), sweep.unfinished) == (trials, 0)
@@ -323,7 +337,7 @@ def timed(monkeypatch):
     return outcome
 
 
-@pytest.mark.parametrize("seconds", [100, 200])
+@pytest.mark.parametrize("seconds", [100, *soak(200)])
 def test_a_race_under_a_time_budget_keeps_time_for_the_further_seeds(timed, seconds):
     sweep = race(unstarted(), timed, budget=1000, time_budget_seconds=seconds)
     assert (sweep.seeds(sweep.winner) > 1, sweep.unfinished) == (True, 0)

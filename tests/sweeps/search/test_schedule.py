@@ -12,6 +12,7 @@ from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
 from tests.sweeps.records import run_record, trial_of
 from tests.sweeps.reports.fabricated import matrix
+from tests.sweeps.search.quick import quick_spec
 from tests.sweeps.search.scripted import queue_of, race, unstarted
 from tests.sweeps.toy import logged, sweep_in_process, toy_spec
 
@@ -20,7 +21,7 @@ GRID = {"sampler": "grid", "pruner": "none"}
 
 def test_a_trial_that_diverges_fails_once_and_never_wins(tmp_path, monkeypatch):
     monkeypatch.setenv("TOY_LOG", str(tmp_path / "log"))
-    spec = toy_spec(tmp_path, params={"fault": "nan"}, space={"fault": ["idle"]}, search=GRID)
+    spec = quick_spec(tmp_path, params={"fault": "nan"}, space={"fault": ["idle"]}, search=GRID)
     for _ in range(2):
         sweep_in_process(spec, tmp_path / "out")
     status = sweep.status(tmp_path / "out")
@@ -34,20 +35,20 @@ def test_the_sweep_stops_when_its_first_trials_fail_for_one_reason(tmp_path):
     with pytest.raises(
         sweep.SweepError, match=r"first 3 trials all failed .* the toy was told to fail"
     ) as stop:
-        sweep_in_process(toy_spec(tmp_path, params={"fault": "raise"}), tmp_path / "out")
+        sweep_in_process(quick_spec(tmp_path, params={"fault": "raise"}), tmp_path / "out")
     assert "in begin_task" in str(stop.value)
     assert len(sweep.status(tmp_path / "out").trials) == 3
 
 
 def test_failures_after_a_success_do_not_stop_the_sweep(tmp_path):
-    spec = toy_spec(tmp_path, space={"fault": ["raise"], "lr": [0.1, 0.2, 0.3, 0.4]}, search=GRID)
+    spec = quick_spec(tmp_path, space={"fault": ["raise"], "lr": [0.1, 0.2, 0.3, 0.4]}, search=GRID)
     assert [t.state for t in sweep_in_process(spec, tmp_path / "out").trials.values()] == ["complete"] + [
         "failed"
     ] * 4
 
 
 def test_only_the_best_and_the_pareto_front_keep_their_checkpoints(tmp_path):
-    results = sweep_in_process(toy_spec(tmp_path, search={"trials": 12}), tmp_path / "out")
+    results = sweep_in_process(quick_spec(tmp_path, search={"trials": 12}), tmp_path / "out")
     front = results.standings.pareto_front | {results.standings.best}
     assert front < results.complete.keys()
     assert Checkpoints(str(tmp_path / "out" / "checkpoints")).names() == {
@@ -56,7 +57,7 @@ def test_only_the_best_and_the_pareto_front_keep_their_checkpoints(tmp_path):
 
 
 def test_no_trial_starts_once_the_time_is_spent(tmp_path):
-    spec = toy_spec(tmp_path, search={"trials": 50, "time_budget_seconds": 1e-6})
+    spec = quick_spec(tmp_path, search={"trials": 50, "time_budget_seconds": 1e-6})
     first, *others = sweep_in_process(spec, tmp_path / "out").runs
     assert (first.state, first.short_length, {run.state for run in others}) == ("complete", None, {"waiting"})
 
@@ -79,7 +80,9 @@ def test_a_sweep_is_the_same_when_the_test_labels_are_scrambled(tmp_path):
             tmp_path / name, x_train=data.x_train, y_train=data.y_train, x_test=data.x_test, y_test=labels
         )
         search = {"trials": 8}
-        spec = toy_spec(tmp_path, data={"source": "npz", "path": f"{name}.npz"}, search=search)
+        spec = toy_spec(
+            tmp_path, data={"source": "npz", "path": f"{name}.npz", "samples_per_task": 60}, search=search
+        )
         sweep_in_process(spec, tmp_path / name)
         status = sweep.status(tmp_path / name)
         trials = [
@@ -91,7 +94,7 @@ def test_a_sweep_is_the_same_when_the_test_labels_are_scrambled(tmp_path):
 
 
 def test_trials_that_diverged_are_run_again_once_the_methods_code_has_changed(tmp_path):
-    spec, code = toy_spec(tmp_path, search={"trials": 2}), tmp_path / "toy_method.py"
+    spec, code = quick_spec(tmp_path, search={"trials": 2}), tmp_path / "toy_method.py"
     assert {t.state for t in sweep_in_process(spec, tmp_path / "out").trials.values()} == {"complete"}
     results = Results.read(tmp_path / "out")
     results.directory.write_run(
@@ -114,7 +117,7 @@ def test_early_failures_do_not_stop_a_sweep_whose_first_trial_is_still_at_work()
 
 
 def test_a_secret_in_a_methods_error_is_not_stored(tmp_path):
-    trial = sweep_in_process(toy_spec(tmp_path, search={"trials": 1}), tmp_path / "out").trials[0]
+    trial = sweep_in_process(quick_spec(tmp_path, search={"trials": 1}), tmp_path / "out").trials[0]
     message = "cannot reach https://me:hunter2@host/data"
     assert (
         "hunter2"
@@ -123,7 +126,7 @@ def test_a_secret_in_a_methods_error_is_not_stored(tmp_path):
 
 
 def test_a_trial_whose_record_was_deleted_finds_its_runs_again(tmp_path, monkeypatch):
-    spec = toy_spec(tmp_path, search={"trials": 8})
+    spec = quick_spec(tmp_path, search={"trials": 8})
     before = sweep_in_process(spec, tmp_path / "out")
     (before.directory.trials / f"trial-{before.winner:04}.json").unlink()
     monkeypatch.setattr(JobRun, "step", pytest.fail)
@@ -132,7 +135,7 @@ def test_a_trial_whose_record_was_deleted_finds_its_runs_again(tmp_path, monkeyp
 
 
 def test_a_run_whose_record_was_deleted_is_the_only_one_to_be_made_again(tmp_path):
-    spec = toy_spec(tmp_path, search={"trials": 8})
+    spec = quick_spec(tmp_path, search={"trials": 8})
     before = sweep_in_process(spec, tmp_path / "out")
     lost = before.trials[before.winner].runs[-1]
     (before.directory.runs / f"{lost.name}.json").unlink()
@@ -149,14 +152,14 @@ def test_a_kill_just_after_a_failure_does_not_hold_up_the_race():
 
 
 def test_a_deleted_trial_of_a_used_up_space_is_the_only_one_to_come_back(tmp_path):
-    spec = toy_spec(tmp_path, space={"lr": [0.01, 0.02, 0.03]}, search={"trials": 8, "pruner": "none"})
+    spec = quick_spec(tmp_path, space={"lr": [0.01, 0.02, 0.03]}, search={"trials": 8, "pruner": "none"})
     before = sweep_in_process(spec, tmp_path / "out")
     (before.directory.trials / "trial-0001.json").unlink()
     assert sweep_in_process(spec, tmp_path / "out").runs == before.runs
 
 
 def test_deleting_a_failed_trial_has_it_tried_again_and_confirm_waits_for_trial_0(tmp_path):
-    spec = toy_spec(tmp_path, search={"trials": 2, "pruner": "none"})
+    spec = quick_spec(tmp_path, search={"trials": 2, "pruner": "none"})
     before = sweep_in_process(spec, tmp_path / "out")
     before.directory.write_run(before.trials[0].main_run.changed(state="failed", error="no memory"))
     (before.directory.trials / "trial-0000.json").unlink()
@@ -172,7 +175,7 @@ def test_a_complete_trial_stays_complete_if_a_later_race_has_failed_its_short_ru
 
 
 def test_resuming_leaves_a_users_file_alone_that_has_the_name_of_an_old_record(tmp_path):
-    spec = toy_spec(tmp_path, search={"trials": 1})
+    spec = quick_spec(tmp_path, search={"trials": 1})
     sweep_in_process(spec, tmp_path / "out")
     (tmp_path / "out/confirmation.json").write_text("mine")
     sweep_in_process(spec, tmp_path / "out")

@@ -4,7 +4,8 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 import sweep
-from tests.sweeps.toy import sweep_in_process, toy_spec
+from tests.sweeps.search.quick import quick_spec
+from tests.sweeps.toy import sweep_in_process
 
 
 def stored_study(directory):
@@ -22,7 +23,7 @@ def assert_agrees(study, directory):
 
 
 def test_the_study_holds_both_metrics_under_the_trials_numbers(tmp_path):
-    sweep_in_process(toy_spec(tmp_path), tmp_path / "out")
+    sweep_in_process(quick_spec(tmp_path), tmp_path / "out")
     assert_agrees(stored_study(tmp_path / "out"), tmp_path / "out")
     assert_agrees(sweep.status(tmp_path / "out").study(), tmp_path / "out")
 
@@ -38,7 +39,7 @@ def test_the_study_holds_both_metrics_under_the_trials_numbers(tmp_path):
     ids=["torn last line", "lost last line", "hole", "empty"],
 )
 def test_a_damaged_journal_is_written_afresh(tmp_path, damage):
-    spec, journal = toy_spec(tmp_path), tmp_path / "out" / "study.journal"
+    spec, journal = quick_spec(tmp_path), tmp_path / "out" / "study.journal"
     before = sweep_in_process(spec, tmp_path / "out", ["search.trials=3"])
     journal.write_bytes(damage(journal.read_bytes()))
     journal.with_name("study.journal.lock").symlink_to(journal)  # as Optuna's own lock is left by a kill
@@ -49,7 +50,7 @@ def test_a_damaged_journal_is_written_afresh(tmp_path, damage):
 
 
 def test_a_damaged_record_is_named_and_its_trial_can_be_run_again(tmp_path):
-    spec, record = toy_spec(tmp_path), tmp_path / "out" / "trials" / "trial-0002.json"
+    spec, record = quick_spec(tmp_path), tmp_path / "out" / "trials" / "trial-0002.json"
     before = sweep_in_process(spec, tmp_path / "out")
     record.write_text(record.read_text()[:100])
     with pytest.raises(sweep.InputError, match=r"0002\.json is damaged.*Delete it"):
