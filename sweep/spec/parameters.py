@@ -243,6 +243,9 @@ class Parameters(ParameterNames):
         return value
 
     def _respell(self, name: str, value: Any) -> Any:
+        """Reads None as null, and corrects the case of a word that a Literal or an Enum lists."""
+        if not isinstance(value, str | list | dict):
+            return value
         value = self.with_nulls(name, value)
         if isinstance(value, dict):
             known = (key for key in value if self.find(f"{name}.{key}"))

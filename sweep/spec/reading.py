@@ -4,6 +4,8 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -103,7 +105,13 @@ def read_python(given: Any, path: KeyPath, place: Place) -> Any:
 
 
 def _read_yaml(text: str, path: KeyPath, place: Place) -> tuple[Any, dict[KeyPath, Place]]:
-    """The value that the text holds, and where each of its keys stands."""
+    """The value that the text holds, and where each of its keys stands. The caller may change both."""
+    data, places = _parsed(text, path, place)
+    return deepcopy(data), dict(places)
+
+
+@lru_cache(maxsize=32)  # a command reads a stored spec many times, and ruamel.yaml parses slowly
+def _parsed(text: str, path: KeyPath, place: Place) -> tuple[Any, dict[KeyPath, Place]]:
     yaml, places = YAML(typ="safe", pure=True), {path: place}
     if found := _NO_BREAK_SPACE.search(text):
         here = place.on_line(text.count("\n", 0, found.start()))

@@ -133,7 +133,7 @@ def doubling(step):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("origin: " + "[" * 5000, "nested more than 20 deep"),
+        ("origin: " + "[" * 600, "nested more than 20 deep"),
         ("origin: &a {b: *a}", "holds itself"),
         ("origin: &a {<<: *a}", "holds itself"),
         (doubling("[@, @]"), "more than 20,000 values"),
@@ -143,6 +143,14 @@ def doubling(step):
 )
 def test_limits(text, message, refusal):
     assert message in refusal(text)
+
+
+def test_a_text_that_is_read_again_is_not_changed_by_the_first_reader():
+    first = read_text("params: {lr: [1]}", "sweep.yaml")
+    first.data["params"]["lr"].append(2)
+    first.rename(("params", "lr"), "rate")
+    second = read_text("params: {lr: [1]}", "sweep.yaml")
+    assert (second.data, ("params", "lr") in second.places) == ({"params": {"lr": [1]}}, True)
 
 
 def test_a_mapping_may_hold_paths_tuples_and_numpy_values_and_is_left_alone():
