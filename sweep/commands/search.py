@@ -37,7 +37,7 @@ from sweep.user_code.code import Code
 
 class CheckedSweep(NamedTuple):
     spec: Spec
-    """The one to go on with."""
+    """With what the data and the stored sweep have filled in."""
     inputs: Inputs
     method: Checked
     stored: Results | None
@@ -45,7 +45,7 @@ class CheckedSweep(NamedTuple):
 
 
 def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> CheckedSweep:
-    """Refuses whatever can be refused, and writes nothing."""
+    """Makes every check that comes before a launch, and writes nothing."""
     launch.check(spec, directory)
     stored = Results.of(directory) if directory.holds_a_sweep else None
     if stored:
@@ -97,7 +97,8 @@ def write_sweep(
     """Creates the sweep, or stores what a launch changes in it. Returns it as that launch begins."""
     if directory.holds_a_sweep:
         upgrade(directory, inputs.dataset)
-        directory.write_code(record)  # first, so that after a kill no new copy passes for old code
+        # The record goes first. Otherwise a kill could leave new files of code under the old code's label.
+        directory.write_code(record)
         directory.give_a_copy_its_own_id()
         directory.write_spec(code.stored_with(spec))
     else:
@@ -140,8 +141,8 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
                 + (f" ({results.finished} finished before)" if results.finished else "")
             )
             queue = RunQueue(recorder, search, checkpoints, spec.search.time_budget_seconds, code)
-            queue.listener = shown = _Shown(queue, search, view, mirror)
-            shown.show(queue.results)
+            queue.listener = display = _ProgressDisplay(queue, search, view, mirror)
+            display.show(queue.results)
             with searching(queue):
                 launch.run(Schedule([queue]), [SweepInputs(spec, inputs.dataset, checkpoints, code)])
             for note in search.closing_notes(queue.results, queue.seconds):
@@ -152,7 +153,9 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
     return results
 
 
-class _Shown(Listener):
+class _ProgressDisplay(Listener):
+    """Keeps the terminal and MLflow up to date."""
+
     def __init__(
         self, queue: RunQueue, search: TrialSearcher, view: LiveView, mirror: BackgroundMirror
     ) -> None:
@@ -170,7 +173,7 @@ class _Shown(Listener):
 
 @contextmanager
 def searching(queue: RunQueue) -> Iterator[None]:
-    """Meanwhile the stored Optuna study follows the queue. Afterwards its checkpoints are tidied."""
+    """Wraps a launch: keeps the stored Optuna study up to date, and then deletes needless checkpoints."""
     study = StoredStudy(queue.results)
     queue.recorder.followers.append(lambda trial, _: study.follow(queue.results, trial))
     try:

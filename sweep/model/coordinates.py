@@ -17,7 +17,7 @@ _UNKNOWN_CHOICE = -1.0
 
 
 class Axis:
-    """One parameter's values, from 0 to 1. Numbers lie in rising order, and a `log` range by its logarithm."""
+    """One parameter's values, from 0 to 1. Numbers lie in rising order, on the scale that is sampled."""
 
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
@@ -30,7 +30,7 @@ class Axis:
         """The coordinates of its values. It is empty for a continuous range."""
 
     def of(self, value: Any) -> float:
-        """A value's coordinate. It may lie outside the space, as trial 0's may, or one of an earlier space."""
+        """A value's coordinate. It may lie outside the space, as one of trial 0 or of an earlier space."""
         entry, count = self._entry, len(self._values)
         if isinstance(entry, Range):
             if not is_number(value):

@@ -21,7 +21,7 @@ _WIDER = 1.6
 
 
 class Direction(NamedTuple):
-    """Which way a full run's quantity goes if one parameter alone is moved from the chosen value to `value`."""
+    """Which way a full run's quantity goes if one parameter alone moves from the chosen value to `value`."""
 
     parameter: str
     value: Any

@@ -32,7 +32,12 @@ class GaussianProcess:
     """
 
     def __init__(
-        self, runs: Runs, is_ordered: Flags, peak: Floats | None, kernel_count: int, random: np.random.Generator
+        self,
+        runs: Runs,
+        is_ordered: Flags,
+        peak: Floats | None,
+        kernel_count: int,
+        random: np.random.Generator,
     ) -> None:
         self._runs, self._is_ordered, self._peak = runs, is_ordered, peak
         self._average_drops = self._mean_drops(runs.points).mean(axis=0)

@@ -1,4 +1,4 @@
-"""How one quantity, such as accuracy, responds to the parameters: its runs, rescaled for a Gaussian process."""
+"""How one quantity, such as accuracy, responds to the parameters, rescaled for a Gaussian process."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -33,7 +33,9 @@ class Observations(NamedTuple):
             return None
         trials, short, measured = zip(*rows, strict=True)
         points = {number: cube.point_of(history.trials[number].params) for number in set(trials)}
-        return cls(np.array(trials), np.array([points[number] for number in trials]), np.array(short), measured)
+        return cls(
+            np.array(trials), np.array([points[number] for number in trials]), np.array(short), measured
+        )
 
     @property
     def failed(self) -> Flags:

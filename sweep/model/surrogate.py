@@ -55,7 +55,7 @@ def _thread_pools() -> ThreadpoolController:
 
 
 def on_one_thread() -> AbstractContextManager[Any]:
-    """Limits BLAS, so that a fit rounds alike on any number of cores, and leaves them to the training runs."""
+    """Limits BLAS, so that a fit rounds alike on any number of cores, and leaves them to the runs."""
     limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
     return limit
 

@@ -32,7 +32,9 @@ class Budget:
         """`configurations` is the size of the space, if that can be counted."""
         search = history.spec.search
         budget = cls(search.size, lengths, None)
-        pays_for_all_in_full = configurations is not None and configurations + budget.for_the_finals <= search.size
+        pays_for_all_in_full = (
+            configurations is not None and configurations + budget.for_the_finals <= search.size
+        )
         if search.size >= _LEAST_FOR_SHORT_RUNS and not pays_for_all_in_full:
             budget = replace(budget, short_length=lengths.short)
         return budget.for_trials(search.trials, history) if search.trials else budget

@@ -24,7 +24,9 @@ class FullRuns(TrialSearcher):
             kept = (run for run in history.runs if run.finished or not run.short_length)
             waiting = sum(not trial.main_run for trial in history.unfinished_trials)
             left = budget - sum(lengths.cost(run.short_length) for run in kept) - waiting
-            self._awaiting_a_full_run = self._awaiting_a_full_run[: (runs := max(0, math.floor(left + ROUNDING)))]
+            self._awaiting_a_full_run = self._awaiting_a_full_run[
+                : (runs := max(0, math.floor(left + ROUNDING)))
+            ]
             untried = self.sampler.untried(history)
             self.total = len(history.trials) + min(
                 runs - len(self._awaiting_a_full_run), runs if untried is None else untried
@@ -51,10 +53,14 @@ class FullRuns(TrialSearcher):
             return Answer(withdrawn=left_over)
         if waiting := [trial for trial in history.unfinished_trials if trial.state == "waiting"]:
             return Answer(runs=[Request(trial.number, history.spec.seed) for trial in waiting])
-        self._awaiting_a_full_run = [number for number in self._awaiting_a_full_run if not history.trials[number].main_run]
+        self._awaiting_a_full_run = [
+            number for number in self._awaiting_a_full_run if not history.trials[number].main_run
+        ]
         if self._awaiting_a_full_run and _has_time(history, seconds):
             return Answer(runs=[Request(self._awaiting_a_full_run[0], history.spec.seed)])
-        if deleted_number(history) is not None or (self.wants_more_trials(history) and _has_time(history, seconds)):
+        if deleted_number(history) is not None or (
+            self.wants_more_trials(history) and _has_time(history, seconds)
+        ):
             return self._new_trial(history)
         return Answer()
 
@@ -66,7 +72,9 @@ class FullRuns(TrialSearcher):
 
     def progress(self, history: History) -> SearchProgress:
         begun = sum(trial.main_run.share_done for trial in history.unfinished_trials if trial.main_run)
-        finished = history.finished - sum(not history.trials[number].main_run for number in self._awaiting_a_full_run)
+        finished = history.finished - sum(
+            not history.trials[number].main_run for number in self._awaiting_a_full_run
+        )
         share = max((finished + begun) / self.total, cpu_share(history))
         return SearchProgress(f"{finished} of {counted(self.total, 'trial')}", min(share, 1.0))
 

@@ -112,7 +112,9 @@ class Race(TrialSearcher):
         for trial in history.unfinished_trials:
             had_a_full_run = any(not run.short_length for run in trial.runs)
             if not (trial.main_run or trial.number in in_a_round) and (had_a_full_run or not trial.runs):
-                plan.add_first_runs(trial.number, also_in_full=had_a_full_run or trial.number == history.start)
+                plan.add_first_runs(
+                    trial.number, also_in_full=had_a_full_run or trial.number == history.start
+                )
         return plan.runs
 
     def may_win(self, history: History) -> set[int]:
@@ -146,7 +148,9 @@ class Race(TrialSearcher):
         if not (self.wants_more_trials(history) or history.unfinished):
             return 0
         budget = self._budget
-        most = budget.amount if budget.short_length else min(budget.amount, self.total + budget.for_the_finals)
+        most = (
+            budget.amount if budget.short_length else min(budget.amount, self.total + budget.for_the_finals)
+        )
         return max(1, most - budget.spent(history, only_finished=True))
 
     @property

@@ -77,7 +77,7 @@ class Round:
             model: Fitted without the pending runs.
             size: It stops once the round costs so much.
             limit: What the round may cost at most.
-            least_trials: The new trials that it must have, whatever their worth, if there are points for them.
+            least_trials: The new trials that it must have, whatever their worth, if points are left.
             most_trials: The new trials that it may have.
             last_look: Adds only first full runs, and counts only trials with a full run as able to win.
         """
@@ -130,7 +130,9 @@ class Round:
         promising = model.promising(_NEW_CANDIDATES + 2 * math.ceil(size), self._sampler.accepts)
         return self._sampler.untried_among(map(model.cube.values_at, promising), self._history)
 
-    def _affordable(self, costs: Floats, is_new: Flags, size: float, limit: float, least_trials: int) -> Flags:
+    def _affordable(
+        self, costs: Floats, is_new: Flags, size: float, limit: float, least_trials: int
+    ) -> Flags:
         """Which runs would leave enough for the first runs of the trials that the round still must get."""
         owed, first_run = max(0, least_trials - len(self.trials)), self._budget.first_run_cost
         reserved = (owed - is_new * bool(owed)) * first_run

@@ -41,7 +41,7 @@ class Answer:
 
 
 class Searcher(ABC):
-    """Its answers follow from the history and its budget alone, so a resumed search equals an unbroken one."""
+    """Its answers follow from the history and its budget alone, so resuming changes none of them."""
 
     makes_trials = True
 
@@ -65,5 +65,5 @@ class Searcher(ABC):
         return history.standings.best
 
     def may_win(self, history: History) -> set[int]:
-        """The trials whose weights are worth keeping. Further results cannot bring back one that is left out."""
+        """The trials whose weights are worth keeping. No later result brings back one that is left out."""
         return history.exportable

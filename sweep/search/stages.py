@@ -43,11 +43,13 @@ class Stages:
         self._model_proposes = history.spec.search.sampler == "auto"
 
     def exploring(self, pending: Sequence[PlannedRun] = ()) -> Round:
-        """A round of the first two stages. It is empty once the rest of the budget is needed for the others."""
+        """A round of the first two stages. It is empty once the others need the rest of the budget."""
         history, budget, allowance = self._history, self._budget, self._allowance()
         plan = Round(history, budget, self._sampler, pending)
         self._add_the_start(plan, allowance)
-        is_full = plan.cost >= allowance.size or plan.cost + budget.first_run_cost > allowance.limit + ROUNDING
+        is_full = (
+            plan.cost >= allowance.size or plan.cost + budget.first_run_cost > allowance.limit + ROUNDING
+        )
         if is_full and len(plan.trials) >= allowance.least_trials:
             return plan
 
@@ -105,7 +107,10 @@ class Stages:
         enqueued = len(plan.trials) + len(self._sampler.enqueued(history))
         evenly = 1 + min(budget.startup_trials(len(history.spec.space)), math.ceil(self._total / 2))
         evenly -= len(history.trials) - len(history.outdated)
-        for trials, limit in ((enqueued, self._budget_left - budget.for_the_finals), (evenly, allowance.limit)):
+        for trials, limit in (
+            (enqueued, self._budget_left - budget.for_the_finals),
+            (evenly, allowance.limit),
+        ):
             plan.add_from_the_sampler(
                 min(trials, self._trials_left), math.inf if self._must_reach_the_total else limit
             )

@@ -32,7 +32,7 @@ from sweep.spec.validation import explaining, refuse_unknown_keys, validate_spec
 MAX_CELLS = 500
 _OWN_KEYS = ("name", "experiment", "methods", "settings", *Design.model_fields)
 _EQUAL_WORK = {"iterations": 1, "replay_batch_size": 10}
-"""What every method gets unless the comparison says otherwise, or one could win by computing more."""
+"""Every method gets these unless the comparison says otherwise, so that none wins by computing more."""
 _SHARED_KEYS = (*SECTIONS, "seed")
 _OF_A_METHOD = ("method", "params", "space", "files")
 _OF_A_SETTING = ("params", "space", "data", "protocol", "objective", "search", "seed")
@@ -82,7 +82,7 @@ def _load_comparison(document: Document, folder: Path, changes: Sequence[Overrid
         require_outside_settings(flag, written)
     parameters = {label: _parameters(method, folder) for label, method in own.items()}
     common = [*shared, *(override for changes in settings.values() for override in changes), *flags]
-    _require_takers(common, parameters)
+    _require_a_method_for_each(common, parameters)
     cells, notes = [], []
     for label, known in parameters.items():
         params = list(_written(document, ("methods", label), "params"))
@@ -91,7 +91,9 @@ def _load_comparison(document: Document, folder: Path, changes: Sequence[Overrid
                 _require_outside_row(change, label, own[label], params, known)
             spec, fixed = _cell(deepcopy(own[label]), known, folder, shared, params, [*changes, *flags])
             cells.append(CellSpec(label, setting, spec, fixed))
-        if lacking := list(dict.fromkeys(known.split(o.path)[0] for o in common if not _takes(known, o))):
+        if lacking := list(
+            dict.fromkeys(known.split(o.path)[0] for o in common if not _applies_to(known, o))
+        ):
             notes.append(f"{label} runs without {listed(lacking)}, having no such parameter.")
     with document.pointing():
         _require_searched_where_tuned(design, cells)
@@ -171,10 +173,12 @@ def _cell(
     own: Sequence[Override],
     later: Sequence[Override],
 ) -> tuple[Spec, list[str]]:
-    """One method's spec under the `shared` params, its `own`, and a setting and flags; and what they fix.
+    """One method's spec in one setting, and the names of the parameters that the comparison fixes in it.
 
-    A value is fixed, or an ablation would be searched away. But the method's own entry counts for more than
-    what all methods are told: its space keeps a parameter searched, and its params keep one fixed.
+    `shared` are the params of all methods, `own` are this method's, and `later` the setting and the flags.
+    A parameter that is given a value is not searched, or the search would undo an ablation. But the
+    method's own entry has the last word: its `space` keeps a parameter searched, and its `params` keep one
+    fixed.
     """
 
     def group(override: Override) -> str | None:
@@ -191,12 +195,12 @@ def _cell(
         for name, value in _EQUAL_WORK.items()
         if name not in searched
     ]
-    params = [*(o for o in (*equal, *shared) if _takes(known, o)), *own]
+    params = [*(o for o in (*equal, *shared) if _applies_to(known, o)), *own]
     starts = [o for o in params if any(is_within(name, group(o) or "") for name in searched)]
     for start in starts:
         apply_to_parameter(document, start, known)
     taken = [o for o in params if o not in starts]
-    taken += [o for o in later if _takes(known, o) and not is_ablated(o)]
+    taken += [o for o in later if _applies_to(known, o) and not is_ablated(o)]
     spec = resolve_document(document, taken, folder, searching=True)
     if known.signature.joint and spec.objective.metric in NOT_OF_A_JOINT_PASS:
         spec = spec.changed(objective=Objective(maximize=ACCURACY.name))
@@ -300,7 +304,7 @@ def _settings(document: Document, folder: Path) -> dict[str | None, list[Overrid
             path = override.value
             is_path = override.path == ("data", "path") and not in_memory
             if is_path and isinstance(path, str) and not path.startswith("~"):
-                override = replace(override, value=str(folder / path))  # a flag's starts elsewhere
+                override = replace(override, value=str(folder / path))  # not from the working directory
             settings[label].append(override)
     return settings or {None: []}
 
@@ -378,13 +382,13 @@ def _name(parameters: Parameters, override: Override) -> str | None:
     return parameters.find(parameters.split(override.path)[0]) if override.names_a_parameter else None
 
 
-def _takes(parameters: Parameters, override: Override) -> bool:
+def _applies_to(parameters: Parameters, override: Override) -> bool:
     return not override.names_a_parameter or _name(parameters, override) is not None
 
 
-def _require_takers(overrides: Sequence[Override], methods: Mapping[str, Parameters]) -> None:
+def _require_a_method_for_each(overrides: Sequence[Override], methods: Mapping[str, Parameters]) -> None:
     for override in overrides:
-        if not any(_takes(parameters, override) for parameters in methods.values()):
+        if not any(_applies_to(parameters, override) for parameters in methods.values()):
             names = [name for parameters in methods.values() for name in parameters.fields]
             for parameters in methods.values():
                 if group := parameters.find(override.path[1]):

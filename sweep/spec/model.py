@@ -4,13 +4,12 @@ import hashlib
 import math
 import unicodedata
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, field_validator, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from instaparam_core.config import SCRIPTS_OWN, Config, DataConfig, Protocol, Scenario, Source
-from instaparam_core.metrics import FORGETTING
 from instaparam_core.project import Project
 from search_spaces import Choice, Entry, Space, Value, parse_entry, show
 from sweep.spec.learner_name import LearnerName, canonical_name
@@ -56,7 +55,7 @@ class RunSpec(Config):
         return self.changed(protocol=self.protocol.changed(tune_tasks=None))
 
     def shortened(self, images_a_task: int | None) -> Self:
-        """As a race's short run: scored on fewer images, and not within tasks. None leaves it whole."""
+        """As a race's short run, which is scored on fewer images and only after each task. None leaves it."""
         if images_a_task is None:
             return self
         tasks, most = self.protocol.tune_tasks or self.data.tasks, self.data.validation_per_task or math.inf

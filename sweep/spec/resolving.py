@@ -83,9 +83,9 @@ def _start_in_the_middle(document: Document, parameters: Parameters) -> None:
 
 
 def _start_where_accepted(document: Document, parameters: Parameters) -> None:
-    """If the method's validators reject a searched parameter's default beside the fixed ones, trial 0 moves.
+    """Gives trial 0 other values if the method's validators reject its defaults, given the fixed parameters.
 
-    It moves one parameter if that will do, and otherwise all of them.
+    It changes one searched parameter if that is enough, and otherwise draws all of them at random.
     """
     given, entries = document.data.get("params", {}), dict[str, Entry]()
     if not isinstance(parameters.fault_in(given), RejectedError):
@@ -147,7 +147,7 @@ def _with_advice(error: SpecError, document: Document, parameters: Parameters) -
 
 
 def use_default_space(document: Document, changes: Sequence[Override], parameters: Parameters) -> None:
-    """For a spec without `space`."""
+    """Gives the method's default space to a spec that has none."""
     written = dict(document.data.get("params", {}))
     written |= {".".join(c.path[1:]): c.value for c in changes if c.path[0] == "params" and c.path[1:]}
     given = {

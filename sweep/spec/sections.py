@@ -169,5 +169,3 @@ class Resources(Config):
         """On one node, given its resources as Ray names them. A share of a GPU cannot span two."""
         by_cpu = int(node.get("CPU", 0) // self.cpus)
         return min(by_cpu, int(node.get("GPU", 0)) * int(1 / self.gpus + 1e-9)) if self.gpus else by_cpu
-
-

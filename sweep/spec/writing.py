@@ -23,7 +23,7 @@ def dump_spec(spec: Spec | RunSpec | dict[str, Any]) -> str:
 
 
 def as_written(spec: Spec) -> dict[str, Any]:
-    """What is left out stays out, since the data or a sweep that is resumed may fill it in."""
+    """A dump without the defaults that the data, or a sweep that is resumed, may yet decide otherwise."""
     written = spec.model_dump(mode="json", include={"data", "protocol", "search"}, exclude_unset=True)
     if not (spec.protocol.task_known or "setting" in written.get("protocol", {})):
         written["protocol"] = written.get("protocol", {}) | {"task_known": False}
