@@ -24,6 +24,8 @@ from sweep.user_code.edits import SAME_CODE
 
 @dataclass(frozen=True)
 class CellSweep:
+    """All that it takes to run the sweep behind one cell, or behind several that have the same spec."""
+
     spec: Spec
     directory: SweepDirectory
     dataset: Dataset
@@ -31,16 +33,17 @@ class CellSweep:
     inputs: Inputs
     method: Checked
     record: CodeRecord
-    """Of its code, to be stored."""
-    source: "Source | None"
+    """What the directory will store about the method's code."""
+    source: "TunedSweep | None"
 
 
-class Source(NamedTuple):
+class TunedSweep(NamedTuple):
     """Under `tune_on`, where a sweep that searches nothing gets its values."""
 
     sweep: int
-    """The place among the sweeps of the one that is tuned, which is an earlier one."""
+    """Its index among the comparison's sweeps. It comes before those that take its values."""
     names: list[str]
+    """The parameters whose winning values are taken."""
 
 
 def planned(
@@ -51,15 +54,16 @@ def planned(
     directory.require_empty_or_own()
     for cell in comparison.cells if comparison.design.fresh_class_orders else ():
         require_class_orders(cell.spec)
-    data = _Data(launch)
+    data = _DataCache(launch)
     cells = [replace(c, spec=settled_for_a_sweep(c.spec, data.of(c.spec).dataset)) for c in comparison.cells]
-    specs, sources, places = _distinct(cells, comparison.design.tune_on)
+    specs, sources, places = _distinct_sweeps(cells, comparison.design.tune_on)
     read = [data.of(spec) for spec in specs]
     inputs = [Inputs.of(spec.run(), own.dataset) for spec, own in zip(specs, read, strict=True)]
     launch.view.step("Checking the methods")
     methods: list[Checked] = []
     for spec, own_inputs, source in zip(specs, inputs, sources, strict=True):
-        # With the space that its values come from, whose choices may name code and files.
+        # A sweep that takes another's winner is checked with that one's space, since a choice in it may name
+        # code or files that the winner needs.
         space = {name: specs[source.sweep].space[name] for name in source.names} if source else spec.space
         method = checked_method(spec.changed(space=space), own_inputs, launch.view.warn)
         # Cells share one copy of the same code, which may hold large files.
@@ -86,21 +90,25 @@ def planned(
     ), sweeps
 
 
-def _distinct(
+def _distinct_sweeps(
     cells: Sequence[CellSpec], tune_on: str | None
-) -> tuple[list[Spec], list[Source | None], list[int]]:
+) -> tuple[list[Spec], list[TunedSweep | None], list[int]]:
     """The specs of the sweeps with their sources, and for each cell the place of its sweep among them."""
     specs: list[Spec] = []
-    sources: list[Source | None] = []
+    sources: list[TunedSweep | None] = []
     places: dict[tuple[str, str | None], int] = {}
     for cell in sorted(cells, key=lambda cell: tune_on not in (None, cell.setting)):
         spec, source = cell.spec, None
-        if tune_on not in (None, cell.setting) and not _twins(specs[places[cell.method, tune_on]], spec):
+        if tune_on not in (None, cell.setting) and not _same_but_for_name(
+            specs[places[cell.method, tune_on]], spec
+        ):
             tuned = places[cell.method, tune_on]
-            source = Source(tuned, [n for n in specs[tuned].space if n.split(".")[0] not in cell.fixed])
+            source = TunedSweep(tuned, [n for n in specs[tuned].space if n.split(".")[0] not in cell.fixed])
             once = {"budget": None, "trials": 1, "cpu_budget_seconds": None, "sampler": "auto"}
             spec = spec.changed(space={}, search=spec.search.changed(**once, pruner="none"))
-        same = (n for n, other in enumerate(specs) if _twins(other, spec) and sources[n] == source)
+        same = (
+            n for n, other in enumerate(specs) if _same_but_for_name(other, spec) and sources[n] == source
+        )
         places[cell.method, cell.setting] = next(same, len(specs))
         if places[cell.method, cell.setting] == len(specs):
             specs.append(spec.changed(name=_name(cell, cells)))
@@ -108,30 +116,34 @@ def _distinct(
     return specs, sources, [places[cell.method, cell.setting] for cell in cells]
 
 
-def _twins(first: Spec, second: Spec) -> bool:
+def _same_but_for_name(first: Spec, second: Spec) -> bool:
     return first.params == second.params and first.changed(name=second.name) == second
 
 
 def _name(cell: CellSpec, cells: Sequence[CellSpec]) -> str:
-    """A method that no setting changes goes by its own label."""
+    """The name of a cell's sweep. It leaves out the setting if no setting changes the method."""
     row = [other for other in cells if other.method == cell.method]
-    return replace(cell, setting=None).name if all(_twins(c.spec, cell.spec) for c in row) else cell.name
+    return (
+        replace(cell, setting=None).name
+        if all(_same_but_for_name(c.spec, cell.spec) for c in row)
+        else cell.name
+    )
 
 
-class _Read(NamedTuple):
+class _LoadedData(NamedTuple):
     dataset: Dataset
     fingerprint: str
     test_fingerprint: str
 
 
-class _Data:
+class _DataCache:
     """Each data set is read once."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._read: dict[Any, _Read] = {}
+        self._read: dict[Any, _LoadedData] = {}
 
-    def of(self, spec: Spec) -> _Read:
+    def of(self, spec: Spec) -> _LoadedData:
         data = spec.data
         key = (
             data.source,
@@ -145,19 +157,22 @@ class _Data:
         )
         if key not in self._read:
             dataset = self._launch.dataset(spec)
-            self._read[key] = _Read(dataset, dataset.fingerprint(), dataset.fingerprint("test"))
+            self._read[key] = _LoadedData(dataset, dataset.fingerprint(), dataset.fingerprint("test"))
         return self._read[key]
 
 
 def _stored_sweeps(
     specs: Sequence[Spec],
-    sources: Sequence[Source | None],
-    read: Sequence[_Read],
+    sources: Sequence[TunedSweep | None],
+    read: Sequence[_LoadedData],
     codes: Sequence[Code],
     directory: ComparisonDirectory,
     launch: Launch,
 ) -> dict[int, Results]:
-    """By the spec's index. It goes by what a sweep searches, so a cell keeps its runs under a new label."""
+    """The stored sweep that each spec resumes, by the spec's index.
+
+    Sweeps are matched by what they search and not by name, so a cell that is renamed keeps its runs.
+    """
     datasets = {own.fingerprint: own.dataset for own in read}
     stored = [
         Results.of(sweep, dataset=datasets.get(sweep.read_manifest().data_fingerprint))

@@ -67,14 +67,14 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
         labels = cell_labels(record.name, begun, launch.store(directory))
         mirror = stack.enter_context(launch.mirrored(directory, [s.directory for s in sweeps], labels))
         mirror.show(*begun)
-        board, queues, sweep_inputs = _Board(directory, record, launch.view, mirror), [], []
+        progress, queues, sweep_inputs = _Progress(directory, record, launch.view, mirror), [], []
         stored, cells = directory.stored_sweeps(), list[_RunningCell]()
         for sweep, results in zip(sweeps, begun, strict=True):
             siblings = [other for other in stored if other.path != sweep.directory.path]
             recorder = Recorder(results, test_fingerprint=sweep.test_fingerprint, siblings=siblings)
             checkpoints = launch.checkpoints(sweep.directory, results.manifest.shared_id)
             cell = _RunningCell(
-                sweep, recorder, checkpoints, board, sweep.source and cells[sweep.source.sweep]
+                sweep, recorder, checkpoints, progress, sweep.source and cells[sweep.source.sweep]
             )
             cells.append(cell)
             if cell.passes_the_check():
@@ -90,7 +90,7 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
     return compared
 
 
-class _Board:
+class _Progress:
     """Where the cells report to: the live view, MLflow, and the comparison's manifest."""
 
     def __init__(
@@ -102,13 +102,13 @@ class _Board:
     ) -> None:
         self.record, self.view = record, view
         self._directory, self._mirror = directory, mirror
-        self._progress = {cell.sweep: CellProgress(cell.sweep, "waiting", 0.0) for cell in record.cells}
+        self._rows = {cell.sweep: CellProgress(cell.sweep, "waiting", 0.0) for cell in record.cells}
 
-    def show(self, sweep: str, progress: CellProgress, results: Results | None = None) -> None:
+    def show(self, sweep: str, row: CellProgress, results: Results | None = None) -> None:
         if results is not None:
             self._mirror.show(results)
-        self._progress[sweep] = progress
-        rows = list(self._progress.values())
+        self._rows[sweep] = row
+        rows = list(self._rows.values())
         done = sum(row.share == 1 for row in rows)
         share = sum(row.share for row in rows) / len(rows)
         self.view.update(f"{done} of {counted(len(rows), 'sweep')} done", share, lambda: progress_table(rows))
@@ -121,21 +121,23 @@ class _Board:
 
 
 class _RunningCell(Listener):
+    """Follows one sweep of a comparison through its search and its fresh seeds, and stores its outcome."""
+
     def __init__(
         self,
         sweep: CellSweep,
         recorder: Recorder,
         checkpoints: Checkpoints,
-        board: _Board,
+        progress: _Progress,
         tuned: "_RunningCell | None",
     ) -> None:
         """`tuned` is the cell whose winner it runs, if it searches nothing."""
-        self._sweep, self._recorder, self._board, self._tuned = sweep, recorder, board, tuned
+        self._sweep, self._recorder, self._comparison, self._tuned = sweep, recorder, progress, tuned
         self.winner: TrialResult | None = None
         self._name, self._folder, self._seeds = (
             sweep.spec.name,
             sweep.directory.as_given.name,
-            board.record.seeds,
+            progress.record.seeds,
         )
         recorder.clear_trials_to_run_again()
         self._search = (
@@ -143,19 +145,19 @@ class _RunningCell(Listener):
             if tuned
             else searcher_for(recorder.results, sweep.inputs.lengths)
         )
-        self._testing = SearchThenTest(self._search, board.record.design)
+        self._testing = SearchThenTest(self._search, progress.record.design)
         self.queue = RunQueue(recorder, self._testing, checkpoints, code=sweep.method.code)
         self.queue.listener, self.queue.waits_for = self, tuned.queue if tuned else None
         self._fresh: FreshRuns | None = None
         size = min(sweep.spec.search.size, self._search.total)
-        self._searched = min(size / (size + self._seeds), 0.9)  # the search's share of the work
-        self._show("waiting", self._searched * self._search.progress(recorder.results).share_done)
+        self._search_share = min(size / (size + self._seeds), 0.9)  # the search's share of the work
+        self._show("waiting", self._search_share * self._search.progress(recorder.results).share_done)
 
     def passes_the_check(self) -> bool:
-        """A sweep that has results is not refused, whatever the check has found."""
+        """Whether the method may run. A fault that the check has found stops only a sweep without results."""
         has_run = bool(self._recorder.results.complete)
         try:
-            self._sweep.method.enforce(self._board.view.warn, lambda fault: fault.fatal and not has_run)
+            self._sweep.method.enforce(self._comparison.view.warn, lambda fault: fault.fatal and not has_run)
         except SweepError as error:
             self.queue.over = True
             self.failed(error)
@@ -163,7 +165,7 @@ class _RunningCell(Listener):
         return True
 
     def changed(self, results: Results, trial: TrialResult, run: RunRecord | None) -> None:
-        view, searched = self._board.view, self._searched
+        view, searched = self._comparison.view, self._search_share
         if run is None:
             if trial.record.error:
                 view.event(f"{self._name}: {tables.event_line(results, trial, run)}")
@@ -188,14 +190,14 @@ class _RunningCell(Listener):
         outcome = fresh.compared_before() or fresh.conclude(compared=True)
         if error := outcome.contenders[0].error:
             raise SweepError(f"Its winner, trial {best}, failed on {error}")
-        self._board.close(self._folder, outcome.number, None)
+        self._comparison.close(self._folder, outcome.number, None)
         ended = replace(results, confirmations={**results.confirmations, outcome.number: outcome}, live=False)
         self._show("done", 1.0, replace(ended, confirmation=outcome))
 
     def _borrowed(self) -> Borrowed:
         assert self._tuned is not None
         assert self._sweep.source is not None
-        where, spec = self._board.record.tune_on, self._sweep.spec
+        where, spec = self._comparison.record.tune_on, self._sweep.spec
         if (winner := self._tuned.winner) is None:
             raise SweepError(f"It has no winner in {where}, where it is tuned.")
         searched = {name: winner.params[name] for name in self._sweep.source.names if name in winner.params}
@@ -211,11 +213,11 @@ class _RunningCell(Listener):
         return self._fresh
 
     def failed(self, error: SweepError) -> None:
-        self._board.close(self._folder, None, str(error))
-        self._board.view.warn(
+        self._comparison.close(self._folder, None, str(error))
+        self._comparison.view.warn(
             f"{self._name} failed, and the others go on. {str(error).partition(_TRACEBACK)[0]}"
         )
         self._show("failed", 1.0)
 
     def _show(self, stage: str, share: float, results: Results | None = None) -> None:
-        self._board.show(self._folder, CellProgress(self._name, stage, share), results)
+        self._comparison.show(self._folder, CellProgress(self._name, stage, share), results)

@@ -41,6 +41,8 @@ _OTHER_DATA = ("data", "data.validation", "data.kind", *WHERE_THE_DATA_IS)
 
 @dataclass(frozen=True)
 class Confirming:
+    """One call of `confirm`, with the options that `leaders` and `varied` share."""
+
     directory: SweepDirectory
     launch: Launch
     seeds: int
@@ -97,7 +99,7 @@ class Confirming:
             swept = results.manifest.data_fingerprint
             upgrade_with = dataset = as_swept(launch.dataset(spec), swept)
             fingerprint = dataset.fingerprint()
-            # Data that is not the sweep's must have been asked for, and not have changed unnoticed.
+            # Unless --set asks for other data, the data must still be what the sweep was tuned on.
             if not any(".".join(flag.path) in _OTHER_DATA for flag in parse_overrides(self.overrides)):
                 require_same_data(directory, spec.data, fingerprint)
             if fingerprint != swept:
@@ -125,13 +127,13 @@ class Confirming:
     def _trained(
         self, what: str, requests: Sequence[Request], recorder: Recorder, sweep_inputs: SweepInputs
     ) -> Iterator[FreshRuns]:
-        """What is stored inside reaches MLflow too."""
+        """Trains the runs. MLflow's mirror stays open until the block ends, and so gets what that stores."""
         launch, fresh = self.launch, FreshRuns(recorder, requests, sweep_inputs.dataset)
         with launch.mirrored(self.directory, [self.directory]) as mirror:
             launch.view.say(f"{what} on {self.seeds} fresh seeds{launch.hardware(recorder.spec)}")
             launch.view.step("Starting")
             queue = RunQueue(recorder, FreshSeeds(requests), sweep_inputs.checkpoints, code=sweep_inputs.code)
-            queue.listener = _Shown(fresh, launch.view, mirror)
+            queue.listener = _Progress(fresh, launch.view, mirror)
             with queue.watch.launch():
                 launch.run(Schedule([queue]), [sweep_inputs])
             yield fresh
@@ -146,7 +148,7 @@ def _require_trials(results: Results, metric: str) -> None:
         raise SweepError(f"The record of trial 0 is missing. To make it again: {again}")
 
 
-class _Shown(Listener):
+class _Progress(Listener):
     def __init__(self, fresh: FreshRuns, view: LiveView, mirror: BackgroundMirror) -> None:
         self._fresh, self._view, self._mirror = fresh, view, mirror
 
@@ -177,9 +179,7 @@ def _overridden(directory: SweepDirectory, overrides: Overrides) -> Spec:
     )
     spec = read_spec(directory.spec_file, overrides, searching=False)
     metric = spec.objective.metric
-    if not spec.method.reads_our_stream and (
-        keys := spec.untold(directory.read_spec().changed(params=spec.params))
-    ):
+    if keys := spec.ignored_differences(directory.read_spec().changed(params=spec.params)):
         raise InputError(f"--set {keys[0]}: {spec.method} is a script, and would not be told of that.")
     if not spec.data.validation:
         raise InputError("--set: confirm chooses on validation, so it needs that split.")

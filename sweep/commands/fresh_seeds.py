@@ -33,7 +33,7 @@ class FreshRuns:
             job = recorder.job_for(request)
             jobs.setdefault((request.trial, repr(request.params)), {})[job.name] = job
         self._jobs = [(trial, list(own.values())) for (trial, _), own in jobs.items()]
-        """Those of each contender, with its trial's number."""
+        """For each contender, its trial's number and its jobs."""
         self.count = sum(map(len, jobs.values()))
 
     @property
@@ -50,7 +50,7 @@ class FreshRuns:
         return [runs[job.name] for _, jobs in self._jobs for job in jobs if job.name in runs]
 
     def compared_before(self) -> ConfirmationRecord | None:
-        """The outcome in use, if a comparison has had it from just these runs and it lacks nothing."""
+        """The stored outcome, if `compare` has already scored exactly these runs, jackknife included."""
         record = self._recorder.results.confirmation
         if record is None or not (record.compared and record.test_fingerprint):
             return None

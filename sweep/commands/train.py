@@ -27,7 +27,7 @@ from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
-from sweep.results.explanations import scripts_word
+from sweep.results.explanations import unchecked_split
 from sweep.runner.jobs import not_captured_warning
 from sweep.runner.machine import gpus_here, idle_gpu_warning, on_this_machine, worker_here
 from sweep.runner.scripts import run_script
@@ -131,7 +131,7 @@ def train_once(spec: Spec, callers: Mapping[str, ModuleType], *, quiet: bool) ->
         flops_per_image=measured.flops_per_image,
         **measured.model_dump(include={"curve", "cpu_seconds", "parameter_count", "stored_bytes", *OF_A_GPU}),
     )
-    found._notes = scripts_word(spec)  # noqa: SLF001 - hidden only from the public API
+    found._notes = unchecked_split(spec)  # noqa: SLF001 - hidden only from the public API
     return found
 
 

@@ -27,9 +27,8 @@ def console(*, stderr: bool = False, quiet: bool = False) -> Console:
         emoji=False,
         highlight=False,
         force_jupyter=False,
-        force_terminal=False
-        if Console().is_jupyter
-        else None,  # its kernel asks for colour, and cannot redraw
+        # Jupyter's kernel asks for colour as a terminal does, but it cannot redraw.
+        force_terminal=False if Console().is_jupyter else None,
     )
     if not plain.is_terminal:
         plain.width = 10_000
@@ -76,7 +75,7 @@ class LiveView:
 
     @contextmanager
     def aside(self, headline: str) -> Iterator[None]:
-        """A step that has the terminal to itself."""
+        """A step during which the view is not redrawn, so that other code may print."""
         self.step(headline)
         if not self._live.is_started:
             yield

@@ -5,7 +5,7 @@ from sweep.exports.typesetting import csv_text
 from sweep.messages import value
 from sweep.results import Results, confirmation_of, confirmed_quantities, verdict_of
 from sweep.results.comparison import IGNORED_SEED, Spread, column, measured_once, spread_words, too_few_seeds
-from sweep.results.explanations import negative_forgetting, not_on_test_data, scripts_word, two_accuracies
+from sweep.results.explanations import negative_forgetting, not_on_test_data, two_accuracies, unchecked_split
 from sweep.results.outcomes import trial_columns, trial_rows
 from sweep.results.quantities import basis_of_choice
 from sweep.results.table import TextTable
@@ -36,7 +36,7 @@ def results_table(results: Results, top: int, spread: Spread = "ci") -> TextTabl
             caption += f" They are from confirmation {record.number} ({conditions(record, results.spec)})."
         estimates = [(q, q.of(trial.test)) for trial in confirmation.trials for q in shown]
         if too_few_seeds(len(confirmation.seeds), estimates):
-            caption += " The seeds are too few to tell any but large gaps."
+            caption += " With so few seeds, only large differences can be told from noise."
         notes = [*two_accuracies(shown), *not_on_test_data(shown)]
         notes += negative_forgetting(trial.test for trial in trials)
         once = any(measured_once(c) for c in results.confirmation.contenders if c.trial in numbers)
@@ -48,7 +48,7 @@ def results_table(results: Results, top: int, spread: Spread = "ci") -> TextTabl
         if any(results.seeds(number) > 1 for number in numbers):
             seeds, headings = ", as means over seeds", [*headings, "seeds"]
             cells = {number: [*row, str(results.seeds(number))] for number, row in cells.items()}
-        caption = f"{subject}: validation scores{seeds}. They chose the trial that leads, so they flatter it."
+        caption = f"{subject}: validation scores{seeds}. The leader's are optimistic, as they chose it."
         notes = ["A tie is within noise of it (95%)."] * bool(results.tied)
         notes += two_accuracies(results.shown)
         notes += negative_forgetting(results.trials[number].means for number in numbers)
@@ -62,7 +62,7 @@ def results_table(results: Results, top: int, spread: Spread = "ci") -> TextTabl
         first = " (winner)" if results.confirmation else " (leads)"
         label = f"{number}{first if number == results.winner else ' (tie)' if ties else ''}"
         rows.append([label, *cells[number], *(value(active.get(name)) for name in space)])
-    notes += [*scripts_word(results.spec), *[f"The script {IGNORED_SEED}."] * once]
+    notes += [*unchecked_split(results.spec), *[f"The script {IGNORED_SEED}."] * once]
     notes += [f"Trial {start} is where the search started."] * (start in cells)
     return TextTable(" ".join([caption, *notes]), ["trial", *headings, *space], rows)
 

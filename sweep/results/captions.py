@@ -6,7 +6,7 @@ from sweep.messages import counted, listed, percent
 from sweep.results.compared import Cell, Compared, ComparedSweeps
 from sweep.results.comparison import IGNORED_SEED, too_few_seeds
 from sweep.results.comparison.ranking import AS_ACCURATE
-from sweep.results.explanations import SCRIPTS_WORD, negative_forgetting, not_on_test_data, two_accuracies
+from sweep.results.explanations import UNCHECKED_SPLIT, negative_forgetting, not_on_test_data, two_accuracies
 from sweep.results.mismatches import DATA_OR_PROTOCOL
 from sweep.results.quantities import RETENTION, goal_of
 from sweep.results.wording import data_name, value_text
@@ -31,14 +31,14 @@ def main_caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str], spr
     yield from _unlike_the_others(compared)
     if compared.is_like_for_like:
         yield (
-            f"{mark} marks the best of a column, and all that cannot be told from it, given the noise of the "
-            f"seeds{' and of the test images' * bool(ours)} (at 95%, with Bonferroni's correction)."
+            f"{mark} marks the best mean of a column, and each one within noise of it. That is the noise "
+            f"of the seeds{' and of the test images' * bool(ours)}, at 95% with Bonferroni's correction."
         )
         if any(quantity.name in RETENTION for quantity in compared.shown):
             yield (
-                "A method that learns less forgets less, so a mark in forgetting needs one in accuracy too, "
-                f"and none is given unless such a method is within {counted(100 * AS_ACCURATE, 'point')} "
-                "of the best accuracy."
+                "A method that learns less also forgets less. So forgetting is marked only for methods "
+                "that are marked in accuracy, and only if one of them is within "
+                f"{counted(100 * AS_ACCURATE, 'point')} of the best accuracy."
             )
     else:
         unlike = (mismatch for mismatch in compared.mismatches if mismatch.kind == DATA_OR_PROTOCOL)
@@ -50,7 +50,7 @@ def main_caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str], spr
         yield "The methods were not tuned on equal budgets."
     estimates = [(q, q.of(cell.test)) for cell in compared.cells for q in compared.shown]
     if too_few_seeds(min(compared.seeds, default=0), estimates):
-        yield "The seeds are too few to tell any but large gaps."
+        yield "With so few seeds, only large differences can be told from noise."
 
 
 def _unlike_the_others(compared: ComparedSweeps) -> Iterator[str]:
@@ -61,11 +61,11 @@ def _unlike_the_others(compared: ComparedSweeps) -> Iterator[str]:
         yield f"Not online: {whole} learned each task from all of its images at once."
     if scripts := methods(lambda cell: not cell.results.spec.method.reads_our_stream):
         yield (
-            f"Run as a script, with its own stream, splits and evaluation: {scripts}. The split into "
-            f"validation and test data is {SCRIPTS_WORD}. A gap to a script is judged by the seeds alone."
+            f"Run as a script, with its own stream, splits and evaluation: {scripts}. {UNCHECKED_SPLIT} "
+            "A difference from a script covers only the noise of the seeds."
         )
     if once := methods(lambda cell: cell.is_one_measurement):
-        yield f"{once} {IGNORED_SEED}. That has no interval, and beats no other method."
+        yield f"{once} {IGNORED_SEED}. It has no interval, and cannot win."
     own_orders = methods(lambda cell: cell.results.spec.method.draws_its_class_order)
     if own_orders and compared.design.fresh_class_orders:
         yield f"The class orders of {own_orders} come from the script, and need not be those of the others."

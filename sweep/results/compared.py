@@ -40,7 +40,7 @@ class Cell:
 
     @classmethod
     def of_comparison(cls, record: CellRecord, results: Results) -> Self:
-        """It has no winner until that has been tested."""
+        """A cell of `compare`. It names no winner until that has test scores."""
         found = results.confirmations.get(record.confirmation or 0)
         if found and found.compared and found.test_fingerprint:
             return cls(record, results, found, results.trials[found.contenders[0].trial])
@@ -48,6 +48,7 @@ class Cell:
 
     @classmethod
     def of_sweep(cls, label: str, results: Results) -> Self:
+        """A sweep that was run by itself, as a row."""
         record, found = CellRecord(method=label, setting=None, sweep=label, fixed=[]), results.confirmation
         winner = None if results.winner is None else results.trials[results.winner]
         return cls(record, results, found if winner and found and found.test_fingerprint else None, winner)
@@ -59,7 +60,7 @@ class Cell:
 
     @cached_property
     def row(self) -> Row | None:
-        """Those runs, if all have test scores."""
+        """The winner's runs on fresh seeds, if all have test scores."""
         return Row(self.record.method, self.contender) if self.contender and self.test else None
 
     @cached_property
@@ -87,7 +88,7 @@ class Cell:
 
     @property
     def task_count(self) -> int:
-        """Of its runs on fresh seeds, which must have been tested."""
+        """How many tasks its runs on fresh seeds had. They must have been tested."""
         assert self.contender is not None
         return max(len(run.test.accuracy_matrix) for run in self.contender.runs if run.test)
 
@@ -131,9 +132,7 @@ class ComparedSweeps:
     design: Design
 
     row_noun: ClassVar[str] = "sweep"
-    how_to_test: ClassVar[str] = (
-        "Validation scores chose the winners, and so flatter them. Run `confirm` on each."
-    )
+    how_to_test: ClassVar[str] = "Run `confirm` on each: validation scores are too optimistic to compare."
 
     @staticmethod
     def of(sweeps: Sequence[Results]) -> "ComparedSweeps":
@@ -191,7 +190,7 @@ class ComparedSweeps:
 
     @cached_property
     def quantities(self) -> list[Quantity]:
-        """Those, and then the other metrics that some cell has."""
+        """The columns of the table, and then the other metrics that some cell has."""
         names = {quantity.name for quantity in self.shown}
         others = (q for q in METRICS if q.name not in names and any(q.of(cell.test) for cell in self.cells))
         return [*self.shown, *others]
@@ -229,7 +228,7 @@ class Compared(ComparedSweeps):
     live: bool
 
     row_noun = "method"
-    how_to_test = "They come in as `compare` finishes each."
+    how_to_test = "`compare` tests each sweep when its search ends."
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:

@@ -70,10 +70,11 @@ def warnings_of(compared: Compared) -> Iterator[str]:
         if error := cells[0].record.error:
             yield f"{cells[0].results.spec.name} failed: {error.splitlines()[0]}"
     for cells in compared.by_sweep:
+        name = cells[0].results.spec.name
         if ignores_the_split(cells[0]):
-            yield f"{cells[0].results.spec.name} wrote the same matrices for both splits. See {{split}}."
+            yield f"{name} wrote the same matrices for both splits. It must use {{split}}."
         if cells[0].is_one_measurement:
-            yield f"{cells[0].results.spec.name} {IGNORED_SEED}. See {{seed}}."
+            yield f"{name} {IGNORED_SEED}. It must use {{seed}}."
     if not compared.is_like_for_like:
         yield "the methods were tested on different numbers of tasks, so none is marked as the best."
     if any(mismatch.kind == "budget" for mismatch in compared.mismatches):
@@ -139,9 +140,9 @@ def differences_table(compared: ComparedSweeps) -> TextTable:
         "seeds and of the test images, and are widened for the number of others (Bonferroni's correction)."
     )
     if not all(cell.results.spec.method.gives_predictions for cell in compared.cells):
-        caption += " That of a script covers the seeds alone."
+        caption += " A script's interval covers only the seeds."
     if any(cell.is_one_measurement for cell in compared.cells):
-        caption += " One that spans all that is possible rests on one measurement."
+        caption += " An interval over the whole possible range means that the lead is one measurement."
     caption = " ".join([caption, *not_on_test_data(compared.shown)])
     headings = [*["setting"] * in_settings, "score", "best minus other", "difference", "verdict", "caveats"]
     return TextTable(caption, headings, rows, words=len(headings))
@@ -184,7 +185,7 @@ def _validation(compared: ComparedSweeps) -> TextTable:
         if (winner := cells[0].winner)
     ]
     labels = [*_label_headings(compared), "winner"]
-    caption = "Validation scores in the search. They chose the winners, so they flatter them."
+    caption = "Validation scores in the search. The winners were chosen by them, so they are optimistic."
     return TextTable(
         caption, [*labels, *(q.heading for q in compared.shown), "seeds"], rows, words=len(labels)
     )

@@ -27,7 +27,7 @@ def confirm_verdict(record: ConfirmationRecord, confirm_command: str) -> Verdict
     ranking = Ranking([row for row in judged if row.values(ACCURACY)], confirmed_quantities(record))
     if record.winner is None:
         why = "No trial both completed on every seed and was accurate enough."
-        verdict = Verdict("bad", "No trial held up on fresh seeds", [why])
+        verdict = Verdict("bad", "No trial wins on fresh seeds", [why])
     elif finding_of(ranking) is Finding.NO_RIVALS:
         verdict = _without_a_rival(record, rows[0], confirm_command)
     else:
@@ -108,11 +108,11 @@ def _gains(ranking: Ranking) -> Iterator[str]:
     on_test = ", and ".join(_described(gain) for gain in gains if gain.quantity.is_fraction)
     line = f"Against {start.label} on test data, {on_test}."
     if not (winner.contender.has_predictions or measured_once(winner.contender)):
-        line += " A script gives no predictions, so that covers the noise of the seeds alone."
+        line += " A script gives no predictions, so these intervals cover only the noise of the seeds."
     yield line
     for gain in gains:
         if not gain.quantity.is_fraction:
-            yield f"In training, on the seeds that also chose it, {_described(gain)}."
+            yield f"In training, {_described(gain)}. It was also chosen on these seeds, which favours it."
 
 
 def _described(gain: Difference) -> str:

@@ -12,7 +12,7 @@ from sweep.spec.model import Spec
 from sweep.spec.sections import DEFAULT_ACCURACY_WITHIN
 from sweep.store.records import RunRecord
 
-SCRIPTS_WORD = "the script's own word, and was not checked"
+UNCHECKED_SPLIT = "A script splits its data into validation and test by itself, which was not checked."
 
 
 def tally(results: Results) -> str:
@@ -61,14 +61,13 @@ def not_on_test_data(shown: Sequence[Quantity]) -> list[str]:
     return [f"The figures for {listed(labels)} come from training, and not from test data."] * bool(labels)
 
 
-def scripts_word(spec: Spec) -> list[str]:
+def unchecked_split(spec: Spec) -> list[str]:
     """A sentence for a table of a script's scores, and otherwise none."""
-    sentence = f"The split into validation and test data is {SCRIPTS_WORD}."
-    return [] if spec.method.reads_our_stream else [sentence]
+    return [] if spec.method.reads_our_stream else [UNCHECKED_SPLIT]
 
 
 def competitor(results: Results) -> str:
-    """What those that compete are called. In a race, they are only some of the complete trials."""
+    """The word for a trial that can win. In a race, only the leaders among the complete trials can."""
     ranks = results.standings
     return "leader" if len(ranks.leaders) < len(ranks.order) else "complete trial"
 
@@ -101,7 +100,7 @@ def how_it_was_chosen(results: Results) -> Iterator[str]:
 
 def _threshold(results: Results) -> str:
     within = results.spec.objective.accuracy_within
-    opening = f"A trial is accurate enough to win from {percent(results.standings.threshold)}%"
+    opening = f"To win, a trial needs an accuracy of at least {percent(results.standings.threshold)}%"
     if within is None:
         return f"{opening}, as objective.min_accuracy says."
     distance = f"{100 * within:g} point{'' if within == 0.01 else 's'}"
@@ -134,13 +133,12 @@ def _why_it_leads(results: Results) -> str:
 def _noise(results: Results) -> str:
     images = sum(results.manifest.validation_images[results.spec.protocol.first_scored_task - 1 :])
     noises = {q: noise for q in dict.fromkeys((ACCURACY, results.goal)) if (noise := results.noise(q))}
-    source = f"Noise is how far chance can move a score (at 95%), with {images:,} validation images"
-    if not images:
-        source = (
-            "Noise is how far chance can move a score (at 95%), leaving out the script's validation images"
-        )
-    if not noises:
-        return f"{source}. The noise between seeds comes on top, and has not been measured."
-    joined = " and" if images else ", with"
+    meaning = "Noise is how far chance can move a score (at 95%)."
+    if images:
+        of_images = f"It covers the choice of the {images:,} validation images."
+    else:
+        of_images = "It leaves out the choice of validation images, whose number a script does not tell."
     spreads = [f"{q.of_differences.with_unit(q.show(noise.std))} in {q.label}" for q, noise in noises.items()]
-    return f"{source}{joined} a standard deviation between seeds of {listed(spreads)}."
+    if spreads:
+        return f"{meaning} {of_images} Between seeds, the standard deviation is {listed(spreads)}."
+    return f"{meaning} {of_images} The noise between seeds comes on top, and has not been measured."

@@ -12,7 +12,7 @@ from sweep.spec import Spec
 from sweep.store.records import PlannedRun, RoundRecord, RunRecord
 
 EARLIER_CODE = "with earlier code"
-"""Stands for the state of an outdated trial."""
+"""What is shown as the state of an outdated trial."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class History:
     outdated: frozenset[int] = frozenset()
     """The trials that ran other code than a new one would. They are shown, and compete for nothing."""
     rounds: Sequence[RoundRecord] = ()
-    """Those of a race."""
+    """The rounds of a race. Other searches have none."""
 
     def among(self, numbers: Iterable[int]) -> Self:
         return replace(self, trials={number: self.trials[number] for number in sorted(numbers)})
@@ -49,12 +49,12 @@ class History:
 
     @cached_property
     def runs(self) -> list[RunRecord]:
-        """Those of the search."""
+        """The runs of the search, without those on fresh seeds."""
         return [run for trial in self.trials.values() for run in trial.runs]
 
     @cached_property
     def complete(self) -> dict[int, TrialResult]:
-        """Without the outdated ones."""
+        """The complete trials, by number, without the outdated ones."""
         return {number: trial for number, trial in self.trials.items() if self.state(number) == "complete"}
 
     @cached_property

@@ -10,7 +10,7 @@ from sweep.results.wording import stream_keys, value_text
 from sweep.store.records import ConfirmationRecord
 
 DATA_OR_PROTOCOL = "data or protocol"
-"""The kind of mismatch under which scores cannot be set against each other at all."""
+"""The kind of mismatch that makes scores impossible to compare."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class Standings:
 
 
 def standings_in(spec: Spec, runs: Mapping[int, Sequence[Point]]) -> Standings:
-    """Only a race has leaders, and takes a difference within noise for a tie."""
+    """Outside a race, each trial counts as its mean alone. So all are leaders, and only equal means tie."""
     if spec.search.pruner != "race":
         runs = {number: [Point.mean(points)] for number, points in runs.items()}
     return standings(runs, spec.objective)
@@ -85,8 +85,8 @@ def standings(runs: Mapping[int, Sequence[Point]], objective: Objective) -> Stan
     goal, means = goal_of(objective), {number: Point.mean(points) for number, points in runs.items()}
     means = {n: Point(ACCURACY.rounded(mean.accuracy), goal.rounded(mean.loss)) for n, mean in means.items()}
     by_accuracy = sorted(means, key=lambda n: (-means[n].accuracy, means[n].loss, n))
-    # A trial on fewer seeds may owe its means to luck, so it neither wins nor sets the threshold. There are
-    # at least two leaders, so one that is a seed ahead of the others does not rule them out.
+    # A trial on fewer seeds may owe its means to luck, so it neither wins nor sets the threshold. The bar is
+    # the second-highest count of seeds, so a trial that is one seed ahead does not rule out all the others.
     seeds = min(sorted(map(len, runs.values()))[-2:], default=0)
     leaders = [number for number in by_accuracy if len(runs[number]) >= seeds]
     least = objective.min_accuracy
@@ -94,6 +94,7 @@ def standings(runs: Mapping[int, Sequence[Point]], objective: Objective) -> Stan
         least = ACCURACY.rounded(means[leaders[0]].accuracy - objective.accuracy_within)
     eligible = [n for n in leaders if least is None or means[n].accuracy >= least]
 
+    # A loss within one standard error of the lowest counts as equal to it.
     lowest = min(eligible, key=lambda n: means[n].loss, default=None)
     noise = Noise.among([[point.loss for point in points] for points in runs.values()])
     losses = {number: means[number].loss for number in eligible}

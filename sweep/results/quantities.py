@@ -17,7 +17,7 @@ _ROUNDING_IMAGES, _SMALL_EXCESS = 2, 0.05
 class Quantity:
     name: str
     label: str = field(compare=False)
-    """It may be spelt out beside a quantity of a like name."""
+    """Its name in text. It is not compared, since "accuracy" is "average accuracy" in some tables."""
     unit: str = ""
     higher_is_better: bool = False
     bounds: tuple[float, float] = (-math.inf, math.inf)
@@ -92,7 +92,7 @@ def goal_of(objective: Objective) -> Quantity:
 
 
 def basis_of_choice(objective: Objective) -> str:
-    """How a winner wins."""
+    """The words that follow "wins", and say what the winner was chosen by."""
     goal = goal_of(objective)
     return "on validation" if goal.is_fraction else f"by its {goal.label} in training"
 

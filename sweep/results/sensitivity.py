@@ -7,7 +7,7 @@ from pydantic import PrivateAttr
 
 from sweep.results.comparison import IGNORED_SEED, Estimate, Spread, column, measured_once, spread_words
 from sweep.results.confirmed import confirmed_quantities, estimates_on, measured_in_training, rows_of
-from sweep.results.explanations import not_on_test_data, scripts_word, two_accuracies
+from sweep.results.explanations import not_on_test_data, two_accuracies, unchecked_split
 from sweep.results.outcomes import Estimates, Outcome
 from sweep.results.quantities import Quantity
 from sweep.results.sweep_results import Results
@@ -83,9 +83,9 @@ def _table(results: Results, record: SensitivityRecord, spread: Spread) -> TextT
     seeds = conditions(record, results.spec)
     caption = (
         f"Trial {record.contenders[0].trial} with other values of {record.parameter} ({seeds}): test scores, "
-        f"as {spread_words(spread, columns)}. They chose nothing."
+        f"as {spread_words(spread, columns)}. These runs do not change the winner."
     )
     rows = [list(row) for row in zip(labels, *columns, strict=True)]
-    notes = [*two_accuracies(shown), *not_on_test_data(shown), *scripts_word(results.spec)]
+    notes = [*two_accuracies(shown), *not_on_test_data(shown), *unchecked_split(results.spec)]
     notes += [f"The script {IGNORED_SEED}."] * any(map(measured_once, record.contenders))
     return TextTable(" ".join([caption, *notes]), [record.parameter, *(q.heading for q in shown)], rows)

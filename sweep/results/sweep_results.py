@@ -32,9 +32,9 @@ class Results(History):
     directory: SweepDirectory
     manifest: Manifest
     confirmation: ConfirmationRecord | None = None
-    """The one in use."""
+    """The confirmation that outputs show: the latest, unless --confirmation names another."""
     confirmations: Mapping[int, ConfirmationRecord] = field(default_factory=dict)
-    """All of them, by number."""
+    """All stored confirmations, by number."""
     sensitivities: Mapping[str, SensitivityRecord] = field(default_factory=dict)
     """By the parameter that was varied."""
     live: bool = False
@@ -117,7 +117,7 @@ class Results(History):
 
     @cached_property
     def _has_unequal_tasks(self) -> bool:
-        """By the runs' counts, since those of the manifest are capped by `validation_per_task`."""
+        """Asks the runs for the tasks' sizes. The manifest's counts are capped by `validation_per_task`."""
         looks = (own for run in self.runs for own in run.measurements.looks.values())
         return differ_in_size(next((own.images for own in looks if own.images), []))
 
@@ -127,7 +127,7 @@ class Results(History):
         return not self.spec.method.gives_predictions and all_the_same(run.scores for run in runs)
 
     def measurements(self, number: int) -> int:
-        """How many of a trial's seeds count."""
+        """How many independent measurements a trial's means are over."""
         return 1 if self.measured_once(number) else self.seeds(number)
 
     @property
@@ -163,7 +163,7 @@ class Results(History):
     def unbeaten(self) -> dict[int, bool]:
         """The trials that the best does not beat beyond noise, in the objective or in accuracy.
 
-        For each, whether it ties. If not, it is ahead in one of them.
+        Each maps to True if it is within noise in both, and to False if it is ahead of the best in one.
         """
         if (best := self.standings.best) is None:
             return {}
@@ -181,7 +181,7 @@ class Results(History):
 
     @cached_property
     def tied(self) -> list[int]:
-        """The trials that cannot be told from the best, in either."""
+        """The trials that are within noise of the best, in both the objective and accuracy."""
         return [number for number, ties in self.unbeaten.items() if ties]
 
     @property
@@ -202,7 +202,7 @@ class Results(History):
         return Counter(map(self.state, self.trials))
 
     def run_spec(self, trial: TrialResult) -> RunSpec:
-        """Of its main run."""
+        """The spec with which `train` repeats the trial's main run."""
         resources = trial.main_run.resources if trial.main_run else self.spec.resources
         return self.spec.run(params=trial.params, resources=resources)
 

@@ -6,7 +6,7 @@ from typing import Any
 from sweep.messages import MISSING
 from sweep.results.comparison import Estimate, interval
 from sweep.results.confirmed import confirmed_quantities
-from sweep.results.explanations import negative_forgetting, scripts_word, standing, two_accuracies
+from sweep.results.explanations import negative_forgetting, standing, two_accuracies, unchecked_split
 from sweep.results.history import time_label
 from sweep.results.outcomes import ConfirmedTrial
 from sweep.results.quantities import Quantity
@@ -34,7 +34,7 @@ def trials_table(results: Results, numbers: Iterable[int], *, with_cpu_time: boo
 
     caption = f"Validation scores, {'as means over seeds' if raced else 'on one seed'}."
     scores = [*(quantity.heading for quantity in results.shown), *["seeds"] * raced]
-    notes = [*two_accuracies(results.shown), *scripts_word(results.spec)]
+    notes = [*two_accuracies(results.shown), *unchecked_split(results.spec)]
     return TextTable(
         " ".join([caption, *notes, *negative_forgetting(trial.means for trial in trials)]),
         ["trial", "state", *scores, *space, *[time_label(results)] * with_cpu_time],
@@ -44,7 +44,7 @@ def trials_table(results: Results, numbers: Iterable[int], *, with_cpu_time: boo
 
 
 def _progress(results: Results, trial: TrialResult) -> str | None:
-    """How many tasks its present run has learned. None unless it has one."""
+    """Which of its runs is training, and how far that is. None if none is."""
     if (run := next((run for run in trial.runs if run.state == "running"), None)) is None:
         return None
     which = "short run" if run.short_length else f"seed {run.seed}" if trial.raced else "running"
@@ -57,17 +57,18 @@ def fresh_seed_tables(record: ConfirmationRecord, trials: Sequence[ConfirmedTria
     """One for each field of `trials` that holds estimates."""
     shown, first = confirmed_quantities(record), record.contenders[0]
     metrics, others = ([q for q in shown if q.is_fraction == wanted] for wanted in (True, False))
-    chose = "" if others else ", which chose the winner"
+    chose = "" if others else ", by which the winner was chosen"
     images = " These intervals also cover the noise of the test images." if first.has_predictions else ""
     captions = {
-        "validation": f"Validation{chose}: means over {len(first.runs)} fresh seeds, with 95% intervals in "
-        "brackets. The standard deviation between seeds is std.",
-        "test": "Test, which was scored only after the winner was chosen.",
-        "test_minus_trial_0": f"Test, minus trial {record.start}, where the search started.{images}",
+        "validation": f"Validation scores{chose}: means over {len(first.runs)} fresh seeds, with 95% "
+        "intervals in brackets. The column std is the standard deviation between seeds.",
+        "test": "Test scores, which were computed only after the winner was chosen.",
+        "test_minus_trial_0": f"Test scores minus those of trial {record.start}, where the search "
+        f"started.{images}",
         "training": "Measured in training, on no held-out data. The winner was chosen by this.",
         "training_minus_trial_0": f"Measured in training, minus trial {record.start}.",
     }
-    notes = [*two_accuracies(shown), *scripts_word(record.settings)]
+    notes = [*two_accuracies(shown), *unchecked_split(record.settings)]
     notes += negative_forgetting(own for trial in trials for own in (trial.validation, trial.test))
     for field, caption in captions.items():
         differences = field.endswith("minus_trial_0")

@@ -14,11 +14,11 @@ class TextTable:
     headings: list[str]
     rows: list[list[str]]
     words: int = 1
-    """So many columns hold words, and the others numbers."""
+    """How many of the first columns hold words. The others hold numbers."""
     groups: list[str] = field(default_factory=list)
     """Headings above the columns of numbers, each over an equal share of them."""
     apart: int = 0
-    """So many of the last rows are set apart."""
+    """How many of the last rows stand below a rule, as upper bounds do."""
 
     @property
     def group_width(self) -> int:

@@ -16,10 +16,11 @@ from sweep.store.records import RunRecord, State, TrialRecord
 class TrialResult:
     record: TrialRecord
     seed: int
-    """The spec's."""
+    """The spec's seed, on which its main run trains."""
     runs: tuple[RunRecord, ...] = ()
-    """Those of the search."""
+    """Its runs in the search."""
     fresh_runs: tuple[RunRecord, ...] = ()
+    """Its runs for `confirm` or `compare`."""
 
     @classmethod
     def of(cls, record: TrialRecord, seed: int, runs: Mapping[str, RunRecord]) -> Self:
@@ -74,7 +75,7 @@ class TrialResult:
 
     @cached_property
     def failed_run(self) -> RunRecord | None:
-        """A short run that a later race added to a complete trial does not undo that trial's result."""
+        """The run that failed the trial. A short run does not count if the trial was already complete."""
         main = self.main_run
         complete_at = main.ended_at if main and main.state == "complete" and main.ended_at else math.inf
         failed = (run for run in self.runs if run.state == "failed")
@@ -82,7 +83,7 @@ class TrialResult:
 
     @cached_property
     def state(self) -> State:
-        """One failed run fails the trial, since a mean of the runs that survived would flatter it."""
+        """One failed run fails the trial, since a mean of the runs that survived would be too good."""
         if self.record.error or self.failed_run:
             return "failed"
         if self.main_run and self.main_run.state == "complete":
@@ -115,7 +116,7 @@ class TrialResult:
 
     @property
     def printed(self) -> str:
-        """By all its runs."""
+        """What all its runs in the search printed."""
         if not self.raced:
             return "".join(run.output for run in self.runs)
         return "\n".join(f"[{run.label}]\n{run.output.rstrip()}" for run in self.runs if run.output)

@@ -44,7 +44,7 @@ def cpu_time(seconds: float) -> str:
 
 
 def over_seeds(count: int) -> str:
-    """What a figure rests on."""
+    """How many seeds a figure rests on, in words."""
     return "one seed" if count == 1 else f"mean of {count} seeds"
 
 
@@ -59,7 +59,7 @@ def stream_keys(spec: Spec) -> dict[str, Any]:
 
 
 def conditions(record: FreshSeedsRecord, swept: Spec) -> str:
-    """What tells a confirmation from the others of its sweep."""
+    """A confirmation's size, and how its settings differ from the sweep's: "3 trials on 5 seeds, …"."""
     before, now = (
         stream_keys(spec) | {f"objective.{key}": value for key, value in spec.objective}
         for spec in (swept.changed(protocol=swept.protocol.changed(tune_tasks=None)), record.settings)

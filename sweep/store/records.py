@@ -40,9 +40,9 @@ class Manifest(_Stored):
     validation_images: list[int]
     """For each of those tasks. Both are empty for a script."""
     inode: int | None = None
-    """Of the directory at its last launch. A move keeps it, and a copy has another."""
+    """The directory's inode at its last launch, which tells a copy from a directory that was moved."""
     copy_id: str | None = None
-    """Given to a copy of the directory when it first goes on."""
+    """Given to a copy of the directory when it is first resumed."""
     borrows: bool = False
     """Whether its trials are the winners of another cell of a comparison, and not its own search's."""
     revision: int | None = None
@@ -161,10 +161,12 @@ class RunRecord(_Stored):
 
     @property
     def label(self) -> str:
-        """What tells it from its trial's other runs."""
+        """A few words that tell it apart from its trial's other runs."""
         if not self.short_length:
             return f"seed {self.seed}"
-        return "short run" if self.config.script else f"short run of {self.short_length:,} images a task"
+        if self.config.script:  # its stream's length is unknown, so `short_length` stands for a fraction
+            return "short run"
+        return f"short run of {self.short_length:,} images a task"
 
     @cached_property
     def share_done(self) -> float:
@@ -205,6 +207,8 @@ class RunRecord(_Stored):
 
 
 class PlannedRun(NamedTuple):
+    """A run that a round of a race has decided on. `short_length` is None for a full run."""
+
     trial: int
     seed: int
     short_length: int | None
@@ -217,7 +221,7 @@ class RoundRecord(_Stored):
     """By number, the searched values of its new trials. None stands for the spec's own."""
     runs: list[PlannedRun]
     budget: float
-    """The race's at the time, in full runs."""
+    """The race's budget when the round was planned, in full runs."""
     for_trials: int | None = None
     """The spec's count of trials, if the budget was worked out from that."""
 
@@ -230,9 +234,9 @@ class TrialRecord(_Stored):
     space: str = ""
     """A digest of the space that it was drawn from."""
     runs: list[str] = []
-    """Those of the search."""
+    """The names of its runs in the search."""
     fresh_runs: list[str] = []
-    """Those on fresh seeds, for `confirm` or a comparison. Under --vary, they have other parameters."""
+    """The names of its runs on fresh seeds. Those of `confirm --vary` have other parameters than it has."""
     error: str | None = None
     """Why the method refused its parameters. It then has no runs."""
     created_at: float
@@ -287,7 +291,7 @@ class Contender(_Stored):
     runs: list[SeedResult]
     """In the order of their seeds, which all contenders share."""
     test_images: list[int] = []
-    """How many each task has, on the first seed."""
+    """How many test images each task has, on the first seed."""
     test_jackknife: dict[str, list[float]] = {}
     """By metric: how its mean over the seeds changes when each group of the test images is left out."""
     script: bool = False
@@ -315,6 +319,8 @@ class Contender(_Stored):
 
 
 class FreshSeedsRecord(_Stored):
+    """Several configurations' runs on the same fresh seeds."""
+
     contenders: list[Contender]
     spec: dict[str, Any]
     """The sweep's spec, with the overrides that `confirm` was given."""
@@ -364,5 +370,5 @@ class ConfirmationRecord(FreshSeedsRecord):
 
 
 def checkpoint_owner(name: str, cpus: int, *, on_gpu: bool) -> str:
-    """A run goes on only from a checkpoint of the same hardware, on which its last bits depend."""
+    """A checkpoint's key. It names the hardware, since other hardware would round differently."""
     return f"{name} {cpus} {on_gpu}"

@@ -46,7 +46,7 @@ def _index() -> Response:
 
 
 def _confine(response: Response) -> Response:
-    response.headers.add("Content-Security-Policy", _ONLY_THIS_SERVER)
+    response.headers.add("RunContent-Security-Policy", _ONLY_THIS_SERVER)
     return response
 
 

@@ -53,7 +53,8 @@ class BackgroundMirror:
         self._thread.start()
 
     def show(self, *sweeps: Results) -> None:
-        """The mapping is replaced and not changed, since the thread reads it."""
+        """Hands over the sweeps' latest results, and returns at once."""
+        # The mapping is replaced and not changed, since the thread reads it.
         self._latest = self._latest | {results.manifest.id: results for results in sweeps}
 
     def close(
@@ -118,10 +119,10 @@ class BackgroundMirror:
             return False
 
     def _draw(self, mirror: Mirror, sweeps: dict[str, Results]) -> bool:
-        """Stops when newer results arrive.
+        """Adds pictures and reports, until newer results arrive.
 
-        The reports and pictures of a comparison of quick methods would take as long as its training. So in
-        its own store it draws for a share of its time, and leaves the rest to `ui`, which shows that store.
+        In a comparison of quick methods, drawing would take as long as training. So in a comparison's own
+        store it gets only a small share of the time, and `ui` draws the rest when it opens that store.
         """
         rationed, began = self._store.file is not None and len(sweeps) > 1, time.monotonic()
         allowed = _DRAWING_SHARE * (began - self._started) - self._drawing_seconds if rationed else math.inf

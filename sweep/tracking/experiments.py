@@ -29,16 +29,16 @@ def find_experiments(client: MlflowClient, store: Store, results: Results) -> li
 def claim_experiment(
     client: MlflowClient, store: Store, results: Results, name: str, warn: Callable[[str], None]
 ) -> Experiment:
-    """An experiment that this user can write to, as it was found. If that is as deleted, it is restored."""
+    """An experiment that this user can write to. A deleted one is restored, and still reads as deleted."""
     mark = _mark(store, results)
     for experiment in find_experiments(client, store, results):
         with _unless_denied():
-            return _taken_up(client, store, experiment, mark)
+            return _claimed(client, store, experiment, mark)
     with _unless_denied():
-        return _taken_up(client, store, _named(client, store, name), mark)
+        return _claimed(client, store, _named(client, store, name), mark)
     own_name = f"{name} ({os.environ.get('MLFLOW_TRACKING_USERNAME') or getpass.getuser()})"
     with _unless_denied():
-        experiment = _taken_up(client, store, _named(client, store, own_name), mark)
+        experiment = _claimed(client, store, _named(client, store, own_name), mark)
         warn(f"the MLflow experiment {name} is another user's, so the runs go to {own_name}.")
         return experiment
     raise SweepError(
@@ -64,7 +64,7 @@ def local_folder(artifact_uri: str) -> Path | None:
 
 
 def _mark(store: Store, results: Results) -> str:
-    """A spec that comes to name another experiment no longer finds the first."""
+    """The tag of the sweep's experiment. It covers `experiment:`, so changing that key moves the runs."""
     named = results.spec.experiment
     return SWEEP_MARK + store.id_of(results) + (f".{digest(named)}" if named else "")
 
@@ -81,8 +81,8 @@ def _named(client: MlflowClient, store: Store, name: str) -> Experiment:
         raise
 
 
-def _taken_up(client: MlflowClient, store: Store, experiment: Experiment, mark: str) -> Experiment:
-    """Only a write shows whether a server allows one."""
+def _claimed(client: MlflowClient, store: Store, experiment: Experiment, mark: str) -> Experiment:
+    """Tags it as the sweep's. On a server it always writes, which alone shows if that is allowed."""
     if not store.is_a_server and (folder := local_folder(experiment.artifact_location)):
         nearest = next(filter(os.path.exists, (folder, *folder.parents)))
         if not (store.file or os.access(nearest, os.W_OK)):

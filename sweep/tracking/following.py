@@ -18,13 +18,13 @@ class Follower:
     def __init__(self, store: Store, sweeps: Sequence[Results]) -> None:
         self._store, self.sweeps, self._labels = store, list(sweeps), _labels(sweeps)
         self._mirrored: list[object] | None = None
-        """The sweeps' marks when the store last had all of them."""
+        """The state of each sweep's directory when the store was last up to date."""
 
     def refresh(self, seconds: float, *, draw: bool = True) -> bool:
         """Mirrors for about that long, and says whether anything is left for the next time."""
         with explained(self._store), suppress(HeldError), self._store.writing(wait=False):
-            marks = [_mark(results.directory) for results in self.sweeps]
-            if marks != self._mirrored:
+            states = [_state_of(results.directory) for results in self.sweeps]
+            if states != self._mirrored:
                 self.sweeps = [Results.read(results.directory.as_given) for results in self.sweeps]
                 mirror = Mirror(self._store, self._labels)  # a new one, since a driver may have written since
                 deadline = time.monotonic() + seconds
@@ -32,7 +32,7 @@ class Follower:
                     return True
                 if not mirror.draw(lambda: not draw or time.monotonic() > deadline):
                     return True
-                self._mirrored = marks
+                self._mirrored = states
         return False  # also if a sweep's driver holds the store, and so keeps it fresh itself
 
     def experiment_ids(self) -> list[str] | None:
@@ -45,7 +45,7 @@ class Follower:
         return list(dict.fromkeys(own[0].experiment_id for own in found)) if all(found) else None
 
 
-def _mark(directory: SweepDirectory) -> object:
+def _state_of(directory: SweepDirectory) -> object:
     """Changes with the sweep. Records are renamed into place, which touches their folder."""
     paths = (directory.spec_file, directory.trials, directory.runs, directory.confirmations)
     return [directory.in_use, *(path.stat().st_mtime_ns for path in paths if path.exists())]

@@ -7,14 +7,14 @@ from sweep.messages import SweepError, redact
 from sweep.results import Results
 from sweep.store.locks import HeldError
 from sweep.tracking.mirrored_sweep import MirroredSweep
-from sweep.tracking.runs import PlannedRun
+from sweep.tracking.runs import MirroredRun
 from sweep.tracking.store import Store
-from sweep.tracking.table_rows import Places
+from sweep.tracking.table_rows import ComparisonParts
 from sweep.tracking.views import view_tags
 
 
 class Mirror:
-    """It looks at the store once. After an error, or to notice changes made by others, make a new one.
+    """Reads what the store has only once. After an error, or to notice others' changes, make a new one.
 
     Sweeps that are shown together have `labels`, by their ids. A label begins the name of each run, and names
     the experiment unless the spec does.
@@ -30,35 +30,38 @@ class Mirror:
         self._store, self._labels, self._warn, self._on_progress = store, labels or {}, warn, on_progress
         self._client = store.connect()
         self._sweeps: dict[str, MirroredSweep] = {}
-        self._places = Places()
+        self._parts = ComparisonParts()
 
     def update(self, sweeps: Sequence[Results], until: Callable[[], bool] = lambda: False) -> bool:
-        """Writes all but pictures, and says if it got through. Leading runs are written despite `until`."""
-        places = self._places.of(sweeps)
-        views = view_tags(sweeps, places)
-        for results, place in zip(sweeps, places, strict=True):
+        """Writes all but pictures, and returns whether it finished.
+
+        It stops once `until` is true, but never before the runs that `ui` opens on are written.
+        """
+        parts = self._parts.of(sweeps)
+        views = view_tags(sweeps, parts)
+        for results, part in zip(sweeps, parts, strict=True):
             if (sweep_id := results.manifest.shared_id) not in self._sweeps:
                 label = self._labels.get(sweep_id, "")
                 self._sweeps[sweep_id] = MirroredSweep(self._client, self._store, results, label, self._warn)
-            self._sweeps[sweep_id].plan(results, sweeps, place, views)
-        for sweep, run in self._leading_first("runs"):
-            if not run.leading and until():
+            self._sweeps[sweep_id].plan(results, sweeps, part, views)
+        for sweep, run in self._in_order("runs"):
+            if not run.is_shown_first and until():
                 return False
             sweep.write(run)
         return True
 
     def draw(self, until: Callable[[], bool] = lambda: False) -> bool:
-        """Adds pictures and reports after a whole `update`, and says if it got through."""
-        for sweep, run in self._leading_first("runs' pictures"):
+        """Adds pictures and reports after a whole `update`, and returns whether it finished."""
+        for sweep, run in self._in_order("runs' pictures"):
             if sweep.lacks_pictures(run):
                 if until():
                     return False
                 sweep.draw(run)
         return True
 
-    def _leading_first(self, what: str) -> Iterator[tuple[MirroredSweep, PlannedRun]]:
+    def _in_order(self, what: str) -> Iterator[tuple[MirroredSweep, MirroredRun]]:
         runs = [(sweep, run) for sweep in self._sweeps.values() for run in sweep.planned]
-        for done, pair in enumerate(sorted(runs, key=lambda pair: not pair[1].leading)):
+        for done, pair in enumerate(sorted(runs, key=lambda pair: not pair[1].is_shown_first)):
             self._on_progress(f"{done:,} of {len(runs):,} {what}")
             yield pair
 

@@ -1,4 +1,7 @@
-"""One sweep's experiment and runs in an MLflow store. Every step can be repeated, so any can be cut short."""
+"""One sweep's experiment and runs in an MLflow store.
+
+Every write can safely be repeated, so a kill at any moment does no harm.
+"""
 
 import shutil
 import tempfile
@@ -12,11 +15,12 @@ from mlflow.entities import LifecycleStage, Metric, Param, Run, RunTag, ViewType
 
 from sweep.results import Results
 from sweep.tracking import database
+from sweep.tracking.content import RunContent
 from sweep.tracking.experiments import KIND, claim_experiment, local_folder, tag_experiment
 from sweep.tracking.names import digest
-from sweep.tracking.runs import Content, PlannedRun, planned_runs
+from sweep.tracking.runs import MirroredRun, planned_runs
 from sweep.tracking.store import Store
-from sweep.tracking.table_rows import Place
+from sweep.tracking.table_rows import PartInComparison
 
 _SWEEP_ID, _NAME, _PARENT_ID = "sweep_id", "mlflow.runName", "mlflow.parentRunId"
 # Tags in which the mirror notes what it has written. The UI hides tags that begin with "mlflow.".
@@ -39,7 +43,7 @@ class _StoredRun:
 
 
 class MirroredSweep:
-    """It looks at the store once, and restores what was deleted there: MLflow refuses to log to that."""
+    """Reads the sweep's runs from the store once. It restores deleted ones, which MLflow would not log to."""
 
     def __init__(
         self, client: MlflowClient, store: Store, results: Results, label: str, warn: Callable[[str], None]
@@ -49,8 +53,8 @@ class MirroredSweep:
         name = results.spec.experiment or label or results.spec.name
         self._experiment = claim_experiment(client, store, results, name, warn)
         self._known: dict[str, _StoredRun] = {}
-        self._place = Place()
-        self.planned: list[PlannedRun] = []
+        self._part = PartInComparison()
+        self.planned: list[MirroredRun] = []
 
         found = list(_runs_of(client, [self._experiment.experiment_id], self._sweep_id))
         deleted = [run for run in found if run.info.lifecycle_stage == LifecycleStage.DELETED]
@@ -60,47 +64,49 @@ class MirroredSweep:
             warn("runs of this sweep had been deleted in MLflow, and were restored.")
         for known in map(_stored, found):
             if self._known.setdefault(known.tags[_KEY], known) is not known:
-                self._retire(known)  # a request to create it timed out, and was sent again
+                self._discard(known)  # a request to create it timed out, and was sent again
             elif store.file and _DRAWN in known.tags and known.folder and not known.folder.exists():
                 known.tags |= {_REVISION: "lost", _DRAWN: "lost"}
 
-    def plan(self, results: Results, among: Sequence[Results], place: Place, views: dict[str, str]) -> None:
-        """Sets the experiment's views, and retires the runs whose records are gone or have started over."""
+    def plan(
+        self, results: Results, among: Sequence[Results], part: PartInComparison, views: dict[str, str]
+    ) -> None:
+        """Sets the experiment's views, and discards the runs whose records are gone or have started over."""
         tags = self._experiment.tags
         keeps_its_kind = not self._store.file and KIND.keys() <= tags.keys()  # it may be someone else's
         for key, value in (views if keeps_its_kind else views | KIND).items():
             if tags.get(key) != value:
                 tag_experiment(self._client, self._experiment.experiment_id, key, value)
                 tags[key] = value
-        if results is not self._results or place != self._place or not self.planned:
-            self._results, self._place = results, place
-            self.planned = list(planned_runs(results, among, place))
+        if results is not self._results or part != self._part or not self.planned:
+            self._results, self._part = results, part
+            self.planned = list(planned_runs(results, among, part))
             for key in self._known.keys() - {run.key for run in self.planned}:
-                self._retire(self._known.pop(key))
+                self._discard(self._known.pop(key))
 
-    def write(self, run: PlannedRun) -> None:
+    def write(self, run: MirroredRun) -> None:
         """Everything but its pictures."""
-        standing = run.standing | {_NAME: self._prefix + run.name}
+        latest_tags = run.rank_tags | {_NAME: self._prefix + run.name}
         if run.parent is not None:
-            standing[_PARENT_ID] = self._known[run.parent].run_id
+            latest_tags[_PARENT_ID] = self._known[run.parent].run_id
         known = self._known.get(run.key)
         if known is None or known.tags.get(_REVISION) != run.revision:
-            self._write(run, standing)
-        elif not standing.items() <= known.tags.items():
-            self._tag(known, standing)
+            self._write(run, latest_tags)
+        elif not latest_tags.items() <= known.tags.items():
+            self._tag(known, latest_tags)
 
-    def lacks_pictures(self, run: PlannedRun) -> bool:
+    def lacks_pictures(self, run: MirroredRun) -> bool:
         return run.draw is not None and self._known[run.key].tags.get(_DRAWN) != run.revision
 
-    def draw(self, run: PlannedRun) -> None:
+    def draw(self, run: MirroredRun) -> None:
         """What the sweep's own store has drawn already is copied from there."""
         assert run.draw is not None
-        known, drawn = self._known[run.key], self._drawn_at_home.get((run.key, run.revision))
+        known, drawn = self._known[run.key], self._drawn_in_own_store.get((run.key, run.revision))
         self._upload(known, partial(_copy_files, drawn) if drawn else run.draw)
         self._tag(known, {_DRAWN: run.revision})
 
     @cached_property
-    def _drawn_at_home(self) -> dict[tuple[str, str | None], Path]:
+    def _drawn_in_own_store(self) -> dict[tuple[str, str | None], Path]:
         home = Store.home_of(self._results.directory)
         if home == self._store or not home.artifacts or not database.is_current(home.uri):
             return {}
@@ -113,17 +119,20 @@ class MirroredSweep:
             if (folder := home.artifacts / run.info.run_id / "artifacts").is_dir()
         }
 
-    def _write(self, run: PlannedRun, standing: dict[str, str]) -> None:
+    def _write(self, run: MirroredRun, latest_tags: dict[str, str]) -> None:
         content = run.content()
         history = _history(content)
         known = self._known.get(run.key)
         logged = known.tags.get(_HISTORY, "").split() if known else []
-        # A param cannot change, and a step cannot be taken back. A run made again differently starts afresh.
+        # MLflow can neither change a param nor delete a point of a curve. So if what it has logged differs
+        # from the record, as after a run has started over, the MLflow run is replaced.
         if known and (not logged or any(old != new for old, new in zip(logged, history, strict=False))):
-            self._retire(self._known.pop(run.key))
+            self._discard(self._known.pop(run.key))
             known, logged = None, []
         if known is None:
-            tags = content.tags | standing | {_SWEEP_ID: self._sweep_id, _KEY: run.key, _HISTORY: history[0]}
+            tags = (
+                content.tags | latest_tags | {_SWEEP_ID: self._sweep_id, _KEY: run.key, _HISTORY: history[0]}
+            )
             created = self._client.create_run(self._experiment.experiment_id, content.start, tags)
             known = self._known[run.key] = _stored(created)
 
@@ -139,15 +148,17 @@ class MirroredSweep:
         elif content.status != known.status:
             self._client.update_run(known.run_id, content.status)
         known.status = content.status
-        # The revision goes last: a run that has it has the rest.
+        # The revision is written last, so a run whose write was cut short is written again.
         written = {_HISTORY: " ".join(history + logged[len(history) :]), _REVISION: run.revision}
         if run.write_files:
             self._upload(known, run.write_files)
             written[_DRAWN] = "none"
-        self._tag(known, content.tags | standing | written, metrics, params)
+        self._tag(known, content.tags | latest_tags | written, metrics, params)
 
     def _upload(self, known: _StoredRun, fill: Callable[[Path], None]) -> None:
-        """The client remembers each run's folder, and would write a copied sweep's files to the original."""
+        """Local files are written directly. MLflow's client caches each run's folder, and so would write the
+        files of a copied sweep into the original's.
+        """
         if known.folder:
             known.folder.mkdir(parents=True, exist_ok=True)
             fill(known.folder)
@@ -156,8 +167,8 @@ class MirroredSweep:
             fill(Path(folder))
             self._client.log_artifacts(known.run_id, folder)
 
-    def _retire(self, known: _StoredRun) -> None:
-        """Takes a run out of the sweep, so that it is not restored."""
+    def _discard(self, known: _StoredRun) -> None:
+        """Deletes a run, and removes its tie to the sweep so that the next mirror does not restore it."""
         self._client.set_terminated(known.run_id, "KILLED")
         self._tag(known, {_NAME: "replaced", "eligible": "false", "best": "false", _SWEEP_ID: "replaced"})
         self._client.delete_run(known.run_id)
@@ -195,7 +206,7 @@ def _copy_files(source: Path, target: Path) -> None:
         shutil.copyfile(file, target / file.name)
 
 
-def _history(content: Content) -> list[str]:
-    """A digest of what a run began with, and one of each row."""
+def _history(content: RunContent) -> list[str]:
+    """A digest of the run's start and params, and then one of each task's points."""
     rows = ([(m.key, m.value, m.timestamp) for m in row] for row in content.rows[:_MOST_ROWS_COMPARED])
     return [digest([content.start, content.params, *["retracted"] * content.retracted]), *map(digest, rows)]

@@ -5,10 +5,10 @@ from sweep.results import Results, confirmation_of, confirmed_quantities, interv
 from sweep.results.explanations import (
     how_it_was_chosen,
     negative_forgetting,
-    scripts_word,
     standing,
     tally,
     two_accuracies,
+    unchecked_split,
 )
 from sweep.results.trials import TrialResult
 from sweep.results.wording import over_seeds
@@ -48,7 +48,7 @@ def sweep_description(results: Results) -> str:
         searched = results.spec.search_space.point(params.get)
         paragraphs.append(", ".join(f"`{name}={value(chosen)}`" for name, chosen in searched.items()))
     paragraphs += [" ".join([f"{results.spec.name}: {tally(results)}.", *how_it_was_chosen(results)])]
-    paragraphs += scripts_word(results.spec)
+    paragraphs += unchecked_split(results.spec)
     notes = (results.threshold_warning(), results.confirmation_note())
     paragraphs += [f"Note: {note}" for note in notes if note]
     if not results.live:

@@ -116,7 +116,7 @@ def _follow(follower: Follower, server: _Server) -> NoReturn:
 
 
 def _without_copies(sweeps: Sequence[Results]) -> list[Results]:
-    """Until a copy goes on, it has its original's id, so in one store they would be the same runs."""
+    """Until it is resumed, a copy has its original's id, so in one store both would claim the same runs."""
     by_id: dict[str, Results] = {}
     for results in sweeps:
         if (first := by_id.setdefault(results.manifest.shared_id, results)) is not results:

@@ -69,7 +69,10 @@ class Store:
         return self.artifacts is None
 
     def id_of(self, results: Results) -> str:
-        """A copy of a sweep has a copy of its own store too, so there it goes on with the same runs."""
+        """The id that tags a sweep's runs here.
+
+        A copied sweep gets a new id for shared stores. Its own store, copied with it, keeps the old id.
+        """
         copied_along = self.file is not None and results.directory.path.is_relative_to(self.file.parent)
         return results.manifest.id if copied_along else results.manifest.shared_id
 

@@ -28,8 +28,8 @@ class TableRow:
 
 
 @dataclass(frozen=True)
-class Place:
-    """A sweep's part in a comparison. That of any other sweep is empty."""
+class PartInComparison:
+    """A sweep's settings and rows in a comparison. It is empty for a sweep that is not in one."""
 
     settings: list[str] = field(default_factory=list)
     rows: list[TableRow] = field(default_factory=list)
@@ -37,28 +37,30 @@ class Place:
     """The comparison's, once all of its sweeps have ended."""
 
 
-class Places:
-    """It ranks a comparison again only when one of its sweeps has been tested, or has failed."""
+class ComparisonParts:
+    """A cache. It ranks a comparison again only when one of its sweeps has been tested, or has failed."""
 
     def __init__(self) -> None:
-        self._known: dict[Path, tuple[object, dict[Path, Place]]] = {}
+        self._known: dict[Path, tuple[object, dict[Path, PartInComparison]]] = {}
 
-    def of(self, sweeps: Sequence[Results]) -> list[Place]:
+    def of(self, sweeps: Sequence[Results]) -> list[PartInComparison]:
         given = {results.directory.path: results for results in sweeps}
-        places: dict[Path, Place] = {}
+        parts: dict[Path, PartInComparison] = {}
         for folder in dict.fromkeys(path.parent.parent for path in given):
             if (directory := ComparisonDirectory(folder)).holds_a_comparison:
                 with suppress(InputError):  # a sweep is mirrored even if the comparison around it is damaged
-                    places |= self._in(directory, given)
-        return [places.get(results.directory.path, Place()) for results in sweeps]
+                    parts |= self._in(directory, given)
+        return [parts.get(results.directory.path, PartInComparison()) for results in sweeps]
 
-    def _in(self, directory: ComparisonDirectory, given: Mapping[Path, Results]) -> dict[Path, Place]:
-        mark = directory.read(), [[*map(_tested, compared_records(results))] for results in given.values()]
-        if directory.path not in self._known or self._known[directory.path][0] != mark:
+    def _in(
+        self, directory: ComparisonDirectory, given: Mapping[Path, Results]
+    ) -> dict[Path, PartInComparison]:
+        state = directory.read(), [[*map(_version, compared_records(results))] for results in given.values()]
+        if directory.path not in self._known or self._known[directory.path][0] != state:
             record = comparison_record_of(directory)
             folders = {name: directory.sweep(name).path for name in {cell.sweep for cell in record.cells}}
             sweeps = {name: given.get(path) or Results.read(path) for name, path in folders.items()}
-            self._known[directory.path] = mark, dict(_places(Compared.made_of(directory, record, sweeps)))
+            self._known[directory.path] = state, dict(_parts(Compared.made_of(directory, record, sweeps)))
         return self._known[directory.path][1]
 
 
@@ -68,18 +70,18 @@ def compared_records(results: Results) -> list[ConfirmationRecord]:
     return [r for r in records if r.compared and all(run.test for run in r.contenders[0].runs)]
 
 
-def _tested(record: ConfirmationRecord) -> tuple[int, int]:
+def _version(record: ConfirmationRecord) -> tuple[int, int]:
     return record.number, record.turn
 
 
-def _places(compared: Compared) -> Iterator[tuple[Path, Place]]:
+def _parts(compared: Compared) -> Iterator[tuple[Path, PartInComparison]]:
     verdict = [] if compared.untested else who_wins(compared).lines
     for cells in compared.by_sweep:
         results, settings = cells[0].results, dict.fromkeys(cell.record.setting for cell in cells)
         # While a comparison is run again, its sweeps keep their earlier rows, outside the table.
         record = cells[0].tested or next(reversed(compared_records(results)), None)
         rows = [_row(compared, cell, cells, record) for cell in cells] if record else []
-        yield results.directory.path, Place([*filter(None, settings)], rows, verdict)
+        yield results.directory.path, PartInComparison([*filter(None, settings)], rows, verdict)
 
 
 def _row(compared: Compared, cell: Cell, sharing: Sequence[Cell], record: ConfirmationRecord) -> TableRow:
@@ -98,10 +100,10 @@ def _row(compared: Compared, cell: Cell, sharing: Sequence[Cell], record: Confir
             if own
         ),
     ]
-    place = compared.methods.index(method) + len(compared.methods) * cell.is_upper_bound
+    position = compared.methods.index(method) + len(compared.methods) * cell.is_upper_bound
     tags: dict[str, object] = {
         "in_table": cell.tested is not None,
-        "table_row": f"{compared.settings.index(setting):03}.{place:04}",
+        "table_row": f"{compared.settings.index(setting):03}.{position:04}",
         "row": method,
         "best_in": [quantity.name for quantity in best],
         "upper_bound": cell.is_upper_bound,

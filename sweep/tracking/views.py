@@ -14,7 +14,7 @@ from instaparam_core.metrics import METRIC_NAMES
 from sweep.results import Results, confirmed_quantities
 from sweep.results.quantities import ACCURACY, OVERALL, Quantity
 from sweep.tracking.names import final_key, key, metric_key, table_key
-from sweep.tracking.table_rows import Place
+from sweep.tracking.table_rows import PartInComparison
 
 _LONGEST_LABEL = 60
 _MOST_TASK_CHARTS = 20  # the UI adds the rest by itself, in alphabetical order
@@ -23,7 +23,7 @@ _VERDICT = "mlflow.instaparam.verdict"  # ui.js shows it
 _NAME_WIDTH, _ROW_NAME_WIDTH, _METRIC_WIDTH, _LEAST_WIDTH = 460, 560, 180, 90  # pixels
 
 
-def view_tags(sweeps: Sequence[Results], places: Sequence[Place]) -> dict[str, str]:
+def view_tags(sweeps: Sequence[Results], parts: Sequence[PartInComparison]) -> dict[str, str]:
     """For the experiment of each of these sweeps."""
     searched = list(dict.fromkeys(key(name) for results in sweeps for name in results.spec.space))
     goal, raced = sweeps[0].goal, any(results.raced for results in sweeps)
@@ -59,21 +59,21 @@ def view_tags(sweeps: Sequence[Results], places: Sequence[Place]) -> dict[str, s
         # Sorted by trial. Sorted by a metric, they would invite choosing on one seed, or on test data.
         rows = _rows("tags.confirms_trial LIKE '%'", _column("tags", "confirms_trial"), ascending=True)
         views["confirm"] = ("Confirming runs", _table([_column("metrics", name) for name in names]) | rows)
-    views |= dict(_of_the_table(places, shown))
+    views |= dict(_of_the_table(parts, shown))
     created_at = round(1000 * sweeps[0].manifest.created_at)
-    verdicts = {place.verdict[0] if place.verdict else "" for place in places}
+    verdicts = {part.verdict[0] if part.verdict else "" for part in parts}
     verdict = {_VERDICT: verdicts.pop()[:5000] if len(verdicts) == 1 else ""}
-    return (verdict if any(place.rows for place in places) else {}) | {
-        f"mlflow.sharedViewState.{view}": _envelope(name, state, created_at - place)  # listed newest first
-        for place, (view, (name, state)) in enumerate(views.items())
+    return (verdict if any(part.rows for part in parts) else {}) | {
+        f"mlflow.sharedViewState.{view}": _envelope(name, state, created_at - index)  # listed newest first
+        for index, (view, (name, state)) in enumerate(views.items())
     }
 
 
 def _of_the_table(
-    places: Sequence[Place], shown: list[str]
+    parts: Sequence[PartInComparison], shown: list[str]
 ) -> Iterator[tuple[str, tuple[str, dict[str, Any]]]]:
     """The views of a comparison's table: of the whole, and of each setting."""
-    if not (rows := [row for place in places for row in place.rows]):
+    if not (rows := [row for part in parts for row in part.rows]):
         return
     tested = (quantity.name for row in rows for quantity in confirmed_quantities(row.record))
     means = [*map(table_key, dict.fromkeys([*tested, *shown]))]
@@ -84,7 +84,7 @@ def _of_the_table(
         return table | _rows(f"tags.in_table = 'true'{search}", _column("tags", "table_row"), ascending=True)
 
     yield "test", ("The comparison's test table", view(""))
-    settings = list(dict.fromkeys(setting for place in places for setting in place.settings))
+    settings = list(dict.fromkeys(setting for part in parts for setting in part.settings))
     for number, setting in enumerate(settings[:_MOST_SETTINGS]):
         # MLflow's filters have no escapes.
         if mark := next((own for own in "'\"" if own not in setting), None):
@@ -153,9 +153,9 @@ def _charts(searched: list[str], shown: list[str], tasks: int) -> dict[str, Any]
             for name in sections
         ],
         "compareRunCharts": [
-            chart | {"uuid": f"{name}-{place}", "metricSectionId": name}
+            chart | {"uuid": f"{name}-{index}", "metricSectionId": name}
             for name, charts in sections.items()
-            for place, chart in enumerate(charts)
+            for index, chart in enumerate(charts)
         ],
     }
 

@@ -123,10 +123,10 @@ def test_mlflows_names_follow_the_verdict(accuracies, gist):
     parent, *trials = planned_runs(replace(found, live=True))
     assert parent.name == f"sweep: trial 1 {gist}"
     assert trials[1].name == "trial 1 (winner): validation, one seed"
-    assert [run.standing["best"] for run in trials] == ["false", "true", "false"]
+    assert [run.rank_tags["best"] for run in trials] == ["false", "true", "false"]
 
 
 def test_leaders_have_colours_of_their_own_whatever_their_numbers():
     _, *trials = planned_runs(results(*(trial(0.9 if number % 20 == 1 else 0.5) for number in range(62))))
-    colours = [trials[number].standing["mlflow.runColor"] for number in (1, 21, 41, 61)]
+    colours = [trials[number].rank_tags["mlflow.runColor"] for number in (1, 21, 41, 61)]
     assert colours == ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728"]

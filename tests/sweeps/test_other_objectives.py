@@ -73,9 +73,7 @@ def test_every_output_shows_a_logged_objective(tmp_path, quick_pictures):
     with in_process():
         confirmed = sweep.confirm(out, top=2, seeds=2, quiet=True)
     assert (confirmed.winner, confirmed.trials[0].validation.distance.mean) == (best, mean)
-    assert (
-        "In training, on the seeds that also chose it, its distance is better (-0.0065 " in confirmed.verdict
-    )
+    assert "In training, its distance is better (-0.0065 " in confirmed.verdict
     assert "Accuracy against distance. Up and to the left" in words(sweep.report(out).read_text())
 
     sweep.sync(out)
@@ -102,7 +100,7 @@ def test_a_logged_value_or_a_cost_is_never_a_test_score(tmp_path, name):
     assert (name in confirmed["test"], name in confirmed["training"]) == (False, True)
 
     label = {"cpu_seconds": "compute time"}.get(name, name)
-    on_test, _, in_training = printed.partition("\nTest, which")[2].partition("Measured in training")
+    on_test, _, in_training = printed.partition("\nTest scores, which")[2].partition("Measured in training")
     assert (label in on_test, label in in_training) == (False, True)
     assert f"wins by its {label} in training" in " ".join(printed.split())
     assert f"{label} come from training, and not from test data" in sweep.export(out, format="markdown")

@@ -61,10 +61,10 @@ def test_the_summary_says_which_trials_tie_and_what_was_gained():
     ]
     leaders, threshold, choice, noise = how_it_was_chosen(sweep)
     assert leaders == "The leaders (trials 1, 2 and 3) run on further seeds, and only they can win."
-    assert "from 79.00%, which is 1 point below the most accurate leader." in threshold
+    assert "at least 79.00%, which is 1 point below the most accurate leader." in threshold
     assert choice == "Of the 3 leaders that are accurate enough, trial 1 has the lowest forgetting."
     assert noise.endswith(
-        "2,000,000,000 validation images and a standard deviation between seeds of 0.20 points in accuracy "
+        "2,000,000,000 validation images. Between seeds, the standard deviation is 0.20 points in accuracy "
         "and 1.00 points in forgetting."
     )
 

@@ -18,7 +18,11 @@ _BY_IMAGE = (OVERALL.name, INCREMENTAL.name)
 
 
 def margin_on_test(quantity: Quantity, ours: Contender, theirs: Contender, comparisons: int = 1) -> float:
-    """Paired by image if both have a jackknife. Several `comparisons` get Bonferroni's correction."""
+    """The margin of a difference on test data. Several `comparisons` get Bonferroni's correction.
+
+    It is paired by image if both have a jackknife, which commands/jackknife.py computes. It is infinite if
+    the number of test images is unknown.
+    """
     if not quantity.is_fraction or not (ours.has_predictions and theirs.has_predictions):
         return 0.0
     if not (ours.test_images and theirs.test_images):
@@ -29,7 +33,7 @@ def margin_on_test(quantity: Quantity, ours: Contender, theirs: Contender, compa
         return unpaired_margin(quantity, sides, comparisons)
     groups = len(first)
     variance = groups / (groups - 1) * sum((a - b) ** 2 for a, b in zip(first, second, strict=True))
-    variance += sum(_one_image(quantity, runs[0], images) for runs, images in sides)
+    variance += sum(_variance_of_one_image(quantity, runs[0], images) for runs, images in sides)
     return student(groups - 1, comparisons) * math.sqrt(variance)
 
 
@@ -44,13 +48,13 @@ def unpaired_margin(
         return 0.0
     variance = sum(
         fmean(_binomial_variance(quantity, scores, images) for scores in runs)
-        + _one_image(quantity, runs[0], images)
+        + _variance_of_one_image(quantity, runs[0], images)
         for runs, images in sides
     )
     return NormalDist().inv_cdf(1 - 0.025 / comparisons) * math.sqrt(variance)
 
 
-def _one_image(quantity: Quantity, scores: Scores, images: Sequence[int]) -> float:
+def _variance_of_one_image(quantity: Quantity, scores: Scores, images: Sequence[int]) -> float:
     """The variance that one more disputed image would add, as in Bonett and Price's paired interval.
 
     Without it, a lead of a few images would look sure, because so few show hardly any variance.

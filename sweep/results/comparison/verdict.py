@@ -91,7 +91,7 @@ def with_doubts(
     seeds = min((len(row.contender.runs) for ranking in rankings for row in ranking.rows), default=0)
     if too_few_seeds(seeds, (pair for ranking in rankings for pair in _narrowed_by_more_seeds(ranking))):
         doubts.append(
-            f"{seeds} seeds are too few to tell any but large gaps from noise here. --seeds adds more."
+            f"{seeds} seeds are too few to tell small differences from noise. Add more with --seeds."
         )
     return replace(verdict, tone="bad" if leaking else verdict.tone, details=[*verdict.details, *doubts])
 

@@ -59,7 +59,7 @@ def test_the_line_after_a_grids_answer_says_how_little_its_lead_shows():
             {"accuracy_within": 0.05},
             "complete trial, as objective.accuracy_within says",
         ),
-        ({"min_accuracy": 0.5}, "from 50.00%, as objective.min_accuracy says"),
+        ({"min_accuracy": 0.5}, "at least 50.00%, as objective.min_accuracy says"),
     ],
 )
 def test_the_accuracy_that_is_needed_is_traced_to_its_source(objective, source):

@@ -79,7 +79,7 @@ def test_neither_a_race_nor_confirm_calls_its_lead_real(tmp_path):
     assert verdict.startswith(f"Trial {status.best} leads trial 0 on one measurement, which may be chance.")
     assert status.confirmation.trials[0].test_minus_trial_0.average_accuracy.low < 0
     for table in (summary, verdict, sweep.export(out, format="markdown")):
-        assert "the script's own word" in table
+        assert "validation and test by itself, which was not checked" in table
         assert "one measurement" in table
 
 
