@@ -47,7 +47,7 @@ def confirmed(tmp_path_factory):
         wait_until(lambda: any(line["task"] == 2 for line in logged(folder / "log")))
         os.kill(os.getpid(), signal.SIGINT)
 
-    with mock.patch.dict(os.environ, env), without_ray():
+    with mock.patch.dict(os.environ, env), without_ray(), fabricated.undrawn():
         threading.Thread(target=press_ctrl_c_at_the_gate, daemon=True).start()
         with without_mlflow():
             assert (

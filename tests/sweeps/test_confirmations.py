@@ -16,11 +16,17 @@ from sweep.tracking.notes import sweep_description
 from sweep.tracking.runs import planned_runs
 from tests.commands import instaparam
 from tests.sweeps.in_process import in_process
-from tests.sweeps.reports.fabricated import confirmed, results, trial, words
+from tests.sweeps.reports.fabricated import confirmed, results, trial, undrawn, words
 from tests.sweeps.store.test_format_1 import FIXTURE
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
 OTHER = ["--top", 1, "--seeds", 2, "--set", "protocol.task_known=false"]
+
+
+@pytest.fixture(autouse=True)
+def _only_words():
+    with undrawn():
+        yield
 
 
 def exported(directory, **options):
@@ -29,7 +35,7 @@ def exported(directory, **options):
 
 def test_a_second_confirmation_leaves_the_first_and_every_output_names_the_one_it_uses(tmp_path):
     directory = tmp_path / "out"
-    sweep_in_process(toy_spec(tmp_path), directory, ["search.trials=2"])
+    sweep_in_process(toy_spec(tmp_path), directory, ["search.trials=2", "data.samples_per_task=40"])
     with in_process():
         assert "Warning" not in instaparam("confirm", directory, *OTHER[:4]).stderr
         first = exported(directory)
@@ -62,7 +68,7 @@ def test_real_sweeps_of_unequal_size_get_paired_differences(tmp_path):
         "sampler": "random",
         "enqueue": [{"fault": "idle", "lr": n / 90} for n in range(1, 9)],
     }
-    data = {"source": "digits", "samples_per_task": 40}
+    data = {"source": "digits", "tasks": 2, "samples_per_task": 40}
     tests = {}
     for name, trials, decay in (("a", 14, 0.0), ("b", 8, 0.05)):
         spec = toy_spec(tmp_path, name=name, data=data, space=space, search=search, params={"decay": decay})

@@ -5,7 +5,7 @@ import pytest
 from tests.sweeps.compare.comparisons import compare_in_process, toy_comparison
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """The folder of the toy comparison's spec, which has run into `out`. Tests only read it."""
     folder = tmp_path_factory.mktemp("compared")

@@ -1,9 +1,10 @@
-"""The report, MLflow and the exports of the whole `baselines` preset give the same figures."""
+"""The report, MLflow and the exports of the `baselines` preset give the same figures."""
 
 import csv
 import html
 import io
 import re
+from contextlib import nullcontext
 from statistics import fmean, stdev
 
 import pytest
@@ -12,8 +13,11 @@ from scipy import stats
 import sweep
 from sweep.tracking.store import Store
 from tests.commands import instaparam
+from tests.sweeps.in_process import without_ray
+from tests.sweeps.reports.fabricated import undrawn
 
 SCORES = ("average_accuracy", "average_forgetting")
+SHORTENED = ["--trials", 2, "--set", "data.samples_per_task=80", "--set", "params.width=64"]
 
 
 def in_markdown(text):
@@ -35,14 +39,23 @@ def in_html(text):
     return [[" ".join(html.unescape(re.sub("<.*?>", "", cell)).split()) for cell in row] for row in cells]
 
 
-@pytest.mark.system
-def test_every_output_of_the_baselines_preset_agrees(tmp_path):
+@pytest.mark.usefixtures("quick_pictures")
+@pytest.mark.parametrize(
+    ("runner", "flags"),
+    [
+        pytest.param(without_ray, SHORTENED, marks=pytest.mark.system, id="shortened"),
+        pytest.param(nullcontext, [], marks=pytest.mark.soak, id="whole, on Ray"),
+    ],
+)
+def test_every_output_of_the_baselines_preset_agrees(tmp_path, runner, flags):
     out = tmp_path / "out"
-    instaparam("compare", "baselines", "--out", out)
+    with runner():
+        instaparam("compare", "baselines", "--out", out, *flags)
     table = in_markdown(sweep.export(out))
     assert [row[0] for row in table] == ["finetune", "replay", "er_ace", "derpp", "joint"]
     assert in_latex(sweep.export(out, format="latex")) == table
-    assert in_html(sweep.report(out).read_text()) == table
+    with undrawn():
+        assert in_html(sweep.report(out).read_text()) == table
     with_std = in_markdown(sweep.export(out, spread="std"))
 
     client, cells = Store.in_folder(out).connect(), sweep.status(out).cells

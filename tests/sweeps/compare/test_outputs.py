@@ -24,13 +24,15 @@ from tests.browser import browser_page, scrolling_sideways
 from tests.commands import instaparam
 from tests.sweeps.compare.comparisons import METHODS, compare_in_process, toy_comparison
 from tests.sweeps.in_process import without_ray
+from tests.sweeps.reports.fabricated import undrawn
 
 AWKWARD = ["*_50% & <b>$x^$</b> | {\\y}", "[γ=0] λ × é ą 中 🙂", "=1+1 --a \"b\" 'c' `d`"]
 
 
-@pytest.fixture
-def renamed(copy):
+@pytest.fixture(scope="module")
+def renamed(finished, tmp_path_factory):
     """With labels that mean something in LaTeX, Markdown, HTML, a spreadsheet or matplotlib."""
+    copy = shutil.copytree(finished, tmp_path_factory.mktemp("renamed") / "copy")
     methods = dict(zip(["joint", *AWKWARD], METHODS.values(), strict=True))
     settings = {"$M_$=2": {"params.buffer_size": 2}, "a/b #": {"params.buffer_size": 100}}
     compare_in_process(toy_comparison(copy, methods=methods, settings=settings), copy / "out")
@@ -129,7 +131,8 @@ def test_the_report_says_who_wins_shows_labels_as_text_and_fits_six_settings(ren
         for copy in range(3)
     ]
     compared = replace(compared, cells=cells)
-    (tmp_path / "report.html").write_text(comparison_html(compared), encoding="utf-8")
+    with undrawn():
+        (tmp_path / "report.html").write_text(comparison_html(compared), encoding="utf-8")
     with browser_page(viewport={"width": 1280, "height": 800}) as page:
         page.goto((tmp_path / "report.html").as_uri())
         assert page.inner_text("#comparison .verdict h2") == who_wins(compared).headline
@@ -155,6 +158,7 @@ def test_what_does_not_apply_is_refused(finished, tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("quick_pictures")
 def test_one_mlflow_store_has_an_experiment_for_each_sweep(tmp_path):
     spec = toy_comparison(tmp_path, methods={"joint": None, "idle": METHODS["idle"]}, settings={}, seeds=2)
     with without_ray():
@@ -212,6 +216,7 @@ def test_mlflow_has_a_row_for_each_method_in_each_setting_with_its_standing(copy
     assert {method: run.data.tags["best_in"] for method, run in rows("M=2").items()} == before
 
 
+@pytest.mark.usefixtures("quick_pictures")
 def test_a_logged_objective_is_no_test_score_in_a_comparison(tmp_path):
     methods = {"toy": METHODS["toy"], "idle": METHODS["idle"]}
     spec = toy_comparison(

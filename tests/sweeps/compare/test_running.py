@@ -132,7 +132,10 @@ def test_unequal_budgets_are_named_in_the_table(copy):
     assert "were not tuned on equal budgets" in sweep.export(copy / "out")
 
 
-def test_cells_that_share_code_resume_from_a_moved_directory_and_changed_code_is_tuned_afresh(tmp_path):
+@pytest.mark.parametrize("in_a_new_process", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_cells_that_share_code_resume_from_a_moved_directory_and_changed_code_is_tuned_afresh(
+    tmp_path, in_a_new_process
+):
     (folder := tmp_path / "code").mkdir()
     (folder / "shared_part.py").write_text("from instaparam_core import BackboneLearner as Base\n")
     (folder / "plain_one.py").write_text("from shared_part import Base as Plain\n")
@@ -142,7 +145,8 @@ def test_cells_that_share_code_resume_from_a_moved_directory_and_changed_code_is
     compare_in_process(spec, tmp_path / "first")
     moved = (tmp_path / "first").rename(tmp_path / "moved")
     before = runs_in(moved)
-    subprocess.run([*COMMAND_WITHOUT_RAY, "compare", moved], check=True)
+    if in_a_new_process:
+        subprocess.run([*COMMAND_WITHOUT_RAY, "compare", moved], check=True)
     compare_in_process(moved)
     assert runs_in(moved) == before
     assert len(sweep.export(moved / "cells/varied", tmp_path / "export/best.yaml")) == 1 + 3
@@ -244,14 +248,14 @@ def test_a_sweep_and_a_comparison_are_not_taken_for_each_other(finished):
     assert "is not a comparison directory" in refused.stderr
 
 
-@pytest.mark.system
-def test_killed_on_ray_and_resumed_it_gives_the_table_of_an_unbroken_one(finished, tmp_path):
+@pytest.mark.parametrize(
+    "kills", [pytest.param(1, marks=pytest.mark.system), pytest.param(2, marks=pytest.mark.soak)]
+)
+def test_killed_on_ray_and_resumed_it_gives_the_table_of_an_unbroken_one(finished, tmp_path, kills):
     arguments = ["compare", toy_comparison(tmp_path), "--out", tmp_path / "out"]
     env, cells = {"TOY_LOG": str(tmp_path / "log")}, tmp_path / "out/cells"
-    for reached in (
-        lambda: len(logged(tmp_path / "log")) > 3,
-        lambda: list(cells.glob("replay*/runs/*.npz")),
-    ):
+    moments = (lambda: len(logged(tmp_path / "log")) > 3, lambda: list(cells.glob("replay*/runs/*.npz")))
+    for reached in moments[-kills:]:
         process = start(*arguments, log=tmp_path / "output", env=env)
         wait_until(reached)
         os.killpg(process.pid, signal.SIGKILL)

@@ -4,6 +4,7 @@ import base64
 import io
 import random
 import re
+from contextlib import contextmanager
 from dataclasses import replace
 from html import unescape
 from unittest import mock
@@ -98,9 +99,11 @@ def confirmed(sweep, by_trial, *, tested=True, images=10**15, **spec):
     return replace(sweep, confirmation=record)
 
 
+@contextmanager
 def undrawn():
     """For tests of a report's words. Its figures are built but not rendered, which takes most of the time."""
-    return mock.patch("matplotlib.figure.Figure.savefig")
+    with mock.patch("matplotlib.figure.Figure.savefig"), mock.patch("sweep.reports.images.fit_fonts"):
+        yield
 
 
 def words(html):

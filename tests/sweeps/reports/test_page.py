@@ -14,7 +14,7 @@ from sweep.results import Results
 from sweep.store.directory import write_arrays
 from tests.browser import browser_page, scrolling_sideways
 from tests.sweeps.records import run_record
-from tests.sweeps.reports.fabricated import confirmed, random_search, results, trial, words
+from tests.sweeps.reports.fabricated import confirmed, random_search, results, trial, undrawn, words
 from tests.sweeps.toy import sweep_in_process, toy_spec
 
 pytestmark = pytest.mark.filterwarnings("error:::(sweep|optuna|matplotlib).*")
@@ -126,7 +126,8 @@ def test_features_and_tokens_are_grouped_but_not_drawn_as_images(tmp_path, shape
     routes = [{"mean_probability": [[0.5]], "share_picked": [[1]], "architectures": ["1", "1"]}] * 2
     sweep = results(trial(measured={"routes": routes}), folder=tmp_path)
     write_arrays(sweep.directory.samples_file, [np.ones((2, *shape), dtype)] * 2)
-    html = report_html([sweep])
+    with undrawn():
+        html = report_html([sweep])
     assert "Task 1 a, b 2 examples Task 2 c, d 2 examples" in words(html)
     assert 'class="samples"' not in html
 
@@ -141,7 +142,8 @@ def test_no_key_is_broken_across_lines_unless_it_is_very_long(tmp_path):
         )
         for name, search in (("a", {}), ("b", {"time_budget_seconds": 60, "cpu_budget_seconds": 90}))
     )
-    (tmp_path / "report.html").write_text(report_html([a, b]), encoding="utf-8")
+    with undrawn():
+        (tmp_path / "report.html").write_text(report_html([a, b]), encoding="utf-8")
     with browser_page() as page:
         page.goto((tmp_path / "report.html").as_uri())
         for width in (1280, 700, 400):

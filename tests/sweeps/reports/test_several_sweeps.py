@@ -9,9 +9,15 @@ from sweep.results.comparison_tables import differences_table, main_table
 from sweep.results.quantities import ACCURACY, FORGETTING, METRICS
 from sweep.results.table import Bold
 from sweep.results.who_wins import who_wins
-from tests.sweeps.reports.fabricated import confirmed, results, trial, words
+from tests.sweeps.reports.fabricated import confirmed, results, trial, undrawn, words
 
 BACKWARD_TRANSFER = next(quantity for quantity in METRICS if quantity.name == "backward_transfer")
+
+
+@pytest.fixture(autouse=True)
+def _only_words():
+    with undrawn():
+        yield
 
 
 def seeds(accuracy, count=3):
