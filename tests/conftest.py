@@ -117,9 +117,9 @@ def sweep_copy(real_sweep, tmp_path):
 
 @pytest.fixture
 def quick_pictures(monkeypatch):
-    """MLflow gets blanks for the report and the matrices' pictures, which take most of a `sync`'s time."""
-    blank = Mock(savefig=lambda file: file.write_bytes(b"a picture"))
-    monkeypatch.setattr("sweep.reports.pictures.accuracy_matrix", lambda *_: blank)
+    """MLflow gets blanks for the report and the pictures, which take most of a `sync`'s time."""
+    drawn = Mock(return_value=Mock(savefig=lambda file: file.write_bytes(b"a picture")))
+    monkeypatch.setattr("sweep.tracking.artifacts.pictures", Mock(accuracy_matrix=drawn, architectures=drawn))
     monkeypatch.setattr("sweep.tracking.artifacts.report", lambda _, folder: (folder / "report.html").touch())
 
 

@@ -61,7 +61,7 @@ def test_instaparam_forgets_less_than_finetuning():
     assert ours.average_forgetting < 0.03 < theirs.average_forgetting
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in (1, 2))])
 def test_the_demo_starts_with_forgetting_that_its_space_can_cure(seed):
     spec = load_spec("demo", searching=True)
     assert all(spec.params[name] in entry for name, entry in spec.space.items())

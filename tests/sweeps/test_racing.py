@@ -169,7 +169,7 @@ def test_a_stored_sweep_keeps_its_pruner_when_the_spec_names_none(tmp_path):
 
 def test_a_method_that_needs_the_whole_stream_is_told_what_to_set(tmp_path):
     picky = "assert self.stream_info.batches_per_task[0] > 9, 'too few'"
-    spec = with_toy(tmp_path, "self._log(task)", picky, data=TWO_TASKS, search={"trials": 6})
+    spec = with_toy(tmp_path, "self._log(task)", picky, search={"trials": 6})
     with pytest.raises(sweep.SweepError, match=r"(?s)too few.*40 images a task.*search\.pruner=median"):
         sweep_in_process(spec, tmp_path / "out")
     assert "failed" not in sweep_in_process(spec, tmp_path / "out", ["search.pruner=median"]).states

@@ -185,7 +185,7 @@ def test_a_report_that_fails_does_not_sink_the_mirror(mirrored, monkeypatch):
 
 
 def test_a_picture_that_fails_does_not_sink_the_mirror(empty, quick_pictures, monkeypatch):
-    monkeypatch.setattr("sweep.reports.pictures.accuracy_matrix", lambda *_: [][0])
+    monkeypatch.setattr("sweep.tracking.artifacts.pictures.accuracy_matrix", lambda *_: [][0])
     add_trial(empty, 0, matrix(0.5, 0))
     files = {file.name for file in folder_of(runs_of(synced(empty).path)[2][0]).iterdir()}
     assert files == {"config.yaml", "accuracy_matrix.csv", "accuracy_matrix.txt"}
