@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from importlib.metadata import Distribution, distributions
 from itertools import takewhile
@@ -22,9 +23,10 @@ _SECONDS_TO_ANSWER = 30
 def library_versions(modules: Collection[str], search_path: Sequence[str]) -> dict[str, str]:
     """By the name of each distribution on that path that has one of these top-level modules."""
     wanted, versions = {*modules} - {*sys.stdlib_module_names, *OUR_PACKAGES}, dict[str, str]()
-    for package in distributions(path=list(search_path)) if wanted else ():
-        if not wanted.isdisjoint(_modules_of(package)) and (name := package.metadata["Name"]):
-            versions.setdefault(name, package.version)  # the first on the path is the one that is imported
+    for folder in search_path if wanted else ():
+        for own_modules, package in _distributions_in(Path(folder).absolute(), _entries_of(folder)):
+            if not wanted.isdisjoint(own_modules) and (name := package.metadata["Name"]):
+                versions.setdefault(name, package.version)  # the first on the path is imported
     return dict(sorted(versions.items()))
 
 
@@ -68,13 +70,23 @@ def _python_of(command: Sequence[str], shell_words: Sequence[str], folder: Path)
     return ["env", *settings, "python3"]
 
 
-def _modules_of(package: Distribution) -> frozenset[str]:
+@lru_cache(maxsize=100)
+def _distributions_in(folder: Path, _entries: frozenset[str]) -> list[tuple[set[str], Distribution]]:
+    """Each with its top-level modules. Reading those is slow, and each cell of a comparison asks again.
+
+    `_entries` is only a part of the cache's key, so that an installation or an upgrade is seen.
+    """
+    return [(_modules_of(package), package) for package in distributions(path=[str(folder)])]
+
+
+def _entries_of(folder: str) -> frozenset[str]:
+    with suppress(OSError):
+        return frozenset(entry.name for entry in os.scandir(folder or "."))
+    return frozenset()
+
+
+def _modules_of(package: Distribution) -> set[str]:
     """`packages_distributions` takes a second, and knows only this process's path."""
     if listing := package.read_text("top_level.txt") or package.read_text("RECORD"):
-        return _first_words(listing)
-    return frozenset([(package.metadata["Name"] or "").lower().replace("-", "_")])
-
-
-@lru_cache(maxsize=2000)  # each cell of a comparison asks again
-def _first_words(listing: str) -> frozenset[str]:
-    return frozenset(re.findall(r"^\w+", listing, re.MULTILINE))
+        return set(re.findall(r"^\w+", listing, re.MULTILINE))
+    return {(package.metadata["Name"] or "").lower().replace("-", "_")}

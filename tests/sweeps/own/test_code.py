@@ -72,7 +72,7 @@ def test_a_launch_runs_the_code_that_it_started_with(signed):
         return WorkerRunner(sweep_inputs)
 
     with with_runner(editing_first):
-        assert min(accuracies(sweep.sweep(spec, quiet=True))) > 0.8
+        assert min(accuracies(sweep.sweep(spec, trials=2, quiet=True))) > 0.8
 
 
 def test_only_train_and_load_model_import_a_users_code_into_this_process(project):
@@ -129,8 +129,16 @@ READS = {
 }
 
 
-@pytest.mark.parametrize("way", READS)
-def test_what_trains_here_also_sweeps_and_exports(project, monkeypatch, way):
+GOING_ON = ("a folder on the path", "a name that is worked out")
+"""For a module and for a file, the sweep also goes on from its own copy. Under `soak`, it does so for all."""
+
+
+@pytest.mark.parametrize(
+    ("way", "goes_on"),
+    [(way, way in GOING_ON) for way in READS]
+    + [pytest.param(way, True, marks=pytest.mark.soak) for way in READS if way not in GOING_ON],
+)
+def test_what_trains_here_also_sweeps_and_exports(project, monkeypatch, way, goes_on):
     from safetensors.torch import save_file
 
     for folder in ("lib", "weights"):
@@ -152,10 +160,11 @@ def test_what_trains_here_also_sweeps_and_exports(project, monkeypatch, way):
         len(sweep.export("out", "export/best.yaml")) == 3
     )  # with the method, and the one file that it needs
     assert accuracy("export/best.yaml") == swept
-    sweep.export("out", "export/best.pt")
-    assert len(sweep.load_model("export/best.pt").predict(np.zeros((2, 8, 8)))) == 2
-    assert accuracies(sweep.sweep("out", trials=2, quiet=True))[1] > 0.8
-    assert sweep.confirm("out", top=1, seeds=2, quiet=True).winner is not None
+    if goes_on:
+        sweep.export("out", "export/best.pt")
+        assert len(sweep.load_model("export/best.pt").predict(np.zeros((2, 8, 8)))) == 2
+        assert accuracies(sweep.sweep("out", trials=2, quiet=True))[1] > 0.8
+        assert sweep.confirm("out", top=1, seeds=2, quiet=True).winner is not None
 
 
 @pytest.mark.parametrize("name", ["sign.txt", ".cache/sign.txt", "../sign.txt"])
@@ -168,6 +177,7 @@ def test_a_relative_path_may_start_elsewhere_than_the_spec(project, capsys, name
     assert ("sign.txt, which the export lacks" in capsys.readouterr().err) == (name != "sign.txt")
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_the_file_that_any_searched_word_stands_for_is_copied(project):
     for word in "ab":
         (project / f"{word}.txt").touch()
@@ -236,23 +246,38 @@ def test_a_file_that_is_not_named_is_out_of_reach_until_the_spec_lists_it(
     assert min(accuracies(sweep.sweep("sweeps/mine", trials=2, quiet=True))) > 0.8
 
 
+OPTIONAL_READS = {
+    "exists": "sign = int(open(path).read()) if os.path.exists(path) else 1",
+    "is_file": "sign = int(pathlib.Path(path).read_text()) if pathlib.Path(path).is_file() else 1",
+    "except": "sign = 1\n    with contextlib.suppress(Exception): sign = int(numpy.loadtxt(path))",
+}
+
+
 @pytest.mark.parametrize("name", ["sign.txt", "signs/of/sign.txt"])
-@pytest.mark.parametrize(
-    "reading",
-    [
-        "sign = int(open(path).read()) if os.path.exists(path) else 1",
-        "sign = int(pathlib.Path(path).read_text()) if pathlib.Path(path).is_file() else 1",
-        "sign = 1\n    with contextlib.suppress(Exception): sign = int(numpy.loadtxt(path))",
-    ],
-    ids=["exists", "is_file", "except"],
-)
-def test_an_optional_file_with_a_computed_name_is_not_taken_for_absent(project, name, reading):
+@pytest.mark.parametrize("way", OPTIONAL_READS)
+def test_an_optional_file_with_a_computed_name_is_not_taken_for_absent(project, name, way):
+    spec = with_an_optional_file(project, name, way)
+    with pytest.raises(sweep.SweepError, match=rf"(?s){project / name} is not in the copy.*under `files`"):
+        sweep.sweep(spec, trials=1, quiet=True)
+
+
+def with_an_optional_file(project, name, way):
     (project / name).parent.mkdir(parents=True, exist_ok=True)
     (project / name).write_text("-1")
     top = f"import contextlib, numpy, os, pathlib; path = {name[::-1]!r}[::-1]"
-    spec = write_method(project, SIGNED.format(reading), top)
-    with pytest.raises(sweep.SweepError, match=rf"(?s){project / name} is not in the copy.*under `files`"):
-        sweep.sweep(spec, trials=1, quiet=True)
+    return write_method(project, SIGNED.format(OPTIONAL_READS[way]), top)
+
+
+@pytest.mark.parametrize(
+    ("name", "way"),
+    [
+        ("signs/of/sign.txt", "exists"),
+        *(pytest.param("sign.txt", way, marks=pytest.mark.soak) for way in OPTIONAL_READS),
+        *(pytest.param("signs/of/sign.txt", way, marks=pytest.mark.soak) for way in ("is_file", "except")),
+    ],
+)
+def test_such_a_file_is_read_once_it_is_listed_and_is_absent_once_it_is_ignored(project, name, way):
+    spec = with_an_optional_file(project, name, way)
     listed = sweep.sweep(spec, out="listed", trials=1, overrides={"files": name}, quiet=True)
     assert accuracies(listed) == [accuracy(spec)]
     assert accuracy(spec) < 0.1

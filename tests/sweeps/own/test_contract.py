@@ -73,7 +73,9 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_is_named_with_its_line_and_its_fix_before_the_sweep(project, name):
+def test_a_fault_is_named_with_its_line_and_its_fix_before_the_sweep(project, request, name):
+    if name != "a state that grows":  # one shows that a line in the copy is named as the user's own
+        request.getfixturevalue("unforked")
     body, line, said, refused = FAULTS[name]
     spec = write_method(project, body, data={"source": "digits", "tasks": 2, "samples_per_task": 61})
     with pytest.raises(sweep.SweepError) as caught:
@@ -86,6 +88,7 @@ def test_a_fault_is_named_with_its_line_and_its_fix_before_the_sweep(project, na
     assert (project / "sweeps").exists() != refused
 
 
+@pytest.mark.usefixtures("unforked")
 def test_a_race_is_tried_with_the_last_batch_of_its_short_stream(project):
     body = "def observe(self, x, y):\n    super().observe(x.view(10, 64), y)"
     spec = write_method(project, body, data={"source": "digits", "tasks": 2, "samples_per_task": 100})
@@ -94,11 +97,13 @@ def test_a_race_is_tried_with_the_last_batch_of_its_short_stream(project):
         sweep.check(spec, overrides=["search.pruner=race"])
 
 
+@pytest.mark.usefixtures("unforked")
 def test_a_method_that_needs_more_than_a_few_batches_passes(project):
     body = "def begin_task(self, task):\n    assert self.stream_info.batches_per_task[task] > 40"
     assert sweep.check(write_method(project, body, data={"source": "digits", "tasks": 2})) is None
 
 
+@pytest.mark.usefixtures("unforked")
 def test_a_method_that_diverges_on_a_few_batches_is_still_checked(project):
     body = """
     def observe(self, x, y):
@@ -127,6 +132,7 @@ def test_the_check_prints_nothing_and_survives_a_crash(project, capfd):
     assert "hidden" not in "".join(capfd.readouterr())
 
 
+@pytest.mark.usefixtures("unforked")
 def test_values_that_fail_only_trial_0_do_not_stop_the_sweep(project):
     spec = write_method(project, "def begin_task(self, task):\n    assert self.params.rate > 0.1")
     assert [trial.state for trial in sweep.sweep(spec, quiet=True).trials] == [
@@ -136,6 +142,7 @@ def test_values_that_fail_only_trial_0_do_not_stop_the_sweep(project):
     ]
 
 
+@pytest.mark.usefixtures("unforked")
 def test_a_stored_sweep_goes_on_with_the_code_that_it_ran(project, monkeypatch, capsys):
     spec = write_method(project, GROWING)
     with monkeypatch.context() as before_there_was_a_check:
@@ -145,6 +152,7 @@ def test_a_stored_sweep_goes_on_with_the_code_that_it_ran(project, monkeypatch, 
     assert "does not load" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("unforked")
 def test_in_a_comparison_only_its_own_cell_fails(project):
     write_method(project, GROWING)
     spec = {
@@ -169,7 +177,12 @@ def test_the_built_in_methods_pass(method):
     settings = {"pretrain_epochs": int(method in ("ewc", "instaparam")), "task_known": method == "instaparam"}
     assert (
         sweep.check(
-            {"data": {"source": "digits"}, "protocol": settings, "method": method, "params": {"width": 4}}
+            {
+                "data": {"source": "digits", "tasks": 3},
+                "protocol": settings,
+                "method": method,
+                "params": {"width": 4},
+            }
         )
         is None
     )

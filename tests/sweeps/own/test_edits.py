@@ -94,7 +94,9 @@ def competing(status):
         in_a_folder_that_a_variable_names,
     ],
 )
-def test_after_an_edit_the_earlier_trials_stay_on_view_and_do_not_compete(project, library, place):
+def test_after_an_edit_the_earlier_trials_stay_on_view_and_do_not_compete(project, library, request, place):
+    if place not in (in_its_file, in_a_packages_own_file):
+        request.getfixturevalue("unchecked")
     spec, file = place(project, library)
     before = sweep.sweep(spec, trials=2, quiet=True)
     edit(file)
@@ -114,6 +116,7 @@ def test_after_an_edit_the_earlier_trials_stay_on_view_and_do_not_compete(projec
 
 
 @pytest.mark.parametrize("said_at_once", [True, False])
+@pytest.mark.usefixtures("unchecked")
 def test_they_compete_if_the_user_says_that_the_last_edit_changed_nothing(project, library, said_at_once):
     spec, file = in_its_file(project, library)
     wide = ["space.rate={low: 0.1, high: 0.9}"]
@@ -127,6 +130,7 @@ def test_they_compete_if_the_user_says_that_the_last_edit_changed_nothing(projec
     assert competing(sweep.sweep(spec, trials=4, overrides=wide, quiet=True)) == [1, 2, 3]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_race_neither_promotes_an_earlier_trial_nor_gives_it_seeds_of_the_new_code(project, library):
     spec, file = in_its_file(project, library)
     racing = {"space.rate": {"low": 0.01, "high": 0.9}, "search.pruner": "race"}
@@ -142,6 +146,7 @@ def test_a_race_neither_promotes_an_earlier_trial_nor_gives_it_seeds_of_the_new_
 
 
 @pytest.mark.parametrize("pruner", ["race", "median"])
+@pytest.mark.usefixtures("unchecked")
 def test_the_trial_that_runs_the_start_again_takes_the_place_of_trial_0(project, pruner):
     body = "def predict(self, x, task):\n    return sign(self.params.rate) * super().predict(x, task)"
     space, search = {"rate": {"low": 0.2, "high": 0.9}}, {"pruner": pruner}
@@ -165,6 +170,7 @@ def test_the_trial_that_runs_the_start_again_takes_the_place_of_trial_0(project,
     assert "trial 0" not in (table + instaparam("status", after.directory).stdout).lower()
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_start_that_wins_after_an_edit_is_confirmed_once_and_shown_with_the_new_codes_scores(
     project, library
 ):
@@ -179,6 +185,7 @@ def test_a_start_that_wins_after_an_edit_is_confirmed_once_and_shown_with_the_ne
     assert exported.validation == sweep.status(directory).trials[confirmed.winner].validation
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_grid_is_run_again_and_a_confirmation_of_the_earlier_code_chooses_no_winner(project, library):
     spec, file = in_its_file(project, library)
     grid = ["search.sampler=grid"]
@@ -232,6 +239,7 @@ def test_what_a_run_wrote_after_its_last_report_and_before_a_stop_is_no_edit(pro
     assert competing(sweep.sweep(spec, quiet=True)) == [0, 1]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_the_file_that_a_variable_names_counts_by_its_content_and_is_not_copied(
     project, library, monkeypatch
 ):
@@ -249,6 +257,7 @@ def test_the_file_that_a_variable_names_counts_by_its_content_and_is_not_copied(
         sweep.sweep(spec, trials=2, quiet=True)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_file_that_only_new_trials_need_is_no_edit(project, library):
     spec, _ = in_its_file(project, library)
     sweep.sweep(spec, trials=1, quiet=True)
@@ -258,6 +267,7 @@ def test_a_file_that_only_new_trials_need_is_no_edit(project, library):
 
 @pytest.mark.parametrize("at_first", [True, False], ids=["goes", "appears"])
 @pytest.mark.parametrize("name", ["override.txt", "override.py"])
+@pytest.mark.usefixtures("unchecked")
 def test_an_optional_file_that_goes_or_appears_is_an_edit(project, library, name, at_first):
     loading = "from override import sign" if name.endswith(".py") else "exec(open('override.txt').read())"
     top = f"try:\n    {loading}\nexcept (OSError, ImportError):\n    sign = 1"
@@ -272,6 +282,7 @@ def test_an_optional_file_that_goes_or_appears_is_an_edit(project, library, name
     assert competing(status) == [1, 2]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_runs_that_were_said_to_be_alike_count_again_when_a_later_edit_is_undone(project, library):
     spec, file = in_its_file(project, library)
     sweep.sweep(spec, trials=1, quiet=True)

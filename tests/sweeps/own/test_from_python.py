@@ -83,6 +83,7 @@ def test_a_class_from_cells_sweeps_resumes_in_a_new_kernel_and_exports_as_source
     assert sweep.train(exported, quiet=True).validation == status.trials[status.best].validation
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_loading_an_export_leaves_the_kernels_class_as_it_is(notebook):
     cells = notebook("SIGN = 1", signed("SIGN"))
     sweep.sweep(spec_of(cells.Mine), out="out", trials=1, quiet=True)
@@ -91,6 +92,7 @@ def test_loading_an_export_leaves_the_kernels_class_as_it_is(notebook):
     assert sweep.train(spec_of(cells.Mine), quiet=True).test.average_accuracy < 0.1
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_class_that_was_edited_is_not_mixed_into_the_old_sweep(notebook):
     sweep.sweep(spec_of(notebook(*CELLS).Mine), out="out", trials=1, quiet=True)
     with pytest.raises(sweep.InputError, match=r"that it uses has changed\nGive --out a new folder"):
@@ -310,6 +312,7 @@ def test_data_may_be_given_wherever_a_user_would_put_it(notebook):
         assert sweep.train(spec, overrides=overrides | {"method": method}, quiet=True).test == wanted
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_data_from_python_is_used_while_it_is_held_and_then_asked_for(notebook, capsys):
     spec = spec_of(notebook(*CELLS).Mine) | {"data": {"source": datasets(), **SMALL}}
     sweep.sweep(spec, out="out", trials=1, quiet=True)
@@ -332,6 +335,7 @@ def test_data_from_python_is_used_while_it_is_held_and_then_asked_for(notebook, 
     assert again.trials == confirmed.trials
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_classes_are_compared_and_every_outcome_displays_as_a_table(notebook):
     cells = notebook(*CELLS)
     spec = {"name": "<b>", "data": {"source": datasets(), **SMALL}, "methods": [cells.Mine, cells.Means]}

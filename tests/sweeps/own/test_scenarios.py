@@ -79,8 +79,16 @@ def _here(tmp_path, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_a_scenario_is_swept_confirmed_exported_and_reported(tmp_path, name):
+REPORTED = ("rotated", "uneven", "features")
+"""A report takes seconds. These have each setting, and features. Under `soak`, all get one."""
+
+
+@pytest.mark.parametrize(
+    ("name", "is_reported"),
+    [(name, name in REPORTED) for name in SCENARIOS]
+    + [pytest.param(name, True, marks=pytest.mark.soak) for name in SCENARIOS if name not in REPORTED],
+)
+def test_a_scenario_is_swept_confirmed_exported_and_reported(tmp_path, name, is_reported):
     make, protocol, setting, classes = SCENARIOS[name]
     spec = {
         "data": {"source": "digits", "samples_per_task": 150} | make(tmp_path),
@@ -106,7 +114,8 @@ def test_a_scenario_is_swept_confirmed_exported_and_reported(tmp_path, name):
     )
     own = np.isin(y, model.tasks[1])
     assert np.mean(model.predict(x[own], 1) == y[own]) > 0.7
-    assert "Trial" in sweep.report("out").read_text(encoding="utf-8")
+    if is_reported:
+        assert "Trial" in sweep.report("out").read_text(encoding="utf-8")
 
 
 def test_a_third_value_in_data_from_python_is_the_task_only_if_the_spec_says_so():

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from unittest import mock
 
+import pytest
 from torch import nn
 
 import sweep
@@ -30,6 +31,7 @@ def build(info):
 SMALL = {"source": "digits", "tasks": 2, "samples_per_task": 100}
 
 
+@pytest.mark.system  # each of its processes imports transformers
 def test_a_model_of_it_is_a_backbone_in_a_run_a_sweep_and_an_export(project):
     (project / "vit.py").write_text(VIT)
     spec = {"data": SMALL, "method": "replay", "params": {"backbone": "vit:build"}, "search": {"trials": 1}}

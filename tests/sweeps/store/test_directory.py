@@ -1,4 +1,5 @@
 import json
+import shutil
 import time
 
 import numpy as np
@@ -18,12 +19,18 @@ def _in_process():
         yield
 
 
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("swept")
+    sweep_in_process(toy_spec(folder, params={"decay": 0.1}, search={"trials": 2}), folder / "out")
+    return folder
+
+
 @pytest.fixture
-def stored(tmp_path):
-    """A finished sweep of two trials, and its spec."""
-    spec = toy_spec(tmp_path, params={"decay": 0.1}, search={"trials": 2})
-    sweep_in_process(spec, tmp_path / "out")
-    return spec, tmp_path / "out"
+def stored(swept, tmp_path):
+    """The spec of a finished sweep of two trials, and its directory."""
+    shutil.copytree(swept, tmp_path, dirs_exist_ok=True)
+    return tmp_path / "toy.yaml", tmp_path / "out"
 
 
 def contents(directory):

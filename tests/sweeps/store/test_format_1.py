@@ -13,6 +13,7 @@ import pytest
 import sweep
 from sweep.results import Results, confirmation_of
 from tests.core.builders import digit_stream
+from tests.sweeps.in_process import without_mlflow
 from tests.sweeps.toy import mlflow_runs, sweep_in_process
 
 FIXTURE = Path(__file__).with_name("format_1")
@@ -81,9 +82,10 @@ def test_status_gives_what_it_gave(directory):
     assert_holds(sweep.status(directory).model_dump(mode="json"), STATUS)
 
 
-def test_it_is_exported_reported_and_mirrored(directory):
+def test_it_is_exported_reported_and_mirrored(directory, request):
     assert json.loads(sweep.export(directory, format="json"))["origin"]["trial"] == STATUS["confirmed"]
     assert "data:image/" in sweep.report(directory).read_text()
+    request.getfixturevalue("quick_pictures")
     sweep.sync(directory)
     runs = mlflow_runs(directory)[1]
     assert len(runs) == 1 + len(STATUS["trials"]) + len(CONFIRMATION["trials"]) * len(CONFIRMATION["seeds"])
@@ -101,7 +103,9 @@ def test_it_goes_on_and_keeps_its_finished_trials(directory):
 
 def test_confirm_finds_its_runs_again(directory):
     before = Results.read(directory).fresh_runs
-    assert_holds(sweep.confirm(directory, top=1, seeds=2, quiet=True).model_dump(mode="json"), CONFIRMATION)
+    with without_mlflow():
+        confirmed = sweep.confirm(directory, top=1, seeds=2, quiet=True)
+    assert_holds(confirmed.model_dump(mode="json"), CONFIRMATION)
     assert Results.read(directory).fresh_runs == before
 
 

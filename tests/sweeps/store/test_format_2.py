@@ -30,11 +30,12 @@ def copy(tmp_path):
     return shutil.copytree(FIXTURE, tmp_path / "copy")
 
 
-def test_it_is_read_reported_mirrored_and_confirmed_as_it_was(copy):
+def test_it_is_read_reported_mirrored_and_confirmed_as_it_was(copy, request):
     directory = copy / "sweep"
     assert {trial["state"] for trial in STATUS["trials"]} == {"complete", "pruned", "failed", "waiting"}
     assert_holds(sweep.status(directory).model_dump(mode="json"), STATUS)
     assert "Accuracy against train/spread" in sweep.report(directory).read_text()
+    request.getfixturevalue("quick_pictures")
     sweep.sync(directory)
     assert "logged/train/spread" in runs_of(directory)[2][STATUS["best"]].data.metrics
     with without_mlflow():
