@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from instaparam_core import gpu
-from instaparam_core.errors import is_users_file
+from instaparam_core.ownership import is_users_file
 from instaparam_core.training.capture import python_state, trace
 
 DEVICE, HOST = torch.device("cpu", 0), torch.device("cpu")

@@ -12,6 +12,7 @@ from instaparam_core import gpu
 from instaparam_core.errors import DivergedError
 from instaparam_core.learner import Learner
 from instaparam_core.object_graph import runs_users_code
+from instaparam_core.ownership import is_ours
 from instaparam_core.training.capture.replayer import Loss, Replayer
 from instaparam_core.training.flops import TaskFlops
 from instaparam_core.training.modes import held_by
@@ -115,6 +116,6 @@ class Observer:
         for loss, where in unread:
             value = loss.item() if isinstance(loss, Tensor) else loss
             if value is not None and not math.isfinite(value):
-                is_users = not type(self._learner).__module__.startswith("instaparam_core.")
+                is_users = not is_ours(type(self._learner).__module__)
                 advice = _MASKED_LOGITS if is_users and self._learner.parameter_count() else ""
                 raise DivergedError(f"the loss became {value} in {where}{advice}")

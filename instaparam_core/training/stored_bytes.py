@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from instaparam_core.learner import Learner
 from instaparam_core.memory import Tally, storage_of
 from instaparam_core.object_graph import KeptCopy, digests, reachable
-from instaparam_core.project import OUR_PACKAGES, top_of
+from instaparam_core.ownership import is_ours
 from instaparam_core.training.scratch import Accesses
 
 
@@ -87,4 +87,4 @@ def _memory_in_state(learner: Learner) -> set[int]:
 
 
 def _is_ours(defined: Any) -> bool:
-    return top_of(defined.__module__) in OUR_PACKAGES
+    return is_ours(defined.__module__)

@@ -28,7 +28,8 @@ from typing import Any, TypeVar, cast
 import cloudpickle
 
 from instaparam_core.errors import InputError
-from instaparam_core.project import OUR_PACKAGES, Project, top_of
+from instaparam_core.ownership import is_ours
+from instaparam_core.project import Project
 from sweep.process.environment import environment
 from sweep.process.fork import preload, start_fork, worth_preloading
 from sweep.process.idleness import Idleness
@@ -199,7 +200,7 @@ def _answer_calls(line: Connection) -> None:
 
 def _for_the_driver(error: BaseException) -> BaseException:
     """Unpickling an error of a user's own class would import their module."""
-    if top_of(type(error).__module__) in OUR_PACKAGES:
+    if is_ours(type(error).__module__):
         return error
     stand_in: BaseException = type(type(error).__name__, (Exception,), {})(str(error))
     stand_in.add_note(traceback.format_exc())

@@ -20,7 +20,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from instaparam_core.project import OUR_PACKAGES, top_of
+from instaparam_core.ownership import is_ours
 from sweep.process.keeper import begin_a_session, fork_under_a_keeper
 
 _SLOW_IMPORTS = ("torch._dynamo", "torch.utils.serialization", "torchvision", "avalanche.training")
@@ -54,7 +54,7 @@ def start_fork(work: Callable[[], None], *, output: int, lifeline: tuple[int, in
 
 def worth_preloading() -> list[str]:
     """Modules that this fork has imported. If its parent imports them too, later forks are spared seconds."""
-    return [name for name in sys.modules.copy() if name in _SLOW_IMPORTS or top_of(name) in OUR_PACKAGES]
+    return [name for name in sys.modules.copy() if name in _SLOW_IMPORTS or is_ours(name)]
 
 
 def preload(modules: Iterable[str]) -> None:

@@ -10,7 +10,8 @@ from pydantic_core import CoreSchema, core_schema
 from instaparam_core.config import SCRIPTS_OWN, DataConfig
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.metrics import BUILT_IN_VALUES
-from instaparam_core.project import Project, top_of
+from instaparam_core.ownership import top_of
+from instaparam_core.project import Project
 from search_spaces import show
 from sweep.spec.document import SpecError, strings_in
 from sweep.spec.method import Signature

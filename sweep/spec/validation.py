@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from instaparam_core.errors import ConflictError
-from instaparam_core.project import OUR_PACKAGES, top_of
+from instaparam_core.ownership import is_ours, top_of
 from search_spaces import SpaceError, show
 from sweep.spec.document import ConflictingValueError, KeyPath, RejectedError, SpecError
 from sweep.spec.model import METHOD_KEYS, SECTION_KEYS, SPEC_KEYS, Spec
@@ -84,7 +84,7 @@ def explaining(path: KeyPath) -> Iterator[None]:
 def _is_ours(error: BaseException) -> bool:
     """Whether a validator of ours raised it, or a part of pydantic."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-    return all(top_of(name) in (*OUR_PACKAGES, "pydantic") for name in islice(modules, 1))
+    return all(is_ours(name) or top_of(name) == "pydantic" for name in islice(modules, 1))
 
 
 def _problem(error: ErrorDetails) -> str:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from instaparam_core.errors import is_users_file
 from instaparam_core.learner import NEWLY_LOGGED, Learner
 from instaparam_core.object_graph import digests, reachable, runs_users_code, walk
-from instaparam_core.project import file_of
+from instaparam_core.ownership import file_of, is_users_file
 from instaparam_core.training.capture.obstacle import Line
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # the import that torch's manual gives
 
 from instaparam_core import gpu
-from instaparam_core.errors import is_users_file
+from instaparam_core.ownership import is_users_file
 from instaparam_core.training.capture.obstacle import Line, Obstacle
 
 _aten = torch.ops.aten

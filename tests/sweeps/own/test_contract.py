@@ -174,6 +174,7 @@ def test_a_method_says_which_settings_it_serves_before_anything_starts(project):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_the_built_in_methods_pass(method):
+    params = {"width": 4} | ({"epochs": 2} if method == "gdumb" else {})
     settings = {"pretrain_epochs": int(method in ("ewc", "instaparam")), "task_known": method == "instaparam"}
     assert (
         sweep.check(
@@ -181,7 +182,7 @@ def test_the_built_in_methods_pass(method):
                 "data": {"source": "digits", "tasks": 3},
                 "protocol": settings,
                 "method": method,
-                "params": {"width": 4},
+                "params": params,
             }
         )
         is None
