@@ -145,7 +145,7 @@ def test_a_race_neither_promotes_an_earlier_trial_nor_gives_it_seeds_of_the_new_
     assert "earlier code" in sweep.report(after.directory).read_text()
 
 
-@pytest.mark.parametrize("pruner", ["race", "median"])
+@pytest.mark.parametrize("pruner", ["race", pytest.param("median", marks=pytest.mark.soak)])
 @pytest.mark.usefixtures("unchecked")
 def test_the_trial_that_runs_the_start_again_takes_the_place_of_trial_0(project, pruner):
     body = "def predict(self, x, task):\n    return sign(self.params.rate) * super().predict(x, task)"
@@ -265,8 +265,15 @@ def test_a_file_that_only_new_trials_need_is_no_edit(project, library):
     assert competing(sweep.sweep(spec, trials=2, overrides=["files=late.txt"], quiet=True)) == [0, 1]
 
 
-@pytest.mark.parametrize("at_first", [True, False], ids=["goes", "appears"])
-@pytest.mark.parametrize("name", ["override.txt", "override.py"])
+@pytest.mark.parametrize(
+    ("name", "at_first"),
+    [
+        pytest.param("override.txt", False, id="a file appears"),
+        pytest.param("override.py", True, id="a module goes"),
+        pytest.param("override.txt", True, id="a file goes", marks=pytest.mark.soak),
+        pytest.param("override.py", False, id="a module appears", marks=pytest.mark.soak),
+    ],
+)
 @pytest.mark.usefixtures("unchecked")
 def test_an_optional_file_that_goes_or_appears_is_an_edit(project, library, name, at_first):
     loading = "from override import sign" if name.endswith(".py") else "exec(open('override.txt').read())"
@@ -308,7 +315,9 @@ def test_other_code_is_not_confirmed_nor_trained_for_its_weights(project, librar
     assert "lab_signs.py has changed since trial 0 ran" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("installed", [False, True], ids=["on the path", "installed"])
+@pytest.mark.parametrize(
+    "installed", [pytest.param(False, marks=pytest.mark.soak), True], ids=["on the path", "installed"]
+)
 def test_a_comparison_never_averages_seeds_of_two_versions_of_a_package(
     project, library, monkeypatch, installed
 ):

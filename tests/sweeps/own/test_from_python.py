@@ -260,6 +260,7 @@ def test_a_class_from_cells_takes_along_its_helper_its_weights_and_a_global_netw
     del sys.modules["lab_scale"]
 
 
+@pytest.mark.system  # it starts Python twice
 def test_a_script_is_not_run_again_and_its_class_has_one_name_in_every_process(project):
     cells = [
         *CELLS,

@@ -9,12 +9,16 @@ import json
 import shutil
 from pathlib import Path
 from statistics import fmean
+from unittest import mock
 
 import pytest
 
 import sweep
 from sweep.results import Results
-from tests.releases.test_60f163c import assert_as_stored, assert_logits
+from sweep.store.directory import SweepDirectory
+from sweep.store.migrate import upgrade
+from tests.core.builders import digits
+from tests.releases.test_60f163c import Killed, assert_as_stored, assert_logits
 from tests.sweeps.compare.comparisons import SEARCHING_THE_WORK
 from tests.sweeps.in_process import with_runner, without_mlflow
 from tests.sweeps.store.test_format_1 import NEW_METRICS
@@ -82,3 +86,28 @@ def test_its_exports_load_and_train(stored):
     accuracy = status["trials"][status["confirmed"]]["validation"]["average_accuracy"]
     trained = sweep.train(stored / "exports/own.yaml", quiet=True).validation
     assert trained.average_accuracy == pytest.approx(accuracy, abs=0.02)
+
+
+@pytest.mark.parametrize("were_ranked", [True, False])
+def test_runs_that_release_0_3_marked_as_superseded_keep_their_standing(stored, were_ranked):
+    """It marked them so when it upgraded a directory of format 2."""
+    directory, before = SweepDirectory(stored / "own"), Results.read(stored / "own")
+    for run in before.trials[0].runs:
+        record = json.loads(directory.run_file(run.name).read_text())
+        record["config"]["superseded"] = True
+        directory.run_file(run.name).write_text(json.dumps(record))
+    record = json.loads(directory.code_file.read_text()) | {"superseded_runs_count": were_ranked}
+    directory.code_file.write_text(json.dumps(record))
+
+    def standing():
+        results = Results.of(directory)
+        return [number for number, trial in results.trials.items() if trial.unrepeatable], results.outdated
+
+    expected = ([0], set() if were_ranked else {0})
+    assert standing() == expected
+    with mock.patch.object(SweepDirectory, "write_run", side_effect=Killed), pytest.raises(Killed):
+        upgrade(directory, digits())
+    assert standing() == expected
+    upgrade(directory, digits())
+    assert standing() == expected
+    assert "superseded" not in directory.run_file(before.trials[0].runs[0].name).read_text()
