@@ -57,13 +57,18 @@ def torch_settings_restored() -> Iterator[None]:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         stack.callback(torch.set_anomaly_enabled, torch.is_anomaly_enabled())
-        stack.callback(
-            torch.use_deterministic_algorithms,
-            torch.are_deterministic_algorithms_enabled(),
-            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
-        )
+        stack.callback(_set_determinism, _determinism())
         stack.enter_context(_backend_flags_restored())
         yield
+
+
+def _determinism() -> tuple[bool, bool]:
+    return torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+
+
+def _set_determinism(wanted: tuple[bool, bool]) -> None:
+    if wanted != _determinism():  # torch's setter imports its compiler, which takes over a second
+        torch.use_deterministic_algorithms(wanted[0], warn_only=wanted[1])
 
 
 @contextmanager

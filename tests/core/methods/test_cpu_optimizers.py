@@ -58,11 +58,13 @@ def test_they_move_the_weights_exactly_as_torchs_do(kinds, options):
 def test_a_built_in_method_is_trained_and_restored_without_importing_the_compiler():
     program = """
 import sys
+import sweep
 from tests.core.builders import digit_stream, finish, trainer
 for method, optimizer in (("instaparam", "adam"), ("finetune", "sgd")):
     run = finish(trainer(method, digit_stream(limit=2, samples_per_task=20), optimizer=optimizer))
     run.load_state_dict(run.state_dict())
     assert run.measurements.flops_per_image
+sweep.train("digits", overrides={"data.samples_per_task": 20}, quiet=True)
 assert "torch._dynamo" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[3])
