@@ -52,14 +52,27 @@ def watch(command: list[str | Path], log_file: Path) -> Watched:
         with suppress(psutil.Error):
             seen.driver_cpu_seconds = sum(driver.cpu_times()[:2])
             seen.driver_bytes = max(seen.driver_bytes, private_bytes(driver))
-            for child in driver.children(recursive=True):
-                seen.child_cpu_seconds[child.pid] = sum(child.cpu_times()[:2])
-                if "Trainable" in "".join(child.cmdline()):
-                    seen.worker_bytes[child.pid] = max(
-                        seen.worker_bytes.get(child.pid, 0), private_bytes(child)
-                    )
+            _note_children(driver, seen)
         with suppress(psutil.TimeoutExpired):
             driver.wait(0.5)
     seen.wall_seconds = time.perf_counter() - started
     assert driver.returncode == 0, log_file.read_text()
     return seen
+
+
+def _note_children(driver: psutil.Process, seen: Watched) -> None:
+    """A run's process may come and go between two looks, so its time is counted with its worker's."""
+    of_runs: set[int] = set()
+    for child in driver.children(recursive=True):  # each parent comes before its children
+        if child.pid in of_runs:
+            continue
+        if "Trainable" not in "".join(child.cmdline()):
+            seen.child_cpu_seconds[child.pid] = sum(child.cpu_times()[:2])
+            continue
+        runs = child.children(recursive=True)
+        of_runs |= {run.pid for run in runs}
+        seen.child_cpu_seconds[child.pid] = sum(sum(each.cpu_times()[:4]) for each in (child, *runs))
+        # A fork's memory includes all that it shares with its worker.
+        seen.worker_bytes[child.pid] = max(
+            seen.worker_bytes.get(child.pid, 0), *map(private_bytes, (child, *runs))
+        )
