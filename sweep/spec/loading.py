@@ -205,8 +205,8 @@ def _check_sweep_settings(spec: Spec, *, tasks_are_known: bool = False) -> None:
     if spec.data.validation == 0:
         raise SpecError(("data", "validation"), "a sweep scores its trials on held-out images. Try 0.1.")
     tune_tasks, tasks = spec.protocol.tune_tasks, spec.data.tasks
-    data_decides = spec.data.classes_per_task or spec.data.path or spec.data.function
-    data_decides = data_decides or not spec.method.reads_our_stream
+    is_own_data = spec.data.path or spec.data.function or not spec.method.reads_our_stream
+    data_decides = spec.data.classes_per_task or is_own_data
     tasks_are_known = tasks_are_known or "tasks" in spec.data.model_fields_set or not data_decides
     tasks_are_known &= spec.data.source != SCRIPTS_OWN
     if tasks_are_known and tune_tasks is not None and tune_tasks > tasks:

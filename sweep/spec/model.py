@@ -94,10 +94,6 @@ class Spec(Config):
     """Where a user's module is looked for. It belongs to this machine, so it is not dumped or compared."""
 
     @property
-    def script(self) -> Script | None:
-        return self.method if isinstance(self.method, Script) else None
-
-    @property
     def choices(self) -> list[Any]:
         return [
             value for entry in self.space.values() if isinstance(entry, Choice) for value in entry.choices
@@ -124,9 +120,6 @@ class Spec(Config):
     def run(self, **changes: Any) -> RunSpec:
         """Trial 0's run or, with changes such as `params`, another."""
         return RunSpec(**{name: getattr(self, name) for name in RunSpec.model_fields} | changes)
-
-    def untold(self, other: "Spec") -> list[str]:
-        return self.ignored_differences(other)
 
     def ignored_differences(self, other: "Spec") -> list[str]:
         """The keys of `data` and `protocol` in which another spec differs, without the method's knowing.
