@@ -19,8 +19,11 @@ _WAIT_WARNING = "called a synchronizing CUDA operation"
 _static = False  # not a thread's own, since the hooks of a backward pass run in another thread on a GPU
 
 
-class UnavailableError(RuntimeError):
-    """The card is exclusive to another process, or too full for a new one. A later try may succeed."""
+class UnavailableError(RuntimeError, OSError):
+    """The card is exclusive to another process, or too full for a new one. A later try may succeed.
+
+    As an OSError, a command reports it in one line, like any other fault of the machine.
+    """
 
 
 class BrokenCaptureError(RuntimeError):
@@ -99,7 +102,7 @@ def reporting_waits(report: Callable[[], None]) -> Iterator[None]:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("always", f".*{_WAIT_WARNING}")
-        warnings.showwarning = divert  # type: ignore[assignment]
+        warnings.showwarning = divert
         torch.cuda.set_sync_debug_mode("warn")
         try:
             yield

@@ -136,6 +136,7 @@ def _parts(held: Any) -> Iterable[Any]:
 @lru_cache(_TYPES_REMEMBERED)
 def _reader_of(kind: type) -> Callable[[Any], Iterable[Any]]:
     """What gives the parts of such an object. A network has thousands of objects, of a few types."""
+    is_opaque, slots = _is_opaque(kind), _slots(kind)
     if not _holds_state(kind) or issubclass(kind, Tensor):
         return lambda _: ()
     if issubclass(kind, np.ndarray):
@@ -151,9 +152,8 @@ def _reader_of(kind: type) -> Callable[[Any], Iterable[Any]]:
     items: Callable[[Any], Iterable[Any]] = iter if issubclass(kind, _SEQUENCES) else lambda _: ()
     if issubclass(kind, dict):
         items = operator.methodcaller("values")
-    if _is_opaque(kind):
+    if is_opaque:
         return items
-    slots = _slots(kind)
     return lambda held: [
         *items(held),
         *[getattr(held, name, None) for name in slots],

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from instaparam_core import gpu
 from instaparam_core.config import IN_MEMORY
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
@@ -98,7 +99,7 @@ def checked_method(
         faults, outputs = _checked_in_a_copy(check, run, code, spec.search)
         code = code_of(spec, outputs) if outputs else code
     if lacks_gpu:
-        faults = [Fault(f"On this machine's CPU: {fault.text}", fatal=False) for fault in faults]
+        faults = _as_found_on_a_cpu(faults)
     return Checked(str(spec.method).rpartition(":")[2], replace(code, resumes=not faults), faults)
 
 
@@ -162,9 +163,20 @@ def _checked_in_a_copy(
 def _faults(
     run: RunSpec, configurations: list[dict[str, Any]], stream: TaskStream, short: int | None
 ) -> list[Fault]:
-    with on_this_machine(run) as device, run.project.entered():
-        builds = [partial(trainer_on, run=run.changed(params=each), device=device) for each in configurations]
-        faults = contract_faults(builds, stream, run.data, short)
+    try:
+        with on_this_machine(run) as device, run.project.entered():
+            builds = [
+                partial(trainer_on, run=run.changed(params=each), device=device) for each in configurations
+            ]
+            faults = contract_faults(builds, stream, run.data, short)
+    except gpu.UnavailableError:  # the sweep's runs will wait for the card
+        on_a_cpu = run.changed(resources=run.resources.changed(gpus=0.0))
+        return _as_found_on_a_cpu(_faults(on_a_cpu, configurations, stream, short))
     if device.type != "cpu" and run.resources.gpus is None:
         return [fault._replace(text=f"{fault.text}\n  {_ON_THE_GPU}") for fault in faults]
     return faults
+
+
+def _as_found_on_a_cpu(faults: list[Fault]) -> list[Fault]:
+    """They refuse nothing, since a method that is meant for a GPU may be sound there."""
+    return [Fault(f"On this machine's CPU: {fault.text}", fatal=False) for fault in faults]

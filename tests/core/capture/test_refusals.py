@@ -1,9 +1,15 @@
 """A card that refuses a new process is told from one that has failed, and from a run that is too large."""
 
+from unittest import mock
+
 import pytest
 import torch
 
+import sweep
 from instaparam_core import gpu
+from instaparam_core.training.contract import Fault
+from sweep.commands import checking
+from tests.commands import instaparam
 from tests.stand_in_gpu import EXCLUSIVE, FULL, stand_in_gpu
 
 
@@ -20,6 +26,31 @@ def test_a_card_that_refuses_a_context_is_unavailable(refusal, card):
         gpu.in_use().__enter__()
     with pytest.raises(gpu.UnavailableError):
         gpu.free_bytes()
+
+
+SMALL = [
+    "method=finetune",
+    "params={backbone: mlp, width: 8}",
+    "space=null",
+    "data={source: digits, tasks: 2, samples_per_task: 20}",
+]
+
+
+def test_train_says_in_one_line_that_the_card_is_taken(card):
+    card.refusal = EXCLUSIVE
+    done = instaparam("train", "digits", *(f"--set={setting}" for setting in SMALL), expect=1)
+    assert done.stderr.endswith(f"Error: the GPU is full, or exclusive to another process ({EXCLUSIVE})\n")
+
+
+def test_a_method_is_checked_on_the_cpu_while_the_card_is_taken(card):
+    """A sweep makes this check before its runs, which would wait for the card."""
+    card.refusal = EXCLUSIVE
+    with mock.patch.object(
+        checking, "contract_faults", return_value=[Fault("it fails", fatal=True)]
+    ) as tried:
+        sweep.check("digits", overrides=SMALL)
+    [build, *_], *_ = tried.call_args.args
+    assert build.keywords["device"] == torch.device("cpu")
 
 
 def test_a_card_that_has_failed_is_neither_unavailable_nor_out_of_memory(card):
