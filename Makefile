@@ -21,7 +21,7 @@ test: install
 # It downloads nothing. ARGS="--set data.source=cifar10" puts real images in the place of generated ones.
 test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"make test-gpu needs a GPU, and torch {torch.__version__} can use none here. See nvidia-smi and CUDA_VISIBLE_DEVICES.")'
-	$(BIN)/pytest -m gpu
+	$(BIN)/pytest -m 'gpu and not soak'
 	$(BIN)/python -m benchmarks gpu $(ARGS)
 	$(BIN)/python -m benchmarks gpu_sweep $(ARGS)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import chain
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -58,7 +58,7 @@ def reachable(root: object, not_into: tuple[type, ...] = (), leaving_out: Iterab
     """Every object that attributes, containers and closures lead to. Classes and globals are not followed."""
 
     visit = (lambda held: () if isinstance(held, not_into) else _parts(held)) if not_into else _parts
-    return [each for each in walk([root], visit, leaving_out) if _holds_state(type(each))]
+    return [each for each in walk([root], visit, leaving_out) if _holds_state(cast(type, type(each)))]
 
 
 def runs_users_code(held: Iterable[Any]) -> bool:

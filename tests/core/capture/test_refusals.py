@@ -9,6 +9,7 @@ import sweep
 from instaparam_core import gpu
 from instaparam_core.training.contract import Fault
 from sweep.commands import checking
+from sweep.messages import SweepError
 from tests.commands import instaparam
 from tests.stand_in_gpu import EXCLUSIVE, FULL, stand_in_gpu
 
@@ -45,9 +46,10 @@ def test_train_says_in_one_line_that_the_card_is_taken(card):
 def test_a_method_is_checked_on_the_cpu_while_the_card_is_taken(card):
     """A sweep makes this check before its runs, which would wait for the card."""
     card.refusal = EXCLUSIVE
-    with mock.patch.object(
-        checking, "contract_faults", return_value=[Fault("it fails", fatal=True)]
-    ) as tried:
+    with (
+        mock.patch.object(checking, "contract_faults", return_value=[Fault("it fails", fatal=True)]) as tried,
+        pytest.raises(SweepError, match="On this machine's CPU: it fails"),
+    ):
         sweep.check("digits", overrides=SMALL)
     [build, *_], *_ = tried.call_args.args
     assert build.keywords["device"] == torch.device("cpu")

@@ -54,19 +54,15 @@ def without_graphs():
     return mock.patch.multiple(Replayer, observe=observe, next_step=lambda *_: "plain")
 
 
-_SLOW = {
-    "single": pytest.mark.system,
-    "paper": pytest.mark.system,
-    "er_ace": pytest.mark.system,
-    "mose": pytest.mark.system,
-    "compact": pytest.mark.soak,  # the case with EWC replays the same network
-    "compact, momentum": pytest.mark.soak,  # `single` has momentum too
-}
+_SLOW = ("compact", "compact, momentum", "paper", "single", "er_ace", "mose")
 
 
 @pytest.mark.parametrize(
     ("method", "params"),
-    [pytest.param(*case, id=name, marks=_SLOW.get(name, ())) for name, case in CASES.items()],
+    [
+        pytest.param(*case, id=name, marks=pytest.mark.system if name in _SLOW else ())
+        for name, case in CASES.items()
+    ],
 )
 def test_every_built_in_method_is_replayed_to_the_same_end(method, params, replays):
     batches = 4 if method == "instaparam" else 7
