@@ -39,7 +39,7 @@ def revised(directory: SweepDirectory, contents: Contents, dataset: "Dataset | N
     def is_trained_otherwise(run: RunRecord) -> bool:
         config = run.config
         data = dataset if config.data_fingerprint == own else None
-        if config.script:
+        if not contents.spec.method.reads_our_stream:  # only what its command was told can have changed
             renumbered = data and data.class_labels != tuple(map(str, range(len(data.class_names))))
             return bool(renumbered) and "{class_order}" in config.method
         is_on_an_old_torch = re.match(r"2\.(9|1[0-3])\.", run.versions.get("torch", ""))
