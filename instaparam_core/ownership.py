@@ -17,7 +17,7 @@ _FOLDERS_OF_OTHERS = tuple(
     f"{spell(folder)}{os.sep}"
     for folder in (
         sysconfig.get_path("stdlib"),
-        *(Path(__file__).parents[1] / name for name in OUR_PACKAGES),
+        *(str(Path(__file__).parents[1] / name) for name in OUR_PACKAGES),
         *site.getsitepackages(),
     )
     for spell in (str, os.path.realpath)

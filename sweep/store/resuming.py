@@ -53,7 +53,7 @@ def resumed(directory: SweepDirectory, stored: Spec, tried: Iterable[Mapping[str
 
 def search_changes(stored: Spec, spec: Spec) -> list[str]:
     """As `changes`, and all else by which a stored sweep searched otherwise. Its budget may differ."""
-    compared = {"space": True, "objective": True, "search": {"sampler", "pruner", "seed"}}
+    compared: dict[str, Any] = {"space": True, "objective": True, "search": {"sampler", "pruner", "seed"}}
     before, now = (each.model_dump(mode="json", include=compared) for each in (stored, spec))
     return list(dict.fromkeys([*changes(stored, spec), *_differences(before, now, ignored=())]))
 

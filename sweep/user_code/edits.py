@@ -76,7 +76,7 @@ def _may_be_outputs(
 
 def _gone(record: CodeRecord, code: Code) -> list[str]:
     """A file that is still there, and only not needed by this launch, is no edit."""
-    starts = [code.home, *code.search_path]
+    starts = [code.home, *map(Path, code.search_path)]
     unneeded = sorted(name for name, digest in record.digests.items() if digest and name not in code.digests)
     return [name for name in unneeded if not any(Path(start, name).exists() for start in starts)]
 
