@@ -118,7 +118,7 @@ def test_every_output_agrees_on_the_best_its_means_and_its_ties(raced, quick_pic
         assert f" {100 * mean:.2f}" in text
         assert sure in text or text is table
     assert [n for n in range(len(status.trials)) if f"| {n} (tie) |" in table] == sorted(status.tied)
-    assert "a short run, on 48 images a task" in page
+    assert "a short run, on 48 images of each task" in page
     assert "Trials, by parameter" in page
 
     origin = json.loads(sweep.export(out, format="json"))["origin"]
