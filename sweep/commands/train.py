@@ -22,7 +22,8 @@ from instaparam_core.measurements import OF_A_GPU, Measurements
 from instaparam_core.project import Project
 from instaparam_core.training.contract import same_logits
 from instaparam_core.training.evaluation import probe
-from instaparam_core.training.trained import TrainedModel
+from instaparam_core.training.frozen import OtherFrozenWeightsError, lacks_frozen_weights
+from instaparam_core.training.trained import TrainedModel, with_frozen_weights
 from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
 from sweep.messages import SweepError, by_task
@@ -74,10 +75,15 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
     if main_run and main_run.config.describes(run) and not other_data:
         checkpoint = stored_state(results.directory, main_run)
         if checkpoint is not None and checkpoint["trainer"]["tasks_done"] == run.data.tasks:
-            state: dict[str, Any] = checkpoint["trainer"]
-            if (logits := checkpoint.get("probe")) is not None:
-                call_in_a_copy(code, partial(_require_whole, state=state, logits=logits), run, quiet=True)
-            return state
+            state: dict[str, Any] | None = checkpoint["trainer"]
+            if lacks_frozen_weights(state):
+                stored = call_in_a_copy(code, partial(_with_frozen_weights, state=state), run, quiet=True)
+                state = _read(stored) if stored else None
+            if state is not None:
+                if (logits := checkpoint.get("probe")) is not None:
+                    call_in_a_copy(code, partial(_require_whole, state=state, logits=logits), run, quiet=True)
+                return state
+            LiveView().say(f"The checkpoint of trial {number} is of no use: {OtherFrozenWeightsError()}.")
     if edited := edited_files(results.code, results.runs, code):
         raise InputError(
             f"No checkpoint holds trial {number}, and {have_changed(edited)} since it ran, so training it "
@@ -91,8 +97,22 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
             f"No checkpoint holds trial {number}, and {reason}. Sweep again, or export with that release."
         )
     LiveView().say(f"No checkpoint holds trial {number} at the end of its full run, so it is trained again.")
-    stored = call_in_a_copy(code, partial(_trained_again, dataset=dataset), run, quiet=False)
-    return dict(torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True))
+    return _read(call_in_a_copy(code, partial(_trained_again, dataset=dataset), run, quiet=False))
+
+
+def _read(state: bytes) -> dict[str, Any]:
+    return dict(torch.load(io.BytesIO(state), map_location="cpu", weights_only=True))
+
+
+def _with_frozen_weights(run: RunSpec, state: dict[str, Any] | None) -> bytes | None:
+    """An export is whole, since another machine or another torch may not build the same frozen weights."""
+    weights = run.model_dump(include={"method", "params", "seed"}) | {"state": state}
+    with on_this_machine(run) as device, run.project.entered():
+        try:
+            torch.save(with_frozen_weights(weights, run.project, device), stored := io.BytesIO())
+        except OtherFrozenWeightsError:
+            return None
+    return stored.getvalue()
 
 
 def _trained_again(run: RunSpec, dataset: Dataset) -> bytes:
