@@ -17,7 +17,10 @@ from pydantic import (
 Source = Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "folder", "npz"]
 Scenario = Literal["split", "rotated", "permuted", "given"]
 Setting = Literal["task_incremental", "class_incremental", "domain_incremental"]
-Kind = Literal["images", "features"]
+Kind = Literal["images", "features", "tokens"]
+"""What examples are. Features are floats, and tokens are whole numbers. Only images are scaled or augmented."""
+Reading = Literal["images", "features"]
+"""How a user's arrays are read. Features that are whole numbers become tokens."""
 IN_MEMORY = "memory"
 """The source of data that was passed from Python. Its `path` is a fingerprint."""
 SCRIPTS_OWN = "script"
@@ -51,7 +54,7 @@ class DataConfig(Config):
     """For image files: the side of the square that they are fitted to. null: the commonest size."""
     high_byte: bool = False
     """For `folder`: keep only the high byte of 16-bit images, which then take a quarter of the memory."""
-    kind: Kind | None = None
+    kind: Reading | None = None
     """What arrays of shape (count, a, b) hold: grey images, or sequences of features. null: by their look."""
     normalise: bool | None = None
     """Standardise each channel or column. null: only images that do not come normalised."""

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from instaparam_core.config import Setting
+from instaparam_core.config import Kind, Setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,13 +62,20 @@ class StreamInfo:
         return sum(self.classes_per_task)
 
     @property
+    def kind(self) -> Kind:
+        """What the inputs are: images, features or tokens."""
+        if len(self.image_shape) == 3:
+            return "images"
+        return "tokens" if self.whole_numbers else "features"
+
+    @property
     def has_images(self) -> bool:
-        return len(self.image_shape) == 3
+        return self.kind == "images"
 
     @property
     def dtype(self) -> torch.dtype:
         """Of the inputs."""
-        return torch.int64 if self.whole_numbers else torch.float32
+        return torch.int64 if self.kind == "tokens" else torch.float32
 
     @property
     def setting(self) -> Setting:

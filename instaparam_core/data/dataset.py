@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from instaparam_core.config import Kind
 from instaparam_core.data.normalisation import Normalisation
 
 Images = NDArray[np.uint8] | NDArray[np.float32] | NDArray[np.int32] | NDArray[np.int64]
@@ -30,10 +31,11 @@ def mapped(file: Path) -> Images:
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """Images of shape (count, height, width, channels), or features of shape (count, dimensions) or
-    (count, steps, dimensions).
+    """Labelled examples of one `kind`.
 
-    Labels index `class_names`. The arrays may be read-only, since the trials on one node share them.
+    Images have the shape (count, height, width, channels). Features and tokens have (count, dimensions) or
+    (count, steps, dimensions). Labels index `class_names`. The arrays may be read-only, since the trials on
+    one node share them.
     """
 
     x_train: Images
@@ -41,6 +43,7 @@ class Dataset:
     x_test: Images
     y_test: Labels
     class_names: tuple[str, ...]
+    kind: Kind = "images"
     t_train: Labels | None = None
     t_test: Labels | None = None
     """Each example's task, counted from 0 without gaps, if the data has tasks of its own."""
@@ -63,7 +66,7 @@ class Dataset:
     @classmethod
     def empty(cls) -> Self:
         x, y = np.zeros((0, 1), np.uint8), np.zeros(0, np.int64)
-        return cls(x_train=x, y_train=y, x_test=x, y_test=y, class_names=())
+        return cls(x_train=x, y_train=y, x_test=x, y_test=y, class_names=(), kind="features")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"x_train": None, "x_test": None} if self.file else {})
@@ -80,7 +83,7 @@ class Dataset:
 
     @property
     def has_images(self) -> bool:
-        return self.x_train.ndim == 4
+        return self.kind == "images"
 
     @property
     def training_rows(self) -> int:

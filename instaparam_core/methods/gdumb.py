@@ -49,7 +49,7 @@ class GDumb(ReplayLearner):
                 self.descend(*batch)
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        if x.ndim != 4 or torch.rand(()) >= self.params.cutmix:
+        if not self.stream_info.has_images or torch.rand(()) >= self.params.cutmix:
             return super().loss(x, y)
         mixed, other_y, share = cutmix(self.augment(x), y)
         logits = self.logits(mixed, augment=False)

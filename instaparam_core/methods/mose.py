@@ -91,6 +91,6 @@ class Mose(ReplayLearner):
 
     def _views(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Each image and its mirror image, both as they are and augmented."""
-        if self.params.flip and x.ndim == 4:
+        if self.params.flip and self.stream_info.has_images:
             x, y = torch.cat([x, x.flip(3)]), y.repeat(2)
         return torch.cat([x, self.augment(x)]), y.repeat(2)

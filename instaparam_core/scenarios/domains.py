@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from instaparam_core.config import MAX_TASKS, DataConfig
+from instaparam_core.config import MAX_TASKS, DataConfig, Kind
 from instaparam_core.data.dataset import Dataset, Images
 from instaparam_core.errors import InputError
 from instaparam_core.scenarios.splits import Indices
@@ -16,7 +16,7 @@ from instaparam_core.scenarios.splits import Indices
 def domains_of(config: DataConfig, dataset: Dataset) -> Callable[[Images, Indices], Images]:
     """A function from stored images, and the domain of each, to those images as their domains show them."""
     if config.scenario == "permuted":
-        return permuted
+        return partial(permuted, dataset.kind)
     if config.scenario != "rotated":
         return lambda images, _: images
     if not dataset.has_images:
@@ -27,11 +27,11 @@ def domains_of(config: DataConfig, dataset: Dataset) -> Callable[[Images, Indice
     return partial(_rotated, config.degrees_per_task or 180 / config.tasks, black)
 
 
-def permuted(images: Images, domains: Indices) -> Images:
+def permuted(kind: Kind, images: Images, domains: Indices) -> Images:
     """A pixel's channels stay together."""
     if not len(images):
         return images
-    pixels = images.reshape(len(images), -1, images.shape[3] if images.ndim == 4 else 1)
+    pixels = images.reshape(len(images), -1, images.shape[3] if kind == "images" else 1)
     orders = np.stack([_permutation(domain, pixels.shape[1]) for domain in domains.tolist()])
     return pixels[np.arange(len(images))[:, None], orders].reshape(images.shape)
 

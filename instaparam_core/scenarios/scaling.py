@@ -28,8 +28,6 @@ class Normaliser:
     @classmethod
     def of(cls, first: Images, own: Normalisation | None, wanted: bool | None) -> Self:
         """`first` are images of the first task, `own` is how they came, and `wanted` is `data.normalise`."""
-        if first.ndim != 4:
-            return cls()
         channels = first.shape[-1]
         if wanted or (wanted is None and own is None):
             mean, std = _statistics(first)

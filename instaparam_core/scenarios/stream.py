@@ -34,10 +34,13 @@ def mixed_batches(count: int, image_shape: Sequence[int], device: torch.device =
 
     A network may use a batch's statistics, so neither an image's place nor its neighbours may tell its label.
     """
-    pixels = math.prod(image_shape[1:])
-    size = max(3, _EVALUATION_PIXELS // pixels) if len(image_shape) > 1 else _EVALUATION_FEATURES
-    if len(image_shape) == 2:  # a sequence may be as large as an image, or as small as a row
-        size = min(_EVALUATION_FEATURES, max(3, _VALUES_AT_ONCE // math.prod(image_shape)))
+    match image_shape:
+        case (_, height, width):
+            size = max(3, _EVALUATION_PIXELS // (height * width))
+        case (steps, dimensions):  # a sequence may be as large as an image, or as small as a row
+            size = min(_EVALUATION_FEATURES, max(3, _VALUES_AT_ONCE // (steps * dimensions)))
+        case _:
+            size = _EVALUATION_FEATURES
     size *= _EVALUATION_BATCHES_ON_A_GPU if gpu.is_gpu(device) else 1
     return (
         np.array_split(np.random.RandomState(3).permutation(count), math.ceil(count / size)) if count else []
@@ -45,7 +48,9 @@ def mixed_batches(count: int, image_shape: Sequence[int], device: torch.device =
 
 
 class TaskStream:
-    """The tasks of one run. Labels are renumbered in the order in which their classes arrive.
+    """The order of one run's examples, the points at which it is scored, and the classes that compete there.
+
+    Labels are renumbered in the order in which their classes arrive.
 
     If tasks are known, a class that comes again gets a new label, as it has a new head.
     `limit` keeps only the first tasks; nothing of the others is read. No image is copied until
@@ -103,7 +108,9 @@ class TaskStream:
         if config.normalise and not dataset.has_images:
             self.standardise = Standardiser.fit(dataset.x_train[fitted % len(dataset.y_train)])
         first = self._read(dataset.x_train, fitted)
-        self.normalise = Normaliser.of(first, dataset.normalisation, config.normalise)
+        self.normalise = Normaliser()
+        if dataset.has_images:
+            self.normalise = Normaliser.of(first, dataset.normalisation, config.normalise)
         pixel_mean, pixel_std = self.normalise.on_the_scale_of(
             *black_and_white(first, dataset.normalisation, config.normalise)
         )
@@ -117,7 +124,7 @@ class TaskStream:
             pixel_std=pixel_std,
             fraction_per_task=tuple(len(task.train) / task.available for task in self.tasks),
             arrival_tasks=tuple(arrival_tasks.tolist()) if blurred else (),
-            whole_numbers=not dataset.has_images and first.dtype.kind in "iu",
+            whole_numbers=dataset.kind == "tokens" and not self.standardise,
             pixels_known=bool(not dataset.normalisation or dataset.normalisation.known or config.normalise),
         )
 

@@ -107,7 +107,7 @@ def probe(learner: Learner, guard: Guard | None = None) -> Tensor:
         # Of whole numbers, only 0 and 1 are sure to be in every column's table of embeddings.
         shape = (8, *info.image_shape)
         logits = logits_of(
-            learner, torch.randint(2, shape) if info.whole_numbers else torch.randn(shape), task
+            learner, torch.randint(2, shape) if info.kind == "tokens" else torch.randn(shape), task
         )
     return logits if task is None else logits[:, info.task_of_class.cpu() == task]
 

@@ -72,7 +72,9 @@ class TrainedModel:
         if task is not None and not 0 <= task < len(self.tasks):
             raise InputError(f"task must be from 0 to {len(self.tasks) - 1}, not {task}.")
         if self._permutations:
-            pixels = permuted(pixels, np.full(len(pixels), self._permutations[-1 if task is None else task]))
+            pixels = permuted(
+                info.kind, pixels, np.full(len(pixels), self._permutations[-1 if task is None else task])
+            )
         among = torch.full((info.num_classes,), task is None)
         among[self._labels[task or 0]] = True
         # Where classes come again, a task's name would be taken for that of the heads to use.
@@ -93,7 +95,7 @@ class TrainedModel:
             row, column = places[0][0], places[0][-1]
             name = self._columns[column] if self._columns else column
             raise InputError(f"row {row} of the features has NaN or infinity in column {name}. Fill it in.")
-        if not info.whole_numbers:
+        if info.kind == "features":
             return self._standardise(rows) if self._standardise else rows.astype(np.float32, copy=False)
         if rows.dtype.kind == "f" and (rows != np.floor(rows)).any():
             raise InputError("features must be whole numbers, as those were that it was trained on.")

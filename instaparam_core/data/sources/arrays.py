@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from instaparam_core.config import DataConfig, Kind
+from instaparam_core.config import DataConfig, Reading
 from instaparam_core.data.dataset import Dataset, Labels
 from instaparam_core.data.normalisation import normalisation_of
 from instaparam_core.data.sources.checks import SPLIT_NAMES, WITHOUT_OWN_VALIDATION, listing, note
@@ -54,7 +54,7 @@ def by_split(arrays: Mapping[str, NDArray[Any]], part: str) -> Arrays:
     return {split: arrays[f"{part}_{split}"] for split in SPLIT_NAMES if f"{part}_{split}" in arrays}
 
 
-def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Kind | None = None) -> Dataset:
+def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Reading | None = None) -> Dataset:
     """Arrays that differ only in notation give the same inputs and labels. Tasks and groups are left out."""
     given = by_split(arrays, "x")
     has_images = (kind or kind_of(given["train"], str(arrays.get("named_kind", "")))) == "images"
@@ -76,6 +76,7 @@ def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Kind | None = None) -> 
         x_test=x["test"],
         y_test=y["test"],
         class_names=tuple(classes.values()),
+        kind="images" if has_images else "features" if x["train"].dtype.kind == "f" else "tokens",
         written_labels=tuple(classes),
         own_validation=len(y.get("val", ())),
         columns=tuple(arrays["columns"].tolist()) if "columns" in arrays else (),

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from instaparam_core.config import HOW_TO_PASS_DATA, DataConfig, Kind
+from instaparam_core.config import HOW_TO_PASS_DATA, DataConfig, Reading
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources.arrays import (
     Arrays,
@@ -79,7 +79,7 @@ class PythonData:
             return replace(cls.read(given, tasks=True, validation=False), validation_error=str(error))
 
     @classmethod
-    def read(cls, given: Any, *, tasks: bool, validation: bool, kind: Kind | None = None) -> Self:
+    def read(cls, given: Any, *, tasks: bool, validation: bool, kind: Reading | None = None) -> Self:
         with seeded(torch.device("cpu")):
             arrays = _arrays(given, tasks, validation)
         source = "t" if "t_train" in arrays else THIRD

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from instaparam_core.config import Kind
+from instaparam_core.config import Reading
 from instaparam_core.data.dataset import Images
 from instaparam_core.data.sources.checks import SMALLEST_SIDE
 from instaparam_core.errors import InputError
@@ -17,7 +17,7 @@ _BLOCK_VALUES = 2**18
 _SAMPLED_IMAGES = 200
 
 
-def kind_of(x_train: NDArray[Any], named: str) -> Kind:
+def kind_of(x_train: NDArray[Any], named: str) -> Reading:
     """Only (count, a, b) can be either. It holds images if they are square, or if its values are pixels.
 
     `named` is the kind that the array's name implies, if any.

@@ -48,7 +48,7 @@ class ReplayLearner(BackboneLearner):
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:
         super().__init__(params, stream_info, seed, device)
         self.buffer = type(self).buffer_type(params.buffer_size, stream_info.image_shape, device)
-        if stream_info.whole_numbers:
+        if stream_info.kind == "tokens":
             self.buffer.images = self.buffer.images.long()
         self._fitted: tuple[tuple[int, int], NearestMean] | None = None
         """A classifier, with the point of the stream that it was fitted at."""

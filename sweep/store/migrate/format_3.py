@@ -100,13 +100,14 @@ def as_swept(dataset: "Dataset", fingerprint: str) -> "Dataset":
 
     if (dataset.has_images and dataset.g_train is None) or dataset.fingerprint() == fingerprint:
         return dataset
-    x = {"train": dataset.x_train, "test": dataset.x_test}
+    x, kind = {"train": dataset.x_train, "test": dataset.x_test}, dataset.kind
     if dataset.x_train.ndim == 2:
-        x = {split: rows.astype("float32") for split, rows in x.items()}
+        x, kind = {split: rows.astype("float32") for split, rows in x.items()}, "features"
     elif dataset.x_train.ndim == 3:
         with suppress(InputError):
             x |= as_images({split: rows for split, rows in x.items() if len(rows)})
-    earlier = replace(dataset, x_train=x["train"], x_test=x["test"], g_train=None)
+            kind = "images"
+    earlier = replace(dataset, x_train=x["train"], x_test=x["test"], kind=kind, g_train=None)
     return earlier if earlier.fingerprint() == fingerprint else dataset
 
 
