@@ -18,7 +18,7 @@ Source = Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tin
 Scenario = Literal["split", "rotated", "permuted", "given"]
 Setting = Literal["task_incremental", "class_incremental", "domain_incremental"]
 Kind = Literal["images", "features", "tokens"]
-"""What examples are. Features are floats, and tokens are whole numbers. Only images are scaled or augmented."""
+"""Of examples. Features are floats, and tokens whole numbers. Only images are scaled or augmented."""
 Reading = Literal["images", "features"]
 """How a user's arrays are read. Features that are whole numbers become tokens."""
 IN_MEMORY = "memory"

@@ -3,9 +3,9 @@
 from itertools import pairwise
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
-from instaparam_core.metrics import COSTS, Looks, Matrix, Scores, score
+from instaparam_core.metrics import COSTS, Matrix, OtherEvaluations, Scores, score
 
 SAMPLES_PER_TASK = 64
 """Validation images of each task whose routes are recorded."""
@@ -39,12 +39,16 @@ class Routes(BaseModel):
 
 
 class Measurements(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     validation: Matrix = []
     test: Matrix = []
     curve: list[CurvePoint] = []
     """Under `evaluate_every`; on the validation split where there is one."""
-    looks: dict[Split, Looks] = {}
-    """Without what the curve holds."""
+    other_evaluations: dict[Split, OtherEvaluations] = Field(
+        {}, validation_alias="looks", serialization_alias="looks"
+    )
+    """Without those inside tasks that the curve holds."""
     routes: list[Routes] = []
     cpu_seconds: float = 0.0
     """On a GPU, the run's share of the card's time."""
@@ -70,7 +74,7 @@ class Measurements(BaseModel):
 
     @property
     def joint(self) -> bool:
-        return any(looks.joint for looks in self.looks.values())
+        return any(others.joint for others in self.other_evaluations.values())
 
     @property
     def flops_per_image(self) -> float | None:
@@ -85,13 +89,15 @@ class Measurements(BaseModel):
         """After so many tasks, or after all so far."""
         return score(getattr(self, split)[:tasks], first_scored_task, self.all_looks(split))
 
-    def all_looks(self, split: Split) -> Looks:
-        """With those that the curve holds."""
-        looks = self.looks.get(split, Looks())
+    def all_looks(self, split: Split) -> OtherEvaluations:
+        """With those inside tasks that the curve holds."""
+        others = self.other_evaluations.get(split, OtherEvaluations())
         if self.curve and (split == "validation" or not self.validation):
             rows = pairwise(point.accuracies for point in self.curve)
-            looks = looks.model_copy(update={"within": [row for row, then in rows if len(row) == len(then)]})
-        return looks
+            others = others.model_copy(
+                update={"within": [row for row, then in rows if len(row) == len(then)]}
+            )
+        return others
 
     def costs(self) -> dict[str, float | None]:
         """Without shared pre-training, which only the first run to need it pays for."""

@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 Matrix = list[list[float]]
 """Row i holds the accuracies on tasks 0 to i, after task i was learned."""
-Look = Literal["within", "task_known", "untrained", "ahead"]
-"""An evaluation that is not a row of the matrix. Each fills the field of its name in `Looks`."""
+OtherOccasion = Literal["within", "task_known", "untrained", "ahead"]
+"""Why an evaluation is made, if not for a row of the matrix. Each names a field of `OtherEvaluations`."""
 
 
-class Looks(BaseModel):
+class OtherEvaluations(BaseModel):
     """What was measured on one split besides the matrix."""
 
     within: Matrix = []
@@ -28,11 +28,11 @@ class Looks(BaseModel):
     images: list[int] = []
     """How many held-out images each task has, before any cap. Empty if unknown, as for a script."""
 
-    def add(self, look: Look, task: int, accuracy: float) -> None:
+    def add(self, occasion: OtherOccasion, task: int, accuracy: float) -> None:
         """Tasks come in order."""
-        if look == "within" and task == 0:
+        if occasion == "within" and task == 0:
             self.within.append([])
-        (self.within[-1] if look == "within" else getattr(self, look)).append(accuracy)
+        (self.within[-1] if occasion == "within" else getattr(self, occasion)).append(accuracy)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Metric:
     label: str
     unit: str
     """The unit that is shown after multiplying by 100: % for an accuracy, points for a difference."""
-    terms: Callable[[Matrix, range, Looks], Sequence[float]]
+    terms: Callable[[Matrix, range, OtherEvaluations], Sequence[float]]
     """From a matrix, the scored tasks and the other evaluations, the values whose mean is the metric."""
     higher_is_better: bool = True
     headline: bool = False
@@ -48,38 +48,38 @@ class Metric:
     name: str = ""
     """That of its field in `Scores`."""
 
-    def compute(self, matrix: Matrix, first_scored_task: int, looks: Looks) -> float | None:
+    def compute(self, matrix: Matrix, first_scored_task: int, others: OtherEvaluations) -> float | None:
         tasks = range(first_scored_task - 1, len(matrix))
-        terms = self.terms(matrix, tasks, looks) if tasks else []
+        terms = self.terms(matrix, tasks, others) if tasks else []
         # Rounded, so that a forgetting of 0 is not shown as 2.8e-17, or as -0.0.
         return round(fmean(terms), 14) + 0.0 if terms else None
 
 
-def _falls_from_peak(r: Matrix, tasks: range, _: Looks) -> list[float]:
+def _falls_from_peak(r: Matrix, tasks: range, _: OtherEvaluations) -> list[float]:
     """Forgetting as Chaudhry et al. (2018) define it. It may be negative."""
     return [max(row[j] for row in r[j:-1]) - r[-1][j] for j in tasks[:-1]]
 
 
-def _accuracies_so_far(r: Matrix, tasks: range, looks: Looks) -> list[float]:
+def _accuracies_so_far(r: Matrix, tasks: range, others: OtherEvaluations) -> list[float]:
     """At each evaluation, the mean over the tasks begun (Caccia et al., 2022)."""
-    rows = [] if looks.joint else [*r, *looks.within]
+    rows = [] if others.joint else [*r, *others.within]
     return [fmean(row[tasks.start :]) for row in rows if len(row) - 1 in tasks]
 
 
-def _lowest_since_learned(r: Matrix, tasks: range, looks: Looks) -> list[float]:
+def _lowest_since_learned(r: Matrix, tasks: range, others: OtherEvaluations) -> list[float]:
     """The last task counts with its present accuracy (De Lange et al., 2023)."""
-    rows = [*r, *looks.within]
+    rows = [*r, *others.within]
     return [*(min(row[j] for row in rows if j + 1 < len(row) <= len(r)) for j in tasks[:-1]), r[-1][-1]]
 
 
-def _gains_before_training(_: Matrix, tasks: range, looks: Looks) -> list[float]:
+def _gains_before_training(_: Matrix, tasks: range, others: OtherEvaluations) -> list[float]:
     """As Lopez-Paz and Ranzato (2017) define forward transfer."""
-    pairs = zip(looks.ahead[: tasks.stop - 1], looks.untrained, strict=False)
+    pairs = zip(others.ahead[: tasks.stop - 1], others.untrained, strict=False)
     return [ahead - untrained for ahead, untrained in pairs]
 
 
-def _with_task_known(r: Matrix, tasks: range, looks: Looks) -> list[float]:
-    return looks.task_known[tasks.start :] if len(looks.task_known) == len(r) else []
+def _with_task_known(r: Matrix, tasks: range, others: OtherEvaluations) -> list[float]:
+    return others.task_known[tasks.start :] if len(others.task_known) == len(r) else []
 
 
 def _overall(rows: Matrix, images: Sequence[int]) -> list[float]:
@@ -89,13 +89,13 @@ def _overall(rows: Matrix, images: Sequence[int]) -> list[float]:
     return [fmean(row, images[: len(row)]) for row in rows]
 
 
-def _overall_at_the_end(r: Matrix, _: range, looks: Looks) -> list[float]:
-    return _overall(r[-1:], looks.images)
+def _overall_at_the_end(r: Matrix, _: range, others: OtherEvaluations) -> list[float]:
+    return _overall(r[-1:], others.images)
 
 
-def _overall_after_each_task(r: Matrix, _: range, looks: Looks) -> list[float]:
+def _overall_after_each_task(r: Matrix, _: range, others: OtherEvaluations) -> list[float]:
     """Their mean is the average incremental accuracy of Rebuffi et al. (2017)."""
-    return [] if looks.joint else _overall(r, looks.images)
+    return [] if others.joint else _overall(r, others.images)
 
 
 class Scores(BaseModel):
@@ -138,9 +138,11 @@ class Scores(BaseModel):
         """This also completes scores that were stored before a metric existed."""
         match given:
             case {"accuracy_matrix": list(matrix), "first_scored_task": int(first)}:
-                looks = given.get("looks") or Looks(images=given.get("images_per_task", []))
-                missing = {m.name: m.compute(matrix, first, looks) for m in METRICS if m.name not in given}
-                return {"images_per_task": looks.images[: len(matrix)], **missing, **given}
+                others = given.get("other_evaluations") or OtherEvaluations(
+                    images=given.get("images_per_task", [])
+                )
+                missing = {m.name: m.compute(matrix, first, others) for m in METRICS if m.name not in given}
+                return {"images_per_task": others.images[: len(matrix)], **missing, **given}
         return given
 
 
@@ -160,12 +162,12 @@ OVERALL, INCREMENTAL = _BY_NAME["overall_accuracy"], _BY_NAME["incremental_accur
 
 def needs_two_tasks(name: str) -> bool:
     """Whether there is a metric of that name, which a single task leaves undefined."""
-    looks = Looks(task_known=[1.0], images=[1])
-    return name in _BY_NAME and _BY_NAME[name].compute([[1.0]], 1, looks) is None
+    others = OtherEvaluations(task_known=[1.0], images=[1])
+    return name in _BY_NAME and _BY_NAME[name].compute([[1.0]], 1, others) is None
 
 
-def score(matrix: Matrix, first_scored_task: int = 1, looks: Looks | None = None) -> Scores:
+def score(matrix: Matrix, first_scored_task: int = 1, others: OtherEvaluations | None = None) -> Scores:
     if not matrix or any(len(row) != i + 1 for i, row in enumerate(matrix)):
         raise ValueError("row i of an accuracy matrix must hold i accuracies, counting from 1")
-    given = {"accuracy_matrix": matrix, "first_scored_task": first_scored_task, "looks": looks}
+    given = {"accuracy_matrix": matrix, "first_scored_task": first_scored_task, "other_evaluations": others}
     return Scores.model_validate(given)

@@ -1,6 +1,5 @@
 """Asks a learner about held-out images."""
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,18 +10,19 @@ from instaparam_core.data.dataset import Labels
 from instaparam_core.errors import DivergedError
 from instaparam_core.global_state import seeded
 from instaparam_core.learner import Learner
-from instaparam_core.measurements import SAMPLES_PER_TASK, Measurements, Routes, Split
-from instaparam_core.metrics import Look, Looks, Matrix
+from instaparam_core.measurements import SAMPLES_PER_TASK, Routes, Split
+from instaparam_core.metrics import OtherOccasion
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.modes import Guard, being_evaluated
 
-Kind = Look | Literal["row"]
+Occasion = Literal["row"] | OtherOccasion
+"""Why an evaluation is made: for a row of the matrix, or for the field of that name in `OtherEvaluations`."""
 
 
 class Prediction(NamedTuple):
     """The labels predicted for one task's held-out images, in one evaluation."""
 
-    kind: Kind
+    occasion: Occasion
     task: int
     labels: Labels
 
@@ -31,7 +31,7 @@ def predictions(
     learner: Learner,
     stream: TaskStream,
     split: Split,
-    kind: Kind,
+    occasion: Occasion,
     tasks: range,
     tasks_seen: int,
     batches: int | None = None,
@@ -44,9 +44,11 @@ def predictions(
     """
     info, found = stream.info, []
     by_class = info.setting == "class_incremental"
-    told = info.task_known or (by_class and kind in ("untrained", "ahead"))  # an unseen class could not win
-    readings: list[Kind] = [kind]
-    if kind == "row" and by_class and len(tasks) == info.num_tasks:
+    told = info.task_known or (
+        by_class and occasion in ("untrained", "ahead")
+    )  # an unseen class could not win
+    readings: list[Occasion] = [occasion]
+    if occasion == "row" and by_class and len(tasks) == info.num_tasks:
         readings.append("task_known")
     own = torch.zeros(info.num_tasks, info.num_classes, dtype=torch.bool)
     for task, labels in enumerate(stream.task_labels):
@@ -66,26 +68,6 @@ def predictions(
                 Prediction(r, task, row[task_of == task]) for r, row in zip(readings, read, strict=True)
             ]
     return found
-
-
-def add_accuracies(
-    measured: Measurements, stream: TaskStream, split: Split, predicted: Iterable[Prediction]
-) -> None:
-    """Compares predictions with the true labels, in the order in which they were made."""
-    matrix, looks = getattr(measured, split), measured.looks.setdefault(split, Looks())
-    looks.images = [len(task.test) if split == "test" else task.validation_available for task in stream.tasks]
-    for kind, task, labels in predicted:
-        accuracy = float(np.mean(labels == stream.held_out_labels(split, task)))
-        add_accuracy(matrix, looks, kind, task, accuracy)
-
-
-def add_accuracy(matrix: Matrix, looks: Looks, kind: Kind, task: int, accuracy: float) -> None:
-    if kind != "row":
-        looks.add(kind, task, accuracy)
-    elif task:
-        matrix[-1].append(accuracy)
-    else:
-        matrix.append([accuracy])
 
 
 def logits_of(learner: Learner, x: Tensor, task: int | None) -> Tensor:

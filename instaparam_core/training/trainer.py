@@ -19,17 +19,18 @@ from instaparam_core.errors import InputError
 from instaparam_core.global_state import seeded
 from instaparam_core.learner import NEWLY_LOGGED, Batches, Learner
 from instaparam_core.measurements import CurvePoint, Measurements, Split
-from instaparam_core.metrics import Looks
+from instaparam_core.metrics import OtherEvaluations
 from instaparam_core.params import validated_params
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.stream_info import StreamInfo
 from instaparam_core.training import evaluation, restoring
-from instaparam_core.training.evaluation import Kind, Prediction
+from instaparam_core.training.evaluation import Occasion, Prediction
 from instaparam_core.training.frozen import FrozenWeights
 from instaparam_core.training.logbook import Logbook, take_logged
 from instaparam_core.training.modes import being_evaluated, held_by, left_as_it_is
 from instaparam_core.training.observing import Observer
 from instaparam_core.training.passes import Passes, Stage
+from instaparam_core.training.scoring import add_accuracies
 
 Weights = dict[str, Any]
 PretrainingCache = Callable[[Callable[[], Weights]], Weights]
@@ -77,7 +78,9 @@ class Trainer:
         self.tasks_done = 0
         self.batches_done = 0
         """Over all tasks, with those of a pre-training."""
-        self.measurements = Measurements(looks={split: Looks(joint=method.joint) for split in splits})
+        self.measurements = Measurements(
+            other_evaluations={split: OtherEvaluations(joint=method.joint) for split in splits}
+        )
         self.test_predictions: list[Prediction] = []
         self._predict_test = predict_test
         self._method = method
@@ -250,7 +253,7 @@ class Trainer:
             if passes.batch in scored:
                 self._observer.read_losses()
                 self._evaluate("within", range(task + 1), passes.batch)
-                row = self.measurements.looks[self._splits[0]].within.pop()
+                row = self.measurements.other_evaluations[self._splits[0]].within.pop()
                 point = CurvePoint(batch=self._batches_before(task) + passes.batch, accuracies=row)
                 self.measurements.curve.append(point)
         self._end_streamed_task(task)
@@ -353,21 +356,25 @@ class Trainer:
             batches = [0] * (len(batches) - 1) + [math.ceil(images / stream.protocol.batch_size)]
         return replace(stream.info, batches_per_task=(*offline, *batches[len(offline) :]))
 
-    def _evaluate(self, kind: Kind, tasks: range, batches: int | None = None) -> None:
+    def _evaluate(self, occasion: Occasion, tasks: range, batches: int | None = None) -> None:
         for split in self._splits:
-            evaluation.add_accuracies(
-                self.measurements, self.stream, split, self._predict(split, kind, tasks, batches)
+            add_accuracies(
+                self.measurements, self.stream, split, self._predict(split, occasion, tasks, batches)
             )
         if self._predict_test:
             self._charge_time()
-            self.test_predictions += self._predict("test", kind, tasks, batches)
+            self.test_predictions += self._predict("test", occasion, tasks, batches)
             self._charged_until = self._clock()  # not charged, so that a run costs what its trial did
 
-    def _predict(self, split: Split, kind: Kind, tasks: range, batches: int | None) -> list[Prediction]:
+    def _predict(
+        self, split: Split, occasion: Occasion, tasks: range, batches: int | None
+    ) -> list[Prediction]:
         logged = take_logged(self.learner)
         with seeded(self._device, self._seed, _EVALUATING), self.being_evaluated():
             seen = self._tasks_learned(tasks.stop)
-            predicted = evaluation.predictions(self.learner, self.stream, split, kind, tasks, seen, batches)
+            predicted = evaluation.predictions(
+                self.learner, self.stream, split, occasion, tasks, seen, batches
+            )
         # Test images must not reach a value that could be the objective.
         vars(self.learner)[NEWLY_LOGGED] = logged
         return predicted

@@ -10,8 +10,8 @@ from typing import Any
 
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.measurements import Measurements
-from instaparam_core.metrics import Looks, score
-from instaparam_core.training.evaluation import add_accuracies
+from instaparam_core.metrics import OtherEvaluations, score
+from instaparam_core.training.scoring import add_accuracies
 from sweep.commands.jackknife import jackknife
 from sweep.results.objective import Point, standings_in
 from sweep.runner.jobs import Job
@@ -111,7 +111,7 @@ class FreshRuns:
                 stream = stream_of(job.run, self._dataset)
                 predicted = read_predictions(file)
                 joint = self._recorder.runs[job.name].measurements.joint
-                measured = Measurements(looks={"test": Looks(joint=joint)})
+                measured = Measurements(other_evaluations={"test": OtherEvaluations(joint=joint)})
                 add_accuracies(measured, stream, "test", predicted)
                 scores = measured.scores("test", job.run.protocol.first_scored_task)
                 images.append([len(task.test) for task in stream.tasks])

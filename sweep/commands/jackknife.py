@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from instaparam_core.metrics import METRIC_NAMES, Looks, Matrix, Scores, score
+from instaparam_core.metrics import METRIC_NAMES, Matrix, OtherEvaluations, Scores, score
 from instaparam_core.scenarios.stream import TaskStream
-from instaparam_core.training.evaluation import Prediction, add_accuracy
+from instaparam_core.training.evaluation import Prediction
+from instaparam_core.training.scoring import add_accuracy
 
 # Stored confirmations are paired with new ones group by group, so neither this nor the shuffle may change.
 _GROUPS = 50
@@ -37,7 +38,7 @@ def jackknife(scores: Scores, stream: TaskStream, predicted: Sequence[Prediction
 
 def _scores(predicted: Sequence[Prediction], accuracies: Sequence[float], whole: Scores) -> Scores:
     matrix: Matrix = []
-    looks = Looks(images=whole.images_per_task)
-    for (kind, task, _), accuracy in zip(predicted, accuracies, strict=True):
-        add_accuracy(matrix, looks, kind, task, accuracy)
-    return score(matrix, whole.first_scored_task, looks)
+    others = OtherEvaluations(images=whole.images_per_task)
+    for (occasion, task, _), accuracy in zip(predicted, accuracies, strict=True):
+        add_accuracy(matrix, others, occasion, task, accuracy)
+    return score(matrix, whole.first_scored_task, others)

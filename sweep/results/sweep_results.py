@@ -118,8 +118,8 @@ class Results(History):
     @cached_property
     def _has_unequal_tasks(self) -> bool:
         """Asks the runs for the tasks' sizes. The manifest's counts are capped by `validation_per_task`."""
-        looks = (own for run in self.runs for own in run.measurements.looks.values())
-        return differ_in_size(next((own.images for own in looks if own.images), []))
+        others = (own for run in self.runs for own in run.measurements.other_evaluations.values())
+        return differ_in_size(next((own.images for own in others if own.images), []))
 
     def measured_once(self, number: int) -> bool:
         """Whether a trial's runs on several seeds are one measurement, by a script that ignores its seed."""

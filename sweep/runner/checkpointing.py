@@ -142,10 +142,15 @@ def _packed(predictions: list[Prediction]) -> dict[str, Any]:
     if not predictions:
         return {"predictions": []}
     labels = torch.from_numpy(np.concatenate([prediction.labels for prediction in predictions]))
-    return {"predictions": [(kind, task, len(own)) for kind, task, own in predictions], "labels": labels}
+    return {
+        "predictions": [(occasion, task, len(own)) for occasion, task, own in predictions],
+        "labels": labels,
+    }
 
 
 def _unpacked(state: dict[str, Any]) -> list[Prediction]:
     made = state["predictions"]
     labels = state["labels"].split([length for _, _, length in made]) if made else []
-    return [Prediction(kind, task, own.numpy()) for (kind, task, _), own in zip(made, labels, strict=True)]
+    return [
+        Prediction(occasion, task, own.numpy()) for (occasion, task, _), own in zip(made, labels, strict=True)
+    ]

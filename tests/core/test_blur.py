@@ -51,7 +51,7 @@ def test_the_classes_that_have_been_served_compete_at_each_evaluation_also_after
             run.load_state_dict(state)
         run.step()
         state = through_a_file(run.state_dict())
-        made = [p for p in run.test_predictions if p.task == 0 and p.kind != "task_known"]
+        made = [p for p in run.test_predictions if p.task == 0 and p.occasion != "task_known"]
         answers, expected = expected[: len(made)], expected[len(made) :]
         assert [set(prediction.labels) for prediction in made] == [{answer} for answer in answers]
     assert not expected

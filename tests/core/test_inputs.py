@@ -52,7 +52,7 @@ def exported(stream, method, **params):
     weights = {"method": method, "params": params, "seed": 0, "state": through_a_file(run.state_dict())}
     expected = np.empty(80, int)
     for prediction in run.test_predictions:
-        if prediction.kind == "row":
+        if prediction.occasion == "row":
             expected[stream.tasks[prediction.task].test] = prediction.labels
     return TrainedModel(weights, Project(), CPU), [*map(str, expected)]
 
@@ -77,6 +77,7 @@ def test_features_come_as_they_were_given_and_are_not_augmented(x, dtype):
     stream = stream_of(x)
     got = served(stream)
     assert got.dtype == dtype
+    assert stream.dataset.kind == stream.info.kind == ("tokens" if dtype == torch.int64 else "features")
     assert got.equal(torch.tensor(x[Y < 2]).to(dtype))
     assert strong_augment(augment(got, flip=True, crop=2, cutout=2), stream.info).equal(got)
 
@@ -97,7 +98,8 @@ def test_three_axes_are_images_if_they_are_square_or_pixels_or_the_spec_says_so(
 @pytest.mark.parametrize("shape", [(3,), (7, 3)])
 def test_normalise_standardises_each_column_of_the_first_task(shape):
     x = (random(*shape) * [1000, 30, 0] + [5000, 0, 7]).astype(int)
-    got = served(stream_of(x, normalise=True)).reshape(-1, 3)
+    got = served(stream := stream_of(x, normalise=True)).reshape(-1, 3)
+    assert (stream.dataset.kind, stream.info.kind) == ("tokens", "features")
     assert got.mean(dim=0).tolist() == pytest.approx([0, 0, 0], abs=1e-5)
     assert got.std(dim=0, correction=0).tolist() == pytest.approx([1, 1, 0], abs=1e-5)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from instaparam_core.metrics import Looks, score
+from instaparam_core.metrics import OtherEvaluations, score
 
 # Table 2 of the paper's supplement.
 WITH_EXPLORATION = [
@@ -65,28 +65,30 @@ WITHIN = [[0.1], [0.2, 0.0], [0.6, 0.3, 0.9]]
 
 def test_anytime_accuracy_is_the_mean_over_all_evaluations():
     assert score(MATRIX).anytime_accuracy == pytest.approx((0.9 + 0.75 + 0.7) / 3)
-    found = score(MATRIX, looks=Looks(within=WITHIN)).anytime_accuracy
+    found = score(MATRIX, others=OtherEvaluations(within=WITHIN)).anytime_accuracy
     assert found == pytest.approx((0.1 + 0.9 + 0.1 + 0.75 + 0.6 + 0.7) / 6)
 
 
 def test_worst_case_accuracy_counts_a_task_from_when_it_ended():
     assert score(MATRIX).worst_case_accuracy == pytest.approx(1.0 / 3 + 2 / 3 * (0.6 + 0.5) / 2)
-    found = score(MATRIX, looks=Looks(within=WITHIN)).worst_case_accuracy
+    found = score(MATRIX, others=OtherEvaluations(within=WITHIN)).worst_case_accuracy
     assert found == pytest.approx(1.0 / 3 + 2 / 3 * (0.2 + 0.3) / 2)
 
 
 def test_forward_transfer_is_the_gain_over_the_untrained_model():
     assert score(MATRIX).forward_transfer is None
-    looks = Looks(untrained=[0.5, 0.4], ahead=[0.6, 0.7])
-    assert score(MATRIX, looks=looks).forward_transfer == pytest.approx((0.1 + 0.3) / 2)
+    others = OtherEvaluations(untrained=[0.5, 0.4], ahead=[0.6, 0.7])
+    assert score(MATRIX, others=others).forward_transfer == pytest.approx((0.1 + 0.3) / 2)
 
 
 def test_the_online_metrics_leave_out_a_pretrained_task_and_what_comes_later():
-    looks = Looks(within=WITHIN, untrained=[0.5, 0.4], ahead=[0.6, 0.7], task_known=[0.1, 0.9, 1.0])
-    pretrained = score(MATRIX, 2, looks)
+    others = OtherEvaluations(
+        within=WITHIN, untrained=[0.5, 0.4], ahead=[0.6, 0.7], task_known=[0.1, 0.9, 1.0]
+    )
+    pretrained = score(MATRIX, 2, others)
     assert pretrained.anytime_accuracy == pytest.approx((0.0 + 0.8 + 0.6 + 0.75) / 4)
     assert pretrained.worst_case_accuracy == pytest.approx((0.3 + 1.0) / 2)
     assert pretrained.task_incremental_accuracy == pytest.approx(0.95)
-    early = score(MATRIX[:2], 1, looks)
+    early = score(MATRIX[:2], 1, others)
     assert (early.anytime_accuracy, early.worst_case_accuracy) == pytest.approx((1.85 / 4, 0.5))
     assert (early.forward_transfer, early.task_incremental_accuracy) == (0.1, None)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sweep
-from instaparam_core.metrics import Looks, score
+from instaparam_core.metrics import OtherEvaluations, score
 from sweep.results import Results
 from sweep.results.comparison.image_noise import margin_on_test, unpaired_margin
 from sweep.results.quantities import INCREMENTAL, OVERALL, differ_in_size
@@ -25,24 +25,24 @@ RIGHT = [54 / 60, (30 + 20) / 80, (12 + 12 + 16) / 100]
 
 @pytest.mark.parametrize("first_scored_task", [1, 2])
 def test_every_image_counts_the_same_also_those_of_a_pre_trained_task(first_scored_task):
-    scores = score(MATRIX, first_scored_task, Looks(images=IMAGES))
+    scores = score(MATRIX, first_scored_task, OtherEvaluations(images=IMAGES))
     assert scores.overall_accuracy == pytest.approx(RIGHT[-1])
     assert scores.incremental_accuracy == pytest.approx(np.mean(RIGHT))
 
 
 def test_a_run_that_has_not_ended_is_scored_on_the_tasks_so_far():
-    scores = score(MATRIX[:2], 1, Looks(images=IMAGES))
+    scores = score(MATRIX[:2], 1, OtherEvaluations(images=IMAGES))
     assert (scores.overall_accuracy, scores.images_per_task) == (pytest.approx(RIGHT[1]), IMAGES[:2])
 
 
 @pytest.mark.parametrize("images", [[], IMAGES[:2]])
 def test_without_every_count_they_are_absent(images):
-    scores = score(MATRIX, 1, Looks(images=images))
+    scores = score(MATRIX, 1, OtherEvaluations(images=images))
     assert (scores.overall_accuracy, scores.incremental_accuracy) == (None, None)
 
 
 def test_a_joint_pass_has_no_steps_to_average():
-    scores = score(MATRIX, 1, Looks(images=IMAGES, joint=True))
+    scores = score(MATRIX, 1, OtherEvaluations(images=IMAGES, joint=True))
     assert (scores.overall_accuracy, scores.incremental_accuracy) == (pytest.approx(RIGHT[-1]), None)
 
 
@@ -63,9 +63,9 @@ def test_the_margin_is_that_of_images_drawn_again(quantity):
     def drawn():
         ease = [generator.random(count) for count in images]
         rows = [[float(np.mean(own < p)) for own, p in zip(ease, row, strict=False)] for row in matrix]
-        return quantity.of(score(rows, 1, Looks(images=images)))
+        return quantity.of(score(rows, 1, OtherEvaluations(images=images)))
 
-    margin = unpaired_margin(quantity, [([score(matrix, 1, Looks(images=images))], images)])
+    margin = unpaired_margin(quantity, [([score(matrix, 1, OtherEvaluations(images=images))], images)])
     assert margin == pytest.approx(1.96 * np.std([drawn() for _ in range(2000)]), rel=0.08)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from instaparam_core.metrics import Looks, Scores
+from instaparam_core.metrics import OtherEvaluations, Scores
 from sweep.spec import Objective
 from sweep.store.directory import Contents
 from sweep.store.records import Contender, RunConfig, RunRecord, SeedResult
@@ -32,26 +32,30 @@ def _with_overall_accuracy(contents: Contents) -> Contents:
         measured = run.measurements
         if _is_counted(run) or not are_whole or split_of(run.config) != split_of(swept):
             return run
-        looks = measured.looks.get("validation", Looks()).model_copy(update={"images": counts})
-        return run.changed(measurements=measured.model_copy(update={"looks": {"validation": looks}}))
+        others = measured.other_evaluations.get("validation", OtherEvaluations()).model_copy(
+            update={"images": counts}
+        )
+        return run.changed(
+            measurements=measured.model_copy(update={"other_evaluations": {"validation": others}})
+        )
 
     runs = {name: counted(run) for name, run in contents.runs.items()}
 
-    def completed(scores: Scores | None, looks: Looks) -> Scores | None:
-        if scores is None or scores.images_per_task or len(looks.images) < len(scores.accuracy_matrix):
+    def completed(scores: Scores | None, others: OtherEvaluations) -> Scores | None:
+        if scores is None or scores.images_per_task or len(others.images) < len(scores.accuracy_matrix):
             return scores
         kept = scores.model_dump(exclude={"images_per_task", *_COUNTED_METRICS})
-        return Scores.model_validate(kept | {"looks": looks})
+        return Scores.model_validate(kept | {"other_evaluations": others})
 
     def of_seed(result: SeedResult, contender: Contender) -> SeedResult:
         if result.name not in runs:
             return result
-        looks = runs[result.name].measurements.looks.get("validation", Looks())
+        others = runs[result.name].measurements.other_evaluations.get("validation", OtherEvaluations())
         # The test images were counted on the first seed, and another class order has other counts.
         same_order = result.class_order_seed == contender.runs[0].class_order_seed
-        on_test = Looks(joint=looks.joint, images=contender.test_images if same_order else [])
+        on_test = OtherEvaluations(joint=others.joint, images=contender.test_images if same_order else [])
         return result.changed(
-            validation=completed(result.validation, looks), test=completed(result.test, on_test)
+            validation=completed(result.validation, others), test=completed(result.test, on_test)
         )
 
     def of_record(record: Any) -> Any:
@@ -67,7 +71,9 @@ def _with_overall_accuracy(contents: Contents) -> Contents:
 
 
 def _is_counted(run: RunRecord) -> bool:
-    return not run.measurements.validation or any(looks.images for looks in run.measurements.looks.values())
+    return not run.measurements.validation or any(
+        others.images for others in run.measurements.other_evaluations.values()
+    )
 
 
 def _with_logged_names_apart(contents: Contents) -> Contents:
@@ -99,7 +105,7 @@ def _with_logged_names_apart(contents: Contents) -> Contents:
 
     # Once the method has run in this release, the spec's objective is one that was written for it.
     is_old_spec = not any(
-        looks.images for r in contents.runs.values() for looks in r.measurements.looks.values()
+        others.images for r in contents.runs.values() for others in r.measurements.other_evaluations.values()
     )
     objective = Objective(**goal(dict(contents.spec.objective))) if is_old_spec else contents.spec.objective
     return replace(
