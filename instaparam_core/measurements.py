@@ -87,9 +87,9 @@ class Measurements(BaseModel):
 
     def scores(self, split: Split, first_scored_task: int, tasks: int | None = None) -> Scores:
         """After so many tasks, or after all so far."""
-        return score(getattr(self, split)[:tasks], first_scored_task, self.all_looks(split))
+        return score(getattr(self, split)[:tasks], first_scored_task, self.all_other_evaluations(split))
 
-    def all_looks(self, split: Split) -> OtherEvaluations:
+    def all_other_evaluations(self, split: Split) -> OtherEvaluations:
         """With those inside tasks that the curve holds."""
         others = self.other_evaluations.get(split, OtherEvaluations())
         if self.curve and (split == "validation" or not self.validation):

@@ -63,6 +63,10 @@ class Dataset:
     Such a data set is pickled without its images, and maps them again where it is unpickled.
     """
 
+    def __post_init__(self) -> None:
+        if self.x_train.ndim not in ((4,) if self.has_images else (2, 3)):
+            raise ValueError(f"{self.kind} cannot have the shape {self.x_train.shape}")
+
     @classmethod
     def empty(cls) -> Self:
         x, y = np.zeros((0, 1), np.uint8), np.zeros(0, np.int64)

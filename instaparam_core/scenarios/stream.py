@@ -151,7 +151,7 @@ class TaskStream:
     def draw_joint_order(self) -> Indices:
         """Of one pass over all tasks at once, shuffled by torch's global generator."""
         places = np.concatenate(self._streams)
-        return places[torch.randperm(len(places)).numpy()]
+        return np.take(places, torch.randperm(len(places)).numpy())
 
     def draw_pretraining_order(self) -> Indices:
         """Of a pass over the first task, shuffled by torch's global generator."""

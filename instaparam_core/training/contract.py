@@ -15,6 +15,7 @@ from instaparam_core.config import DataConfig
 from instaparam_core.errors import DivergedError, InputError, users_line
 from instaparam_core.global_state import seeded, torch_settings_restored
 from instaparam_core.learner import Learner
+from instaparam_core.ownership import is_ours
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.evaluation import logits_of
 from instaparam_core.training.observing import SmallerBatchNote
@@ -208,11 +209,7 @@ def _at(learner: Learner, member: str, cause: str, fix: str) -> str:
     """Where the user has not written that member, it names the first that they have."""
     kind = type(learner)
     members = (getattr(kind, member), *vars(kind).values())
-    codes = (
-        m.__code__
-        for m in members
-        if hasattr(m, "__code__") and not m.__module__.startswith("instaparam_core")
-    )
+    codes = (m.__code__ for m in members if hasattr(m, "__code__") and not is_ours(m.__module__))
     line = next((f"{code.co_filename}:{code.co_firstlineno}: def {code.co_name}" for code in codes), "")
     return "\n  ".join(filter(None, [cause, line, fix]))
 

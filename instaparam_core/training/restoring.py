@@ -8,7 +8,6 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,7 +19,7 @@ from torch import Tensor
 from instaparam_core import gpu
 from instaparam_core.learner import NEWLY_LOGGED, Learner
 from instaparam_core.object_graph import attributes_of, digests, reachable, runs_users_code
-from instaparam_core.project import OUR_PACKAGES, file_of, is_installed, top_of
+from instaparam_core.ownership import file_of, is_ours, is_users_file, top_of
 
 Digests = dict[str, str]
 """By the name of a variable, such as `self.net`, the digest of its value."""
@@ -30,7 +29,19 @@ _READABLE = (
     *(Tensor, np.ndarray, torch.device, torch.dtype),
     *(torch.Generator, np.random.RandomState, np.random.Generator),
 )
-_WITHOUT_STATE = {"__future__", "_abc", "_thread", "enum", "logging", "pathlib", "random", "re", "weakref"}
+_WITHOUT_STATE = {
+    "__future__",
+    "_abc",
+    "_thread",
+    "enum",
+    "logging",
+    "pathlib",
+    "random",
+    "re",
+    "types",
+    "typing",
+    "weakref",
+}
 """Modules whose objects a digest reads in its own way, or that do not bear on what is learned."""
 
 
@@ -146,10 +157,10 @@ def _users_namespaces(code: Iterable[Any], method: type) -> Iterator[tuple[str, 
 
 def _is_users_module(name: str, method: type) -> bool:
     """A library is not, unless it defines the method. Code from a notebook has no file."""
-    if top_of(name) in (*OUR_PACKAGES, *sys.stdlib_module_names):
+    if is_ours(name) or top_of(name) in sys.stdlib_module_names:
         return False
     file = file_of(sys.modules.get(top_of(name)))
-    return top_of(name) == top_of(method.__module__) or not (file and is_installed(Path(file)))
+    return top_of(name) == top_of(method.__module__) or not file or is_users_file(file)
 
 
 def _is_readable(held: Any) -> bool:

@@ -20,6 +20,7 @@ from instaparam_core.global_state import seeded
 from instaparam_core.learner import NEWLY_LOGGED, Batches, Learner
 from instaparam_core.measurements import CurvePoint, Measurements, Split
 from instaparam_core.metrics import OtherEvaluations
+from instaparam_core.ownership import is_ours
 from instaparam_core.params import validated_params
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.stream_info import StreamInfo
@@ -36,7 +37,6 @@ Weights = dict[str, Any]
 PretrainingCache = Callable[[Callable[[], Weights]], Weights]
 """Given a function that pre-trains, returns its result, perhaps from an earlier call."""
 
-_OURS = "instaparam_core."
 _BUILDING, _TRAINING, _EVALUATING, _AFTER_PRETRAINING = range(4)
 
 
@@ -196,7 +196,7 @@ class Trainer:
         assert current.passes is not None
         self._observer.read_losses()  # a run that has diverged is not saved
         learner = current.learner
-        state = {
+        state: dict[str, Any] = {
             "passes": current.passes.state_dict(),
             "observer": self._observer.state_dict(),
             "logbook": current.logbook.state_dict(),
@@ -399,7 +399,7 @@ def new_learner(
 
 def pretraining_key(method: type[Learner], params: Mapping[str, Any]) -> Mapping[str, Any]:
     """A user's subclass does not inherit a key, since its own code and parameters may act in pre-training."""
-    if method.__module__.startswith(_OURS) or "pretrain_key" in vars(method):
+    if is_ours(method.__module__) or "pretrain_key" in vars(method):
         return method.pretrain_key(validated_params(method.Params, params))
     return params
 

@@ -45,6 +45,6 @@ def _so_far(run: RunRecord, name: str, tasks: int) -> float | None:
     """A value as it was after so many tasks. None for a cost, which is kept only as of the latest."""
     for metric in METRICS:
         if metric.name == name:
-            looks = run.measurements.all_looks("validation")
-            return metric.compute(run.measurements.validation[:tasks], run.first_scored_task, looks)
+            others = run.measurements.all_other_evaluations("validation")
+            return metric.compute(run.measurements.validation[:tasks], run.first_scored_task, others)
     return run.measurements.last_logged(tasks).get(name)

@@ -131,8 +131,16 @@ class Embedded(nn.Sequential):
         super().__init__(nn.Embedding(40, 4), nn.Flatten())
 
 
-@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"instaparam"}))
-@pytest.mark.parametrize("backbone", [f"{__name__}:Embedded", "mlp"])
+@pytest.mark.parametrize(
+    ("method", "backbone"),
+    [(method, f"{__name__}:Embedded") for method in BUILT_IN if method != "instaparam"]
+    + [
+        # The methods share that backbone, so two stand for all.
+        pytest.param(method, "mlp", marks=[] if method in ("replay", "slda") else pytest.mark.soak)
+        for method in BUILT_IN
+        if method != "instaparam"
+    ],
+)
 def test_each_method_takes_token_ids_through_the_check_a_buffer_and_an_export(method, backbone):
     ids = 10 * Y[:, None, None] + np.random.RandomState(0).randint(10, size=(80, 5, 2))
     stream, params = stream_of(ids, validation=0.1), {"backbone": backbone}

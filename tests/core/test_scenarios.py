@@ -39,7 +39,7 @@ def given(task_of):
 def features():
     data = digits()
     x_train, x_test = (x.reshape(len(x), -1).astype(np.float32) for x in (data.x_train, data.x_test))
-    return replace(data, x_train=x_train, x_test=x_test)
+    return replace(data, x_train=x_train, x_test=x_test, kind="features")
 
 
 @pytest.mark.parametrize("scenario", ["rotated", "permuted"])

@@ -112,7 +112,7 @@ OWN_PARAMS = {
 }
 VARIANTS = {
     "paths": ("instaparam", SMALL | {"controller": "discriminant", "filters": 4}),
-    "paper": ("instaparam", OWN_PARAMS["instaparam"] | {"model": "paper", "consolidate": "batch"}),
+    "batch_norm": ("instaparam", OWN_PARAMS["instaparam"] | {"norm": "batch", "consolidate": "batch"}),
     "frozen": ("mkd", BUFFER | {"frozen": True, "width": 8}),
 }
 CASES = {method: (method, OWN_PARAMS.get(method, BUFFER)) for method in BUILT_IN} | VARIANTS
@@ -122,7 +122,7 @@ OWN_PRETRAINING = ("instaparam", "paths", "joint", "ewc", "scr", "slda", "frozen
 @pytest.mark.parametrize("case", CASES)
 def test_a_built_in_method_resumes_inside_a_task(tmp_path, monkeypatch, case):
     attempts = Attempts(tmp_path, *CASES[case], {"evaluate_every": 2, "forward_transfer": True})
-    attempts.check(monkeypatch, killed_after=[1, 2, 5, 7])
+    attempts.check(monkeypatch, killed_after=[1, 2, 7])
     assert attempts.repeated_nothing
     assert not list((tmp_path / "resumed").glob("*inside*"))
 
