@@ -20,6 +20,10 @@ class FittedOnce(nn.Module):
         self._known_fitted = self._known_fitted or bool(self.fitted)
         return self._known_fitted
 
+    def forget_whether_fitted(self) -> None:
+        """It will read the buffer again if it needs to know."""
+        self._known_fitted = False
+
     def _mark_fitted(self) -> None:
         self.fitted.fill_(True)
         self._known_fitted = True

@@ -21,8 +21,16 @@ def showing(images, labels=ROWS // 100, tasks=None, shape=(4, 4, 1)):
     x = np.multiply.outer(images, np.ones(shape)).astype(np.float32)
     x.flags.writeable = False
     names = tuple(map(str, range(labels.max() + 1)))
+    kind = "images" if len(shape) == 3 else "features"
     return Dataset(
-        x_train=x, y_train=labels, x_test=x, y_test=labels, class_names=names, t_train=tasks, t_test=tasks
+        kind=kind,
+        x_train=x,
+        y_train=labels,
+        x_test=x,
+        y_test=labels,
+        class_names=names,
+        t_train=tasks,
+        t_test=tasks,
     )
 
 

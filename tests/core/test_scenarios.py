@@ -76,7 +76,7 @@ def test_an_oblong_image_is_turned_and_not_sheared():
 
 def test_a_permutation_is_the_same_for_all_images_and_channels_of_a_task():
     image = np.arange(16, dtype=np.uint8).reshape(1, 4, 4, 1) + np.uint8([0, 100])
-    permute = domains_of(DataConfig(source="digits", scenario="permuted"), image)
+    permute = domains_of(DataConfig(source="digits", scenario="permuted"), digits())
     first, again, second = permute(image.repeat(3, axis=0), np.array([0, 0, 1]))
     assert sorted(first[..., 0].flat) == list(range(16))
     assert (first[..., 1] == first[..., 0] + 100).all()

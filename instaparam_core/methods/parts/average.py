@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from instaparam_core.memory import weight_bytes
 from instaparam_core.models.blocks import evaluating
+from instaparam_core.models.fitted import FittedOnce
 from instaparam_core.object_graph import KeptCopy
 
 
@@ -79,6 +80,10 @@ class MovingAverage(KeptCopy):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
         self._total.copy_(state["total"])
+        # The average that was saved has never asked, and a restored learner must equal the saved one.
+        for module in self.network.modules():
+            if isinstance(module, FittedOnce):
+                module.forget_whether_fitted()
 
 
 @torch.no_grad()

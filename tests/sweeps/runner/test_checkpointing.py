@@ -112,7 +112,7 @@ OWN_PARAMS = {
 }
 VARIANTS = {
     "paths": ("instaparam", SMALL | {"controller": "discriminant", "filters": 4}),
-    "batch_norm": ("instaparam", OWN_PARAMS["instaparam"] | {"norm": "batch", "consolidate": "batch"}),
+    "authors": ("instaparam", OWN_PARAMS["instaparam"] | {"model": "single", "consolidate": "batch"}),
     "frozen": ("mkd", BUFFER | {"frozen": True, "width": 8}),
 }
 CASES = {method: (method, OWN_PARAMS.get(method, BUFFER)) for method in BUILT_IN} | VARIANTS
@@ -222,7 +222,7 @@ class OnOurBase(ReplayLearner):
 def test_a_users_learner_that_is_restored_whole_resumes_inside_a_task(
     own, monkeypatch, capsys, method, protocol
 ):
-    attempts = own(method, BUFFER | {"backbone": "mlp"} if method is OnOurBase else {}, protocol)
+    attempts = own(method, BUFFER | {"ema_rate": 0.1} if method is OnOurBase else {}, protocol)
     attempts.check(monkeypatch, killed_after=[1, 3, 5] if protocol else [1, 3, 5, 7])
     assert attempts.repeated_nothing
     assert not capsys.readouterr().out
