@@ -22,7 +22,7 @@ from instaparam_core.object_graph import attributes_of, digests, reachable, runs
 from instaparam_core.ownership import file_of, is_ours, is_users_file, top_of
 
 Digests = dict[str, str]
-"""By the name of a variable, such as `self.net`, the digest of its value."""
+"""By the name of a variable, the digest of its value."""
 
 _READABLE = (
     *(dict, list, tuple, deque, set, frozenset, CellType, FunctionType, MethodType, partial),
@@ -77,8 +77,14 @@ def can_be_compared(learner: Learner) -> bool:
     return all(map(_is_readable, held))
 
 
-def require_same(before: Digests, now: Digests, advice: str) -> None:
-    if lost := [name for name in before | now if before.get(name) != now.get(name)]:
+def require_same_attributes(before: Digests, now: Digests) -> None:
+    """For `digests_between_tasks`. Raises NotRestoredError."""
+    advice = "Put that into state_dict or, if each task sets it anew, name it in `transient`."
+    _require_same(before, now, advice, prefix="self.")
+
+
+def _require_same(before: Digests, now: Digests, advice: str, prefix: str = "") -> None:
+    if lost := [prefix + name for name in before | now if before.get(name) != now.get(name)]:
         raise NotRestoredError(f"its state lacks {', '.join(lost)}. {advice}")
 
 
@@ -95,7 +101,7 @@ def load_and_check(
     advice = (
         "Put that into state_dict or, if each batch sets it anew, name it in `transient` and `per_batch`."
     )
-    require_same(before, digests_inside_a_task(learner), advice)
+    _require_same(before, digests_inside_a_task(learner), advice)
     for weights, gradient in zip(trained_weights(learner), gradients, strict=True):
         weights.grad = None if gradient is None else gradient.to(weights.device, copy=True)
 
@@ -116,12 +122,13 @@ def _declared(learner: Learner, member: str) -> set[str]:
 
 def _attributes(learner: Learner, without: set[str]) -> dict[str, Any]:
     names = sorted(vars(learner).keys() - without - {NEWLY_LOGGED})
-    return {f"self.{name}": vars(learner)[name] for name in names}
+    return {name: vars(learner)[name] for name in names}
 
 
 def _variables(learner: Learner) -> dict[str, Any]:
     """Its attributes, and the global variables and class attributes of the user's code that it uses."""
-    found = _attributes(learner, without=_declared(learner, "transient") & _declared(learner, "per_batch"))
+    own = _attributes(learner, without=_declared(learner, "transient") & _declared(learner, "per_batch"))
+    found = {f"self.{name}": value for name, value in own.items()}
     held = reachable(learner)
     code = [*(each for each in held if isinstance(each, FunctionType)), *map(type, held)]
     for owner, namespace in sorted(_users_namespaces(code, type(learner)), key=lambda pair: pair[0]):

@@ -11,7 +11,7 @@ import torch
 
 from instaparam_core.training.evaluation import Prediction
 from instaparam_core.training.frozen import FrozenWeights, OtherFrozenWeightsError
-from instaparam_core.training.restoring import NotRestoredError, is_users, require_same
+from instaparam_core.training.restoring import NotRestoredError, is_users, require_same_attributes
 from instaparam_core.training.trainer import Trainer, Weights
 from sweep.runner.jobs import Job
 from sweep.store.checkpoints import Checkpoints
@@ -128,8 +128,7 @@ class Checkpointer:
             trainer.load_state_dict(between["trainer"])
             trainer.test_predictions = _unpacked(between)
             if not trainer.finished:
-                advice = "Put that into state_dict or, if each task sets it anew, name it in `transient`."
-                require_same(between["attributes"], trainer.attribute_digests(), advice)
+                require_same_attributes(between["attributes"], trainer.attribute_digests())
         if inside and self._saves_inside_tasks and inside["trainer"]["tasks_done"] >= trainer.tasks_done:
             with suppress(NotRestoredError):  # the checkpoint from that task's start is lost
                 trainer.resume_inside_task(inside["trainer"])

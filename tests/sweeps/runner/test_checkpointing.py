@@ -306,6 +306,19 @@ def test_any_other_goes_on_from_the_start_of_its_task(own, monkeypatch, capsys, 
     assert cause in line
 
 
+class CountsItsTasks(Linear):
+    def begin_task(self, task):
+        super().begin_task(task)
+        self.tasks = getattr(self, "tasks", 0) + 1
+
+
+def test_one_that_is_not_restored_between_tasks_either_starts_over(own, monkeypatch, capsys):
+    attempts = own(CountsItsTasks)
+    attempts.check(monkeypatch, killed_after=[6])
+    assert attempts.saved == [1, 2, 3, 5, 6, 1, 2, 3, 5, 6, 7]
+    assert "This run starts over, since its state lacks self.tasks. Put" in capsys.readouterr().out
+
+
 class HoldsAnIterator(Linear):
     transient = ("rates",)
 
