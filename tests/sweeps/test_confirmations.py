@@ -24,7 +24,9 @@ OTHER = ["--top", 1, "--seeds", 2, "--set", "protocol.task_known=false"]
 
 
 @pytest.fixture(autouse=True)
-def _only_words():
+def _quickly(tmp_path, monkeypatch):
+    """Renders no figure, and spares each launch the listing of the repository's files."""
+    monkeypatch.chdir(tmp_path)
     with undrawn():
         yield
 

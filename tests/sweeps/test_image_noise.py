@@ -60,8 +60,9 @@ def confirmed(folder, count, gained, lost):
     [(400, 1, 0, False), (400, 4, 0, False), (400, 30, 22, False), (10_000, 300, 200, True)],
 )
 def test_where_the_seed_changes_nothing_a_gain_is_judged_image_by_image(
-    tmp_path, count, gained, lost, is_real
+    tmp_path, monkeypatch, count, gained, lost, is_real
 ):
+    monkeypatch.chdir(tmp_path)  # or each launch lists the repository's files
     outcome = confirmed(tmp_path, count, gained, lost)
     found = outcome.trials[0].test_minus_trial_0.average_accuracy
     assert (found.mean, found.std) == pytest.approx(((gained - lost) / count, 0))

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 from collections import defaultdict
 from statistics import fmean
 
@@ -12,7 +11,7 @@ import pytest
 import sweep
 from sweep.runner.training import JobRun
 from sweep.store.directory import SweepDirectory
-from tests.commands import COMMAND_WITHOUT_RAY, instaparam, start, wait_until
+from tests.commands import instaparam, start, wait_until
 from tests.sweeps.compare.comparisons import METHODS, compare_in_process, runs_in, table_of, toy_comparison
 from tests.sweeps.in_process import in_process, with_runner, without_mlflow
 from tests.sweeps.toy import logged
@@ -132,10 +131,7 @@ def test_unequal_budgets_are_named_in_the_table(copy):
     assert "were not tuned on equal budgets" in sweep.export(copy / "out")
 
 
-@pytest.mark.parametrize("in_a_new_process", [False, pytest.param(True, marks=pytest.mark.soak)])
-def test_cells_that_share_code_resume_from_a_moved_directory_and_changed_code_is_tuned_afresh(
-    tmp_path, in_a_new_process
-):
+def test_cells_that_share_code_resume_from_a_moved_directory_and_changed_code_is_tuned_afresh(tmp_path):
     (folder := tmp_path / "code").mkdir()
     (folder / "shared_part.py").write_text("from instaparam_core import BackboneLearner as Base\n")
     (folder / "plain_one.py").write_text("from shared_part import Base as Plain\n")
@@ -145,8 +141,7 @@ def test_cells_that_share_code_resume_from_a_moved_directory_and_changed_code_is
     compare_in_process(spec, tmp_path / "first")
     moved = (tmp_path / "first").rename(tmp_path / "moved")
     before = runs_in(moved)
-    if in_a_new_process:
-        subprocess.run([*COMMAND_WITHOUT_RAY, "compare", moved], check=True)
+    assert start("compare", moved, log=tmp_path / "output", within=in_process).wait() == 0
     compare_in_process(moved)
     assert runs_in(moved) == before
     assert len(sweep.export(moved / "cells/varied", tmp_path / "export/best.yaml")) == 1 + 3
