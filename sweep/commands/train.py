@@ -140,9 +140,10 @@ def _require_whole(run: RunSpec, state: dict[str, Any], logits: Tensor) -> None:
 def train_once(spec: Spec, callers: Mapping[str, ModuleType], *, quiet: bool) -> Run:
     """`callers` are the user's modules that were loaded before the spec was read."""
     run = spec.run().on_whole_stream()
-    measured = (
-        _of_a_script(run, quiet=quiet) if run.script else _of_a_learner(spec, run, callers, quiet=quiet)
-    )
+    if run.method.reads_our_stream:
+        measured = _trained_on_our_stream(spec, run, callers, quiet=quiet)
+    else:
+        measured = _trained_by_itself(run, quiet=quiet)
     first = run.protocol.first_scored_task
     found = Run(
         validation=measured.scores("validation", first) if measured.validation else None,
@@ -155,8 +156,7 @@ def train_once(spec: Spec, callers: Mapping[str, ModuleType], *, quiet: bool) ->
     return found
 
 
-def _of_a_script(run: RunSpec, *, quiet: bool) -> Measurements:
-    assert run.script is not None
+def _trained_by_itself(run: RunSpec, *, quiet: bool) -> Measurements:
     run.method.require_startable()
     dataset, on_gpu = dataset_of(run), bool(worker_here(run.resources).gpus)
     run = settled_by(dataset, run)
@@ -166,7 +166,7 @@ def _of_a_script(run: RunSpec, *, quiet: bool) -> Measurements:
     return test.model_copy(update={"validation": validation.validation if validation else []})
 
 
-def _of_a_learner(
+def _trained_on_our_stream(
     spec: Spec, run: RunSpec, callers: Mapping[str, ModuleType], *, quiet: bool
 ) -> Measurements:
     project = Project(run.method_folder if spec.modules or spec.data.function else None)

@@ -44,10 +44,6 @@ class RunSpec(Config):
     method_folder: Path | None = Field(exclude=True)
 
     @property
-    def script(self) -> Script | None:
-        return self.method if isinstance(self.method, Script) else None
-
-    @property
     def project(self) -> Project:
         return project_of(self, self.method.modules(self.params.values()))
 
