@@ -13,10 +13,8 @@ from types import ModuleType
 import psutil
 
 from instaparam_core.errors import InputError
-from instaparam_core.ownership import (  # noqa: F401
-    OUR_PACKAGES,
+from instaparam_core.ownership import (
     file_of,
-    is_users_file,
     root_of,
     spec_of,
     top_of,
@@ -153,10 +151,6 @@ def modules_below(tops: Collection[str]) -> dict[str, ModuleType]:
 
 def _take_out(tops: Collection[str]) -> dict[str, ModuleType]:
     return {name: sys.modules.pop(name) for name in modules_below(tops)}
-
-
-def is_installed(path: Path) -> bool:
-    return not is_users_file(path)
 
 
 def has_module(folder: Path, name: str) -> bool:
