@@ -11,9 +11,10 @@ import psutil
 import pytest
 
 import sweep
+from instaparam_core.methods.replay import Replay
 from sweep.results import Results
-from tests.commands import instaparam, wait_until
-from tests.sweeps.in_process import without_ray
+from tests.commands import instaparam, start, wait_until
+from tests.sweeps.in_process import in_process, without_ray
 from tests.sweeps.toy import assert_whole, mlflow_runs, sweep_in_process
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("quick_pictures")]
@@ -146,3 +147,32 @@ def test_a_race_whose_driver_is_killed_ends_as_an_unbroken_one(make_sweep, tmp_p
     later = [run for run in resumed.runs if run.ended_at > killed_at]
     assert {(run.short_length, run.seed) for run in later} == {(40, 0), (None, 0), (None, 10_000)}
     assert len(workers) == 1
+
+
+def test_a_run_whose_driver_is_killed_inside_a_task_goes_on_from_there(tmp_path, monkeypatch):
+    spec, out = tmp_path / "spec.yaml", tmp_path / "out"
+    spec.write_text(
+        "{data: {source: digits, tasks: 2}, protocol: {batch_size: 2}, method: replay, space: {}}"
+    )
+    sized = ["--set", "params={backbone: mlp, width: 8}", "--trials", 1, "--set", "search.pruner=none"]
+    env = {"INSTAPARAM_CHECKPOINT_SECONDS": "0"}
+    driver = start("sweep", spec, "--out", out, *sized, log=tmp_path / "output", env=env)
+    wait_until(lambda: list(out.glob("checkpoints/*.inside.checkpoint")) or driver.poll() is not None)
+    family = psutil.Process(driver.pid).children(recursive=True)
+    driver.kill()
+    wait_until(lambda: not [each for each in family if "Trainable" in _command_of(each)])
+
+    batches, observe = [], Replay.observe
+    monkeypatch.setattr(Replay, "observe", lambda own, x, y: batches.append(own.task) or observe(own, x, y))
+    with in_process():
+        [resumed] = sweep.sweep(out, quiet=True).trials
+        after_the_kill, batches[:] = batches.count(0), []
+        [unbroken] = sweep.sweep(out / "spec.yaml", out=tmp_path / "unbroken", quiet=True).trials
+    assert 0 < after_the_kill < batches.count(0)
+    assert resumed.validation == unbroken.validation
+
+
+def _command_of(process):
+    with suppress(psutil.Error):
+        return "".join(process.cmdline())
+    return ""
