@@ -149,6 +149,10 @@ def free_bytes() -> int:
     return torch.cuda.mem_get_info()[0]
 
 
+def total_bytes() -> int:
+    return torch.cuda.mem_get_info()[1]
+
+
 def ran_out_of_memory(error: BaseException) -> bool:
     """cuBLAS and cuDNN allocate for themselves, and fail with a plain RuntimeError when the card is full."""
     if isinstance(error, torch.OutOfMemoryError) or "CUDA error: out of memory" in str(error):

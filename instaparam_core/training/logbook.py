@@ -10,7 +10,7 @@ from instaparam_core.learner import NEWLY_LOGGED, Learner
 from instaparam_core.measurements import Logged
 
 MAX_NAMES = 100
-POINTS_A_TASK = 50
+POINTS_PER_TASK = 50
 _DIVERGED = 1e150  # counts as infinite, since its square would be
 
 
@@ -25,7 +25,7 @@ class Logbook:
 
     def __init__(self, batches_before: int, batches: int) -> None:
         self._before = batches_before
-        self._stretch = max(1, math.ceil(batches / POINTS_A_TASK))
+        self._stretch = max(1, math.ceil(batches / POINTS_PER_TASK))
         self._points: dict[str, dict[int, tuple[int, float | Tensor]]] = {}
 
     def collect(self, learner: Learner, batch: int) -> None:

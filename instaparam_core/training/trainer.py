@@ -98,7 +98,7 @@ class Trainer:
         """The state from inside a task at which the next step takes up its work."""
         self._build = partial(new_learner, method, own_params, seed=seed, device=self._device)
         # A learner that has `pretrain` takes its weights from another, and gets the first task only once.
-        info = self._told(1 if _pretrains(method) else stream.protocol.pretrain_epochs)
+        info = self._stream_info(1 if _pretrains(method) else stream.protocol.pretrain_epochs)
         self.learner = self._build(info)
         self.frozen = FrozenWeights(self.learner, rebuild=partial(self._build, info))
         self._observer = Observer(self.learner, stream.protocol.batch_size, capture=capture)
@@ -160,7 +160,7 @@ class Trainer:
         """Between two tasks, or after the last."""
         return self._state_with(self.learner) | {
             # What a TrainedModel needs in place of the data set.
-            "stream_info": asdict(self._told(1)),
+            "stream_info": asdict(self._stream_info(1)),
             "class_names": self.stream.class_names,
             "task_labels": [labels.tolist() for labels in self.stream.task_labels],
             "permutations": self.stream.permutations,
@@ -291,7 +291,7 @@ class Trainer:
 
         def pretrain() -> Weights:
             # A separate learner pre-trains, so that a run is the same with and without the cache.
-            current.learner = self._build(self._told(epochs))
+            current.learner = self._build(self._stream_info(epochs))
             weights = current.learner.pretrain(epochs_for("pretrain"), epochs)
             current.learner = self.learner
             return dict(_plain(weights, "pretrain()"))
@@ -347,7 +347,7 @@ class Trainer:
         if self._task and self._task.is_timing_pretraining:
             self.measurements.pretraining_seconds += seconds
 
-    def _told(self, epochs: int) -> StreamInfo:
+    def _stream_info(self, epochs: int) -> StreamInfo:
         """The stream as a learner gets it, with so many passes over a pre-trained task."""
         stream, batches = self.stream, list(self.stream.info.batches_per_task)
         offline = [epochs * batches[0]] if stream.protocol.pretrain_epochs else []

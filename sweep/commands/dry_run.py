@@ -129,7 +129,7 @@ def _estimate(forecasts: Sequence[Forecast], slots: int, launch: Launch) -> str:
     devices = min(slots, ready)
     at_a_time = f"{devices} at a time"
     if memory := max((cost.gpu_bytes or 0 for cost in costs), default=0):
-        fitting = devices * min(cost.runs_a_gpu for cost in costs)
+        fitting = devices * min(cost.runs_per_gpu for cost in costs)
         runs = min(fitting, ready, spec.search.max_concurrent or sys.maxsize)
         devices = math.ceil(devices * (spec.resources.gpus or 1))  # the runs on a card share its time
         at_a_time = (

@@ -32,7 +32,7 @@ class Cost(NamedTuple):
     """Of a full run that has its cores, or its card, to itself."""
     seconds_to_predict_an_image: float = 0.0
     gpu_bytes: int | None = None
-    runs_a_gpu: int = 1
+    runs_per_gpu: int = 1
 
 
 def cost_of(run: RunSpec, stream: TaskStream) -> Cost:

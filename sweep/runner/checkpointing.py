@@ -76,11 +76,16 @@ class Checkpointer:
         self._saved_at = monotonic()
         return state is not None
 
-    def after_task(self, trainer: Trainer) -> None:
+    def after_task(self, trainer: Trainer) -> bool:
+        """Says whether it has saved the run."""
         job = self._job
         resumes = job.resumes and trainer.learner.resumable
-        if not (trainer.finished or (resumes and (self._is_due or is_users(trainer.learner)))):
-            return
+        # Once its first task has shown its size, a run on a GPU may be moved to a share of the card.
+        may_be_moved = job.on_gpu and trainer.tasks_done == 1
+        if not (
+            trainer.finished or (resumes and (self._is_due or may_be_moved or is_users(trainer.learner)))
+        ):
+            return False
         state = trainer.state_dict()
         whole = {
             # A job does not resume if two runs on one seed differ, and then frozen weights may differ too.
@@ -94,6 +99,7 @@ class Checkpointer:
             if self._has_one_inside:
                 self._checkpoints.delete_inside_task(job.name)
         self._saved_at, self._has_one_inside = monotonic(), False
+        return True
 
     def shared_pretraining(self, pretrain: Callable[[], Weights]) -> Weights:
         """The weights that another run has stored, or else those of `pretrain`, which are then stored."""

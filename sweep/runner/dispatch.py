@@ -19,6 +19,8 @@ from sweep.runner.session import Session
 from sweep.spec import Resources, Spec
 
 _SILENCE_SECONDS = 30.0
+_SECONDS_FOR_DEAD_GPUS = 600.0
+"""A launch stops if for so long no run has reported, and CUDA fails wherever one is put."""
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10.0, 300.0
 """For which no run is put where a GPU has refused one. The pause doubles each time that run is refused."""
 
@@ -27,7 +29,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10.0, 300.0
 class _OpenJob:
     job: Job
     setbacks: SetbackCount = field(default_factory=SetbackCount)
-    most_runs_a_gpu: int = sys.maxsize
+    most_runs_per_gpu: int = sys.maxsize
     """Running out of memory lowers that."""
 
 
@@ -35,9 +37,9 @@ class _OpenJob:
 class Attempt:
     open_job: _OpenJob
     resources: Resources
-    runs_a_gpu: int
-    measured: bool = False
-    """Whether it has reported how much of the GPU's memory it takes."""
+    runs_per_gpu: int
+    may_be_moved: bool = True
+    """To a smaller share of a GPU: at its first checkpoint or never, since that costs a restart."""
 
     @property
     def job(self) -> Job:
@@ -57,9 +59,10 @@ class Dispatch:
         self._shares = GpuShares() if session.worker.gpus and spec.resources.gpus is None else None
         self._waiting: deque[_OpenJob] = deque()
         self._paused: dict[str, tuple[float, Resources]] = {}
-        """Attempts that a GPU has refused. Each holds its place until then, so its job goes elsewhere."""
+        """An attempt that a GPU has refused stays a trial until this time, so Ray puts its job elsewhere."""
         self._pretrained: set[tuple[int, str | None]] = set()
         self._warned: set[str] = set()
+        self._heard_at = time.monotonic()
         self._last_at_work, self._patience = time.monotonic(), _SILENCE_SECONDS
 
     def __reduce__(self) -> tuple[type[object], tuple[()]]:
@@ -78,8 +81,8 @@ class Dispatch:
         open_job = next((each for each in self._waiting if not self._awaits_a_pretraining(each.job)), None)
         if open_job is None:
             return None
-        runs_a_gpu = self._runs_a_gpu(open_job)
-        attempt = Attempt(open_job, self._resources(runs_a_gpu), runs_a_gpu)
+        runs_per_gpu = self._runs_per_gpu(open_job)
+        attempt = Attempt(open_job, self._resources(runs_per_gpu), runs_per_gpu)
         if not self._has_room_for(attempt.resources):
             return None  # later jobs wait too, or one that needs a whole card might never get it
         if not self.running:
@@ -110,7 +113,7 @@ class Dispatch:
         self._note_work()  # a short run may begin and end between two looks
         return going_on or key in self._paused
 
-    def look(self, *, at_work: bool) -> None:
+    def check_health(self, *, at_work: bool) -> None:
         """To be called several times a second. It notices a signal, a lost cluster, and a long wait."""
         raise_if_interrupted()
         now, worker = time.monotonic(), self._session.worker
@@ -130,10 +133,23 @@ class Dispatch:
 
     def _take_jobs(self) -> None:
         """As many as could run at once. The schedule counts them as running from then on."""
-        smallest = self._resources(self._shares.most_runs_a_gpu if self._shares else 1)
+        smallest = self._resources(self._shares.most_runs_per_gpu if self._shares else 1)
         most = min(self._most_jobs, self._session.slots(smallest))
-        while len(self.running) + len(self._waiting) < most and (job := self._schedule.next_job()):
+        while (
+            len(self._open_jobs) < most and not self._cards_are_filled and (job := self._schedule.next_job())
+        ):
             self._waiting.append(_OpenJob(replace(job, on_gpu=bool(smallest.gpus))))
+
+    @property
+    def _open_jobs(self) -> list[_OpenJob]:
+        return [*(each.open_job for each in self.running.values()), *self._waiting]
+
+    @property
+    def _cards_are_filled(self) -> bool:
+        if self._shares is None:
+            return False
+        needed = math.fsum(1 / self._most_runs_per_gpu(each) for each in self._open_jobs)
+        return round(needed, 4) >= self._session.slots(self._session.worker)
 
     def _awaits_a_pretraining(self, job: Job) -> bool:
         """Whether a running job is making the weights that this one will take."""
@@ -142,16 +158,21 @@ class Dispatch:
             return False
         return any((each.job.sweep, each.job.pretraining) == shared for each in self.running.values())
 
-    def _runs_a_gpu(self, open_job: _OpenJob) -> int:
+    def _most_runs_per_gpu(self, open_job: _OpenJob) -> int:
         """We can measure only what runs in our own process. Anything else takes a whole card."""
         if self._shares is None or not open_job.job.run.method.reads_our_stream:
             return 1
-        runs, cards = len(self.running) + len(self._waiting), self._session.slots(self._session.worker)
-        return min(open_job.most_runs_a_gpu, self._shares.runs_a_gpu(runs, cards))
+        return min(open_job.most_runs_per_gpu, self._shares.most_runs_per_gpu)
 
-    def _resources(self, runs_a_gpu: int) -> Resources:
+    def _runs_per_gpu(self, open_job: _OpenJob) -> int:
+        if self._shares is None:
+            return 1
+        spread = self._shares.runs_per_gpu(len(self._open_jobs), self._session.slots(self._session.worker))
+        return min(self._most_runs_per_gpu(open_job), spread)
+
+    def _resources(self, runs_per_gpu: int) -> Resources:
         worker = self._session.worker
-        return worker.changed(gpus=fraction(runs_a_gpu)) if self._shares else worker
+        return worker.changed(gpus=fraction(runs_per_gpu)) if self._shares else worker
 
     def _has_room_for(self, wanted: Resources) -> bool:
         taken = [each.resources for each in self.running.values()] + [own for _, own in self._paused.values()]
@@ -161,7 +182,7 @@ class Dispatch:
         return round(gpus, 4) <= self._session.slots(self._session.worker)
 
     def _record(self, key: str, progress: Progress) -> bool:
-        attempt = self.running[key]
+        attempt, self._heard_at = self.running[key], time.monotonic()
         if measured := progress.measurements:
             self._pretrained.add((attempt.job.sweep, attempt.job.pretraining))
             if measured.not_captured:
@@ -169,9 +190,11 @@ class Dispatch:
         going_on = self._schedule.record(attempt.job, progress)
         if self._shares is None or progress.gpu_memory is None:
             return going_on
-        self._shares.note(progress.gpu_memory, had_the_whole_card=attempt.runs_a_gpu == 1)
-        is_the_first, attempt.measured = not attempt.measured, True
-        if going_on and is_the_first and self._blocks_others(attempt):
+        self._shares.note(progress.gpu_memory, had_the_whole_card=attempt.runs_per_gpu == 1)
+        if not (progress.saved and attempt.may_be_moved):
+            return going_on
+        attempt.may_be_moved = False
+        if going_on and self._blocks_others(attempt):
             self._waiting.appendleft(attempt.open_job)  # Ray cannot shrink the share of a running trial
             return False
         return going_on
@@ -179,25 +202,28 @@ class Dispatch:
     def _blocks_others(self, attempt: Attempt) -> bool:
         """Whether it holds more of its card than it needs, while another job has no room."""
         self._take_jobs()
-        return bool(self._waiting) and self._runs_a_gpu(attempt.open_job) > attempt.runs_a_gpu
+        return bool(self._waiting) and self._runs_per_gpu(attempt.open_job) > attempt.runs_per_gpu
 
     def _after_a_setback(self, key: str, progress: Progress) -> bool:
         assert progress.setback is not None
         attempt = self.running[key]
         open_job, job, count = attempt.open_job, attempt.job, attempt.open_job.setbacks
         captures = job.on_gpu and job.run.resources.capture
-        decision = decide(progress.setback, count, captures=captures, can_have_more=attempt.runs_a_gpu > 1)
+        decision = decide(progress.setback, count, captures=captures, can_have_more=attempt.runs_per_gpu > 1)
         if decision is Decision.FAILED:
             times = f"{count.deaths + count.stops} times without getting further"
             error = progress.error or f"its worker died {times}, the last {progress.cause_of_death}."
             return self._schedule.record(job, replace(progress, error=error))
         if decision is Decision.AGAIN_WITH_MORE_OF_THE_GPU:
-            open_job.most_runs_a_gpu = attempt.runs_a_gpu // 2
+            open_job.most_runs_per_gpu = attempt.runs_per_gpu // 2
         elif decision is Decision.AGAIN_WITHOUT_CAPTURE:
             open_job.job = replace(
                 job, run=job.run.changed(resources=job.run.resources.changed(capture=False))
             )
-        if progress.setback == "gpu_unavailable":
+        elif decision is Decision.AGAIN_ELSEWHERE_OR_LATER:
+            none_works = len(self.running) == 1 and time.monotonic() > self._heard_at + _SECONDS_FOR_DEAD_GPUS
+            if progress.setback == "gpu_dead" and none_works:
+                raise SweepError(f"No GPU can be used: {progress.error}\n{HOW_TO_RESUME}")
             self._warn_once(f"a GPU refuses a run, which waits for it or for another: {progress.error}")
             seconds = min(_FIRST_PAUSE_SECONDS * 2 ** min(count.refusals - 1, 10), _LONGEST_PAUSE_SECONDS)
             self._paused[key] = time.monotonic() + seconds, attempt.resources

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-_MOST_RUNS_A_GPU = 16
+_MOST_RUNS_PER_GPU = 16
 _USABLE = 0.8  # of the free memory, since a run may grow after it was measured
 _BYTES_OF_A_PROCESS = 2**30  # a CUDA context with its libraries' kernels, which torch does not count
 _SECONDS_BETWEEN_COUNTS = 0.5
@@ -26,12 +26,12 @@ class GpuMemory(NamedTuple):
 
 
 def runs_that_fit(run_bytes: int, free_bytes: int) -> int:
-    return max(1, min(_MOST_RUNS_A_GPU, int(_USABLE * free_bytes / (run_bytes + _BYTES_OF_A_PROCESS))))
+    return max(1, min(_MOST_RUNS_PER_GPU, int(_USABLE * free_bytes / (run_bytes + _BYTES_OF_A_PROCESS))))
 
 
-def fraction(runs_a_gpu: int) -> float:
+def fraction(runs_per_gpu: int) -> float:
     """Rounded down to the ten-thousandths in which Ray counts, so that so many runs do fit."""
-    return 10_000 // runs_a_gpu / 10_000
+    return 10_000 // runs_per_gpu / 10_000
 
 
 @dataclass
@@ -48,17 +48,17 @@ class GpuShares:
             self._smallest_card_bytes = min(self._smallest_card_bytes or memory.free_bytes, memory.free_bytes)
 
     @property
-    def most_runs_a_gpu(self) -> int:
+    def most_runs_per_gpu(self) -> int:
         return runs_that_fit(self._largest_run_bytes, self._smallest_card_bytes)
 
-    def runs_a_gpu(self, runs: int, cards: int) -> int:
+    def runs_per_gpu(self, runs: int, cards: int) -> int:
         """Ray fills one card before the next, so shares are no smaller than it takes to place all runs.
 
         They do not grow again when fewer runs are left, since a worker serves only shares of one size.
         """
         self._most_runs_at_once = max(self._most_runs_at_once, runs)
-        needed = math.ceil(self._most_runs_at_once / cards) if cards > 1 else _MOST_RUNS_A_GPU
-        return max(1, min(self.most_runs_a_gpu, needed))
+        needed = math.ceil(self._most_runs_at_once / cards) if cards > 1 else _MOST_RUNS_PER_GPU
+        return max(1, min(self.most_runs_per_gpu, needed))
 
 
 class GpuClock:
@@ -70,17 +70,20 @@ class GpuClock:
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self._seconds, self._read_at, self._runs = 0.0, time.perf_counter(), 1
+        self._counted_at = -math.inf
 
     def __call__(self) -> float:
         with self._lock:
             now = time.perf_counter()
             self._seconds += (now - self._read_at) / self._runs
             self._read_at = now
-            self._runs = max(1, sum(psutil.pid_exists(int(file.name)) for file in self._folder.iterdir()))
+            if now >= self._counted_at + _SECONDS_BETWEEN_COUNTS:
+                live = sum(psutil.pid_exists(int(file.name)) for file in self._folder.iterdir())
+                self._runs, self._counted_at = max(1, live), now
             return self._seconds
 
     def keep_counting(self) -> None:
-        """In a thread, for a process that reads the clock only now and then."""
+        """In a thread, for a process that may not read the clock for long."""
 
         def count() -> None:
             while True:

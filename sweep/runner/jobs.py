@@ -22,8 +22,15 @@ from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import RunConfig, RunRecord, checkpoint_owner
 from sweep.user_code.code import Code
 
-Setback = Literal["died", "stopped", "out_of_gpu_memory", "gpu_error", "gpu_unavailable"]
-"""A process has `died` by a crash or a kill, and is `stopped` by SIGTERM, as a scheduler pre-empts a job."""
+Setback = Literal[
+    "died",  # its process crashed or was killed
+    "stopped",  # by SIGTERM, as when a scheduler pre-empts a job
+    "gpu_error",
+    "out_of_gpu_memory",
+    "crowded_out",  # out of memory, on a card of which other processes had taken most
+    "gpu_taken",  # the card refused it a context, being full or exclusive to another process
+    "gpu_dead",  # CUDA failed before the method had begun
+]
 
 
 class SweepInputs(NamedTuple):
@@ -101,6 +108,8 @@ class Progress:
     """For a process that ended without a word, such as "by SIGSEGV"."""
     batches_done: int = 0
     """Its place in the stream, which tells whether it has got further between two setbacks."""
+    saved: bool = False
+    """Whether a checkpoint holds all of it, so that the run could go on elsewhere without a loss."""
     gpu_memory: GpuMemory | None = None
     traceback: str | None = None
     exceeded_seconds: float | None = None

@@ -21,6 +21,7 @@ from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[att
 from ray.air.execution._internal import RayActorManager
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.tune.execution import tune_controller
+from ray.tune.experiment import Trial
 from ray.tune.utils.object_cache import _ObjectCache
 
 from sweep.messages import redact
@@ -144,6 +145,11 @@ def ending_workers() -> Iterator[None]:
     finally:
         for made in managers:
             made.cleanup()
+
+
+def clean_up_worker_of(trial: Trial) -> None:
+    """Tune keeps a stopped trial's worker for the next one, and does not tell it of the stop."""
+    trial.temporary_state.ray_actor.cleanup.remote()
 
 
 @contextmanager

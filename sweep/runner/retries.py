@@ -15,6 +15,7 @@ class Decision(Enum):
     AGAIN = auto()
     AGAIN_WITH_MORE_OF_THE_GPU = auto()
     AGAIN_WITHOUT_CAPTURE = auto()
+    AGAIN_ELSEWHERE_OR_LATER = auto()
     FAILED = auto()
 
 
@@ -25,7 +26,7 @@ class SetbackCount:
     deaths: int = 0
     stops: int = 0
     refusals: int = 0
-    """By a GPU that was unavailable."""
+    """By a GPU that was taken, crowded or dead."""
     _furthest: tuple[int, int] = (0, 0)
 
     def add(self, progress: Progress) -> None:
@@ -35,7 +36,7 @@ class SetbackCount:
             self.deaths, self.stops, self.refusals, self._furthest = 0, 0, 0, furthest
         self.deaths += progress.setback == "died"
         self.stops += progress.setback == "stopped"
-        self.refusals += progress.setback == "gpu_unavailable"
+        self.refusals += progress.setback in ("crowded_out", "gpu_taken", "gpu_dead")
 
 
 def decide(setback: Setback, count: SetbackCount, *, captures: bool, can_have_more: bool) -> Decision:
@@ -45,10 +46,10 @@ def decide(setback: Setback, count: SetbackCount, *, captures: bool, can_have_mo
     Before a run on a GPU is blamed, it has a last try in plain steps, which also take less memory.
     """
     match setback:
-        case "gpu_unavailable":
-            return Decision.AGAIN
-        case "out_of_gpu_memory" if can_have_more:
+        case "out_of_gpu_memory" | "crowded_out" if can_have_more:
             return Decision.AGAIN_WITH_MORE_OF_THE_GPU
+        case "crowded_out" | "gpu_taken" | "gpu_dead":
+            return Decision.AGAIN_ELSEWHERE_OR_LATER
         case "out_of_gpu_memory" | "gpu_error":
             return Decision.AGAIN_WITHOUT_CAPTURE if captures else Decision.FAILED
     if count.deaths > RESTARTS or count.stops > _RESTARTS_AFTER_STOPS:

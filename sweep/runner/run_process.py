@@ -43,11 +43,13 @@ def start_run(
 
 def serve(line: Connection, job: Job, inputs: SweepInputs, card_folder: Path | None) -> None:
     """It never returns, since the worker would take an exit for a crash. The worker ends the process."""
-    clock, free_bytes = None, None
+    clock, free_bytes, crowded = None, None, False
 
     def report(progress: Progress) -> None:
         if free_bytes is not None and progress.error is None:
             progress = replace(progress, gpu_memory=GpuMemory(gpu.memory_bytes(), free_bytes))
+        if crowded and progress.setback == "out_of_gpu_memory":
+            progress = replace(progress, setback="crowded_out")
         sys.stdout.flush()
         # Importing Avalanche starts CUDA, which the worker's later forks could then not use.
         imported = [name for name in worth_preloading() if not (job.on_gpu and "avalanche" in name)]
@@ -60,8 +62,11 @@ def serve(line: Connection, job: Job, inputs: SweepInputs, card_folder: Path | N
             try:
                 settings.enter_context(gpu.in_use())
                 free_bytes = gpu.free_bytes()
-            except RuntimeError as error:  # the method has not begun, so the card is exclusive, full or dead
-                report(Progress(error=str(error).partition("\n")[0], setback="gpu_unavailable"))
+                crowded = free_bytes < gpu.total_bytes() / 2
+            except gpu.UnavailableError as error:
+                report(Progress(error=str(error), setback="gpu_taken"))
+            except RuntimeError as error:
+                report(Progress(error=str(error).partition("\n")[0], setback="gpu_dead"))
             (clock := GpuClock(card_folder)).keep_counting()
         run = start_run(job, inputs, clock, report)
         while True:

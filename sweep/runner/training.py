@@ -82,14 +82,15 @@ class JobRun:
     def step(self) -> Progress:
         """Learns one task, or the rest of it.
 
-        It never raises: Tune would take an exception for a lost worker, and run the job again.
+        It never raises: the worker would take the end of the process for a crash.
         """
         try:
             with self._project.entered():
-                trainer = self._learn_a_task()
+                trainer, saved = self._learn_a_task()
             return Progress(
                 measurements=trainer.measurements.model_copy(deep=True),  # the trainer adds to its own
                 batches_done=trainer.batches_done,
+                saved=saved,
                 finished=trainer.finished,
                 predictions=trainer.test_predictions if trainer.finished else [],
             )
@@ -105,7 +106,7 @@ class JobRun:
                 setback=_setback(error) if self._job.on_gpu else None,
             )
 
-    def _learn_a_task(self) -> Trainer:
+    def _learn_a_task(self) -> tuple[Trainer, bool]:
         try:
             return self._step_and_save()
         except NotRestoredError as error:
@@ -113,17 +114,18 @@ class JobRun:
         self._trainer = None
         return self._step_and_save()
 
-    def _step_and_save(self) -> Trainer:
+    def _step_and_save(self) -> tuple[Trainer, bool]:
+        """Also says whether the run has been saved as it now is."""
         trainer = self._trainer = self._trainer or self._checkpointer.restored(self._new_trainer)
 
         def after_batch() -> None:
             if self._checkpointer.after_batch(trainer):
-                self._on_checkpoint(Progress(batches_done=trainer.batches_done))
+                self._on_checkpoint(Progress(batches_done=trainer.batches_done, saved=True))
 
-        if not trainer.finished:
-            trainer.step(after_batch)
-            self._checkpointer.after_task(trainer)
-        return trainer
+        if trainer.finished:
+            return trainer, True
+        trainer.step(after_batch)
+        return trainer, self._checkpointer.after_task(trainer)
 
     def _new_trainer(self) -> Trainer:
         job = self._job

@@ -20,7 +20,7 @@ from ray.tune.search import Searcher
 from sweep.process.environment import environment
 from sweep.runner.dispatch import Dispatch
 from sweep.runner.jobs import JobSource, Progress, SweepInputs
-from sweep.runner.ray_internals import ending_workers, keeping_idle_workers
+from sweep.runner.ray_internals import clean_up_worker_of, ending_workers, keeping_idle_workers
 from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
 
@@ -140,8 +140,12 @@ class _JobScheduler(FIFOScheduler):
         return next((t for t in tune_controller.get_live_trials() if t.status == Trial.PENDING), None)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        going_on = self._dispatch.report(trial.trial_id, pickle.loads(result["progress"]))
-        return TrialScheduler.CONTINUE if going_on else TrialScheduler.STOP
+        progress: Progress = pickle.loads(result["progress"])
+        if self._dispatch.report(trial.trial_id, progress):
+            return TrialScheduler.CONTINUE
+        if not progress.is_the_last:  # its process would keep its memory, and count as a run on its GPU
+            clean_up_worker_of(trial)
+        return TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         self._dispatch.report(trial.trial_id, _LOST_WORKER)
@@ -160,6 +164,6 @@ class _Watch(tune.Callback):
         del result["progress"]  # Tune would hold it until the sweep ends
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        self._dispatch.look(at_work=any(trial.status == Trial.RUNNING for trial in reversed(trials)))
+        self._dispatch.check_health(at_work=any(trial.status == Trial.RUNNING for trial in reversed(trials)))
         if self._dispatch.error:
             raise _Abort(self._dispatch.error)

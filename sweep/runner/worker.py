@@ -39,7 +39,7 @@ class Worker:
     def step(self) -> Progress:
         """The job's next report, which may hold nothing but new output.
 
-        After the last one it only pauses, so that the driver can keep other runs off an unavailable GPU.
+        Without a job, the reports are empty. The driver keeps such a trial open to block a faulty GPU.
         """
         if self._job is None:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -50,7 +50,9 @@ class Worker:
                 self._run = _WatchedRun(self._job, inputs, self._scratch, self._of_the_run)
             except OSError as error:
                 self.close()
-                return Progress(storage_error=f"The method's files cannot be copied for a trial: {error}")
+                return Progress(
+                    storage_error=f"A run's process or its copy of the code cannot be made: {error}"
+                )
         progress = self._run.next_report()
         if progress.is_the_last:
             self.close()

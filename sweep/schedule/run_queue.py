@@ -115,7 +115,9 @@ class RunQueue:
                 self.watch.after(run)
             if progress.finished and not run.config.gives_predictions:
                 progress = self._failed_if_rows_differ(run, progress)
-            run = self._as_stored(with_progress(run, progress), learned=progress.measurements is not None)
+            # After a restart, rows come again. Judged against later trials, they might now be pruned.
+            rows, run = len(run.row_times), with_progress(run, progress)
+            run = self._as_stored(run, learned=len(run.row_times) > rows)
             if run.is_fresh and run.state == "complete":
                 file = self.results.directory.predictions_file(run.name)
                 if run.config.gives_predictions:

@@ -17,7 +17,7 @@ class Schedule:
         self._running: set[str] = set()
         """The names of the runs in training. A queue that wants one of them too waits for its result."""
         for queue in queues:
-            with _alone(queue):
+            with _failing_only(queue):
                 queue.advance()
 
     @property
@@ -26,7 +26,7 @@ class Schedule:
 
     def next_job(self) -> Job | None:
         for index, queue in enumerate(self._queues):
-            with _alone(queue):
+            with _failing_only(queue):
                 if job := queue.next_job(self._running):
                     self._running.add(job.name)
                     return replace(job, sweep=index)
@@ -34,7 +34,7 @@ class Schedule:
 
     def record(self, job: Job, progress: Progress) -> bool:
         queue = self._queues[job.sweep]
-        with _alone(queue):
+        with _failing_only(queue):
             if not queue.over and queue.record(job, progress):
                 return True
         self._running.discard(job.name)
@@ -42,7 +42,7 @@ class Schedule:
 
 
 @contextmanager
-def _alone(queue: RunQueue) -> Iterator[None]:
+def _failing_only(queue: RunQueue) -> Iterator[None]:
     """A sweep that gives up need not stop the others. Its running jobs end at their next report."""
     try:
         yield

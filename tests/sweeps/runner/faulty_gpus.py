@@ -34,7 +34,7 @@ class SeedJobs:
     def __init__(self, folder, seeds, **settings):
         spec = load_spec("digits", SETTINGS | settings, searching=False)
         self.inputs = SweepInputs(spec, digits(), Checkpoints(str(folder / str(time.time_ns()))))
-        self._waiting, self._count = [job_of(spec.changed(seed=seed)) for seed in seeds], len(seeds)
+        self.waiting, self._count = [job_of(spec.changed(seed=seed)) for seed in seeds], len(seeds)
         self.ends = {}
 
     @property
@@ -42,7 +42,7 @@ class SeedJobs:
         return len(self.ends) == self._count
 
     def next_job(self):
-        return self._waiting.pop(0) if self._waiting else None
+        return self.waiting.pop(0) if self.waiting else None
 
     def record(self, job, progress):
         if progress.finished or progress.error:
@@ -83,7 +83,8 @@ class StandInTrainable(JobTrainable):
         def free_bytes():
             if (refusal := notes / f"card {name} refuses").exists():
                 (notes / "refused").touch()
-                raise RuntimeError(refusal.read_text())
+                said = refusal.read_text()
+                raise (gpu.UnavailableError if "unavailable" in said else RuntimeError)(said)
             return card.free_bytes
 
         for method in (Finetune, Replay):

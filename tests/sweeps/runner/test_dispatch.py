@@ -38,7 +38,8 @@ class Machine:
         return going_on
 
     def measured(self, seed, gib, free_gib=20, **progress):
-        return self.report(seed, gpu_memory=GpuMemory(gib * GIB, free_gib * GIB), **progress)
+        memory = GpuMemory(gib * GIB, free_gib * GIB)
+        return self.report(seed, gpu_memory=memory, **{"saved": True} | progress)
 
 
 @pytest.mark.parametrize(("run", "free", "runs"), [(3, 20, 4), (3, 19, 3), (30, 20, 1), (0, 80, 16)])
@@ -62,6 +63,13 @@ def test_a_run_that_is_in_nobodys_way_keeps_its_card(tmp_path):
     machine = Machine(tmp_path, 1)
     machine.filled()
     assert machine.measured(0, 3)
+
+
+def test_a_run_is_not_moved_before_it_has_been_saved(tmp_path):
+    machine = Machine(tmp_path, 6)
+    machine.filled()
+    assert machine.measured(0, 3, saved=False)
+    assert not machine.measured(0, 3)
 
 
 def test_later_runs_follow_the_largest_so_far(tmp_path):
@@ -109,7 +117,7 @@ def test_no_run_overtakes_one_that_waits_for_more_of_the_card(tmp_path):
     machine.measured(0, 7, finished=True)
     machine.filled()
     machine.report(1, setback="out_of_gpu_memory", error="out of memory")
-    assert machine.filled() == {2: 0.5}
+    assert (machine.filled(), len(machine.jobs.waiting)) == ({2: 0.5}, 6)
     machine.report(2, finished=True)
     assert machine.filled() == {1: 1}
 
@@ -143,16 +151,38 @@ def test_a_checkpoint_inside_a_task_counts_as_getting_further(tmp_path):
     assert machine.jobs.ends == {}
 
 
-def test_a_refused_attempt_holds_its_place_for_ever_longer_pauses(tmp_path, monkeypatch):
+@pytest.mark.parametrize("setback", ["gpu_taken", "crowded_out"])
+def test_a_refused_attempt_holds_its_place_for_ever_longer_pauses(tmp_path, monkeypatch, setback):
     machine, pauses, now = Machine(tmp_path, 1), [], [0]
     monkeypatch.setattr(dispatch.time, "monotonic", lambda: now[0])
     for _ in range(7):
         machine.filled()
         key, began = machine.key(0), now[0]
-        assert machine.report(0, setback="gpu_unavailable", error="busy")
+        assert machine.report(0, setback=setback, error="busy")
         while machine.dispatch.report(key, Progress()):
             assert machine.filled() == {}
             now[0] += 1
         pauses.append(now[0] - began - 1)
     assert pauses == [10, 20, 40, 80, 160, 300, 300]
     assert (machine.jobs.ends, len(machine.warnings)) == ({}, 1)
+
+
+def test_a_launch_stops_once_no_card_has_worked_for_ten_minutes(tmp_path, monkeypatch):
+    now = [0]
+    monkeypatch.setattr(dispatch.time, "monotonic", lambda: now[0])
+    machine, dead = Machine(tmp_path, 2, cards=2), Progress(setback="gpu_dead", error="unknown error")
+
+    def refuse(seed):
+        machine.filled()
+        machine.dispatch.report(key := machine.key(seed), dead)
+        now[0] += 601
+        if not machine.dispatch.error:
+            machine.dispatch.report(key, Progress())
+
+    refuse(0), refuse(0)
+    machine.report(1, finished=True)  # on the other card, all this time
+    refuse(0)
+    assert machine.dispatch.error is None
+    refuse(0)
+    assert str(machine.dispatch.error).startswith("No GPU can be used: unknown error")
+    assert list(machine.jobs.ends) == [1]

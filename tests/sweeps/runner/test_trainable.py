@@ -14,7 +14,7 @@ from instaparam_core.methods.finetune import Finetune
 from sweep.runner import gpu_shares, trainable
 from sweep.runner.gpu_shares import GpuClock, on_the_card
 from sweep.runner.run_process import start_run
-from tests.stand_in_gpu import stand_in_gpu
+from tests.stand_in_gpu import EXCLUSIVE, FULL, stand_in_gpu
 from tests.sweeps.runner.faulty_gpus import SeedJobs
 
 
@@ -66,7 +66,8 @@ def test_each_job_has_a_new_process_without_gpus_and_reports_each_task(attempt, 
 
 def test_a_run_on_a_gpu_reports_its_memory_and_the_cards(attempt, jobs):
     with stand_in_gpu() as card:
-        last = attempt(jobs.next_job(), gpus=0.25)[-1]
+        first, last = attempt(jobs.next_job(), gpus=0.25)
+    assert first.saved  # so that it can be moved
     assert (last.finished, last.gpu_memory) == (True, (card.run_bytes, card.free_bytes))
 
 
@@ -81,6 +82,7 @@ def _illegal_access(card):
 
 FAULTS = {
     "out_of_gpu_memory": _out_of_memory,
+    "crowded_out": _out_of_memory,
     "gpu_error": _illegal_access,
     "died": lambda card: os.kill(os.getpid(), signal.SIGSEGV),
     "stopped": lambda card: os.kill(os.getpid(), signal.SIGTERM),
@@ -91,10 +93,18 @@ FAULTS = {
 @pytest.mark.parametrize("setback", FAULTS)
 def test_a_fault_is_named_and_does_not_reach_the_next_run(attempt, jobs, monkeypatch, setback):
     with stand_in_gpu() as card:
+        card.free_bytes //= 3 if setback == "crowded_out" else 1
         monkeypatch.setattr(Finetune, "end_task", lambda learner, _: learner.seed or FAULTS[setback](card))
         [ended] = attempt(jobs.next_job(), gpus=1)
         assert (ended.setback, ended.finished) == (setback, False)
         assert attempt(jobs.next_job(), gpus=1)[-1].finished
+
+
+def test_a_card_that_refuses_a_context_is_told_from_a_dead_one(attempt, jobs):
+    job = jobs.next_job()
+    with stand_in_gpu() as card:
+        for card.refusal, setback in ((EXCLUSIVE, "gpu_taken"), (FULL, "gpu_taken"), ("lost", "gpu_dead")):
+            assert [each.setback for each in attempt(job, gpus=1)] == [setback]
 
 
 @contextmanager

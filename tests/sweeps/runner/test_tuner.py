@@ -119,10 +119,10 @@ def test_no_wait_is_announced_between_two_short_runs(monkeypatch):
         handing_out.start("key")
         now.return_value = seconds
         handing_out.report("key", reports_of(handing_out.running["key"].job.run, peak)[-1])
-        handing_out.look(at_work=False)
+        handing_out.check_health(at_work=False)
     warn.assert_not_called()
     now.return_value += 31
-    handing_out.look(at_work=False)
+    handing_out.check_health(at_work=False)
     warn.assert_called_once()
 
 

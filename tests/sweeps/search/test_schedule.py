@@ -1,9 +1,11 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import sweep
+from instaparam_core.measurements import Measurements
 from sweep.results import Results
 from sweep.runner.jobs import Progress, with_progress
 from sweep.runner.training import JobRun
@@ -180,3 +182,12 @@ def test_resuming_leaves_a_users_file_alone_that_has_the_name_of_an_old_record(t
     (tmp_path / "out/confirmation.json").write_text("mine")
     sweep_in_process(spec, tmp_path / "out")
     assert (tmp_path / "out/confirmation.json").read_text() == "mine"
+
+
+def test_rows_that_come_again_after_a_restart_are_not_judged_again():
+    queue = queue_of(unstarted("search.pruner=median"))
+    job, rows = Schedule([queue]).next_job(), matrix(0.9, 0.0)[:1]
+    with mock.patch.object(queue._searcher, "stops", side_effect=[False, True]):
+        assert [queue.record(job, Progress(measurements=Measurements(validation=rows))) for _ in "12"] == [
+            True
+        ] * 2
