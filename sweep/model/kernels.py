@@ -66,8 +66,10 @@ class Kernels(NamedTuple):
         """Between runs of one length: the product of the factors of all inputs but the last."""
         product = np.ones((len(self.variances), *distances.shape[1:]), dtype=np.float32)
         relevances, scales = (each.T[:-1, :, None, None].astype(np.float32) for each in self[:2])
+        factor = np.empty_like(product)  # most of a round's time goes on this loop, so it works in place
         for squares, relevance, scale in zip(distances, relevances, scales, strict=True):
-            factor = np.exp(np.maximum(squares * (-0.5 / scale**2), _LEAST_EXPONENT))
+            np.multiply(squares, -0.5 / scale**2, out=factor)
+            np.exp(np.maximum(factor, _LEAST_EXPONENT, out=factor), out=factor)
             factor *= relevance
             factor += 1 - relevance
             product *= factor
