@@ -149,7 +149,8 @@ def ending_workers() -> Iterator[None]:
 
 def clean_up_worker_of(trial: Trial) -> None:
     """Tune keeps a stopped trial's worker for the next one, and does not tell it of the stop."""
-    trial.temporary_state.ray_actor.cleanup.remote()
+    if actor := trial.temporary_state.ray_actor:
+        actor.cleanup.remote()
 
 
 @contextmanager
