@@ -101,7 +101,7 @@ def test_workers_are_reused_and_share_one_pretraining_and_one_copy_of_the_data(l
     assert confirmed.test.average_accuracy.mean == fmean(test.average_accuracy for test in tests)
 
 
-@pytest.mark.system
+@pytest.mark.soak
 def test_a_run_that_loses_its_worker_in_each_task_still_finishes(log, tmp_path):
     spec = toy_spec(tmp_path, space={"fault": ["none", "preempted"]}, search={"sampler": "grid"})
     first, preempted = sweep.sweep(spec, out=tmp_path / "out", quiet=True).trials
