@@ -26,9 +26,8 @@ test-gpu: install
 	$(BIN)/python -m benchmarks gpu_sweep $(ARGS)
 
 # What is slow, or needs root or a server. `sudo .ci/install-system` installs the programs.
-# These tests often wait for a server, so a third process keeps two cores busy.
 test-system: install
-	$(PYTEST) --numprocesses 3 -m 'system and not soak'
+	$(PYTEST) -m 'system and not soak'
 
 # CI leaves out the next four. This one needs root, and `sudo .ci/install-system munge slurm-client slurmctld slurmd`.
 test-slurm: install
