@@ -1,5 +1,6 @@
 """Runs a sweep as a user does, and watches its processes from outside."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -66,7 +67,8 @@ def _note_children(driver: psutil.Process, seen: Watched) -> None:
     for child in driver.children(recursive=True):  # each parent comes before its children
         if child.pid in of_runs:
             continue
-        if "Trainable" not in "".join(child.cmdline()):
+        # During a step, Ray names a worker after the class that `tune.with_parameters` wraps it in.
+        if not (child.pid in seen.worker_bytes or re.search("Trainable|::_Inner", "".join(child.cmdline()))):
             seen.child_cpu_seconds[child.pid] = sum(child.cpu_times()[:2])
             continue
         runs = child.children(recursive=True)
