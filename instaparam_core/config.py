@@ -14,10 +14,12 @@ from pydantic import (
     model_validator,
 )
 
-Source = Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "folder", "npz"]
+Source = Literal[
+    "digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "folder", "npz", "text"
+]
 Scenario = Literal["split", "rotated", "permuted", "given"]
 Setting = Literal["task_incremental", "class_incremental", "domain_incremental"]
-Kind = Literal["images", "features", "tokens"]
+Kind = Literal["images", "features", "tokens", "text"]
 """Of examples. Features are floats, and tokens whole numbers. Only images are scaled or augmented."""
 Reading = Literal["images", "features"]
 """How a user's arrays are read. Features that are whole numbers become tokens."""

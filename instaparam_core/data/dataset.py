@@ -18,10 +18,16 @@ Digests = NDArray[np.uint64]
 
 
 def digests_of(images: Images) -> Digests:
-    """A number for each image, which its exact copies share."""
-    # Adding 0 turns -0.0 into 0.0, and gives the contiguous array that hashlib needs.
-    digests = (hashlib.sha256(np.add(image, 0, order="C").data).digest()[:8] for image in images)
+    """A number for each example, which its exact copies share."""
+    digests = (hashlib.sha256(_bytes_of(example)).digest()[:8] for example in images)
     return np.frombuffer(b"".join(digests), dtype="<u8")
+
+
+def _bytes_of(example: Any) -> bytes | memoryview:
+    if isinstance(example, str):
+        return example.encode(errors="surrogatepass")
+    # Adding 0 turns -0.0 into 0.0, and gives the contiguous array that hashlib needs.
+    return memoryview(np.add(example, 0, order="C").data)
 
 
 def mapped(file: Path) -> Images:
@@ -34,8 +40,8 @@ class Dataset:
     """Labelled examples of one `kind`.
 
     Images have the shape (count, height, width, channels). Features and tokens have (count, dimensions) or
-    (count, steps, dimensions). Labels index `class_names`. The arrays may be read-only, since the trials on
-    one node share them.
+    (count, steps, dimensions). Texts are `str` in an array of objects, of shape (count,). Labels index
+    `class_names`. The arrays may be read-only, since the trials on one node share them.
     """
 
     x_train: Images
@@ -64,7 +70,7 @@ class Dataset:
     """
 
     def __post_init__(self) -> None:
-        if self.x_train.ndim not in ((4,) if self.has_images else (2, 3)):
+        if self.x_train.ndim not in {"images": (4,), "text": (1,)}.get(self.kind, (2, 3)):
             raise ValueError(f"{self.kind} cannot have the shape {self.x_train.shape}")
 
     @classmethod
@@ -88,6 +94,11 @@ class Dataset:
     @property
     def has_images(self) -> bool:
         return self.kind == "images"
+
+    @property
+    def noun(self) -> str:
+        """What a message calls one example."""
+        return {"images": "image", "text": "text"}.get(self.kind, "example")
 
     @property
     def training_rows(self) -> int:
@@ -122,5 +133,5 @@ class Dataset:
             arrays.append(np.array([self.own_validation], np.int64) if self.g_train is None else self.g_train)
         digest = hashlib.sha256(repr(arrays[0].shape).encode())
         for array in arrays:
-            digest.update(np.ascontiguousarray(array).data)
+            digest.update(np.ascontiguousarray(digests_of(array) if array.dtype == object else array).data)
         return digest.hexdigest()[:16]

@@ -1,12 +1,13 @@
 """Keeps decoded images on disk. For images that fit in memory it only saves time, and may fail."""
 
+import fcntl
 import hashlib
 import math
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,18 +32,41 @@ class Cached(NamedTuple):
     """Where they lie, if they are too large to be copied."""
 
 
-def cached(name: str, files: Sequence[Path], decode: Callable[[Allocate], Images]) -> Cached:
-    """What `decode` makes of `files`, mapped from disk if they are as they were when it last ran.
+def cached(
+    name: str, stamps: Iterable[str], description: str, decode: Callable[[Allocate], Images]
+) -> Cached:
+    """What `decode` makes, mapped from disk if `stamps` are as they were when it last ran.
 
     `decode` gets its arrays from the function that it is given. One entry is kept for each `name`, so a
     folder that is often edited does not fill the disk.
     """
-    entry = _folder() / f"{_digest(name)}-{_digest(str(_FORMAT_VERSION), *map(_stamp, files))}.npy"
+    entry = cache_folder() / f"{_digest(name)}-{_digest(str(_FORMAT_VERSION), *stamps)}.npy"
     if (images := _load(entry)) is None:
         decoded = _decoded_into(entry, decode)
         if (images := _load(entry)) is None:
             return Cached(decoded, None)
     return Cached(images, entry if _is_large(images.nbytes) else None)
+
+
+@contextmanager
+def in_use(folder: Path) -> Iterator[None]:
+    """Makes a folder of the cache, notes the time of its use, and keeps a clearing away from it."""
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            try:
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                with suppress(OSError):  # some network file systems have no locks
+                    fcntl.flock(descriptor, fcntl.LOCK_SH)
+                if not os.path.samestat(os.fstat(descriptor), folder.stat()):
+                    continue
+            except FileNotFoundError:  # it was cleared before we had the lock
+                continue
+            with suppress(OSError):
+                os.utime(folder)
+            yield
+            return
 
 
 def require_room(size: int, what: str, advice: str) -> None:
@@ -56,7 +80,7 @@ def _is_large(size: int) -> bool:
 
 
 def _fits_on_disk(size: int) -> bool:
-    nearest = next(filter(os.path.exists, (_folder(), *_folder().parents)))
+    nearest = next(filter(os.path.exists, (cache_folder(), *cache_folder().parents)))
     return nearest.is_dir() and os.access(nearest, os.W_OK) and size < shutil.disk_usage(nearest).free
 
 
@@ -87,11 +111,11 @@ def _decoded_into(entry: Path, decode: Callable[[Allocate], Images]) -> Images:
     return images
 
 
-def _folder() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "instaparam"
 
 
-def _stamp(file: Path) -> str:
+def stamp_of(file: Path) -> str:
     try:
         status = file.stat()
     except OSError:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset, Images, Labels
 from instaparam_core.data.sources.arrays import by_split, labels_for, with_validation_rows
-from instaparam_core.data.sources.cache import Allocate, cached, require_room
+from instaparam_core.data.sources.cache import Allocate, cached, require_room, stamp_of
 from instaparam_core.data.sources.checks import SMALLEST_SIDE
 from instaparam_core.data.sources.decoding import Shape, decode, usual_shape
 from instaparam_core.errors import InputError
@@ -83,9 +83,9 @@ class ImageFiles:
         name = repr((self.train[0].parent, self.test[0].parent, *options))
         # A held-out split's first image is named twice, so that one which changes sides renews the entry.
         first_held_out = [*self.train[len(self.train) - self.own_validation :][:1], self.test[0]]
-        images, file = cached(
-            name, [*self.train, *first_held_out, *self.test], partial(self._decoded, config, shape)
-        )
+        stamps = map(stamp_of, [*self.train, *first_held_out, *self.test])
+        description = f"decoded images of {self._folder}"
+        images, file = cached(name, stamps, description, partial(self._decoded, config, shape))
         return Dataset(
             x_train=images[: len(self.train)],
             y_train=self.y_train,
