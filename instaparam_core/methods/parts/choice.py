@@ -38,7 +38,7 @@ _TIMM = "timm:"
 
 class BackboneChoice(Config):
     backbone: str | None = None
-    """A built-in name, such as compact, mlp, resnet18 or patches; timm:NAME; or module:function."""
+    """A built-in name, such as mlp or resnet18; timm:NAME; or module:function. Features need none."""
     width: int = Field(_WIDTH, ge=4, le=1024, multiple_of=4)
     """Channels of the stem, units in an MLP's layer, or filters. Its default follows the backbone."""
     pretrained: bool = True
@@ -90,8 +90,23 @@ def unused_by_backbone(choice: BackboneChoice) -> set[str]:
     return {"pretrained"} if choice.backbone in _WIDTHS else {"pretrained", "width"}
 
 
+def backbone_name(choice: BackboneChoice, info: StreamInfo, default: str = "compact") -> str:
+    """The backbone that the choice means on this stream. `default` is the one for images."""
+    return choice.backbone or (default if info.has_images else "identity")
+
+
 def require_fitting_backbone(choice: BackboneChoice, info: StreamInfo, default: str = "compact") -> None:
-    name = choice.backbone or default
+    name = backbone_name(choice, info, default)
+    if choice.backbone is None and info.kind == "tokens":
+        raise InputError(
+            "the data is rows of whole numbers, which may be quantities or token ids. For quantities, set "
+            "params.backbone to identity or mlp. Token ids need a backbone of your own, as module:function."
+        )
+    if choice.backbone is None and not info.has_images and choice.width != _WIDTHS[default]:
+        raise InputError(
+            "width has no effect, since features have no backbone by default. "
+            "Leave it out, or set params.backbone to mlp."
+        )
     for_images = name.startswith(_TIMM) or name in _BUILT_IN.keys() - {"identity", "mlp"}
     if for_images and not info.has_images:
         size = " × ".join(f"{side:,}" for side in info.image_shape)
@@ -111,7 +126,7 @@ def chosen_backbone(
     choice: BackboneChoice, info: StreamInfo, default: str = "compact", *, flip: bool
 ) -> Backbone:
     """`flip` says that a mirror image has the same class."""
-    name = choice.backbone or default
+    name = backbone_name(choice, info, default)
     if name == "patches":
         return patches.backbone(info.image_shape, choice.width, mirrored=flip)
     if name in _BUILT_IN:

@@ -11,6 +11,7 @@ from PIL import Image
 from pydantic import ValidationError
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from instaparam_core.errors import InputError
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.models.patches import PatchFeatures
 from instaparam_core.training.loading import load_method
@@ -62,6 +63,36 @@ def test_it_learns_and_resumes_exactly(method, backbone, device):
     assert_identical(finish(resumed).learner.state_dict(), finish(unbroken).learner.state_dict())
     assert resumed.measurements.validation == unbroken.measurements.validation
     assert unbroken.measurements.scores("validation", 1).learning_accuracy > 0.8
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_features_need_no_backbone(method):
+    pixels = colours().x_train[:, 0, 0]
+    rows = replace(colours(), x_train=pixels - 0.5, x_test=pixels[:0], kind="features")
+    params = {"lr": 0.1} if "lr" in load_method(method).Params.model_fields else {}
+    params |= {"epochs": 3} if method == "gdumb" else {}
+    stream = digit_stream(dataset=rows, tasks=2, samples_per_task=100)
+    default, named = (
+        finish(Trainer(stream, load_method(method), params | own, seed=0))
+        for own in ({}, {"backbone": "identity"})
+    )
+    assert_identical(default.learner.state_dict(), named.learner.state_dict())
+    assert default.measurements.scores("validation", 1).learning_accuracy > 0.8
+
+
+@pytest.mark.parametrize("method", ["replay", "slda"])
+@pytest.mark.parametrize(
+    ("whole_numbers", "params", "message"),
+    [
+        (True, {}, "may be quantities or token ids"),
+        (False, {"width": 16}, "width has no effect"),
+        (False, {"backbone": "compact"}, "the backbone compact takes images"),
+    ],
+)
+def test_what_does_not_fit_features_is_refused(method, whole_numbers, params, message):
+    kind = load_method(method)
+    with pytest.raises(InputError, match=message):
+        kind.check_stream(kind.Params(**params), replace(info((6,)), whole_numbers=whole_numbers))
 
 
 def test_one_image_on_a_map_of_one_pixel_can_be_learned_from():
