@@ -66,6 +66,8 @@ class Learner(ABC):
     """Optional. Those of `transient` that each batch sets anew. A run resumes inside a task without them."""
     capturable: ClassVar[bool] = False
     """Optional. True lets a GPU record `observe` once a task and replay it, if it passes a check."""
+    works_in_bursts: ClassVar[bool] = False
+    """Optional. True has the FLOPs of every batch counted, since a sample would miss its rare heavy ones."""
     resumable: ClassVar[bool] = True
     """Optional. False if `state_dict` has only what `predict` needs. An interrupted run starts over."""
     resumable_in_pretraining: ClassVar[bool] = False

@@ -93,6 +93,8 @@ _BY_NAMES: dict[tuple[str, ...], _Rule] = {
         _of_a_matrix_product(a[1], result)
     ),
     ("addbmm", "addbmm_"): lambda a, result: len(a[1]) * _of_a_matrix_product(a[1], result),
+    ("linalg_cholesky_ex",): lambda a, _: _of_a_matrix_product(a[0], a[0]) // 6,
+    ("linalg_solve_triangular",): lambda a, result: _of_a_matrix_product(a[0], result) // 2,
     ("addr", "addr_"): lambda _, result: result.numel(),
     ("_euclidean_dist", "_cdist_forward"): lambda a, result: _of_a_matrix_product(a[0], result),
     ("_cdist_backward",): lambda a, _: _of_a_matrix_product(a[1], a[0]),

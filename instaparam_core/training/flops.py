@@ -54,12 +54,12 @@ class TaskFlops:
         """For work outside the batches."""
         return self._counting(self._exact)
 
-    def batch(self, step: Step) -> AbstractContextManager[None]:
+    def batch(self, step: Step, *, exactly: bool = False) -> AbstractContextManager[None]:
         """For the next batch. A replay launches nothing to count, but repeats the step that was watched."""
         self._begun += 1
         if step == "replayed":
             self._exact.append(self._exact[-1])
-        elif step == "watched" or self._begun in (1, self._batches):
+        elif exactly or step == "watched" or self._begun in (1, self._batches):
             return self._counting(self._exact)
         elif self._begun == self._batches // 2 + 1 or self._begun * _GOLDEN % 1 < _SHARE:
             return self._counting(self._sampled)

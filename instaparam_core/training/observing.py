@@ -90,7 +90,8 @@ class Observer:
         try:
             step = self._replayer.next_step(x) if self._replayer else "plain"
             scratch = self._scratch if step == "plain" and self.flops.next_is_at_an_end else None
-            with self.flops.batch(step), scratch.watching(a_step=True) if scratch else nullcontext():
+            counted = self.flops.batch(step, exactly=self._learner.works_in_bursts)
+            with counted, scratch.watching(a_step=True) if scratch else nullcontext():
                 loss = (self._replayer or self._learner).observe(x, y)
         except Exception as error:
             if len(x) < self._batch_size:

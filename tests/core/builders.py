@@ -15,6 +15,14 @@ from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
 
 MODELS = ["compact", "paper", "single"]
+ON_STATISTICS = ("slda", "ncm", "ridge", "ranpac", "fecam", "klda")
+"""The methods that train no network."""
+
+
+def quick(method):
+    """The parameters without which a method would be slow even on a small stream."""
+    few = {"random_features": 200}
+    return {"gdumb": {"epochs": 1}, "ranpac": few, "klda": few}.get(method, {})
 
 
 @cache

@@ -8,7 +8,7 @@ from instaparam_core import Learner
 from instaparam_core.methods import BUILT_IN
 from instaparam_core.training.evaluation import logits_of
 from instaparam_core.training.trainer import Trainer
-from tests.core.builders import digit_stream, through_a_file, trainer
+from tests.core.builders import digit_stream, quick, through_a_file, trainer
 
 NO_TASK = {"setting": "class_incremental"}
 
@@ -75,7 +75,7 @@ def test_with_the_task_known_only_its_own_classes_compete():
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"joint"}))
 def test_a_built_in_method_gives_a_logit_to_each_class_that_has_arrived(method):
     stream = digit_stream(protocol=NO_TASK, samples_per_task=40, blur=0.8)
-    run = trainer(method, stream, **{"epochs": 1} if method == "gdumb" else {})
+    run = trainer(method, stream, **quick(method))
     run.step()
     logits = logits_of(run.learner, stream.sample_inputs(4, 5), None)
     assert stream.arrived(1)[2:].any()

@@ -21,7 +21,7 @@ from instaparam_core.training.evaluation import probe
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trained import TrainedModel
 from instaparam_core.training.trainer import Trainer
-from tests.core.builders import finish, through_a_file
+from tests.core.builders import finish, quick, through_a_file
 from tests.core.data.sources.files import dataset_of_object
 
 Y = np.arange(80) % 4
@@ -144,7 +144,7 @@ class Embedded(nn.Sequential):
 def test_each_method_takes_token_ids_through_the_check_a_buffer_and_an_export(method, backbone):
     ids = 10 * Y[:, None, None] + np.random.RandomState(0).randint(10, size=(80, 5, 2))
     stream, params = stream_of(ids, validation=0.1), {"backbone": backbone}
-    params |= {"epochs": 1} if method == "gdumb" else {}
+    params |= quick(method)
 
     def build(own):
         return Trainer(own, load_method(method), params, seed=0)

@@ -14,7 +14,7 @@ from instaparam_core.scenarios.domains import domains_of
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
-from tests.core.builders import digits, finish
+from tests.core.builders import ON_STATISTICS, digits, finish, quick
 
 
 def stream(dataset=None, protocol=None, **data):
@@ -155,12 +155,11 @@ def test_each_method_learns_permuted_features_or_says_that_it_cannot(method):
         load_method(method),
     )
     assert next(made.batches(0))[0].shape == (10, 64)
-    with pytest.raises(InputError, match=r"cannot serve.*(domain_incremental|Set params\.backbone)"):
-        Trainer(made, kind, {}, seed=0)
-    if method != "instaparam":
-        params = (
-            {"backbone": "identity"} if method == "slda" else {"backbone": "mlp", "width": 64, "lr": 0.005}
-        )
+    if method == "instaparam":
+        with pytest.raises(InputError, match=r"cannot serve.*domain_incremental"):
+            Trainer(made, kind, {}, seed=0)
+    else:
+        params = quick(method) if method in ON_STATISTICS else {"backbone": "mlp", "width": 64, "lr": 0.005}
         scores = finish(Trainer(made, kind, params, seed=0)).measurements.scores("validation", 1)
         assert scores.learning_accuracy > 0.55
         assert scores.task_incremental_accuracy is None

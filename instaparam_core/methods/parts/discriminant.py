@@ -7,14 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from instaparam_core.methods.parts.symmetric import Symmetric
+
 _STRIPS = 8
 
 
 class Discriminant:
-    """Class means and one shared covariance. `shrinkage` is the identity matrix's weight in the covariance.
-
-    The scatter matrix is symmetric, so each of its strips of rows is kept from the diagonal on.
-    """
+    """Class means and one shared covariance. `shrinkage` is the identity matrix's weight in that."""
 
     def __init__(
         self, features: int, classes: int, shrinkage: float, device: torch.device, dtype: torch.dtype
@@ -22,11 +21,7 @@ class Discriminant:
         self._shrinkage = shrinkage
         self.counts = torch.zeros(classes, dtype=torch.int64, device=device)
         self.means = torch.zeros(classes, features, dtype=dtype, device=device)
-        rows = -(-features // _STRIPS)
-        self._strips = {
-            start: self.means.new_zeros(min(rows, features - start), features - start)
-            for start in range(0, features, rows)
-        }
+        self._scatter = Symmetric(features, -(-features // _STRIPS), device, dtype)
         self._weights = torch.zeros_like(self.means)
         self._solved_for: int | None = None
         """How many images the weights have been computed from."""
@@ -34,7 +29,7 @@ class Discriminant:
     @property
     def nbytes(self) -> int:
         """The bytes of the statistics. The weights do not count, since they can be solved for again."""
-        return sum(t.nbytes for t in (self.counts, self.means, *self._strips.values()))
+        return self.counts.nbytes + self.means.nbytes + self._scatter.nbytes
 
     def add(self, features: Tensor, y: Tensor) -> None:
         """Welford's update. Plain sums of products would lose the covariance to rounding in float32."""
@@ -43,9 +38,7 @@ class Discriminant:
         before = features - self.means[y]
         self.counts += members.sum(dim=0)
         self.means.addmm_(members.T.to(before) / self.counts.clamp(min=1)[:, None], before)
-        after = features - self.means[y]
-        for start, strip in self._strips.items():
-            strip.addmm_(before[:, start : start + len(strip)].T, after[:, start:])
+        self._scatter.add_product(before, features - self.means[y])
 
     def logits(self, features: Tensor) -> Tensor:
         """In float64. All classes count as equally likely, but one that has not been seen cannot win."""
@@ -57,21 +50,16 @@ class Discriminant:
         return logits.masked_fill(self.counts == 0, torch.finfo(logits.dtype).min)
 
     def _covariance(self) -> Tensor:
-        size = self.means.shape[1]
-        covariance = self.means.new_empty(size, size, dtype=torch.float64)
-        for start, strip in self._strips.items():
-            covariance[start:, start : start + len(strip)] = strip.T
-            covariance[start : start + len(strip), start:] = strip
+        covariance = self._scatter.dense()
         covariance *= (1 - self._shrinkage) / max(1, int(self.counts.sum()))
         covariance.diagonal().add_(self._shrinkage)
         return covariance
 
     def state_dict(self) -> dict[str, Any]:
-        return {"counts": self.counts, "means": self.means, "scatter": self._strips}
+        return {"counts": self.counts, "means": self.means, "scatter": self._scatter.strips}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.counts.copy_(state["counts"])
         self.means.copy_(state["means"])
-        for start, strip in self._strips.items():
-            strip.copy_(state["scatter"][start])
+        self._scatter.load(state["scatter"])
         self._solved_for = None

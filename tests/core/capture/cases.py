@@ -1,4 +1,4 @@
-"""Configurations that between them take every branch of the built-in methods' steps."""
+"""Configurations that between them take every branch of the built-in methods' capturable steps."""
 
 _PAPER = {"width": 4, "iterations": 1, "graph_lr": 0.001}
 _STORING = {"backbone": "mlp", "buffer_size": 25, "replay_batch_size": 5}

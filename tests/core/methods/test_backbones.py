@@ -17,12 +17,14 @@ from instaparam_core.models.patches import PatchFeatures
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
 from tests.core.builders import (
+    ON_STATISTICS,
     assert_identical,
     colours,
     digit_stream,
     digits,
     finish,
     info,
+    quick,
     through_a_file,
 )
 
@@ -51,7 +53,7 @@ def test_it_learns_and_resumes_exactly(method, backbone, device):
     def fresh():
         stream = digit_stream(dataset=colours(), tasks=2, samples_per_task=201)  # the last batch is one image
         params = {"backbone": backbone, "width": 32 if backbone == "mlp" else 4}
-        params |= {} if method == "slda" else {"lr": 0.02}
+        params |= quick(method) if method in ON_STATISTICS else {"lr": 0.02}
         # The classes differ in their colour alone, which strong augmentation would take away.
         params |= {"strong_augmentation": False} if method in ("scr", "mkd", "mose") else {}
         params |= {"epochs": 3, "buffer_size": 100} if method == "gdumb" else {}
@@ -69,7 +71,7 @@ def test_it_learns_and_resumes_exactly(method, backbone, device):
 def test_features_need_no_backbone(method):
     pixels = colours().x_train[:, 0, 0]
     rows = replace(colours(), x_train=pixels - 0.5, x_test=pixels[:0], kind="features")
-    params = {"lr": 0.1} if "lr" in load_method(method).Params.model_fields else {}
+    params = quick(method) if method in ON_STATISTICS else {"lr": 0.1}
     params |= {"epochs": 3} if method == "gdumb" else {}
     stream = digit_stream(dataset=rows, tasks=2, samples_per_task=100)
     default, named = (

@@ -9,6 +9,7 @@ from instaparam_core.metrics import score
 from instaparam_core.training.loading import load_method
 from tests.core.builders import (
     MODELS,
+    ON_STATISTICS,
     assert_identical,
     colours,
     digit_stream,
@@ -18,7 +19,7 @@ from tests.core.builders import (
     weights,
 )
 
-TRAINED = [method for method in BUILT_IN if method != "slda"]  # which has tests of its own
+TRAINED = [method for method in BUILT_IN if method not in ON_STATISTICS]  # those have tests of its own
 # The baselines share one backbone of each model, so one of them stands for all in the tests that CI runs.
 # That each baseline learns and resumes is held by test_backbones.py.
 LEARNING = {

@@ -7,6 +7,7 @@ import pytest
 import sweep
 from instaparam_core.methods import BUILT_IN
 from tests.commands import instaparam
+from tests.core.builders import quick
 from tests.sweeps.own.methods import line_of, write_method
 
 GROWING = """
@@ -174,7 +175,7 @@ def test_a_method_says_which_settings_it_serves_before_anything_starts(project):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_the_built_in_methods_pass(method):
-    params = {"width": 4} | ({"epochs": 2} if method == "gdumb" else {})
+    params = {"width": 4} | quick(method)
     settings = {"pretrain_epochs": int(method in ("ewc", "instaparam")), "task_known": method == "instaparam"}
     assert (
         sweep.check(

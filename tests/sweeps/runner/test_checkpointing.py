@@ -18,7 +18,7 @@ from sweep.runner.jobs import Job
 from sweep.spec import RunSpec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.records import RunConfig
-from tests.core.builders import digits
+from tests.core.builders import ON_STATISTICS, digits, quick
 
 TIMES = {"cpu_seconds", "pretraining_seconds"}
 DATA = {
@@ -108,7 +108,7 @@ OWN_PARAMS = {
     "ewc": SMALL | {"ema_rate": 0.2},
     "gdumb": BUFFER | {"epochs": 1},
     "scr": BUFFER | {"review_rate": 0.1},
-    "slda": {"backbone": "patches", "width": 4},
+    **{method: {"backbone": "patches", "width": 4} | quick(method) for method in ON_STATISTICS},
 }
 VARIANTS = {
     "paths": ("instaparam", SMALL | {"controller": "discriminant", "filters": 4}),
@@ -116,7 +116,7 @@ VARIANTS = {
     "frozen": ("mkd", BUFFER | {"frozen": True, "width": 8}),
 }
 CASES = {method: (method, OWN_PARAMS.get(method, BUFFER)) for method in BUILT_IN} | VARIANTS
-OWN_PRETRAINING = ("instaparam", "paths", "joint", "ewc", "scr", "slda", "frozen")
+OWN_PRETRAINING = ("instaparam", "paths", "joint", "ewc", "scr", "slda", "klda", "frozen")
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -132,9 +132,9 @@ def test_a_built_in_method_resumes_inside_a_task(tmp_path, monkeypatch, case):
 )
 def test_a_built_in_method_resumes_inside_its_pretraining(tmp_path, monkeypatch, case):
     method, params = CASES[case]
-    params = params if method == "slda" else params | {"pretrain_batch_size": 20}
+    params = params if method in ON_STATISTICS else params | {"pretrain_batch_size": 20}
     attempts = Attempts(tmp_path, method, params, {"pretrain_epochs": 2})
-    attempts.check(monkeypatch, killed_after=[1, 2, 3, 6] if method != "slda" else [1, 3])
+    attempts.check(monkeypatch, killed_after=[1, 2, 3, 6] if method not in ON_STATISTICS else [1, 3])
     assert attempts.repeated_nothing
 
 

@@ -26,9 +26,10 @@ def test_only_data_is_required(load):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_each_built_in_method_has_a_default_space(method, load):
-    assert (
-        load(f"method: {method}").space[{"slda": "shrinkage", "instaparam": "graph_lr"}.get(method, "lr")].log
-    )
+    own = {"instaparam": "graph_lr", "slda": "shrinkage", "fecam": "gamma1"}
+    own |= dict.fromkeys(("ridge", "ranpac", "klda"), "ridge")
+    space = load(f"method: {method}").space
+    assert list(space) == ["distance"] if method == "ncm" else space[own.get(method, "lr")].log
 
 
 @pytest.mark.parametrize("name", SWEEP_PRESETS)
