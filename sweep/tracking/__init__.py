@@ -5,7 +5,7 @@ The way of a run that has ended, once the driver has stored its record:
 1. `background`: the command hands the sweep's new `Results` to a thread, so training never waits.
 2. `mirror`: that thread updates each sweep in the store. `sync` and `ui` (`following`) also begin here.
 3. `runs`: lists the MLflow runs that the sweep should have, each with a revision.
-4. `mirrored_sweep`: finds those whose revision in the store differs, and writes them through MLflow's client.
+4. `mirrored_sweep`: finds those whose revision in the store differs, and gives them to one of the `writers`.
 5. `content` and `artifacts`: give the params, tags, metrics and files that are written.
 
 `store`, `database` and `experiments` decide where runs go. `server`, `app` and `views` are the UI.

@@ -15,6 +15,7 @@ _PAUSE_SECONDS = 1.0  # changes that come within it are logged together
 _TRIALS_A_PAUSE = 200
 _RETRY_SECONDS = 5.0
 _DRAWING_SHARE = 0.03
+_LONGEST_DRAWING_SECONDS = 2.0  # of a report. None is begun with less time than that.
 _STALL_SECONDS = 120.0  # a database's driver may wait for ever on a connection that has gone silent
 
 
@@ -126,6 +127,7 @@ class BackgroundMirror:
         """
         rationed, began = self._store.file is not None and len(sweeps) > 1, time.monotonic()
         allowed = _DRAWING_SHARE * (began - self._started) - self._drawing_seconds if rationed else math.inf
+        allowed -= _LONGEST_DRAWING_SECONDS
         drawn = mirror.draw(until=lambda: self._latest is not sweeps or time.monotonic() - began >= allowed)
         self._drawing_seconds += time.monotonic() - began
         return drawn or rationed

@@ -11,6 +11,7 @@ from sweep.tracking.runs import MirroredRun
 from sweep.tracking.store import Store
 from sweep.tracking.table_rows import ComparisonParts
 from sweep.tracking.views import view_tags
+from sweep.tracking.writers import OwnFileWriter, RunWriter
 
 
 class Mirror:
@@ -29,6 +30,7 @@ class Mirror:
     ) -> None:
         self._store, self._labels, self._warn, self._on_progress = store, labels or {}, warn, on_progress
         self._client = store.connect()
+        self._writer = OwnFileWriter(store.file) if store.file else RunWriter(self._client)
         self._sweeps: dict[str, MirroredSweep] = {}
         self._parts = ComparisonParts()
 
@@ -42,13 +44,17 @@ class Mirror:
         for results, part in zip(sweeps, parts, strict=True):
             if (sweep_id := results.manifest.shared_id) not in self._sweeps:
                 label = self._labels.get(sweep_id, "")
-                self._sweeps[sweep_id] = MirroredSweep(self._client, self._store, results, label, self._warn)
+                self._sweeps[sweep_id] = MirroredSweep(
+                    self._client, self._writer, self._store, results, label, self._warn
+                )
             self._sweeps[sweep_id].plan(results, sweeps, part, views)
+        finished = True
         for sweep, run in self._in_order("runs"):
-            if not run.is_shown_first and until():
-                return False
+            if not (finished := run.is_shown_first or not until()):
+                break
             sweep.write(run)
-        return True
+        self._writer.flush()
+        return finished
 
     def draw(self, until: Callable[[], bool] = lambda: False) -> bool:
         """Adds pictures and reports after a whole `update`, and returns whether it finished."""

@@ -5,13 +5,14 @@ Every write can safely be repeated, so a kill at any moment does no harm.
 
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import LifecycleStage, Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import LifecycleStage, Metric, Run, ViewType
 
 from sweep.results import Results
 from sweep.tracking import database
@@ -21,6 +22,7 @@ from sweep.tracking.names import digest
 from sweep.tracking.runs import MirroredRun, planned_runs
 from sweep.tracking.store import Store
 from sweep.tracking.table_rows import PartInComparison
+from sweep.tracking.writers import RunWriter
 
 _SWEEP_ID, _NAME, _PARENT_ID = "sweep_id", "mlflow.runName", "mlflow.parentRunId"
 # Tags in which the mirror notes what it has written. The UI hides tags that begin with "mlflow.".
@@ -28,8 +30,6 @@ _KEY = "mlflow.instaparam.key"
 _REVISION = "mlflow.instaparam.revision"
 _HISTORY = "mlflow.instaparam.history"
 _DRAWN = "mlflow.instaparam.artifacts"  # the revision whose pictures it has; "none" if it has only files
-# Beyond these, MLflow's client splits a batch, and sends the tags before the rest.
-_PARAMS_OF_A_BATCH, _METRICS_OF_A_BATCH = 100, 800
 _MOST_ROWS_COMPARED = 500  # their digests have to fit into a tag
 
 
@@ -46,9 +46,15 @@ class MirroredSweep:
     """Reads the sweep's runs from the store once. It restores deleted ones, which MLflow would not log to."""
 
     def __init__(
-        self, client: MlflowClient, store: Store, results: Results, label: str, warn: Callable[[str], None]
+        self,
+        client: MlflowClient,
+        writer: RunWriter,
+        store: Store,
+        results: Results,
+        label: str,
+        warn: Callable[[str], None],
     ) -> None:
-        self._client, self._store, self._results = client, store, results
+        self._client, self._writer, self._store, self._results = client, writer, store, results
         self._sweep_id, self._prefix = store.id_of(results), f"{label}: " if label else ""
         name = results.spec.experiment or label or results.spec.name
         self._experiment = claim_experiment(client, store, results, name, warn)
@@ -104,6 +110,7 @@ class MirroredSweep:
         known, drawn = self._known[run.key], self._drawn_in_own_store.get((run.key, run.revision))
         self._upload(known, partial(_copy_files, drawn) if drawn else run.draw)
         self._tag(known, {_DRAWN: run.revision})
+        self._writer.flush()
 
     @cached_property
     def _drawn_in_own_store(self) -> dict[tuple[str, str | None], Path]:
@@ -133,20 +140,17 @@ class MirroredSweep:
             tags = (
                 content.tags | latest_tags | {_SWEEP_ID: self._sweep_id, _KEY: run.key, _HISTORY: history[0]}
             )
-            created = self._client.create_run(self._experiment.experiment_id, content.start, tags)
-            known = self._known[run.key] = _stored(created)
+            run_id, artifact_uri = self._writer.create(self._experiment, content.start, tags)
+            known = self._known[run.key] = _StoredRun(run_id, local_folder(artifact_uri), "RUNNING", tags)
+            if run.write_files:
+                self._writer.flush()  # or a kill would leave files that belong to no run
 
-        params = [] if _REVISION in known.tags else [Param(*item) for item in content.params.items()]
+        params = None if _REVISION in known.tags else content.params
         metrics = [
             metric for row in (*content.rows[max(len(logged) - 1, 0) :], content.final) for metric in row
         ]
-        if len(params) > _PARAMS_OF_A_BATCH or len(metrics) > _METRICS_OF_A_BATCH:
-            self._client.log_batch(known.run_id, metrics, params, synchronous=True)
-            metrics, params = [], []
-        if content.end is not None:
-            self._client.set_terminated(known.run_id, content.status, content.end)
-        elif content.status != known.status:
-            self._client.update_run(known.run_id, content.status)
+        if content.end is not None or content.status != known.status:
+            self._writer.set_status(known.run_id, content.status, content.end)
         known.status = content.status
         # The revision is written last, so a run whose write was cut short is written again.
         written = {_HISTORY: " ".join(history + logged[len(history) :]), _REVISION: run.revision}
@@ -169,8 +173,9 @@ class MirroredSweep:
 
     def _discard(self, known: _StoredRun) -> None:
         """Deletes a run, and removes its tie to the sweep so that the next mirror does not restore it."""
-        self._client.set_terminated(known.run_id, "KILLED")
+        self._writer.set_status(known.run_id, "KILLED", round(time.time() * 1000))
         self._tag(known, {_NAME: "replaced", "eligible": "false", "best": "false", _SWEEP_ID: "replaced"})
+        self._writer.flush()
         self._client.delete_run(known.run_id)
 
     def _tag(
@@ -178,11 +183,10 @@ class MirroredSweep:
         known: _StoredRun,
         tags: dict[str, str],
         metrics: Sequence[Metric] = (),
-        params: Sequence[Param] = (),
+        params: dict[str, str] | None = None,
     ) -> None:
-        """MLflow stores a batch's tags after its metrics and params."""
-        changed = [RunTag(key, value) for key, value in tags.items() if known.tags.get(key) != value]
-        self._client.log_batch(known.run_id, metrics, params, changed, synchronous=True)
+        changed = {key: value for key, value in tags.items() if known.tags.get(key) != value}
+        self._writer.log(known.run_id, changed, metrics, params or {})
         known.tags |= tags
 
 

@@ -1,7 +1,10 @@
 """However often it is run or cut short, and whatever was done in the UI, the mirror ends the same."""
 
 import itertools
+import re
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -9,11 +12,15 @@ from mlflow import MlflowClient
 from mlflow.entities import ViewType
 
 from sweep.results import Results
+from sweep.tracking.database import uri_of
 from sweep.tracking.mirror import Mirror
+from sweep.tracking.mlflow_internals import RunRows
 from sweep.tracking.store import Store
+from sweep.tracking.writers import RunWriter
 from tests.sweeps.records import trial_of
 from tests.sweeps.toy import sweep_in_process, toy_spec
 from tests.sweeps.tracking.fabricated import (
+    add_confirmation,
     add_trial,
     contents,
     empty_sweep,
@@ -39,9 +46,9 @@ class CutShortError(Exception):
     pass
 
 
-@pytest.fixture
-def after_each_write(monkeypatch):
-    """Has a function called whenever MLflow has taken a write."""
+@pytest.fixture(params=["through the client", "into the tables"])
+def after_each_write(monkeypatch, request):
+    """Has a function called whenever the store has taken a write."""
 
     def install(hook):
         def hooked(method):
@@ -49,8 +56,50 @@ def after_each_write(monkeypatch):
 
         for name in WRITES:
             monkeypatch.setattr(MlflowClient, name, hooked(getattr(MlflowClient, name)))
+        commit = hooked(RunRows.commit)
+        monkeypatch.setattr(RunRows, "commit", lambda rows: len(rows) and commit(rows))
+        if request.param == "through the client":
+            write_through_the_client(monkeypatch)
 
     return install
+
+
+def write_through_the_client(monkeypatch):
+    monkeypatch.setattr(
+        "sweep.tracking.mirror.OwnFileWriter", lambda file: RunWriter(MlflowClient(uri_of(file)))
+    )
+
+
+def rows_of_runs(file):
+    """Every column of every row that belongs to a run, with the run's key in place of its id."""
+    with closing(sqlite3.connect(file)) as database:
+        keys = database.execute("SELECT run_uuid, value FROM tags WHERE key = 'mlflow.instaparam.key'")
+        keys, rows = dict(keys) | {str(file.parent): ""}, set()
+        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            for row in map(repr, database.execute(f"SELECT * FROM {table}")):
+                if (plain := re.sub("|".join(keys), lambda found: keys[found[0]], row)) != row:
+                    rows.add((table, plain))
+    return {row for row in rows if row[0] != "experiments"}
+
+
+def test_a_sweeps_own_file_gets_the_rows_that_mlflows_client_would_write(unmirrored, tmp_path, monkeypatch):
+    def mirrored_in_two_stages(directory):
+        logged = [{"loss": [(1, None), (2, 0.5)]}, {"loss": [(9, 0.25)], "gap": [(8, None)]}, {}]
+        measured = {"cpu_seconds": 2, "logged": logged}
+        add_trial(directory, 5, matrix(0.9375, 0)[:1], state="running", ended_at=None, measured=measured)
+        update(directory, live=True)
+        add_trial(directory, 5, matrix(0.9375, 0), measured=measured)
+        add_confirmation(directory)
+        update(directory)
+        return rows_of_runs(directory.mlflow_file)
+
+    shutil.copytree(unmirrored.path, tmp_path / "as it was")
+    ours = mirrored_in_two_stages(unmirrored)
+    assert {table for table, _ in ours} == {"runs", "tags", "params", "metrics", "latest_metrics"}
+    shutil.rmtree(unmirrored.path)
+    shutil.copytree(tmp_path / "as it was", unmirrored.path)
+    write_through_the_client(monkeypatch)
+    assert mirrored_in_two_stages(unmirrored) == ours
 
 
 def active_names(client, run):
