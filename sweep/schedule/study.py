@@ -4,9 +4,13 @@ Each trial's record is written first, and the study follows. So a journal that i
 behind is never repaired, but written afresh from the records.
 """
 
+import json
+from pathlib import Path
+from typing import Any
+
 import optuna
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.storages.journal import JournalFileBackend
 from optuna.study import StudyDirection
 
 from sweep.results import Results
@@ -39,7 +43,7 @@ class StoredStudy:
             self._study.tell(trial.number, told.values, told.state, skip_if_finished=True)
 
     def _storage(self) -> JournalStorage:
-        return JournalStorage(JournalFileBackend(str(self._file), lock_obj=_NoLock(str(self._file))))
+        return JournalStorage(_Journal(self._file))
 
     def _load(self, results: Results) -> optuna.Study | None:
         """The stored study, if it is whole and agrees with the records."""
@@ -63,11 +67,16 @@ class StoredStudy:
         return study if stored == recorded else None
 
 
-class _NoLock(JournalFileOpenLock):
-    """The directory's lock already admits one writer, and Optuna's own stalls for 30 s after a kill."""
+class _Journal(JournalFileBackend):
+    """Appends without Optuna's lock, which stalls for 30 s after a kill, and without waiting for the disk.
 
-    def acquire(self) -> bool:
-        return True
+    The directory's lock already admits one writer, and lines that a power cut takes are written afresh.
+    """
 
-    def release(self) -> None:
-        pass
+    def __init__(self, file: Path) -> None:
+        super().__init__(str(file))
+        self._file = file
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        with self._file.open("a", encoding="utf-8") as journal:
+            journal.write("".join(f"{json.dumps(log)}\n" for log in logs))
