@@ -16,6 +16,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -24,6 +25,8 @@ from instaparam_core.ownership import is_ours
 from sweep.process.keeper import begin_a_session, fork_under_a_keeper
 
 _SLOW_IMPORTS = ("torch._dynamo", "torch.utils.serialization", "torchvision", "avalanche.training")
+_inherited_modules = 0
+"""In a fork, how many modules its parent had imported."""
 
 
 def start_fork(work: Callable[[], None], *, output: int, lifeline: tuple[int, int], kept: bool = True) -> int:
@@ -32,9 +35,10 @@ def start_fork(work: Callable[[], None], *, output: int, lifeline: tuple[int, in
     `lifeline` is a pipe. Once it is written to, or this process is gone, the fork ends with all its children.
     A keeper sees to that even after a crash. It doubles the cost of a fork, so our own code goes without.
     """
+    global _inherited_modules
     if child := os.fork():
         return child
-    exit_code = 1
+    exit_code, _inherited_modules = 1, len(sys.modules)
     try:
         # Collecting the parent's objects would copy most of the shared memory, and a handle of Ray's
         # would tell the cluster that the parent has dropped it.
@@ -54,7 +58,9 @@ def start_fork(work: Callable[[], None], *, output: int, lifeline: tuple[int, in
 
 def worth_preloading() -> list[str]:
     """Modules that this fork has imported. If its parent imports them too, later forks are spared seconds."""
-    return [name for name in sys.modules.copy() if name in _SLOW_IMPORTS or is_ours(name)]
+    # Only the latest are looked at. Touching the others would copy a page of the parent's memory for each.
+    own = list(islice(reversed(sys.modules), max(0, len(sys.modules) - _inherited_modules)))
+    return [name for name in reversed(own) if name in _SLOW_IMPORTS or is_ours(name)]
 
 
 def preload(modules: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -128,6 +128,13 @@ class Progress:
     def is_the_last(self) -> bool:
         """Of this attempt at the job."""
         return bool(self.finished or self.error or self.setback or self.storage_error)
+
+    def following(self, earlier: "Progress") -> "Progress":
+        """One report in place of both. An error, or a checkpoint inside a task, comes without the rows."""
+        batches_done = max(self.batches_done, earlier.batches_done)
+        return replace(
+            self, measurements=self.measurements or earlier.measurements, batches_done=batches_done
+        )
 
 
 class JobSource(Protocol):

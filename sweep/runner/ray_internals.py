@@ -18,6 +18,7 @@ from ray._common.utils import get_system_memory
 from ray._private import node, parameter, ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[attr-defined]
+from ray.air._internal import usage
 from ray.air.execution._internal import RayActorManager
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.tune.execution import tune_controller
@@ -110,6 +111,11 @@ def needed_daemons_only() -> Iterator[None]:
         mock.patch.object(node.Node, "start_log_monitor"),
     ):
         yield
+
+
+def without_counting_callbacks() -> AbstractContextManager[Any]:
+    """Even with usage statistics off, Tune would import each installed tracker, such as wandb."""
+    return mock.patch.object(usage, "tag_callbacks")
 
 
 class _KeepingCache(_ObjectCache):

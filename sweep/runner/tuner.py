@@ -20,7 +20,12 @@ from ray.tune.search import Searcher
 from sweep.process.environment import environment
 from sweep.runner.dispatch import Dispatch
 from sweep.runner.jobs import JobSource, Progress, SweepInputs
-from sweep.runner.ray_internals import clean_up_worker_of, ending_workers, keeping_idle_workers
+from sweep.runner.ray_internals import (
+    clean_up_worker_of,
+    ending_workers,
+    keeping_idle_workers,
+    without_counting_callbacks,
+)
 from sweep.runner.session import Session
 from sweep.runner.trainable import JobTrainable
 
@@ -55,6 +60,7 @@ class TuneRunner:
         with (
             tempfile.TemporaryDirectory(prefix="instaparam-tune-", ignore_cleanup_errors=True) as scratch,
             environment(_TUNE_SETTINGS),
+            without_counting_callbacks(),
         ):
             tuner = tune.Tuner(
                 tune.with_parameters(JobTrainable, sweep_inputs=self._shipped(), scratch=Path(scratch)),

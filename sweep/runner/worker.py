@@ -19,6 +19,8 @@ from sweep.runner.jobs import Job, Progress, SweepInputs, timeout_error
 from sweep.runner.run_process import Report, serve
 from sweep.user_code.workspace import Workspace
 
+_SECONDS_BETWEEN_REPORTS = 1.0
+"""A report's way through Tune and onto the disk takes longer than many a task, so quick ones go together."""
 _SECONDS_BETWEEN_OUTPUTS = 5.0
 _SECONDS_BETWEEN_LOOKS = 0.5
 
@@ -89,20 +91,26 @@ class _WatchedRun:
         self._deadline = self._clock() + self._time_limit
         self._idle_seconds = search.idle_seconds if inputs.code.folder else None
         self._idleness = Idleness(self._fork.pid, self._idle_seconds)
+        # After a task, the driver may prune a run, or move it to another share of a GPU.
+        may_be_stopped = job.on_gpu or search.pruner == "median"
+        self._seconds_between_reports = 0 if may_be_stopped else _SECONDS_BETWEEN_REPORTS
 
     def next_report(self) -> Progress:
-        if self._awaits_an_answer:
-            self._fork.send("go on")
-            self._awaits_an_answer = False
-            self._idleness.reset()
-        output, began = "", time.monotonic()
+        progress, output, began = None, "", time.monotonic()
         while True:
+            if self._awaits_an_answer:
+                self._fork.send("go on")
+                self._awaits_an_answer = False
+                self._idleness.reset()
             self._fork.wait(max(0, min(_SECONDS_BETWEEN_LOOKS, self._deadline - self._clock())))
-            progress = self._reported() or self._ending()
+            if latest := self._reported() or self._ending():
+                progress = latest.following(progress) if progress else latest
             if printed := self._fork.printed():
                 output = extended(output, printed)
                 self._idleness.reset()
-            if progress or (output and time.monotonic() > began + _SECONDS_BETWEEN_OUTPUTS):
+            seconds = time.monotonic() - began
+            is_due = progress and (progress.is_the_last or seconds >= self._seconds_between_reports)
+            if is_due or (output and seconds > _SECONDS_BETWEEN_OUTPUTS):
                 return self._with_real_paths(replace(progress or Progress(), output=output))
 
     def _reported(self) -> Progress | None:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import time
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 from instaparam_core.methods.finetune import Finetune
-from sweep.runner import gpu_shares, trainable
+from sweep.runner import gpu_shares, trainable, worker
 from sweep.runner.gpu_shares import GpuClock, on_the_card
 from sweep.runner.run_process import start_run
 from tests.stand_in_gpu import EXCLUSIVE, FULL, stand_in_gpu
@@ -30,13 +31,14 @@ def attempt(jobs, tmp_path, monkeypatch):
     monkeypatch.setattr(trainable.ray, "get_runtime_context", lambda: mock.Mock(get_node_id=lambda: "a node"))
     reused = object.__new__(trainable.JobTrainable)
 
-    def attempt(job, gpus=0):
+    def attempt(job, gpus=0, pruner="median"):
         config = {"job": pickle.dumps(replace(job, on_gpu=bool(gpus))), "cpus": 1, "gpus": gpus}
         assert reused.default_resource_request(config).required_resources.get("GPU", 0) == gpus
         if vars(reused):
             reused.reset_config(config)
         else:
-            reused.setup(config, [jobs.inputs], tmp_path)
+            spec = jobs.inputs.spec.changed(search=jobs.inputs.spec.search.changed(pruner=pruner))
+            reused.setup(config, [jobs.inputs._replace(spec=spec)], tmp_path)
         reports = []
         while not (reports and reports[-1].is_the_last):
             reports.append(pickle.loads(reused.step()["progress"]))
@@ -64,9 +66,30 @@ def test_each_job_has_a_new_process_without_gpus_and_reports_each_task(attempt, 
     assert steps == [each.measurements.validation for each in reports[2:]]
 
 
+@pytest.mark.parametrize("ending", ["finished", "error", "setback"])
+def test_quick_tasks_come_in_one_report_however_the_run_ends(attempt, jobs, monkeypatch, ending):
+    def begin_task(learner, task):
+        print(task)
+        if task and ending != "finished":
+            FAULTS[None if ending == "error" else "died"](None)
+
+    monkeypatch.setattr(worker, "_SECONDS_BETWEEN_REPORTS", 600)
+    monkeypatch.setattr(Finetune, "begin_task", begin_task)
+    [report] = attempt(jobs.next_job(), pruner="none")
+    assert getattr(report, ending)
+    assert (len(report.measurements.validation), report.output) == (1 + report.finished, "0\n1\n")
+
+
+def test_a_quick_task_is_reported_while_a_slow_one_lasts(attempt, jobs, monkeypatch):
+    monkeypatch.setattr(worker, "_SECONDS_BETWEEN_REPORTS", 0.3)
+    monkeypatch.setattr(Finetune, "begin_task", lambda _, task: time.sleep(1.5 * task))
+    reports = attempt(jobs.next_job(), pruner="none")
+    assert [len(each.measurements.validation) for each in reports] == [1, 2]
+
+
 def test_a_run_on_a_gpu_reports_its_memory_and_the_cards(attempt, jobs):
     with stand_in_gpu() as card:
-        first, last = attempt(jobs.next_job(), gpus=0.25)
+        first, last = attempt(jobs.next_job(), gpus=0.25, pruner="none")
     assert first.saved  # so that it can be moved
     assert (last.finished, last.gpu_memory) == (True, (card.run_bytes, card.free_bytes))
 
