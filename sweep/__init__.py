@@ -4,6 +4,7 @@ from instaparam_core.errors import InputError
 from sweep.messages import SweepError
 from sweep.process.environment import name_amd_gpus_for_ray
 from sweep.verbs import (
+    cache,
     check,
     compare,
     confirm,
@@ -24,6 +25,7 @@ name_amd_gpus_for_ray()
 __all__ = [
     "InputError",
     "SweepError",
+    "cache",
     "check",
     "compare",
     "confirm",

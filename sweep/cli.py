@@ -410,6 +410,34 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
         print("\n".join(f"{preset:{width}}  {description}" for preset, description in found.items()))
 
 
+@app.command()
+def cache(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[clear [NAME...]]", help="Clear all, or those of these names."),
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="The same as the word clear.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List or clear the cached data and features.
+
+    Whatever is cleared is made again when it is needed. What a running command is using stays.
+    """
+    from sweep.commands.cache import cache_listing, clearing_summary
+
+    names = list(words or ())
+    if names[:1] == ["clear"]:
+        clear, names = True, names[1:]
+    if names and not clear:
+        raise InputError(
+            f"{names[0]}: give nothing to list the cache, or `clear` and perhaps names to clear it."
+        )
+    outcome = verbs.cache(clear=names or clear)
+    _print_json(outcome) if as_json else console().print(
+        (clearing_summary if clear else cache_listing)(outcome)
+    )
+
+
 def main() -> None:
     # Imported objects live until the exit. Freezing them spares the garbage collector from scanning them,
     # which is slow at the exit once torch, Ray and MLflow are loaded.

@@ -46,6 +46,7 @@ from sweep.user_code.python_objects import with_names
 
 if TYPE_CHECKING:
     from instaparam_core.training.trained import TrainedModel
+    from sweep.commands.cache import Cache
     from sweep.commands.launch import Launch
 
 
@@ -389,6 +390,21 @@ def presets(name: str | None = None) -> dict[str, str] | str:
         advice = did_you_mean(name, preset_names(), otherwise="The presets are")
         raise InputError(f"{name}: there is no such preset. {advice}")
     return preset_text(name)
+
+
+def cache(*, clear: bool | Sequence[str] = False) -> "Cache":
+    """Lists the decoded data and the encoded features that are kept on disk, or clears them.
+
+    Args:
+        clear: True for all, or the names of some. What a process is using stays.
+
+    Example:
+        >>> cache().folder.name
+        'instaparam'
+    """
+    from sweep.commands.cache import cache_after
+
+    return cache_after(clear)
 
 
 def load_model(path: StrPath, *, device: str = "cpu") -> "TrainedModel":

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.config import Kind
+from instaparam_core.data.mapping import blocks, mapped
 from instaparam_core.data.normalisation import Normalisation
 
 Images = NDArray[np.uint8] | NDArray[np.float32] | NDArray[np.int32] | NDArray[np.int64]
@@ -19,7 +20,8 @@ Digests = NDArray[np.uint64]
 
 def digests_of(images: Images) -> Digests:
     """A number for each example, which its exact copies share."""
-    digests = (hashlib.sha256(_bytes_of(example)).digest()[:8] for example in images)
+    examples = (example for block in blocks(images) for example in images[block])
+    digests = (hashlib.sha256(_bytes_of(example)).digest()[:8] for example in examples)
     return np.frombuffer(b"".join(digests), dtype="<u8")
 
 
@@ -28,11 +30,6 @@ def _bytes_of(example: Any) -> bytes | memoryview:
         return example.encode(errors="surrogatepass")
     # Adding 0 turns -0.0 into 0.0, and gives the contiguous array that hashlib needs.
     return memoryview(np.add(example, 0, order="C").data)
-
-
-def mapped(file: Path) -> Images:
-    """The array of an .npy file, read-only. The system reads it as it is used, and may drop it again."""
-    return np.asarray(np.lib.format.open_memmap(file, mode="r"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +110,10 @@ class Dataset:
         """Computed once. It is pickled with the data set, so that workers need not read every image."""
         return digests_of(self.x_train)
 
+    @cached_property
+    def test_digests(self) -> Digests:
+        return digests_of(self.x_test)
+
     def without_own_validation(self) -> Self:
         """For a data set that has no tasks yet, and no file."""
         rows = self.training_rows
@@ -123,15 +124,31 @@ class Dataset:
         none = self.y_test[:0].copy()
         t_test = None if self.t_test is None else none
         training = replace(self, x_test=self.x_test[:0].copy(), y_test=none, t_test=t_test)
-        vars(training)["train_digests"] = self.train_digests  # `replace` drops cached properties
+        # `replace` drops cached properties.
+        vars(training)["train_digests"] = self.train_digests
+        if "train_fingerprint" in vars(self):
+            vars(training)["train_fingerprint"] = self.train_fingerprint
         return training
 
     def fingerprint(self, split: Literal["train", "test"] = "train") -> str:
         """Identifies a split's images and labels, and how they are divided, whatever file they came from."""
+        return self.train_fingerprint if split == "train" else self.test_fingerprint
+
+    @cached_property
+    def train_fingerprint(self) -> str:
+        return self._fingerprint("train")
+
+    @cached_property
+    def test_fingerprint(self) -> str:
+        return self._fingerprint("test")
+
+    def _fingerprint(self, split: str) -> str:
         arrays = [array for part in "xyt" if (array := getattr(self, f"{part}_{split}")) is not None]
         if split == "train" and (self.own_validation or self.g_train is not None):
             arrays.append(np.array([self.own_validation], np.int64) if self.g_train is None else self.g_train)
         digest = hashlib.sha256(repr(arrays[0].shape).encode())
         for array in arrays:
-            digest.update(np.ascontiguousarray(digests_of(array) if array.dtype == object else array).data)
+            values = digests_of(array) if array.dtype == object else array
+            for block in blocks(values):
+                digest.update(np.ascontiguousarray(values[block]).data)
         return digest.hexdigest()[:16]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from instaparam_core.data.mapping import blocks
+
 _OVERSHOOT = 0.25
 """Bicubic resizing leaves pixels from 0 to 1 by less than this."""
 _LARGEST = 20
@@ -39,13 +41,13 @@ def normalisation_of(images: NDArray[Any], declared: NDArray[Any] | None = None)
     normalisation is known only if undoing it gives bytes. It is one of the usual ones, or the one that the
     extremes imply, since nearly every set of photographs has both black and white.
     """
-    is_small = images.dtype.kind == "f" and max(-images.min(), images.max()) <= _LARGEST
-    if not is_small and (declared is None or images.dtype.kind != "f"):
+    if images.dtype.kind != "f":
         return None
     channels = images.shape[-1]
-    pixels = images.reshape(-1, channels)
-    sample = pixels[np.random.RandomState(0).randint(len(pixels), size=_SAMPLED_PIXELS)].astype(np.float64)
-    extremes = np.array([[f(column) for column in pixels.T] for f in (np.min, np.max)], np.float64)
+    sample, extremes = _sample_and_extremes(images.reshape(-1, channels))
+    is_small = np.abs(extremes).max() <= _LARGEST
+    if not is_small and declared is None:
+        return None
     extremes[1] += extremes[0] == extremes[1]
     centred = bool(is_small and extremes.min() < -_OVERSHOOT)
 
@@ -67,3 +69,13 @@ def normalisation_of(images: NDArray[Any], declared: NDArray[Any] | None = None)
     if centred and own and np.abs(undone(extremes, own[0]) - 0.5).max() < 0.5 + _OVERSHOOT:
         return found(own[0], known=True)  # they were resized as floats
     return found(extremes, known=False) if centred else None
+
+
+def _sample_and_extremes(pixels: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Some of the rows of (count, channels), and each channel's least and greatest value, in one pass."""
+    rows = np.sort(np.random.RandomState(0).randint(len(pixels), size=_SAMPLED_PIXELS))
+    samples, ends = [], []
+    for block in blocks(pixels):
+        samples.append(pixels[rows[slice(*np.searchsorted(rows, [block.start, block.stop]))]])
+        ends += [[f(column) for column in pixels[block].T] for f in (np.min, np.max)]
+    return np.concatenate(samples, dtype=np.float64), np.array([np.min(ends, 0), np.max(ends, 0)], np.float64)

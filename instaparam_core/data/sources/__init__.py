@@ -11,6 +11,7 @@ from instaparam_core.data.sources.downloads import load_download
 from instaparam_core.data.sources.folder import load_folder
 from instaparam_core.data.sources.npz import load_npz
 from instaparam_core.data.sources.overlap import require_separate_splits
+from instaparam_core.data.sources.text import load_text
 from instaparam_core.data.sources.tiny_imagenet import load_tiny_imagenet
 from instaparam_core.errors import InputError
 from instaparam_core.project import Project
@@ -27,20 +28,23 @@ def load_dataset(config: DataConfig, project_folder: Path | None = None) -> Data
     if config.source == SCRIPTS_OWN:
         return Dataset.empty()
     dataset = read_dataset(config, project_folder)
-    if config.function or config.source in (IN_MEMORY, "folder", "npz"):
+    if config.function or config.source in (IN_MEMORY, "folder", "npz", "text"):
         require_separate_splits(dataset)
     return dataset
 
 
 def read_dataset(config: DataConfig, project_folder: Path | None = None) -> Dataset:
-    """As `load_dataset`, without looking for images that are in two splits."""
+    """As `load_dataset`, without looking for examples that are in two splits."""
     from_python = config.function or config.source == IN_MEMORY
     if config.image_size is not None and config.source != "folder" and not from_python:
         raise InputError(NO_IMAGE_SIZE)
     dataset = _load(config, project_folder)
     if config.kind == "features" and dataset.has_images:
         raise InputError("data.kind: this data is images. Leave the key out, or give arrays of features.")
-    return dataset if config.takes_given_tasks else replace(dataset, t_train=None, t_test=None)
+    if config.kind and dataset.kind == "text":
+        raise InputError("data.kind: this data is texts. Leave the key out.")
+    has_other_tasks = dataset.t_train is not None and not config.takes_given_tasks
+    return replace(dataset, t_train=None, t_test=None) if has_other_tasks else dataset
 
 
 def _load(config: DataConfig, project_folder: Path | None) -> Dataset:
@@ -55,6 +59,8 @@ def _load(config: DataConfig, project_folder: Path | None) -> Dataset:
             return load_folder(_own_path(config, "the folder that holds train/ and test/"), config)
         case "npz":
             return load_npz(_own_path(config, "the .npz file"), config)
+        case "text":
+            return load_text(_own_path(config, "the folder that holds train.csv and test.csv"), config)
     from instaparam_core.data.sources import objects  # the only one that needs torch
 
     if config.source == IN_MEMORY:

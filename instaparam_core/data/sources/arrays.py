@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from instaparam_core.config import DataConfig, Reading
-from instaparam_core.data.dataset import Dataset, Labels
+from instaparam_core.config import DataConfig, Kind, Reading
+from instaparam_core.data.dataset import Dataset, Images, Labels
+from instaparam_core.data.mapping import Allocate, extremes_of, joined
 from instaparam_core.data.normalisation import normalisation_of
 from instaparam_core.data.sources.checks import SPLIT_NAMES, WITHOUT_OWN_VALIDATION, listing, note
 from instaparam_core.data.sources.labels import as_labels, as_names, numbered_by_name
 from instaparam_core.data.sources.pixels import as_features, as_images, kind_of
+from instaparam_core.data.sources.strings import are_texts, as_texts
 from instaparam_core.data.sources.synonyms import find_arrays, kind_named
 from instaparam_core.data.sources.tables import Columns, is_table
 from instaparam_core.data.sources.tasks import with_tasks
@@ -54,11 +56,13 @@ def by_split(arrays: Mapping[str, NDArray[Any]], part: str) -> Arrays:
     return {split: arrays[f"{part}_{split}"] for split in SPLIT_NAMES if f"{part}_{split}" in arrays}
 
 
-def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Reading | None = None) -> Dataset:
+def dataset_of(
+    arrays: Mapping[str, NDArray[Any]], kind: Reading | None = None, allocate: Allocate = np.empty
+) -> Dataset:
     """Arrays that differ only in notation give the same inputs and labels. Tasks and groups are left out."""
     given = by_split(arrays, "x")
-    has_images = (kind or kind_of(given["train"], str(arrays.get("named_kind", "")))) == "images"
-    x = as_images(given) if has_images else as_features(given)
+    found, x = _inputs(given, kind, str(arrays.get("named_kind", "")), allocate)
+    has_images = found == "images"
     y, classes = labels_for(arrays, {split: len(rows) for split, rows in x.items()})
     if kind is None and x["train"].ndim == 3:
         note(
@@ -71,12 +75,12 @@ def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Reading | None = None) 
             "If it holds sequences, such as token ids, set data.kind: features."
         )
     return Dataset(
-        x_train=with_validation_rows(x),
+        x_train=with_validation_rows(x, allocate),
         y_train=with_validation_rows(y),
         x_test=x["test"],
         y_test=y["test"],
         class_names=tuple(classes.values()),
-        kind="images" if has_images else "features" if x["train"].dtype.kind == "f" else "tokens",
+        kind=found,
         written_labels=tuple(classes),
         own_validation=len(y.get("val", ())),
         columns=tuple(arrays["columns"].tolist()) if "columns" in arrays else (),
@@ -84,21 +88,32 @@ def dataset_of(arrays: Mapping[str, NDArray[Any]], kind: Reading | None = None) 
     )
 
 
+def _inputs(
+    given: Arrays, kind: Reading | None, named: str, allocate: Allocate
+) -> tuple[Kind, dict[str, Images]]:
+    if any(map(are_texts, given.values())):
+        return "text", as_texts(given)
+    if (kind or kind_of(given["train"], named, allocate)) == "images":
+        return "images", as_images(given, allocate)
+    x = as_features(given, allocate)
+    return "features" if x["train"].dtype.kind == "f" else "tokens", x
+
+
 def _may_be_sequences(x: NDArray[Any], named: str) -> bool:
     if x.ndim != 3 or named:
         return False
-    return x.shape[1] != x.shape[2] or (x.dtype.kind in "iu" and bool(x.max() > 255))
+    return x.shape[1] != x.shape[2] or (x.dtype.kind in "iu" and bool(extremes_of(x)[1] > 255))
 
 
-def with_validation_rows(splits: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+def with_validation_rows(splits: Mapping[str, NDArray[Any]], allocate: Allocate = np.empty) -> NDArray[Any]:
     """The training rows, followed by those of the data's own validation split."""
-    return np.concatenate([splits["train"], splits["val"]]) if "val" in splits else splits["train"]
+    return joined([splits["train"], splits["val"]], allocate) if "val" in splits else splits["train"]
 
 
 def labels_for(
     arrays: Mapping[str, NDArray[Any]], counts: Mapping[str, int]
 ) -> tuple[dict[str, Labels], dict[str, str]]:
-    """The labels of that many images in each split, and each class's name by its written label."""
+    """The labels of that many examples in each split, and each class's name by its written label."""
     if own := by_split(arrays, "classes"):
         # A split without names of its own has those of `classes`, or else the first other split's.
         shared = arrays.get("classes", next(iter(own.values())))
@@ -108,8 +123,8 @@ def labels_for(
     for split, count in counts.items():
         if count != len(labels[split]):
             raise InputError(
-                f"x_{split} has {count:,} images, but y_{split} has {len(labels[split]):,} labels. "
-                "Give one label for each image, with the images along the first axis."
+                f"x_{split} has {count:,} examples, but y_{split} has {len(labels[split]):,} labels. "
+                "Give one label for each example, with the examples along the first axis."
             )
     if "written_labels" in arrays:  # they have been numbered anew since
         classes = dict(zip(arrays["written_labels"].tolist(), classes.values(), strict=True))

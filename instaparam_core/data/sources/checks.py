@@ -13,7 +13,7 @@ from instaparam_core.errors import InputError
 SMALLEST_SIDE = 4
 SPLIT_NAMES = {"train": "the training data", "test": "the test data", "val": "the validation data"}
 NO_IMAGE_SIZE = "data.image_size: only folder and listed image files are scaled. Remove it."
-WITHOUT_OWN_VALIDATION = "Or set data.validation: 0.1, which holds out training images instead."
+WITHOUT_OWN_VALIDATION = "Or set data.validation: 0.1, which holds out training examples instead."
 _MOST_LISTED = 5
 Item = TypeVar("Item")
 
@@ -27,7 +27,7 @@ def require_memory(needed_bytes: int, what: str, advice: str) -> None:
         )
 
 
-def require_same_classes(splits: Mapping[str, Collection[str]]) -> None:
+def require_same_classes(splits: Mapping[str, Collection[str]], what: str = "examples") -> None:
     """`splits` holds the names of each split's classes, under the split's name as the user knows it.
 
     The training and the test data come first, and perhaps a validation split last.
@@ -37,7 +37,7 @@ def require_same_classes(splits: Mapping[str, Collection[str]]) -> None:
         for split, has in ((first, other), (other, first)):
             if missing := set(splits[has]).difference(splits[split]):
                 raise InputError(
-                    f"{split} has no images of class {listing(sorted(missing))}, which "
+                    f"{split} has no {what} of class {listing(sorted(missing))}, which "
                     f"{has if way_out else 'the other split'} has. "
                     f"Add some, or remove the class from both splits.{way_out}"
                 )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from instaparam_core.data.dataset import Images
-from instaparam_core.data.sources.cache import Allocate
+from instaparam_core.data.mapping import Allocate, release
 from instaparam_core.data.sources.checks import listing, track
 from instaparam_core.data.sources.sixteen_bits import high_bytes, is_deep, low_bytes
 from instaparam_core.errors import InputError
@@ -18,6 +18,7 @@ from instaparam_core.errors import InputError
 SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 # Pillow goes by content, and would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_RELEASED_EVERY = 64
 _BROKEN = (EOFError, Image.DecompressionBombError, OSError, SyntaxError, TypeError, ValueError)
 # By EXIF orientation. ImageOps.exif_transpose also rewrites every other tag, and fails on a malformed one.
 _TO_UPRIGHT = {
@@ -70,6 +71,8 @@ def decode(
     examples, brightest = {}, 0.0
     for index, (deep, pixels) in enumerate(_read_each(files, "Decoding images", read)):
         images[index], examples[deep] = pixels, files[index]
+        if index % _RELEASED_EVERY == 0:
+            release(images)
         brightest = max(brightest, float(pixels.max())) if deep else brightest
     if len(examples) == 2 and not high_byte and brightest < (2**12 if shape.deep else 2**4):
         raise InputError(

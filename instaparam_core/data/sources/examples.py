@@ -12,7 +12,8 @@ from PIL import Image
 
 from instaparam_core.data.sources.arrays import Arrays
 from instaparam_core.data.sources.checks import listing, require_memory
-from instaparam_core.data.sources.synonyms import part_of
+from instaparam_core.data.sources.strings import strings_in
+from instaparam_core.data.sources.synonyms import kind_named, part_of
 from instaparam_core.errors import InputError
 
 THIRD = "third"
@@ -21,17 +22,20 @@ _READ_TWICE = 200
 
 
 def read_examples(dataset: Any) -> Arrays:
-    """`x`, `y` and, if each example has one, `g`, and `t` or its third value. `x` may hold paths."""
+    """`x`, `y` and, if each example has one, `g`, and `t` or its third value. `x` may hold paths or texts."""
     if not isinstance(dataset, Sized) or not (count := len(dataset)):
         raise InputError(f"the {type(dataset).__name__} is empty, or has no length.")
-    x, columns = np.empty(0), dict[str, list[Any]]()
+    x, columns, name = np.empty(0), dict[str, list[Any]](), ""
     for index, example in enumerate(_every(dataset, 1)):
         parts = values_of(example)
+        name = name_of_input(example)
         for part, value in parts.items():
             if part == "g":
                 columns.setdefault(part, []).append(
                     str(value.tolist() if hasattr(value, "tolist") else value)
                 )
+            elif part == "x" and (value is None or is_scalar(value)):
+                columns.setdefault(part, []).append(value)
             elif part == "y" or is_scalar(value):
                 columns.setdefault(part, []).append(as_array(value))
         if "x" in columns:
@@ -46,8 +50,10 @@ def read_examples(dataset: Any) -> Arrays:
                 f"{x.shape[1:]}. Give all one size and mode, as a Resize transform does."
             )
         x[index] = image
-    found = {part: np.array(values) for part, values in columns.items()}
-    if "x" not in found:
+    found = {part: np.array(values) for part, values in columns.items() if part != "x"}
+    if "x" in columns:
+        found["x"] = as_inputs(columns["x"], name)
+    else:
         found["x"] = x[: len(found["y"])]
         _require_repeatable(dataset, found["x"])
     return found
@@ -83,8 +89,15 @@ def values_of(example: Any) -> dict[str, Any]:
         parts = dict(zip(("x", "y", THIRD), values, strict=False))
     if not parts.keys() >= {"x", "y"}:
         keys = f" This one has {listing(example)}." if isinstance(example, Mapping) else ""
-        raise InputError(f"an example must be (x, y), (index, x, y), or a dict with image and label.{keys}")
+        raise InputError(
+            f"an example must be (x, y), (index, x, y), or a dict with label and image or text.{keys}"
+        )
     return parts
+
+
+def name_of_input(example: Any) -> str:
+    """The key of x, if the example or the split is a dict."""
+    return (part_of(example, "x") if isinstance(example, Mapping) else None) or ""
 
 
 def _is_input(value: Any, after: Any) -> bool:
@@ -100,6 +113,12 @@ def is_scalar(given: Any) -> bool:
 
 def is_array(given: Any) -> bool:
     return hasattr(given, "__array__")
+
+
+def as_inputs(given: Any, name: str = "") -> NDArray[Any]:
+    """As `as_array`, for what may also be paths or texts. `name` is that of their key."""
+    strings = None if isinstance(given, torch.Tensor) else strings_in(given, kind_named(name))
+    return as_array(given) if strings is None else strings
 
 
 def as_array(given: Any) -> NDArray[Any]:

@@ -10,17 +10,19 @@ from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources.arrays import divided, with_groups_of
 from instaparam_core.data.sources.checks import WITHOUT_OWN_VALIDATION, listing, note, require_same_classes
-from instaparam_core.data.sources.csv_lists import (
+from instaparam_core.data.sources.decoding import SUFFIXES
+from instaparam_core.data.sources.directories import files_in, images_by_class, subfolders
+from instaparam_core.data.sources.image_files import ImageFiles
+from instaparam_core.data.sources.lists import (
+    IMAGES,
     find_lists,
-    has_paths_and_labels,
+    has_labels,
     list_of,
+    names_of,
     read_groups,
     read_list,
     read_lists,
 )
-from instaparam_core.data.sources.decoding import SUFFIXES
-from instaparam_core.data.sources.directories import files_in, images_by_class, subfolders
-from instaparam_core.data.sources.image_files import ImageFiles
 from instaparam_core.data.sources.synonyms import find_splits, split_among, validation_among
 from instaparam_core.data.sources.tasks import in_counting_order, with_tasks
 from instaparam_core.errors import InputError
@@ -34,17 +36,16 @@ def load_folder(root: Path, config: DataConfig) -> Dataset:
     root = root.absolute()
     files = files_in(root)
     try:
-        lists = find_lists(files, validation=config.takes_given_validation)
+        lists = find_lists(files, IMAGES, validation=config.takes_given_validation)
     except InputError as error:
         raise InputError(f"{root}: {error}") from None
     if lists is None or _are_class_folders(root, lists, config):
         return _load_class_folders(root, config)
-    arrays = read_lists(lists)
+    arrays = read_lists(lists, IMAGES)
     try:
         listed = ImageFiles.of(arrays)
     except InputError as error:
-        others = " and ".join(file.name for split, file in lists.items() if split != "train")
-        raise InputError(f"{lists['train']} and {others}: {error}") from None
+        raise InputError(f"{names_of(lists)}: {error}") from None
     return divided(listed.load(config), arrays, config)
 
 
@@ -55,13 +56,13 @@ def _are_class_folders(root: Path, lists: _Splits, config: DataConfig) -> bool:
         return any(_find_splits(folder, config) for folder in subfolders(root).values())
     if any(len(subfolders(splits[split])) < 2 for split in ("train", "test")):
         return False
-    if has_paths_and_labels(lists["train"]):
+    if has_labels(lists["train"], IMAGES):
         _require_agreement(lists["train"], splits["train"])
     return "val" in splits or "val" not in lists
 
 
 def _require_agreement(file: Path, train: Path) -> None:
-    columns = read_list(file)
+    columns = read_list(file, IMAGES)
     pairs = {
         (Path(path).relative_to(train).parts[0], str(label))
         for path, label in zip(columns["x"], columns["y"], strict=True)
@@ -82,7 +83,7 @@ def _load_class_folders(root: Path, config: DataConfig) -> Dataset:
     merged, tasks = dict[str, dict[str, list[Path]]](), dict[str, dict[str, list[int]]]()
     for number, folders in enumerate(of_tasks):
         splits = {split: _classes_in(folder, split) for split, folder in folders.items()}
-        require_same_classes({str(folders[split]): classes for split, classes in splits.items()})
+        require_same_classes({str(folders[split]): classes for split, classes in splits.items()}, "images")
         for split, classes in splits.items():
             for name, own in classes.items():
                 merged.setdefault(split, {}).setdefault(name, []).extend(own)
@@ -97,7 +98,7 @@ def _load_class_folders(root: Path, config: DataConfig) -> Dataset:
 def _refuse_a_validation_list(beside: list[list[Path]], test: Path) -> None:
     """One that only describes the folder which serves as test data is harmless."""
     for file in filter(None, (list_of("val", files) for files in beside)):
-        if has_paths_and_labels(file) and split_among([test.name], "val") is None:
+        if has_labels(file, IMAGES) and split_among([test.name], "val") is None:
             raise InputError(
                 f"{file}: it lists a validation split, but the other splits are class folders. Move its "
                 f"images to val/<class>/, or list all three splits. {WITHOUT_OWN_VALIDATION}"

@@ -13,17 +13,15 @@ from numpy.typing import NDArray
 
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset, Images, Labels
+from instaparam_core.data.mapping import Allocate
 from instaparam_core.data.sources.arrays import by_split, labels_for, with_validation_rows
-from instaparam_core.data.sources.cache import Allocate, cached, require_room, stamp_of
+from instaparam_core.data.sources.cache import cached, require_room, stamp_of
 from instaparam_core.data.sources.checks import SMALLEST_SIDE
 from instaparam_core.data.sources.decoding import Shape, decode, usual_shape
+from instaparam_core.data.sources.strings import are_paths
 from instaparam_core.errors import InputError
 
 _SMALLER = "Set data.image_size to a smaller side, or use fewer images."
-
-
-def are_paths(x: NDArray[Any]) -> bool:
-    return x.ndim == 1 and x.dtype.kind == "U"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +41,7 @@ class ImageFiles:
     def of(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         paths = by_split(arrays, "x")
         if not all(map(are_paths, paths.values())):
-            raise InputError("one split has paths, and the other has images. Give both in one form.")
+            raise InputError("one split has paths, and the other has images or texts. Give both in one form.")
         files = {split: [Path(file).absolute() for file in own] for split, own in paths.items()}
         return cls._joined(files, *labels_for(arrays, {split: len(own) for split, own in files.items()}))
 
@@ -84,7 +82,8 @@ class ImageFiles:
         # A held-out split's first image is named twice, so that one which changes sides renews the entry.
         first_held_out = [*self.train[len(self.train) - self.own_validation :][:1], self.test[0]]
         stamps = map(stamp_of, [*self.train, *first_held_out, *self.test])
-        description = f"decoded images of {self._folder}"
+        description = f"decoded images of {os.path.commonpath([self.train[0], self.train[-1], self.test[0]])}"
+        description += f" at size {config.image_size}" * bool(config.image_size)
         images, file = cached(name, stamps, description, partial(self._decoded, config, shape))
         return Dataset(
             x_train=images[: len(self.train)],

@@ -55,7 +55,7 @@ def as_names(name: str, labels: NDArray[Any], classes: NDArray[Any]) -> tuple[li
 
 
 def numbered_by_name(splits: Mapping[str, list[str]], order: Mapping[str, str]) -> dict[str, NDArray[Any]]:
-    """Each split's `y`, `classes` and `written_labels`, from each image's name and each name's label."""
+    """Each split's `y`, `classes` and `written_labels`, from each example's name and each name's label."""
     require_same_classes({SPLIT_NAMES[split]: set(names) for split, names in splits.items()})
     number = {name: place for place, name in enumerate(order)}
     labels = {f"y_{split}": np.array([number[name] for name in names]) for split, names in splits.items()}
@@ -63,7 +63,7 @@ def numbered_by_name(splits: Mapping[str, list[str]], order: Mapping[str, str]) 
 
 
 def as_text(name: str, labels: NDArray[Any], kind: str = "class") -> list[str]:
-    """One string for each image, so that 7, 7.0, "7" and a one-hot row all read "7"."""
+    """One string for each example, so that 7, 7.0, "7" and a one-hot row all read "7"."""
     if labels.ndim == 2 and 1 in labels.shape:
         labels = labels.ravel()
     elif labels.ndim == 2 and labels.dtype.kind in "biuf":
@@ -71,7 +71,7 @@ def as_text(name: str, labels: NDArray[Any], kind: str = "class") -> list[str]:
     if labels.ndim != 1 or labels.size == 0 or labels.dtype.kind not in "biufSU":
         raise InputError(
             f"{name} holds {labels.dtype} in shape {labels.shape}. "
-            "Give one whole number, name or one-hot row for each image."
+            "Give one whole number, name or one-hot row for each example."
         )
     if labels.dtype.kind in "SU":
         return _strings(name, labels)
@@ -80,7 +80,7 @@ def as_text(name: str, labels: NDArray[Any], kind: str = "class") -> list[str]:
         first = is_class.argmin()
         raise InputError(
             f"{name}[{first}] is {labels[first]}, which is not a {kind}. "
-            f"Give each {kind} a whole number, from 0 or 1, and drop unlabelled images."
+            f"Give each {kind} a whole number, from 0 or 1, and drop unlabelled examples."
         )
     return [str(int(label)) for label in labels]
 
@@ -90,7 +90,7 @@ def _from_one_hot(name: str, rows: NDArray[Any]) -> Labels:
     if not is_one_hot.all():
         raise InputError(
             f"{name} has shape {rows.shape}, but {name}[{is_one_hot.argmin()}] is not one-hot. "
-            "Give each image exactly one class."
+            "Give each example exactly one class."
         )
     return np.nonzero(rows)[1].astype(np.int64)
 

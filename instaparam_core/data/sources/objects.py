@@ -1,10 +1,9 @@
-"""Data that Python code holds or returns: arrays, tensors, lists of image files and torch Datasets."""
+"""Data that Python code holds or returns: arrays, tensors, texts, lists of image files and torch Datasets."""
 
 import hashlib
 from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
@@ -24,24 +23,25 @@ from instaparam_core.data.sources.arrays import (
 )
 from instaparam_core.data.sources.checks import NO_IMAGE_SIZE, SPLIT_NAMES, listing
 from instaparam_core.data.sources.class_names import is_dataset, parts_of
-from instaparam_core.data.sources.decoding import SUFFIXES
 from instaparam_core.data.sources.examples import (
     THIRD,
     as_array,
+    as_inputs,
     is_array,
     is_scalar,
+    name_of_input,
     read_examples,
     values_of,
 )
-from instaparam_core.data.sources.image_files import ImageFiles, are_paths
+from instaparam_core.data.sources.image_files import ImageFiles
 from instaparam_core.data.sources.labels import as_text
 from instaparam_core.data.sources.numbering import Part, labels_of
+from instaparam_core.data.sources.strings import are_paths, are_texts
 from instaparam_core.data.sources.synonyms import (
     column_of,
     find_splits,
     groups_among,
     kind_named,
-    part_of,
     validation_among,
 )
 from instaparam_core.data.sources.tables import Columns, is_table
@@ -183,17 +183,21 @@ def _arrays(given: Any, tasks: bool, validation: bool) -> Arrays:
     else:
         roles = roles_of(map(str, given), _FORMS, tasks=tasks, validation=validation)
         roles.pop("g_train", None)  # which may have blanks, unlike any other array
-        arrays = arrays_in(
-            roles, lambda name: given[name] if is_table(given[name]) else as_array(given[name])
-        )
-        return arrays | groups
-    arrays, parts, columns = {}, {}, Columns()
+        inputs = {name for role, name in roles.items() if role.startswith("x_")}
+
+        def read(name: str) -> Any:
+            if is_table(given[name]):
+                return given[name]
+            return as_inputs(given[name], name) if name in inputs else as_array(given[name])
+
+        return arrays_in(roles, read) | groups
+    arrays, parts, columns = Arrays(), {}, Columns()
     for split in SPLIT_NAMES:
         if split in splits and (validation or split != "val"):
             found, parts[split] = _split(splits[split], f"y_{split}", columns)
             arrays |= {f"{part}_{split}": array for part, array in found.items()}
-    key = part_of(splits["train"], "x") if isinstance(splits["train"], Mapping) else None
-    described = {"columns": np.array(columns.names), "named_kind": np.array(kind_named(key or ""))}
+    named = kind_named(name_of_input(splits["train"]))
+    described = {"columns": np.array(columns.names), "named_kind": np.array(named)}
     if (statistics := declared_normalisation(splits["train"])) is not None:
         described["normalised_with"] = statistics
     return arrays | labels_of(parts) | described | groups
@@ -211,11 +215,13 @@ def _in_order(given: Any) -> dict[str, Any]:
 
 def _paired(given: Sequence[Any]) -> list[tuple[Any, Any]]:
     """Labels follow their inputs, or all inputs come first, as scikit-learn splits."""
-    given = [part if is_table(part) else as_array(part) for part in given]
+    given = [part if is_table(part) else as_inputs(part) for part in given]
     half = len(given) // 2
     a, b, c = (np.asarray(given[place]) for place in (0, 1, half))
     second, third = (len(y) == len(a) and _could_be_labels(y) for y in (b, c))
     like_the_first = a.shape[1:] == b.shape[1:] and len(a) == len(c)
+    if second and third and are_texts(a) and _is_repetitive(b) != _is_repetitive(c):
+        second, third = _is_repetitive(b), _is_repetitive(c)
     if second and third and like_the_first:
         count, place = ("four", "third") if half == 2 else ("six", "fourth")
         raise InputError(
@@ -232,28 +238,26 @@ def _groups(given: Any) -> NDArray[Any]:
 
 def _could_be_labels(array: NDArray[Any]) -> bool:
     try:
-        return Path(as_text("y", array)[0]).suffix.lower() not in SUFFIXES
+        return are_texts(array) or (not are_paths(array) and bool(as_text("y", array)))
     except InputError:
         return False
+
+
+def _is_repetitive(array: NDArray[Any]) -> bool:
+    """As labels are, and texts are not."""
+    return not are_texts(array) or 2 * len(set(array)) <= len(array)
 
 
 def _split(given: Any, name: str, columns: Columns, start: int = 0) -> tuple[Arrays, list[Part]]:
     """x, perhaps g, and t or a third value, and the labels, whose rows are counted from `start`."""
     if hasattr(given, "iloc") and hasattr(given, "columns"):  # a pandas DataFrame
-        names = [str(column) for column in given.columns]
-        places = {part: names.index(key) for part in "xytg" if (key := column_of(names, part))}
-        if not places.keys() >= {"x", "y"}:
-            raise InputError(
-                f"a DataFrame needs the columns path and label, but has {listing(names)}. "
-                "For a table of features, give (features, labels)."
-            )
-        given = {part: given.iloc[:, place] for part, place in places.items()}
+        given = _columns_of(given)
     if is_array(given) or not isinstance(given, Sized | torch.utils.data.IterableDataset):
         raise InputError(f"a {type(given).__name__} is not a split with its labels. {_FORMS}")
     if isinstance(given, torch.utils.data.DataLoader):
         raise InputError("a DataLoader gives batches. Give its .dataset.")
     if isinstance(given, Mapping):
-        arrays = _read_parts(values_of(given), name, columns)
+        arrays = _read_parts(values_of(given), name, columns, name_of_input(given))
     elif _is_columns(given):
         arrays = _read_parts(dict(zip(("x", "y", THIRD), cast(Any, given), strict=False)), name, columns)
     elif isinstance(given, tuple | list) and given and _is_a_task(given[0]):
@@ -263,9 +267,32 @@ def _split(given: Any, name: str, columns: Columns, start: int = 0) -> tuple[Arr
     return arrays, parts_of(given, as_text(name, arrays.pop("y")), start)
 
 
-def _read_parts(parts: dict[str, Any], name: str, columns: Columns) -> Arrays:
-    table = columns.read(parts.pop("x"), name.replace("y_", "x_")) if is_table(parts["x"]) else {}
-    return table | {part: (_groups if part == "g" else as_array)(value) for part, value in parts.items()}
+def _columns_of(frame: Any) -> dict[str, Any]:
+    """Of a DataFrame, under the keys of a split's dict. A column of texts counts for more than one of ids."""
+    names = [str(column) for column in frame.columns]
+    found = {part: frame.iloc[:, names.index(key)] for part in "xytg" if (key := column_of(names, part))}
+    if ("x" not in found or _may_be_ids(found["x"])) and (key := column_of(names, "text")):
+        found.pop("x", None)
+        found["text"] = frame.iloc[:, names.index(key)]
+    elif "x" in found and column_of(names, "x") not in ("x", "X"):
+        found["image"] = found.pop("x")
+    if "y" not in found or found.keys().isdisjoint({"x", "image", "text"}):
+        raise InputError(
+            f"a DataFrame needs the columns path and label, or text and label, but has {listing(names)}. "
+            "For a table of features, give (features, labels)."
+        )
+    return found
+
+
+def _may_be_ids(column: Any) -> bool:
+    values = column.dropna()
+    return all(isinstance(value, str | int | float) for value in values) and not are_paths(as_inputs(values))
+
+
+def _read_parts(parts: dict[str, Any], name: str, columns: Columns, key: str = "") -> Arrays:
+    x = parts.pop("x")
+    inputs = columns.read(x, name.replace("y_", "x_")) if is_table(x) else {"x": as_inputs(x, key)}
+    return inputs | {part: (_groups if part == "g" else as_array)(value) for part, value in parts.items()}
 
 
 def _joined_tasks(tasks: Any, name: str, columns: Columns) -> tuple[Arrays, list[Part]]:
@@ -275,7 +302,7 @@ def _joined_tasks(tasks: Any, name: str, columns: Columns) -> tuple[Arrays, list
     for number, task in enumerate(tasks, 1):
         arrays, own = _split(task, f"task {number}'s {name}", columns, sum(map(len, images)))
         if len(arrays["x"]) != (count := sum(len(part.labels) for part in own)):
-            raise InputError(f"task {number} has {len(arrays['x']):,} images, but {count:,} labels.")
+            raise InputError(f"task {number} has {len(arrays['x']):,} examples, but {count:,} labels.")
         if images and (arrays["x"].shape[1:], arrays["x"].dtype.kind) != (
             images[0].shape[1:],
             images[0].dtype.kind,
@@ -299,11 +326,13 @@ def _is_columns(given: Any) -> bool:
     x, y = given[:2]
     if is_array(y):
         return np.ndim(y) > 0
-    return isinstance(y, list | tuple) and isinstance(x, Sized) and bool(y) and all(map(is_scalar, y))
+    is_list = isinstance(y, Sequence) and not isinstance(y, str | bytes)
+    return is_list and isinstance(x, Sized) and bool(y) and all(map(is_scalar, y))
 
 
 def _is_a_task(given: Any) -> bool:
     """As opposed to one example, whose label may be an array too."""
     if _is_columns(given):
-        return len(given[1]) > 1 and np.shape(given[0])[:1] == (len(given[1]),)
+        x, y = given[:2]
+        return len(y) > 1 and ((len(x),) if isinstance(x, list | tuple) else np.shape(x)[:1]) == (len(y),)
     return is_dataset(given)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from instaparam_core.data.sources.checks import listing
 from instaparam_core.errors import InputError
@@ -12,6 +13,7 @@ _PARTS = {
     "t": "t|tasks?|taskids?|tasklabels?",
     "g": "g|groups?|groupids?",
 }
+_TEXTS = "texts?|sentences?|utterances?"
 _CLASSES = "classes|classnames|labelnames"
 # For each part, our name for its column, and the usual others, the likeliest first.
 _COLUMNS = {
@@ -21,11 +23,18 @@ _COLUMNS = {
         "images?|imgs?|x",
         "(image|img)?id",
     ),
+    "text": (
+        "text",
+        _TEXTS,
+        "query|question|review|tweet|comment|message|document|content|body",
+        "(input|review|tweet|comment|message|question)text",
+    ),
     "y": (
         "label",
-        "labels|targets?|class|category|y",
+        "labels|targets?|class|category|intent|y",
         "(class|label|category)(name)",
         "(class|label|category)(id|idx|index)",
+        "(intent)(name|id)|labeltext|topic|sentiment|emotion",
     ),
     "t": ("task", "taskid|tasklabel"),
     "g": ("group", "groups|groupid"),
@@ -43,7 +52,8 @@ def find_arrays(names: Iterable[str], *, tasks: bool, validation: bool) -> dict[
             f"{part}_{split}": _the_one(names, f"{part}_{split}", _of_a_split(own, words))
             for part, own in patterns.items()
         }
-        return {role: name for role, name in found.items() if name}
+        x = found[f"x_{split}"] or _the_one(names, f"x_{split}", _of_a_split(_TEXTS, words))
+        return {role: name for role, name in (found | {f"x_{split}": x}).items() if name}
 
     roles = of_split("train", _TRAIN, "xyt") | (
         {"g_train": groups} if (groups := groups_among(names)) else {}
@@ -80,32 +90,42 @@ def find_splits(names: Iterable[str]) -> tuple[str, list[str]] | None:
         if len(found) > 1 and not tests:
             raise _ambiguous(found, "the test data")
         tests += found
-    return (train, sorted(tests, key=lambda name: not _is_test(name))) if train and tests else None
+    return (train, sorted(tests, key=lambda name: not is_test(name))) if train and tests else None
 
 
 def validation_among(names: list[str], test: str) -> str | None:
     """Of those that `find_splits` gave. Where a validation split has to serve as test data, there is none."""
-    others = [name for name in names if not _is_test(name)]
-    return split_among(others, "val") if _is_test(test) else None
+    others = [name for name in names if not is_test(name)]
+    return split_among(others, "val") if is_test(test) else None
 
 
-def _is_test(name: str) -> bool:
+def is_test(name: str) -> bool:
     return bool(_matching([name], f"({_TEST})(set|data|images)?"))
 
 
 def kind_named(name: str) -> str:
-    """What the name of an array says that it holds: images, features, or nothing."""
-    patterns = {"images": ".*(image|img|pixel).*", "features": ".*(feat|embedding).*"}
+    """What the name of an array says that it holds: images, features, text, or nothing."""
+    patterns = {
+        "images": ".*(image|img|pixel).*",
+        "features": ".*(feat|embedding).*",
+        "text": "|".join([f".*({_TEXTS}).*", *_COLUMNS["text"]]),
+    }
     return next((kind for kind, pattern in patterns.items() if _matching([name], pattern)), "")
 
 
 def part_of(example: Mapping[str, object], part: str) -> str | None:
-    """The key of x, y, t or g in one example."""
-    return _the_one(list(example), part, _PARTS[part])
+    """The key of x, y, t or g in one example. A text is the input only if nothing else is."""
+    return _key_of(tuple(example), part)
+
+
+@lru_cache
+def _key_of(keys: tuple[str, ...], part: str) -> str | None:
+    key = _the_one(list(keys), part, _PARTS[part])
+    return key if key or part not in "xy" else column_of(list(keys), "text" if part == "x" else "y")
 
 
 def column_of(names: list[str], part: str) -> str | None:
-    """The column of a table that holds x, which is a path, y, t or g."""
+    """The column of a table that holds x, which is a path, or text, y, t or g."""
     own, *others = _COLUMNS[part]
     return next((name for pattern in others if (name := _the_one(names, own, pattern))), None)
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.data.sources.checks import listing, note
+from instaparam_core.data.sources.strings import strings_in
 from instaparam_core.data.sources.synonyms import column_of
 from instaparam_core.errors import InputError
 
@@ -28,7 +29,10 @@ class Columns:
         self.names = names
 
     def read(self, table: Any, where: str) -> dict[str, NDArray[Any]]:
-        """The features as `x`, and as `g` the column that names each row's group, if there is one."""
+        """The features as `x`, and as `g` the column that names each row's group, if there is one.
+
+        A table whose only other column holds texts gives those as `x`.
+        """
         written = [str(key) for key in _columns_of(table)]
         keys = dict(zip(written, _columns_of(table), strict=True))
         if len(keys) < len(written):
@@ -42,6 +46,9 @@ class Columns:
             faults += [f"has the column {listing(extra)}, which the training data lacks"] * bool(extra)
             raise InputError(f"{where} {', and '.join(faults)}. Give all tables the same columns.")
         columns = {name: np.asarray(table[keys[name]]) for name in self.names}
+        text = column_of(list(columns), "text") if len(columns) == 1 else None
+        if text and (texts := strings_in(columns[text], "text")) is not None:
+            return found | {"x": texts}
         if others := [name for name, column in columns.items() if column.dtype.kind not in "biuf"]:
             raise InputError(
                 f"{where} has values that are no numbers in the column {listing(others)}. Encode or drop it."

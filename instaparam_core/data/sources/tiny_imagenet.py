@@ -22,7 +22,7 @@ def load_tiny_imagenet(path: Path, config: DataConfig) -> Dataset:
     """`path` is the data set's folder or its parent. The test set is `val/`, since `test/` has no labels."""
     root = _find_root(path.absolute())
     train, test = images_by_class(root / "train"), _annotated_images(root / _ANNOTATIONS)
-    require_same_classes({str(root / "train"): train, str(root / "val"): test})
+    require_same_classes({str(root / "train"): train, str(root / "val"): test}, "images")
     dataset = ImageFiles.by_class({"train": train, "test": test}).load(config, _SHAPE)
     return replace(dataset, written_labels=())  # loaders number its classes, and do not pass on their ids
 

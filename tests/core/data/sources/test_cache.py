@@ -54,7 +54,7 @@ def test_a_torn_entry_is_rebuilt(pets, cache, kept_bytes):
 def test_an_unwritable_cache_costs_only_a_note(pets, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(pets / "train/cat/0.png"))
     assert levels(load("folder", pets).x_train) == [10, 20]
-    assert "Could not cache the images" in capsys.readouterr().err
+    assert "Could not cache the decoded images" in capsys.readouterr().err
 
 
 def test_the_cache_is_in_the_home_folder_by_default(pets, monkeypatch):

@@ -140,7 +140,7 @@ def test_labels_that_the_names_do_not_describe_keep_their_numbers(folder, make, 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda f: (f("abc"), f("bcd")), "training data has no images of class d"),
+        (lambda f: (f("abc"), f("bcd")), "training data has no examples of class d"),
         (
             lambda f: [f(names, target_transform=lambda y: y + 1) for names in ("abc", "bcd")],
             "class b has the label 2 in the training data, but 1 in the test data",

@@ -30,6 +30,8 @@ def assert_clean(data):
         "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
         "\n" + CLEAN.replace(",", ";") + ";\n",
         CLEAN.replace(",", "\t"),
+        "sep=;\r\n" + CLEAN.replace(",", ";"),
+        'Pets; cats, dogs, "others\n,\nBy,me,in May\n' + CLEAN.replace(",", ";"),
         CLEAN.replace(",", " , "),
         ',id,Class Name,class_id,"File name"\n0,7,dog,0,2.png\n1,8,cat,1,"1.png"',
     ],
@@ -76,12 +78,12 @@ def test_class_folders_are_read_unless_a_list_contradicts_them(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.partition("\n")[2], "first row must name the columns path and label"),
+        (CLEAN.partition("\n")[2], "header must name the columns path and label"),
         ("path,label\n", "lists no images"),
         (CLEAN + "images/1.png,\n", r"train.csv:4: it has no label"),
         (CLEAN + "images/1.png,cat,dog\n", r"train.csv:4: it has more cells"),
         (CLEAN.replace("cat", "-1").replace("dog", "0"), r"label\[1\] is -1"),
-        (CLEAN.replace("cat", "ant"), "no images of class cat"),
+        (CLEAN.replace("cat", "ant"), "no examples of class cat"),
         (CLEAN.replace("2.png", "2"), "its first image, images/2, is not there"),
         (CLEAN.replace("1.png", "9.png"), "9.png: No such file"),
         (CLEAN.replace("cat", "çat"), "Save it as CSV in UTF-8"),

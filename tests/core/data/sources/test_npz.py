@@ -5,6 +5,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZipFile
 import numpy as np
 import pytest
 
+from instaparam_core.data.sources import cache
 from instaparam_core.errors import InputError
 from tests.core.data.sources.files import load
 
@@ -12,8 +13,11 @@ IMAGES = (np.arange(6 * 5 * 7 * 3) % 256).astype(np.uint8).reshape(6, 5, 7, 3)
 LABELS = np.array([2, 0, 1, 1, 2, 0])
 
 
-@pytest.fixture
-def load_arrays(tmp_path):
+@pytest.fixture(params=["in memory", "mapped"])
+def load_arrays(request, tmp_path, monkeypatch):
+    if request.param == "mapped":
+        monkeypatch.setattr(cache, "SMALL_BYTES", 1)
+
     def save_and_load(x=IMAGES, y=LABELS, **others):
         arrays = {"x_train": x, "y_train": y, "x_test": x[::-1], "y_test": y[::-1]} | others
         np.savez(tmp_path / "own.npz", **{key: value for key, value in arrays.items() if value is not None})
@@ -149,7 +153,7 @@ def test_classes_are_named(load_arrays, y, classes, names, first_three):
         ({"x": IMAGES.reshape(6, -1), "x_test": IMAGES.reshape(6, -1) / 255}, "Scale both splits alike"),
         ({"x_test": with_value(IMAGES, (4, 1, 1, 1), np.nan)}, r"x_test\[4\] holds NaN"),
         ({"x_train": with_value(IMAGES, 2, 1e300)}, r"x_train\[2\] holds NaN, infinity"),
-        ({"y_train": LABELS[:5]}, "x_train has 6 images, but y_train has 5 labels"),
+        ({"y_train": LABELS[:5]}, "x_train has 6 examples, but y_train has 5 labels"),
         ({"y": with_value(LABELS, 3, 0.5)}, r"y_train\[3\] is 0.5"),
         ({"y": with_value(LABELS, 3, np.nan)}, r"y_train\[3\] is nan"),
         ({"y": LABELS - 1}, r"y_train\[1\] is -1"),
@@ -157,13 +161,13 @@ def test_classes_are_named(load_arrays, y, classes, names, first_three):
         ({"y": IMAGES}, "one whole number, name or one-hot row"),
         ({"y": np.array([b"\xe9"] * 6)}, "not UTF-8"),
         ({"y_test": LABELS + 1}, "y_train counts from 0, but y_test from 1"),
-        ({"y_test": LABELS * 2}, "y_train has no images of class 4"),
+        ({"y_test": LABELS * 2}, "y_train has no examples of class 4"),
         ({"y": np.array(["01", "1", "2"])[LABELS]}, "labels 01 and 1, which could be one class or two"),
         (
             {"classes_train": list("abc"), "classes_test": list("bcd")},
-            "training data has no images of class d",
+            "training data has no examples of class d",
         ),
-        ({"y_test": LABELS % 2}, "y_test has no images of class 2"),
+        ({"y_test": LABELS % 2}, "y_test has no examples of class 2"),
         ({"classes": ["a", "b"]}, "2 names for 3 labels"),
         ({"y": LABELS + 1, "classes": ["a", "b", "c", "d"]}, "4 names for 3 labels"),
         ({"classes": ["a", "b", "a"]}, "classes repeats a"),
@@ -220,7 +224,7 @@ def test_a_wrong_path_is_refused(tmp_path, name, message):
 
 
 def test_what_would_not_fit_is_refused_from_the_headers_alone(tmp_path, set_free_bytes):
-    set_free_bytes(8 * 10**9)
+    set_free_bytes(8 * 10**9, on_disk=0)
     with ZipFile(tmp_path / "own.npz", "w") as archive:
         for key in ("x_train", "y_train", "x_test", "y_test"):
             shape = (10**6, 100, 100) if key == "x_train" else (1,)

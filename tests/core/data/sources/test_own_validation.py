@@ -139,7 +139,7 @@ def test_under_a_fraction_the_data_is_as_if_it_had_no_such_split(tmp_path):
     for make in (lambda content: npz(tmp_path, content), python):
         broken = make(arrays() | {"y_val": Y["val"] % 3})
         assert stream_of(broken, validation=0.1)[0].dataset.fingerprint() == expected
-        with pytest.raises(InputError, match=r"y_val has no images of class 3.*data.validation: 0.1"):
+        with pytest.raises(InputError, match=r"y_val has no examples of class 3.*data.validation: 0.1"):
             stream_of(broken)
     with pytest.raises(InputError, match="given needs a validation split"):
         stream_of(npz(tmp_path, without), validation="given")
