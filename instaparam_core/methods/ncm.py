@@ -1,4 +1,4 @@
-"""The nearest class mean (Mensink et al., 2013), on a frozen backbone's features."""
+"""The nearest class mean, on a frozen backbone's features."""
 
 from typing import ClassVar, Literal
 

@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -21,7 +22,8 @@ _BLOCK = 1000
 """So many examples are added at once. Ten at a time, a large matrix would be read more than multiplied."""
 
 
-class Linear(NamedTuple):
+@dataclass(frozen=True)
+class Linear:
     """A classifier in float64."""
 
     weights: Tensor

@@ -127,6 +127,21 @@ def test_a_built_in_method_resumes_inside_a_task(tmp_path, monkeypatch, case):
     assert not list((tmp_path / "resumed").glob("*inside*"))
 
 
+def flat(stream_info):
+    return _Flat()
+
+
+class _Flat(torch.nn.Flatten):
+    """A user's backbone, for which a run is guarded in each evaluation and checked when it resumes."""
+
+
+def test_features_that_wait_for_their_block_resume_under_a_users_backbone(tmp_path, monkeypatch):
+    params = {"backbone": f"{__name__}:flat"} | quick("klda")
+    attempts = Attempts(tmp_path, "klda", params, {"evaluate_every": 2})
+    attempts.check(monkeypatch, killed_after=[1, 2, 7])
+    assert attempts.repeated_nothing
+
+
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=[] if case in OWN_PRETRAINING else pytest.mark.soak) for case in CASES]
 )
