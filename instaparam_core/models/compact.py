@@ -2,13 +2,12 @@
 
 from itertools import pairwise
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from instaparam_core.models import blocks, side_by_side
 from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, group_norm, halved
-from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, sum_picked
+from instaparam_core.models.meta_graph import Architecture, MetaGraph, RoutedLayer, mean_picked
 from instaparam_core.models.small_maps import SmallMapConvolution
 from instaparam_core.models.whitening import WhitenedConvolution
 
@@ -39,11 +38,7 @@ class CompactLayer(RoutedLayer):
             wide = side_by_side.normed(norms, side_by_side.convolved(convolutions, _centred(x)), picked)
             shares = picked / picked.sum(dim=1, keepdim=True).clamp(min=1)
             return _plus_shortcut(side_by_side.weighted_sum(F.gelu(wide), shares), x)
-        mean = sum_picked(lambda k, rows: self.branches[k](rows), picked, _centred(x))
-        counts = list(map(sum, picked.tolist()))
-        if max(counts) > 1:
-            mean = mean / torch.tensor(counts, dtype=torch.float32, device=x.device).view(-1, 1, 1, 1)
-        return _plus_shortcut(mean, x)
+        return _plus_shortcut(mean_picked(self.branches, picked, _centred(x)), x)
 
 
 def backbone(shape: ImageShape, width: int) -> Backbone:

@@ -6,7 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from instaparam_core.models.blocks import Backbone, GridPool, ImageShape, Shortcut, conv_norm, halved
+from instaparam_core.models.blocks import (
+    Backbone,
+    GridPool,
+    ImageShape,
+    Shortcut,
+    channels_last,
+    conv_norm,
+    halved,
+)
 
 
 class Controller(nn.Module):
@@ -36,7 +44,7 @@ class Controller(nn.Module):
         self.output.bias.add_(lead * favourites.flatten())
 
     def forward(self, x: Tensor) -> Tensor:
-        features = self.body(x.contiguous(memory_format=torch.channels_last))
+        features = self.body(channels_last(x))
         return torch.sigmoid(self.output(features)).view(-1, *self.penalty.shape)
 
 

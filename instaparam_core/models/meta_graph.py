@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from instaparam_core.models.blocks import channels_last
 from instaparam_core.models.small_maps import SmallMapConvolution
 
 Routed = NDArray[np.bool_]
@@ -43,11 +44,27 @@ def sum_picked(
     return sum(terms[1:], terms[0])
 
 
+def mean_picked(branches: nn.ModuleList, picked: Architecture, x: Tensor) -> Tensor:
+    """For each image, the mean output of the modules that it picked."""
+    total = sum_picked(lambda k, rows: branches[k](rows), picked, x)
+    if isinstance(picked, Tensor):
+        return total / _broadcast(picked.sum(dim=1).clamp(min=1), x)
+    counts = [max(1, sum(modules)) for modules in picked.tolist()]
+    if max(counts) == 1:
+        return total
+    return total / _broadcast(torch.tensor(counts, dtype=torch.float32, device=x.device), x)
+
+
+def _broadcast(values: Tensor, x: Tensor) -> Tensor:
+    """Adds an axis of length 1 for each axis of one image of `x`, be that a map or a row of features."""
+    return values.view(*values.shape, *[1] * (x.ndim - 1))
+
+
 def _sum_all(
     module: Callable[..., Tensor], picked: Tensor, inputs: Sequence[Tensor], batch_norms: Sequence[nn.Module]
 ) -> Tensor:
     terms: list[Tensor] = []
-    for k, (mask, used) in enumerate(zip(picked.T[..., None, None, None], picked.any(dim=0), strict=True)):
+    for k, (mask, used) in enumerate(zip(_broadcast(picked.T, inputs[0]), picked.any(dim=0), strict=True)):
         # Through `data`, since autograd has saved the statistics, and would refuse a change to them.
         before = [(held.data, held.clone()) for held in batch_norms[k].buffers()] if batch_norms else []
         terms.append(mask * module(k, *inputs))
@@ -63,19 +80,19 @@ def _sum_gathered(
     total: Tensor | None = None
     for k, picked in images_of.items():
         rows = torch.from_numpy(np.flatnonzero(picked)).to(inputs[0].device)
-        own = (x.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2) for x in inputs)
-        output = module(k, *own).permute(0, 2, 3, 1)
+        own = (x.movedim(1, -1).index_select(0, rows).movedim(-1, 1) for x in inputs)
+        output = module(k, *own).movedim(1, -1)
         if total is None:
             total = output.new_zeros(len(picked), *output.shape[1:])
         total.index_add_(0, rows, output)
-    return cast(Tensor, total).permute(0, 3, 1, 2)
+    return cast(Tensor, total).movedim(-1, 1)
 
 
 def _sum_masked(
     module: Callable[..., Tensor], images_of: dict[int, Routed], inputs: Sequence[Tensor]
 ) -> Tensor:
     """Runs each module on all images, and keeps the outputs of its own."""
-    masks = torch.from_numpy(np.stack(list(images_of.values()))[..., None, None, None]).to(inputs[0])
+    masks = _broadcast(torch.from_numpy(np.stack(list(images_of.values()))).to(inputs[0]), inputs[0])
     terms: list[Tensor] = [mask * module(k, *inputs) for k, mask in zip(images_of, masks, strict=True)]
     return sum(terms[1:], terms[0])
 
@@ -111,7 +128,7 @@ class MetaGraph(nn.Module):
                 part.routed = True
 
     def forward(self, x: Tensor, architecture: Architecture) -> Tensor:
-        return self.from_stem(self.stem(x.contiguous(memory_format=torch.channels_last)), architecture)
+        return self.from_stem(self.stem(channels_last(x)), architecture)
 
     def from_stem(self, x: Tensor, architecture: Architecture) -> Tensor:
         walk = self._masked if isinstance(architecture, Tensor) else self._routed
@@ -124,12 +141,12 @@ class MetaGraph(nn.Module):
             if all(entering):
                 x = layer(x, picked)
             elif any(entering):
-                mask = torch.tensor(entering, device=x.device).view(-1, 1, 1, 1)
+                mask = _broadcast(torch.tensor(entering, device=x.device), x)
                 x = torch.where(mask, layer(x, picked), x)
         return x
 
     def _masked(self, x: Tensor, architecture: Tensor) -> Tensor:
-        entering = architecture.any(dim=2)[..., None, None, None]
+        entering = _broadcast(architecture.any(dim=2), x)
         for index, layer in enumerate(self.layers):
             output = layer(x, architecture[:, index])
             # No image can skip a layer that changes the shape of its map.

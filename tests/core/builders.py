@@ -1,6 +1,7 @@
 """Small streams, learners and trainers."""
 
 import io
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -28,6 +29,15 @@ def quick(method):
 @cache
 def digits():
     return load_dataset(DataConfig(source="digits"))
+
+
+def digit_features(*shape):
+    """The digits' pixels, as rows or as sequences of that shape."""
+    data = digits()
+    x_train, x_test = (
+        x.reshape(len(x), *shape or [-1]).astype(np.float32) for x in (data.x_train, data.x_test)
+    )
+    return replace(data, x_train=x_train, x_test=x_test, kind="features")
 
 
 def digit_stream(seed=0, limit=None, protocol=None, dataset=None, **data):

@@ -14,7 +14,7 @@ from instaparam_core.scenarios.domains import domains_of
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
-from tests.core.builders import ON_STATISTICS, digits, finish, quick
+from tests.core.builders import ON_STATISTICS, digit_features, digits, finish, quick
 
 
 def stream(dataset=None, protocol=None, **data):
@@ -34,12 +34,6 @@ def given(task_of):
     data = digits()
     t_train, t_test = (task_of(y, np.arange(len(y))) for y in (data.y_train, data.y_test))
     return replace(data, t_train=t_train, t_test=t_test)
-
-
-def features():
-    data = digits()
-    x_train, x_test = (x.reshape(len(x), -1).astype(np.float32) for x in (data.x_train, data.x_test))
-    return replace(data, x_train=x_train, x_test=x_test, kind="features")
 
 
 @pytest.mark.parametrize("scenario", ["rotated", "permuted"])
@@ -131,7 +125,7 @@ def test_given_tasks_decide_their_number_and_the_setting(task_of, setting, broug
             "It can be domain_incremental",
         ),
         ({"scenario": "given"}, "needs data with tasks of its own"),
-        ({"scenario": "rotated", "dataset": features()}, "rotated needs images"),
+        ({"scenario": "rotated", "dataset": digit_features()}, "rotated needs images"),
         ({"scenario": "permuted", "tasks": 10**9}, "the limit is 1,000"),
         ({"dataset": given(lambda y, _: y // 5), "tasks": 5}, "the data has 2 tasks of its own"),
         ({"classes_per_task": [8, 4]}, "that is 12 classes, and there are 10"),
@@ -151,7 +145,7 @@ def test_what_does_not_fit_the_data_is_refused(settings, message):
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_each_method_learns_permuted_features_or_says_that_it_cannot(method):
     made, kind = (
-        stream(features(), scenario="permuted", tasks=2, samples_per_task=400, normalise=True),
+        stream(digit_features(), scenario="permuted", tasks=2, samples_per_task=400, normalise=True),
         load_method(method),
     )
     assert next(made.batches(0))[0].shape == (10, 64)

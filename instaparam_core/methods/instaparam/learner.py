@@ -17,7 +17,7 @@ from instaparam_core.methods.instaparam.paths import MAX_PATHS, DiscriminantPath
 from instaparam_core.methods.parts import optimizers
 from instaparam_core.methods.parts.elastic import ElasticPenalty
 from instaparam_core.methods.parts.network import ITERATIONS, LEARNING_RATES, NetworkLearner
-from instaparam_core.models import MODELS
+from instaparam_core.models import MODELS, dense
 from instaparam_core.models.blocks import BatchNorm, evaluating
 from instaparam_core.models.controller import Controller
 from instaparam_core.models.meta_graph import Architecture, MetaGraph
@@ -91,23 +91,28 @@ class InstAParam(NetworkLearner):
 
     @classmethod
     def check_stream(cls, params: Any, stream_info: StreamInfo) -> None:
-        if not stream_info.has_images:
+        if stream_info.kind == "tokens":
             raise InputError(
-                "it takes images, and the data is rows of features. Choose a method with a backbone, such as "
-                "slda or replay, or give images the shape (count, height, width, channels)."
+                "the data is whole numbers, such as token ids, and it has no embedding for them. Give texts "
+                "with a data.encoder or, if the numbers are quantities, set data.normalise: true."
+            )
+        if not stream_info.has_images and (changed := params.changed_for_images()):
+            raise InputError(
+                f"{changed[0]} is for images, and the data is features. Take it out of params and space."
             )
         if not all(stream_info.classes_per_task):
             raise InputError("it needs each task to bring a class. Set protocol.setting: task_incremental.")
         if params.controller == "discriminant" and stream_info.num_tasks > MAX_PATHS:
             raise InputError(
                 f"controller: discriminant builds a path for each task, and at most {MAX_PATHS}, not "
-                f"{stream_info.num_tasks}. The discriminant alone is method: slda with backbone: patches."
+                f"{stream_info.num_tasks}. The discriminant alone is method: slda with backbone: "
+                f"{'patches' if stream_info.has_images else 'identity'}."
             )
 
     def build_backbone(self) -> tuple[MetaGraph, int]:
         params = self.params
         options = {"norm": BatchNorm} if params.norm == "batch" else {}
-        build = MODELS[params.model].meta_graph
+        build = MODELS[params.model].meta_graph if self.stream_info.has_images else dense.meta_graph
         return build(self.stream_info.image_shape, params.width, params.modules, **options)
 
     def begin_task(self, task: int) -> None:
@@ -251,7 +256,9 @@ class InstAParam(NetworkLearner):
         self.pretrained = state["pretrained"]
 
     def _start_controller(self) -> None:
-        body, features = MODELS[self.params.model].controller_body(self.stream_info.image_shape)
+        info = self.stream_info
+        build = MODELS[self.params.model].controller_body if info.has_images else dense.controller_body
+        body, features = build(info.image_shape)
         self.controller = Controller(body, features, self.backbone.shape, self.params.controller_bias)
         self.controller.to(self.device)
         self._renew_penalty()

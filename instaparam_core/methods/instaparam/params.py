@@ -29,6 +29,8 @@ _PAPER_RECIPE = {
 }
 _FIXED_MODULES = {"paper": 5, "single": 4}
 _OF_THE_DISCRIMINANT = {"filters", "shrinkage", "path_weight"}
+# `flip` is not among these, since a spec turns it on for some images even if an encoder makes them features.
+_FOR_IMAGES = ("model", "crop", "cutout", "freeze_stem", "filters")
 _OF_BOTH_CONTROLLERS = {*NetworkParams.model_fields, "graph_lr", "controller", "mu", "inherit_modules"}
 
 
@@ -87,7 +89,7 @@ class InstAParamParams(NetworkParams):
     consolidate: Literal["task", "batch"] = "task"
     """When EWC's anchor and Fisher are updated."""
     filters: int = Field(128, ge=4, le=1024, multiple_of=4)
-    """For `controller: discriminant`: fixed filters, each of which gives 18 features."""
+    """For `controller: discriminant` on images: fixed filters, each of which gives 18 features."""
     shrinkage: float = Field(3e-5, gt=0, le=1)
     """For `controller: discriminant`: the weight of the identity matrix in the covariance."""
     path_weight: float = Field(2.0, ge=0)
@@ -107,6 +109,11 @@ class InstAParamParams(NetworkParams):
     def of_other_models(self) -> set[str]:
         """The parameters that the chosen model does not let one change."""
         return {"norm", "skip_layers"} if self.model == "compact" else {"modules", "inherit_modules"}
+
+    def changed_for_images(self) -> list[str]:
+        """The parameters that only images can use, and that are not at their defaults."""
+        fields = type(self).model_fields
+        return [name for name in _FOR_IMAGES if getattr(self, name) != fields[name].default]
 
     @model_validator(mode="before")
     @classmethod

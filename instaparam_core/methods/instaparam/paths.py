@@ -13,7 +13,7 @@ from instaparam_core.methods.instaparam.params import InstAParamParams
 from instaparam_core.methods.parts import optimizers
 from instaparam_core.methods.parts.discriminant import Discriminant
 from instaparam_core.methods.parts.network import NetworkLearner
-from instaparam_core.models import compact, patches
+from instaparam_core.models import compact, dense, patches, standard
 from instaparam_core.models.blocks import channels_last
 from instaparam_core.models.meta_graph import MetaGraph, Routed
 from instaparam_core.stream_info import StreamInfo
@@ -34,15 +34,19 @@ class DiscriminantPaths(NetworkLearner):
         self, params: InstAParamParams, stream_info: StreamInfo, seed: int, device: torch.device
     ) -> None:
         super().__init__(params, stream_info, seed, device)
-        features, size = patches.backbone(stream_info.image_shape, params.filters, mirrored=params.flip)
+        if stream_info.has_images:
+            features, size = patches.backbone(stream_info.image_shape, params.filters, mirrored=params.flip)
+        else:
+            features, size = standard.identity(stream_info.image_shape, params.width)
         self.features = features.to(device)
-        self.discriminant = Discriminant(
-            size, stream_info.num_classes, params.shrinkage, device, torch.get_default_dtype()
-        )
+        # Features have any scale, and may need a shrinkage that float32 cannot resolve.
+        dtype = torch.get_default_dtype() if stream_info.has_images else torch.float64
+        self.discriminant = Discriminant(size, stream_info.num_classes, params.shrinkage, device, dtype)
 
     def build_backbone(self) -> tuple[MetaGraph, int]:
         info = self.stream_info
-        return compact.meta_graph(info.image_shape, self.params.width, modules=info.num_tasks)
+        build = compact.meta_graph if info.has_images else dense.meta_graph
+        return build(info.image_shape, self.params.width, modules=info.num_tasks)
 
     def begin_task(self, task: int) -> None:
         super().begin_task(task)

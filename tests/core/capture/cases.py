@@ -39,3 +39,8 @@ CASES = {
     "mose": ("mose", _STORING | {"backbone": "compact", "width": 4, "optimizer": "sgd"}),
     "slda": ("slda", {"backbone": "patches"}),
 }
+
+ON_FEATURES = {name: CASES[name] for name in ("compact, spread, with EWC", "compact, momentum")} | {
+    "discriminant": ("instaparam", {"controller": "discriminant"})
+}
+"""InstAParam has other modules there."""

@@ -15,15 +15,17 @@ from instaparam_core.errors import DivergedError
 from instaparam_core.training.capture.replayer import Replayer
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.trainer import Trainer
-from tests.core.builders import assert_identical, digit_stream, finish, through_a_file
-from tests.core.capture.cases import CASES
+from tests.core.builders import assert_identical, digit_features, digit_stream, finish, through_a_file
+from tests.core.capture.cases import CASES, ON_FEATURES
 
 SMALL = {"backbone": "mlp", "width": 8}
 
 
-def trainer(method, params, *, capture=True, batches=7, **protocol):
+def trainer(method, params, *, capture=True, batches=7, dataset=None, **protocol):
     """Each task ends with a smaller batch."""
-    stream = digit_stream(protocol=protocol, tasks=2, samples_per_task=10 * batches + 3, validation=0.02)
+    stream = digit_stream(
+        protocol=protocol, dataset=dataset, tasks=2, samples_per_task=10 * batches + 3, validation=0.02
+    )
     method = load_method(method) if isinstance(method, str) else method
     return Trainer(stream, method, {"width": 8} | params, seed=0, device=gpu.DEVICE, capture=capture)
 
@@ -71,6 +73,22 @@ def test_every_built_in_method_is_replayed_to_the_same_end(method, params, repla
     assert len(replays) >= max(4, 2 * batches - 6)
     with without_graphs():
         assert_same_outcome(replayed, finish(trainer(method, params, batches=batches, evaluate_every=3)))
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), [("compact, momentum", "bfloat16"), ("discriminant", "float32")]
+)
+def test_instaparam_on_features_is_replayed_to_the_same_end(name, precision, replays):
+    method, params = ON_FEATURES[name]
+    arguments, options = (
+        (method, params | {"precision": precision}),
+        {"batches": 4, "dataset": digit_features()},
+    )
+    replayed = finish(trainer(*arguments, **options))
+    assert replayed.measurements.not_captured is None
+    assert len(replays) >= 4
+    with without_graphs():
+        assert_same_outcome(replayed, finish(trainer(*arguments, **options)))
 
 
 @pytest.mark.parametrize(("method", "params"), [("instaparam", {}), ("mir", CASES["mir"][1])])

@@ -15,7 +15,7 @@ from instaparam_core.models.fitted import FittedOnce
 from instaparam_core.object_graph import reachable
 from instaparam_core.training.capture.trace import Trace
 from tests.core.builders import info, learner
-from tests.core.capture.cases import CASES
+from tests.core.capture.cases import CASES, ON_FEATURES
 from tests.stand_in_gpu import DEVICE, stand_in_gpu
 
 # On CUDA these add floats atomically, so that a run would neither repeat nor resume exactly. The list is
@@ -54,18 +54,18 @@ def in_float64(monkeypatch):
     torch.set_default_dtype(torch.float32)
 
 
-def learned(method, params, device, task_known, static=()):
+def learned(method, params, device, task_known, shape, static=()):
     """Batches are small, so that modules go unpicked. Some have an image of another task, as under blur.
 
     `static` has the numbers, from 0 to 7, of the steps that are static.
     """
-    made, losses = learner(method, info(task_known=task_known), device, **params), []
+    made, losses = learner(method, info(shape, task_known=task_known), device, **params), []
     for task in range(2):
         made.begin_task(task)
         for labels in ([0, 1, 0], [1, 4, 0], [0, 0, 1], [2, 2, 3]):
             y = (torch.tensor(labels) + 2 * task) % 6
             with gpu.static_step() if len(losses) in static else nullcontext():
-                losses.append(made.observe(torch.randn(3, 3, 8, 8).to(device), y.to(device)))
+                losses.append(made.observe(torch.randn(3, *shape).to(device), y.to(device)))
         made.end_task(task)
     state = tree_flatten_with_path(made.state_dict())[0]
     values = {path: leaf.cpu() if torch.is_tensor(leaf) else leaf for path, leaf in state}
@@ -81,12 +81,15 @@ OWN = {
     "a pass between tasks": WithAFisher,
     "another optimiser": WithItsOwnOptimiser,
 }
-METHODS = CASES | {name: (method, {}) for name, method in OWN.items()}
+BUILT_IN = {name: (*case, (3, 8, 8)) for name, case in CASES.items()} | {
+    f"{name}, on features": (*case, (12,)) for name, case in ON_FEATURES.items()
+}
+METHODS = BUILT_IN | {name: (method, {}, (3, 8, 8)) for name, method in OWN.items()}
 SLOW = {("paper", False), ("single", False)}  # the setting concerns the heads, which all models share
 
 
 @pytest.mark.parametrize(
-    ("method", "params", "task_known"),
+    ("method", "params", "shape", "task_known"),
     [
         pytest.param(
             *case,
@@ -97,10 +100,14 @@ SLOW = {("paper", False), ("single", False)}  # the setting concerns the heads, 
         for (name, case), known in product(METHODS.items(), STATIC)
     ],
 )
-def test_static_and_routed_steps_in_any_order_equal_those_of_a_cpu(method, params, task_known, in_float64):
-    plain, plain_losses, plain_bytes = learned(method, params, torch.device("cpu"), task_known)
+def test_static_and_routed_steps_in_any_order_equal_those_of_a_cpu(
+    method, params, shape, task_known, in_float64
+):
+    plain, plain_losses, plain_bytes = learned(method, params, torch.device("cpu"), task_known, shape)
     with stand_in_gpu():
-        static, static_losses, static_bytes = learned(method, params, DEVICE, task_known, STATIC[task_known])
+        static, static_losses, static_bytes = learned(
+            method, params, DEVICE, task_known, shape, STATIC[task_known]
+        )
     assert static_losses == pytest.approx(plain_losses, rel=1e-6)
     assert static_bytes == plain_bytes
     # What has never moved has no moments on a CPU, and moments of 0 in a static step.
@@ -108,8 +115,8 @@ def test_static_and_routed_steps_in_any_order_equal_those_of_a_cpu(method, param
     torch.testing.assert_close(static, plain, rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize(("method", "params"), CASES.values(), ids=CASES)
-def test_it_runs_on_tensors_that_have_no_values_and_adds_in_a_fixed_order(method, params, monkeypatch):
+@pytest.mark.parametrize(("method", "params", "shape"), BUILT_IN.values(), ids=BUILT_IN)
+def test_it_runs_on_tensors_that_have_no_values_and_adds_in_a_fixed_order(method, params, shape, monkeypatch):
     """On the meta device, reading a value back raises, and the trace sees a second device as on CUDA."""
     monkeypatch.setattr(gpu, "DEVICE", meta := torch.device("meta"))
     for optimizer in ("adam", "sgd"):
@@ -117,12 +124,12 @@ def test_it_runs_on_tensors_that_have_no_values_and_adds_in_a_fixed_order(method
             sys.modules[f"torch.optim.{optimizer}"], "_device_dtype_check_for_fused", lambda *_, **__: None
         )
         monkeypatch.setattr(torch, f"_fused_{optimizer}_", lambda *_, **__: None)  # SGD's has no meta kernel
-    made = learner(method, info(), meta, **params)
+    made = learner(method, info(shape), meta, **params)
     made.task = 1
     for held in reachable(made):
         if isinstance(held, FittedOnce):
             held._known_fitted = True
-    x, y = torch.empty(10, 3, 8, 8, device=meta), torch.empty(10, dtype=torch.int64, device=meta)
+    x, y = torch.empty(10, *shape, device=meta), torch.empty(10, dtype=torch.int64, device=meta)
     if hasattr(made, "buffer"):
         made.buffer.add(x, y, *{"derpp": [x.new_empty(10, 6)], "mir": [y]}.get(method, []))
         made.buffer._known_length = 10

@@ -96,6 +96,8 @@ def test_a_scenario_is_swept_confirmed_exported_and_reported(tmp_path, name, is_
         "method": "slda",
         "params": {"backbone": "identity", "shrinkage": 0.1},
     }
+    if name == "features":  # it routes, and its report has no images to show
+        spec |= {"method": "instaparam", "params": {}, "space": {"graph_lr": {"low": 0.002, "high": 0.02}}}
     (tmp_path / "own.yaml").write_text(yaml.safe_dump(spec))
     sweep.sweep("own.yaml", out="out", trials=2, quiet=True)
     status = sweep.sweep("own.yaml", out="out", trials=3, quiet=True)
@@ -115,7 +117,9 @@ def test_a_scenario_is_swept_confirmed_exported_and_reported(tmp_path, name, is_
     own = np.isin(y, model.tasks[1])
     assert np.mean(model.predict(x[own], 1) == y[own]) > 0.7
     if is_reported:
-        assert "Trial" in sweep.report("out").read_text(encoding="utf-8")
+        page = sweep.report("out").read_text(encoding="utf-8")
+        assert "Trial" in page
+        assert ("Examples grouped by architecture" in page) == (name == "features")
 
 
 def test_a_third_value_in_data_from_python_is_the_task_only_if_the_spec_says_so():
