@@ -34,7 +34,7 @@ def _storage() -> Iterator[None]:
 
 
 class Checkpointer:
-    """Saves a job's run about once a minute, between tasks or inside one, and always at its end.
+    """Saves a job's run about once a minute, between tasks or inside one, and at its end for its weights.
 
     A user's learner is also saved after each task. Its state from inside a task is loaded on top of that
     one, and the run falls back on that one if the check of the restored learner fails.
@@ -82,9 +82,11 @@ class Checkpointer:
         resumes = job.resumes and trainer.learner.resumable
         # Once its first task has shown its size, a run on a GPU may be moved to a share of the card.
         may_be_moved = job.on_gpu and trainer.tasks_done == 1
-        if not (
-            trainer.finished or (resumes and (self._is_due or may_be_moved or is_users(trainer.learner)))
-        ):
+        if trainer.finished:
+            wanted = job.keeps_weights
+        else:
+            wanted = resumes and (self._is_due or may_be_moved or is_users(trainer.learner))
+        if not wanted:
             return False
         state = trainer.state_dict()
         whole = {

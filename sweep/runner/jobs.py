@@ -50,6 +50,8 @@ class Job:
     config: RunConfig
     resumes: bool = True
     """False for a method that the check has found fault with. An interrupted run of it starts over."""
+    keeps_weights: bool = True
+    """False if its checkpoint is deleted once it has finished, as that of a short run is."""
     sweep: int = 0
     """Which of the launch's sweeps it belongs to. A comparison has several."""
     on_gpu: bool = False

@@ -191,7 +191,9 @@ class RunQueue:
         return run is not None
 
     def _start(self, job: Job) -> Job:
-        self.watch.before(self.recorder.runs[job.name])
+        run = self.recorder.runs[job.name]
+        self.watch.before(run)
+        job = replace(job, keeps_weights=self._is_main_run(run))
         if job.run.method.needs_a_run_folder:
             job = replace(job, folder=self._folder_of(job.name))
         self._running.add(job.name)

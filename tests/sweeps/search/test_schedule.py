@@ -12,6 +12,7 @@ from sweep.runner.training import JobRun
 from sweep.schedule.schedule import Schedule
 from sweep.store.checkpoints import Checkpoints
 from tests.core.builders import digits
+from tests.sweeps.in_process import in_process
 from tests.sweeps.records import run_record, trial_of
 from tests.sweeps.reports.fabricated import matrix
 from tests.sweeps.search.quick import quick_spec
@@ -134,6 +135,18 @@ def test_a_trial_whose_record_was_deleted_finds_its_runs_again(tmp_path, monkeyp
     monkeypatch.setattr(JobRun, "step", pytest.fail)
     after = sweep_in_process(spec, tmp_path / "out")
     assert after.trials[before.winner].runs == before.trials[before.winner].runs
+
+
+def test_only_a_run_whose_weights_could_be_exported_is_saved_at_its_end(tmp_path, monkeypatch):
+    saved = []
+    monkeypatch.setattr(Checkpoints, "save", lambda _, name, owner, state: saved.append(name))
+    spec = {"data": {"source": "digits", "tasks": 2}, "method": "slda", "search": {"budget": 8}}
+    with in_process():
+        sweep.sweep(spec, out=tmp_path / "out", quiet=True)
+    results = Results.read(tmp_path / "out")
+    full = {run.name: run.seed for run in results.runs if not run.short_length}
+    assert len(saved) < len(results.runs)
+    assert set(saved) == {name for name, seed in full.items() if seed == results.spec.seed}
 
 
 def test_a_run_whose_record_was_deleted_is_the_only_one_to_be_made_again(tmp_path):
