@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from instaparam_core.ownership import top_of
+
 Source = Literal[
     "digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "folder", "npz", "text"
 ]
@@ -23,6 +25,8 @@ Kind = Literal["images", "features", "tokens", "text"]
 """Of examples. Features are floats, and tokens whole numbers. Only images are scaled or augmented."""
 Reading = Literal["images", "features"]
 """How a user's arrays are read. Features that are whole numbers become tokens."""
+Preprocessing = Literal["own", "plain"]
+Precision = Literal["float32", "bfloat16"]
 IN_MEMORY = "memory"
 """The source of data that was passed from Python. Its `path` is a fingerprint."""
 SCRIPTS_OWN = "script"
@@ -32,6 +36,7 @@ HOW_TO_PASS_DATA = (
     "--set data.source=npz --set data.path=FILE."
 )
 MAX_TASKS = 1000
+_HUBS = ("timm:", "hf:")
 _Fraction = Annotated[float, Field(ge=0, lt=1, allow_inf_nan=False)]
 
 
@@ -60,6 +65,18 @@ class DataConfig(Config):
     """What arrays of shape (count, a, b) hold: grey images, or sequences of features. null: by their look."""
     normalise: bool | None = None
     """Standardise each channel or column. null: only images that do not come normalised."""
+    encoder: str | None = None
+    """A frozen model whose features the method gets: timm:NAME, hf:NAME or module:function."""
+    encoder_preprocessing: Preprocessing | None = None
+    """For images. own, the default, is the model's. plain only resizes them, as the published tables do."""
+    encoder_precision: Precision | None = None
+    """The default is float32. bfloat16 is two to three times as fast on a processor that has it."""
+    encoder_layers: int | None = Field(None, ge=1)
+    """The features of so many of the model's last layers, side by side. null: one."""
+    encoder_mirror: bool | None = None
+    """Take the mean of the features of an image and of its mirror image. null: false."""
+    encoder_max_tokens: int | None = Field(None, ge=4)
+    """For hf:NAME: a text is cut after so many tokens. null: as many as the model takes."""
     scenario: Scenario = "split"
     """What makes a task. For data that has tasks of its own, the default is given."""
     tasks: int = Field(5, ge=1)
@@ -87,9 +104,16 @@ class DataConfig(Config):
         return self.source if ":" in self.source else None
 
     @property
+    def encoder_modules(self) -> set[str]:
+        """The user's top-level module that has the encoder, if it is module:function."""
+        is_a_function = self.encoder and not self.encoder.startswith(_HUBS)
+        return {top_of(self.encoder or "")} if is_a_function else set()
+
+    @property
     def allows_mirroring(self) -> bool:
-        """Whether a mirror image is known to be an ordinary image of the same class and task."""
-        return self.source in ("cifar10", "cifar100", "tiny_imagenet") and self.scenario == "split"
+        """Whether a method gets images whose mirror images are known to be of the same class and task."""
+        is_known = self.source in ("cifar10", "cifar100", "tiny_imagenet")
+        return is_known and self.scenario == "split" and not self.encoder
 
     @property
     def takes_given_tasks(self) -> bool:
@@ -116,10 +140,14 @@ class DataConfig(Config):
     def _known_source(cls, given: Any) -> str:
         if given in (*get_args(Source), IN_MEMORY, SCRIPTS_OWN):
             return str(given)
-        written = re.fullmatch(r"(?:\./)?(\w[\w./-]*?)(?:\.py)?:(\w+)", str(given))
-        if written is None:
-            raise ValueError(f"must be {', '.join(get_args(Source))} or module:function, not {given!r}")
-        return f"{written[1].replace('/', '.')}:{written[2]}"
+        return _function_named(given, ", ".join(get_args(Source)))
+
+    @field_validator("encoder")
+    @classmethod
+    def _known_encoder(cls, given: str | None) -> str | None:
+        if given is None or (given.startswith(_HUBS) and given.partition(":")[2]):
+            return given
+        return _function_named(given, "timm:NAME, hf:NAME")
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -132,6 +160,14 @@ class DataConfig(Config):
     @classmethod
     def _list_counts(cls, given: Any) -> Any:
         return [given] if isinstance(given, int) else given
+
+
+def _function_named(given: Any, other_forms: str) -> str:
+    """As package.module:function, which may be written as package/module.py:function."""
+    written = re.fullmatch(r"(?:\./)?(\w[\w./-]*?)(?:\.py)?:(\w+)", str(given))
+    if written is None:
+        raise ValueError(f"must be {other_forms} or module:function, not {given!r}")
+    return f"{written[1].replace('/', '.')}:{written[2]}"
 
 
 class Protocol(Config):

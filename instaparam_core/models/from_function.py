@@ -25,7 +25,7 @@ def from_function(reference: str, info: StreamInfo) -> nn.Module:
     hold_eval_parts(network, by_the_user)
     network.train()
     network.register_forward_pre_hook(_channels_first)
-    network.register_forward_hook(_features)
+    network.register_forward_hook(_as_features)
     return network.cpu()
 
 
@@ -34,7 +34,11 @@ def _channels_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
     return inputs[0].contiguous()
 
 
-def _features(network: nn.Module, _: Any, output: Any) -> Tensor:
+def _as_features(network: nn.Module, _: Any, output: Any) -> Tensor:
+    return features_in(network, output)
+
+
+def features_in(network: nn.Module, output: Any) -> Tensor:
     named = [output.get(key) for key in _FEATURES] if isinstance(output, Mapping) else [output]
     features = next((each for each in named if isinstance(each, Tensor)), None)
     if features is None:

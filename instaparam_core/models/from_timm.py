@@ -1,6 +1,7 @@
 """A model of timm, which is optional, behind the transform that timm evaluates it with."""
 
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,8 +37,9 @@ class FromTimm(nn.Module):
         import timm
 
         super().__init__()
-        self.model = timm.create_model(name, pretrained=pretrained, num_classes=0)
-        expected = timm.data.resolve_model_data_config(self.model)
+        downloaded = _downloaded_weights(name) if pretrained else {}
+        self.model = timm.create_model(name, pretrained, num_classes=0, pretrained_cfg_overlay=downloaded)
+        self.expected = expected = timm.data.resolve_model_data_config(self.model)
         self._channels = expected["input_size"][0]
         self._pixels = info.pixels
         if info.image_shape[0] not in (1, self._channels):
@@ -49,9 +51,25 @@ class FromTimm(nn.Module):
         # timm's transform takes a batch of tensors too. Like the images that it is made for, they run to 255.
         self.resize = timm.data.create_transform(**expected, normalize=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def prepared(self, x: Tensor) -> Tensor:
+        """The model's input."""
         pixels = self._pixels(x).expand(-1, self._channels, -1, -1)
         # Bicubic resizing overshoots at edges, where an image of bytes would saturate.
-        resized = self.resize(255 * pixels).clamp(0, 255) / 255
-        features: Tensor = self.model((resized - self.mean) / self.std)
+        resized: Tensor = self.resize(255 * pixels).clamp(0, 255) / 255
+        return (resized - self.mean) / self.std
+
+    def forward(self, x: Tensor) -> Tensor:
+        features: Tensor = self.model(self.prepared(x))
         return features
+
+
+def _downloaded_weights(name: str) -> dict[str, Any]:
+    """Has timm read weights that are on disk. It would first ask the hub, which is slow without a network."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    config = None if ":" in name else timm.models.get_pretrained_cfg(name)
+    if not (config and config.hf_hub_id) or config.hf_hub_filename or config.file or config.state_dict:
+        return {}
+    file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    return {"file": file, "custom_load": False} if isinstance(file, str) else {}
