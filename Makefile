@@ -69,7 +69,9 @@ $(VENV)/.installed: pyproject.toml $(CONSTRAINTS)
 	@touch $@
 
 # The older MLflow lies apart from the other packages. Tests make a lab's database with it.
+# They also use two small pretrained models, which are downloaded here, since the tests have no network.
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/older-mlflow mlflow-skinny==2.22.0 sqlalchemy==2.0.41
+	$(BIN)/python -m tests.pretrained
 	@touch $@

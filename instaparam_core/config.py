@@ -126,6 +126,17 @@ class DataConfig(Config):
         """Whether the data's own validation split is used, if it has one."""
         return self.validation == "given" or "validation" not in self.model_fields_set
 
+    @model_validator(mode="before")
+    @classmethod
+    def _record_how_it_encodes(cls, given: Any) -> Any:
+        """A stored sweep records both, even as defaults. Without an encoder, the defaults are dropped."""
+        if not isinstance(given, dict):
+            return given
+        defaults = {"encoder_preprocessing": "own", "encoder_precision": "float32"}
+        if given.get("encoder"):
+            return given | {key: value for key, value in defaults.items() if given.get(key) is None}
+        return {key: value for key, value in given.items() if (key, value) not in defaults.items()}
+
     @field_validator("validation", mode="before")
     @classmethod
     def _fraction_or_given(cls, given: Any) -> Any:

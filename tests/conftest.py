@@ -27,6 +27,10 @@ _QUICK_FILES = ("tests/core/", "tests/spaces/")
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure():
     """Unless TMPDIR is set, temporary files stay in memory. On a disk, each record waits for its fsync."""
+    # Downloaded models stay where they are, though the tests get a cache of their own.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
+    os.environ["HF_HUB_OFFLINE"] = "1"
     if "TMPDIR" in os.environ or not os.access(_MEMORY, os.W_OK):
         return
     if shutil.disk_usage(_MEMORY).free > _ROOM_BYTES and not os.statvfs(_MEMORY).f_flag & os.ST_NOEXEC:

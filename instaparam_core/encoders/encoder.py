@@ -45,6 +45,7 @@ class Signature(NamedTuple):
     """A digest of the user's files, the model's configuration and the libraries' versions."""
     probe: Features
     """The features of a made-up example. They show a change that no digest sees, as of a global variable."""
+    weight_bytes: int = 0
 
     def is_like(self, other: "Signature") -> bool:
         return self.identity == other.identity and alike(self.probe, other.probe)
@@ -71,12 +72,13 @@ class Encoder:
             "code": [_REVISION, network.configuration, [version(name) for name in network.libraries]],
         }
         found = {name: digest[:16] for name, digest in digests(parts, ()).items()}
-        self.signature = Signature(**found, probe=self.encode(probe_of(recipe), exact=True).features)
+        probe, size = self.encode(probe_of(recipe), exact=True), sum(w.nbytes for w in module.parameters())
+        self.signature = Signature(found["identity"], found["code"], probe.features, size)
         self._device = device
         module.to(device)
 
     def encode(self, examples: NDArray[Any], *, exact: bool = False) -> Encoded:
-        """Of at least one example, as a data set stores it. `exact` takes float32, whatever the recipe says."""
+        """Of at least one example, as a data set stores it. `exact` takes float32 in any case."""
         on_gpu, recipe = gpu.is_gpu(self._device), self.recipe
         clock = time.perf_counter if on_gpu else time.process_time
         started, places, parts, cut = clock(), [], [], np.zeros(len(examples), bool)

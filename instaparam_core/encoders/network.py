@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torchvision.transforms.v2 import InterpolationMode
-from torchvision.transforms.v2.functional import resize
 
 from instaparam_core import gpu
 from instaparam_core.encoders.recipe import Recipe
@@ -59,7 +57,10 @@ class Network(ABC):
             yield Batch(rows, x.long() if recipe.kind == "tokens" else x.float())
 
     def plainly_resized(self, pixels: Tensor, channels: int, size: list[int]) -> Tensor:
-        """As in the published tables: bicubic, with no crop, from 0 to 1. Bytes are rounded as Pillow does."""
+        """As in the published tables: bicubic, with no crop, from 0 to 1. Bytes stay bytes, as in Pillow."""
+        from torchvision.transforms.v2 import InterpolationMode  # here, since it takes seconds to import
+        from torchvision.transforms.v2.functional import resize
+
         pixels = pixels.expand(-1, channels, -1, -1)
         if self.recipe.dtype == "uint8":
             return torch.div(resize((255 * pixels).round().byte(), size, InterpolationMode.BICUBIC), 255)

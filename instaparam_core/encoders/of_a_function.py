@@ -36,10 +36,17 @@ class UsersNetwork(Network):
         # In a process of its own, the user's modules that are loaded are those that the function leads to.
         loaded = modules_below({*users_modules(), top_of(recipe.name)})
         files = {name: Path(file_of(each)) for name, each in loaded.items()}
-        self.configuration = {name: file.read_bytes() for name, file in sorted(files.items()) if file.is_file()}
-        packages = {top_of(type(part).__module__) for part in module.modules()} - {"torch", *map(top_of, loaded)}
+        self.configuration = {
+            name: file.read_bytes() for name, file in sorted(files.items()) if file.is_file()
+        }
+        packages = {top_of(type(part).__module__) for part in module.modules()} - {
+            "torch",
+            *map(top_of, loaded),
+        }
         installed = packages_distributions() if packages & sys.modules.keys() else {}
         self.libraries = tuple(sorted(name for package in packages for name in installed.get(package, ())))
 
     def features(self, inputs: Any) -> Tensor:
-        return features_in(self.module, self.module(inputs.contiguous() if torch.is_tensor(inputs) else inputs))
+        return features_in(
+            self.module, self.module(inputs.contiguous() if torch.is_tensor(inputs) else inputs)
+        )

@@ -22,7 +22,7 @@ class TimmNetwork(Network):
             raise InputError(f"it takes images, and the data is {recipe.kind}.")
         check_timm_name(name := recipe.name.removeprefix("timm:"), pretrained=True)
         self.module = FromTimm(name, recipe.info, pretrained=True)
-        self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.module.to(memory_format=torch.channels_last)
         self.preprocessing = sorted(self.module.expected.items())
         self.configuration = repr(self.module.model)
         if recipe.layers > 1 and recipe.layers > (most := len(getattr(self._model, "feature_info", ()))):

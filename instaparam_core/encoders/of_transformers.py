@@ -44,7 +44,7 @@ class _FromTransformers(Network):
         self._model: Any = getattr(whole, self._part, whole)
         if self._input not in inspect.signature(self._model.forward).parameters:
             raise InputError(f"it is a {type(whole).__name__}, which does not take {recipe.kind}.")
-        # BERT's and ViT's pooler is a layer on the first token. Many checkpoints lack it, and it is then random.
+        # BERT's and ViT's pooler is a layer on the first token. Where the files lack it, it is random.
         if hasattr(getattr(self._model, "pooler", None), "dense"):
             self._model.pooler = None
         if lacking := sorted(name for name in loading["missing_keys"] if "pooler.dense" not in name):
@@ -53,7 +53,7 @@ class _FromTransformers(Network):
         self.configuration = [whole.config.to_diff_dict() | {"_name_or_path": None}]
 
     def _loaded(self, auto: Any, **options: Any) -> Any:
-        """What has been downloaded is taken as it is, since asking the hub takes minutes without a network."""
+        """A downloaded model is taken as it is, since asking the hub takes minutes without a network."""
         name = self.recipe.name.removeprefix("hf:")
         if name.startswith(("/", "~")) and not Path(name := str(Path(name).expanduser())).is_dir():
             raise InputError("there is no such folder.")

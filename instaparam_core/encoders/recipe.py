@@ -36,12 +36,17 @@ class Recipe:
         keys = ("preprocessing", "precision", "layers", "mirror", "max_tokens")
         given = {key: value for key in keys if (value := getattr(data, f"encoder_{key}")) is not None}
         x = dataset.x_train
-        stored = {"kind": dataset.kind, "shape": x.shape[1:], "dtype": x.dtype.name}
-        return cls(**{"name": data.encoder} | given | stored | others)
+        stored: dict[str, Any] = {"kind": dataset.kind, "shape": x.shape[1:], "dtype": x.dtype.name}
+        stored["name"] = data.encoder
+        return cls(**stored | given | others)
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
-        return cls(**values | {"info": StreamInfo(**values["info"])})
+        info: Any = StreamInfo(**values["info"])
+        return cls(**values | {"info": info})
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Shards:
         """It writes nothing. Encoders that differ only in their probes get numbered folders."""
         stem = cache_folder() / "features" / f"{signature.identity[:8]}{signature.code[:8]}"
         candidates = (cls(Path(f"{stem}-{number}" if number else stem)) for number in count())
-        return next(shards for shards in candidates if shards._suits(signature))
+        return next(shards for shards in candidates if shards.suits(signature))
 
     @classmethod
     @contextmanager
@@ -53,14 +53,27 @@ class Shards:
         while True:
             shards = cls.of(signature)
             with in_use(shards.folder):
-                with shards._lock("about"):
-                    if not shards._about.exists():
-                        about = {"description": description, "probe": signature.probe.tolist()}
-                        with _written_whole(shards._about) as file:
-                            file.write(json.dumps(about).encode())
-                if shards._suits(signature):  # unless another encoder has just taken the folder
+                shards.describe(signature, description)
+                if shards.suits(signature):  # unless another encoder has just taken the folder
                     yield shards
                     return
+
+    def describe(self, signature: Signature, description: str) -> None:
+        """The first encoder to do so takes the folder."""
+        with self._lock("about"):
+            if not self._about.exists():
+                with _written_whole(self._about) as file:
+                    file.write(
+                        json.dumps({"description": description, "probe": signature.probe.tolist()}).encode()
+                    )
+
+    def suits(self, signature: Signature) -> bool:
+        try:
+            return alike(np.array(json.loads(self._about.read_bytes())["probe"]), signature.probe)
+        except (FileNotFoundError, NotADirectoryError):
+            return not any(self.folder.glob("*.npz"))
+        except (ValueError, KeyError):
+            return False
 
     def find(self, keys: Digests) -> Iterator[Found]:
         """Each of these distinct examples that has been encoded comes once. A damaged shard has none."""
@@ -80,7 +93,7 @@ class Shards:
                 yield found
 
     def claim(self, keys: Digests) -> AbstractContextManager[Any]:
-        """Held while these examples are encoded. Entering it raises filelock.Timeout if another process is."""
+        """Held while these examples are encoded. It raises filelock.Timeout if another process holds it."""
         return self._lock(self._file(keys).stem, timeout=0)
 
     def has(self, keys: Digests) -> bool:
@@ -96,14 +109,6 @@ class Shards:
     @property
     def _about(self) -> Path:
         return self.folder / "about.json"
-
-    def _suits(self, signature: Signature) -> bool:
-        try:
-            return alike(np.array(json.loads(self._about.read_bytes())["probe"]), signature.probe)
-        except (FileNotFoundError, NotADirectoryError):
-            return not any(self.folder.glob("*.npz"))
-        except (ValueError, KeyError):
-            return False
 
     def _file(self, keys: Digests) -> Path:
         return self.folder / f"{hashlib.sha256(keys.tobytes()).hexdigest()[:16]}-{len(keys)}.npz"

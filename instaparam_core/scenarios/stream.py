@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 import torch
@@ -107,7 +108,7 @@ class TaskStream:
         self.standardise: Standardiser | None = None
         if config.normalise and not dataset.has_images:
             self.standardise = Standardiser.fit(dataset.x_train[fitted % len(dataset.y_train)])
-        first = self._read(dataset.x_train, fitted)
+        first = self.first_examples()
         self.normalise = Normaliser()
         if dataset.has_images:
             self.normalise = Normaliser.of(first, dataset.normalisation, config.normalise)
@@ -184,15 +185,23 @@ class TaskStream:
         self, split: Split, tasks: Sequence[int], device: torch.device = _CPU
     ) -> Iterator[tuple[Indices, Tensor]]:
         """The validation or test images of some tasks, mixed, each with its place among their labels."""
-        images = self.dataset.x_test if split == "test" else self.dataset.x_train
         indices = np.concatenate([getattr(self.tasks[task], split) for task in tasks])
         for places in mixed_batches(len(indices), self.info.image_shape, device):
-            yield places, self.normalise(self._read(images, indices[places]), device)
+            stored = self.stored("test" if split == "test" else "train", indices[places])
+            yield places, self.normalise(stored, device)
 
     def held_out_labels(self, split: Split, task: int) -> Labels:
         labels = self.dataset.y_test if split == "test" else self.dataset.y_train
         indices: Indices = getattr(self.tasks[task], split)
         return np.take(self._renumber[task], labels[indices % len(labels)])
+
+    def stored(self, split: Literal["train", "test"], indices: Indices) -> Images:
+        """The examples that a `Task` has at these indices, before they are normalised."""
+        return self._read(self.dataset.x_test if split == "test" else self.dataset.x_train, indices)
+
+    def first_examples(self) -> Images:
+        """Those that the normalisation is fitted to."""
+        return self.stored("train", self.tasks[0].train[:_NORMALISER_IMAGES])
 
     def samples(self, task: int, count: int) -> Images:
         """A few of a task's validation images, to be shown in pictures."""

@@ -2,10 +2,10 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode  # the import that torch's manual gives
@@ -18,6 +18,26 @@ _SHARE = 1 / 32
 _GOLDEN = (math.sqrt(5) - 1) / 2
 """Batches are sampled by its multiples, which have no period. Every 32nd batch could keep missing, or keep
 hitting, the extra work of a method that does more at regular intervals."""
+
+Result = TypeVar("Result")
+_counters: list["_Counter"] = []
+"""Those that are counting."""
+
+
+def add_flops(flops: float) -> None:
+    """Counts work that the method stands for, though it has been looked up and not done."""
+    for counter in _counters:
+        counter.flops += flops
+
+
+def flops_of(work: Callable[[], Result]) -> tuple[Result, float]:
+    """Does work that is no part of the method's, so that no other counter keeps it."""
+    before = [counter.flops for counter in _counters]
+    with _Counter() as own:
+        result = work()
+    for counter, flops in zip(_counters, before, strict=True):
+        counter.flops = flops
+    return result, own.flops
 
 
 class TaskFlops:
@@ -71,9 +91,13 @@ class TaskFlops:
     def _counting(self, counts: list[float]) -> Iterator[None]:
         compiles = self._may_compile or "torch._dynamo" in sys.modules
         counter = _CounterBesideTheCompiler() if compiles else _Counter()
-        # Compiled code hides its operations, so it runs as it is written while they are counted.
-        with torch.compiler.set_stance("force_eager") if compiles else nullcontext(), counter:
-            yield
+        _counters.append(counter)
+        try:
+            # Compiled code hides its operations, so it runs as it is written while they are counted.
+            with torch.compiler.set_stance("force_eager") if compiles else nullcontext(), counter:
+                yield
+        finally:
+            _counters.pop()
         counts.append(counter.flops)
 
 

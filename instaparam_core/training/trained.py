@@ -1,6 +1,6 @@
-"""A finished run, ready to classify images without its data set."""
+"""A finished run, ready to classify examples without its data set."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from instaparam_core.data.sources.tables import Columns, is_table
 from instaparam_core.errors import InputError
 from instaparam_core.global_state import seeded
 from instaparam_core.learner import StreamInfo
@@ -21,6 +20,7 @@ from instaparam_core.training.evaluation import logits_of, most_likely
 from instaparam_core.training.frozen import FrozenWeights
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.modes import being_evaluated
+from instaparam_core.training.raw_inputs import ExportedEncoder, as_images, as_rows
 from instaparam_core.training.trainer import new_learner
 
 
@@ -52,23 +52,22 @@ class TrainedModel:
         self._normalise = Normaliser(**state["normaliser"])
         self._standardise = Standardiser(**own) if (own := state.get("standardiser")) else None
         self._columns = tuple(state.get("columns", ()))
+        self._encode = ExportedEncoder(own, project, device) if (own := state.get("encoder")) else None
         self._stored_as_bytes = state["stored_as_bytes"]
         self._permutations = state["permutations"]
         self._names = list(state["class_names"])
         self._labels = state["task_labels"]
         self.tasks = [[self._names[label] for label in labels] for labels in self._labels]
 
-    def predict(self, images: ArrayLike, task: int | None = None) -> list[str]:
-        """The class names of images or features, laid out and scaled as in the data that it was trained on.
+    def predict(self, images: ArrayLike | Iterable[Any], task: int | None = None) -> list[str]:
+        """The class names of examples that are like those of its data: images, features or texts.
 
+        Arrays are laid out and scaled as they were there. Images may also be files, or Pillow's, of any size.
         `task` indexes `tasks`. Without it, all classes compete. If the stream was permuted, the images get
         that task's permutation, or else the last one's. A table's columns are matched by name.
         """
         info = self.learner.stream_info
-        given = (
-            Columns(self._columns).read(images, "the table")["x"] if is_table(images) else np.asarray(images)
-        )
-        pixels = self._as_stored(given) if info.has_images else self._as_features(given)
+        pixels = self._as_stored(images)
         if task is not None and not 0 <= task < len(self.tasks):
             raise InputError(f"task must be from 0 to {len(self.tasks) - 1}, not {task}.")
         if self._permutations:
@@ -86,31 +85,15 @@ class TrainedModel:
                 labels[places] = most_likely(logits, among, len(self.tasks))
         return [self._names[label] for label in labels]
 
-    def _as_features(self, rows: NDArray[Any]) -> NDArray[Any]:
+    def _as_stored(self, given: Any) -> NDArray[Any]:
         info = self.learner.stream_info
-        if rows.shape[1:] != info.image_shape:
-            wanted = ", ".join(map(str, info.image_shape))
-            raise InputError(f"features must have shape (count, {wanted}), not {rows.shape}.")
-        if rows.dtype.kind == "f" and len(places := np.argwhere(~np.isfinite(rows))):
-            row, column = places[0][0], places[0][-1]
-            name = self._columns[column] if self._columns else column
-            raise InputError(f"row {row} of the features has NaN or infinity in column {name}. Fill it in.")
-        if info.kind == "features":
-            return self._standardise(rows) if self._standardise else rows.astype(np.float32, copy=False)
-        if rows.dtype.kind == "f" and (rows != np.floor(rows)).any():
-            raise InputError("features must be whole numbers, as those were that it was trained on.")
-        return rows.astype(np.int64, copy=False)
-
-    def _as_stored(self, images: NDArray[Any]) -> NDArray[Any]:
-        channels, *sides = self.learner.stream_info.image_shape
-        stored, given = (*sides, channels), images.shape
-        if given[1:] == tuple(sides) and channels == 1:
-            images = images[..., None]
-        elif given[1:] == (channels, *sides) != stored:
-            images = np.moveaxis(images, 1, -1)
-        if images.shape[1:] != stored:
-            raise InputError(f"images must have shape (count, {', '.join(map(str, stored))}), not {given}.")
-        # Data of floats that are all k/255 was stored as k.
-        if self._stored_as_bytes and images.dtype.kind in "bf" and images.max(initial=0) <= 1:
-            return np.asarray(images * np.float32(255))
-        return images
+        if info.has_images:
+            channels, *sides = info.image_shape
+            return as_images(given, (*sides, channels), as_bytes=self._stored_as_bytes)
+        if self._encode:
+            rows = self._encode(given)
+        else:
+            rows = as_rows(given, info.image_shape, self._columns, whole_numbers=info.kind == "tokens")
+        if info.kind == "tokens":
+            return rows
+        return self._standardise(rows) if self._standardise else rows.astype(np.float32, copy=False)

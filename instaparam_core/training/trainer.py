@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -15,11 +15,13 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from instaparam_core import gpu
+from instaparam_core.encoders.results import EncodedDataset, FrozenFeatures
 from instaparam_core.errors import InputError
 from instaparam_core.global_state import seeded
 from instaparam_core.learner import NEWLY_LOGGED, Batches, Learner
 from instaparam_core.measurements import CurvePoint, Measurements, Split
 from instaparam_core.metrics import OtherEvaluations
+from instaparam_core.models.reuse import looking_up
 from instaparam_core.ownership import is_ours
 from instaparam_core.params import validated_params
 from instaparam_core.scenarios.stream import TaskStream
@@ -27,6 +29,7 @@ from instaparam_core.stream_info import StreamInfo
 from instaparam_core.training import evaluation, restoring
 from instaparam_core.training.evaluation import Occasion, Prediction
 from instaparam_core.training.frozen import FrozenWeights
+from instaparam_core.training.known_features import KnownFeatures, reusable_backbones
 from instaparam_core.training.logbook import Logbook, take_logged
 from instaparam_core.training.modes import being_evaluated, held_by, left_as_it_is
 from instaparam_core.training.observing import Observer
@@ -73,6 +76,7 @@ class Trainer:
         splits: tuple[Split, ...] = ("validation",),
         predict_test: bool = False,
         pretraining_cache: PretrainingCache = lambda pretrain: pretrain(),
+        frozen_features: Sequence[FrozenFeatures] = (),
     ) -> None:
         self.stream = stream
         self.tasks_done = 0
@@ -97,11 +101,18 @@ class Trainer:
         self._saved: Mapping[str, Any] | None = None
         """The state from inside a task at which the next step takes up its work."""
         self._build = partial(new_learner, method, own_params, seed=seed, device=self._device)
+        self._known = {
+            known.backbone: KnownFeatures(known, stream, self._device)
+            for known in frozen_features
+            if known.backbone in reusable_backbones(own_params)
+        }
         # A learner that has `pretrain` takes its weights from another, and gets the first task only once.
         info = self._stream_info(1 if _pretrains(method) else stream.protocol.pretrain_epochs)
-        self.learner = self._build(info)
+        with self.looking_up():
+            self.learner = self._build(info)
         self.frozen = FrozenWeights(self.learner, rebuild=partial(self._build, info))
-        self._observer = Observer(self.learner, stream.protocol.batch_size, capture=capture)
+        self.captures = capture and not self._known  # looking an image up takes reading it back
+        self._observer = Observer(self.learner, stream.protocol.batch_size, capture=self.captures)
 
     @property
     def finished(self) -> bool:
@@ -112,6 +123,16 @@ class Trainer:
 
         `after_batch` may call `state_inside_task`. The run is not charged for the time that it takes.
         """
+        for known in self._known.values() if restoring.is_users(self.learner) else ():
+            known.doubt()
+        with self.looking_up():
+            self._step(after_batch)
+
+    def looking_up(self) -> AbstractContextManager[None]:
+        """The context in which a frozen backbone's known features are not computed again."""
+        return looking_up(self._known)
+
+    def _step(self, after_batch: Callable[[], None]) -> None:
         self._charged_until = self._clock()
         task, measured, protocol = self.tasks_done, self.measurements, self.stream.protocol
         batches = self._batches_before(task + 1) - self._batches_before(task)
@@ -158,6 +179,7 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """Between two tasks, or after the last."""
+        dataset = self.stream.dataset
         return self._state_with(self.learner) | {
             # What a TrainedModel needs in place of the data set.
             "stream_info": asdict(self._stream_info(1)),
@@ -166,8 +188,9 @@ class Trainer:
             "permutations": self.stream.permutations,
             "normaliser": asdict(self.stream.normalise),
             "standardiser": self.stream.standardise and asdict(self.stream.standardise),
-            "columns": self.stream.dataset.columns,
-            "stored_as_bytes": self.stream.dataset.x_train.dtype == "uint8",
+            "columns": dataset.columns,
+            "stored_as_bytes": dataset.x_train.dtype == "uint8",
+            "encoder": dataset.encoder_state() if isinstance(dataset, EncodedDataset) else None,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -154,6 +154,7 @@ class _DataCache:
             data.takes_given_tasks,
             data.takes_given_validation,
             data.scenario == "given",
+            *(value for name, value in data if name.startswith("encoder")),
         )
         if key not in self._read:
             dataset = self._launch.dataset(spec)

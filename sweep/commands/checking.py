@@ -11,18 +11,15 @@ from instaparam_core import gpu
 from instaparam_core.config import IN_MEMORY
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.errors import InputError
-from instaparam_core.params import validated_params
 from instaparam_core.scenarios.stream import TaskStream
-from instaparam_core.stream_info import StreamInfo
 from instaparam_core.training.contract import Fault, contract_faults
-from instaparam_core.training.loading import load_method
-from instaparam_core.training.trainer import require_served
 from sweep.commands.inputs import Inputs
+from sweep.encoding.pending import awaiting_features
 from sweep.messages import SweepError
 from sweep.process.child import ChildDiedError, ChildHungError, in_child
 from sweep.process.idleness import hung
 from sweep.runner.machine import can_use_cuda, on_this_machine
-from sweep.runner.training import dataset_of, settled_by, trainer_on
+from sweep.runner.training import dataset_of, require_servable, settled_by, trainer_on
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
 from sweep.spec.loading import check_sweep_settings
@@ -59,7 +56,7 @@ def settled_for_a_sweep(spec: Spec, dataset: Dataset) -> Spec:
 
 
 def check_alone(spec: Spec, warn: Callable[[str], None]) -> None:
-    dataset = dataset_of(spec).without_test()
+    dataset = awaiting_features(spec, dataset_of(spec)).without_test()
     spec = settled_by(dataset, spec)
     spec = spec.changed(data=spec.data.changed(validation=spec.data.validation or 0.1))
     checked_method(spec, Inputs.of(spec.run(), dataset), warn, always=True).enforce(warn, lambda _: True)
@@ -83,7 +80,7 @@ def checked_method(
     if (stream := inputs.stream) is None:  # it reads its data by itself, so there are no batches to try it on
         return Checked(str(spec.method), code_of(spec), [])
     refuse_set_values(modules_of(spec), spec.method_folder)
-    in_child(spec.project, _require_served, spec.run(), stream.info)
+    in_child(spec.project, require_servable, spec.run(), stream.info)
     code = code_of(spec, warn=warn)
     if code.folder is None and not always:
         return Checked(str(spec.method), code, [])
@@ -111,11 +108,6 @@ def require_class_orders(spec: Spec) -> None:
             "{class_order_seed}, so all its runs would have one order. If its seed draws the order, set "
             "method.seed_orders_classes: true."
         )
-
-
-def _require_served(run: RunSpec, info: StreamInfo) -> None:
-    method = load_method(str(run.method), run.project)
-    require_served(method, validated_params(method.Params, run.params), info)
 
 
 def _configurations(spec: Spec) -> Iterator[dict[str, Any]]:

@@ -22,7 +22,7 @@ from sweep.schedule.run_queue import Listener, RunQueue
 from sweep.schedule.schedule import Schedule
 from sweep.search.borrowed import Borrowed, BorrowedWinner
 from sweep.search.choice import searcher_for
-from sweep.search.fresh_seeds import SearchThenTest
+from sweep.search.fresh_seeds import SearchThenTest, winner_requests
 from sweep.spec import trial_params
 from sweep.spec.cells import ComparisonSpec
 from sweep.store.checkpoints import Checkpoints
@@ -83,7 +83,8 @@ def run_comparison(comparison: ComparisonSpec, directory: ComparisonDirectory, l
                 sweep_inputs.append(SweepInputs(sweep.spec, sweep.dataset, checkpoints, sweep.method.code))
         for queue in queues:
             queue.watch.siblings = [other.watch for other in queues if other is not queue]
-        launch.run(Schedule(queues), sweep_inputs)
+        fresh = [winner_requests(own.spec, record.design) for own in sweep_inputs]
+        launch.run(Schedule(queues), sweep_inputs, fresh, [queue.results.directory for queue in queues])
     compared = Compared.read(directory.as_given)
     if all(cell.state == "failed" for cell in compared.cells):
         raise SweepError(f"Every method failed. {compared.sweeps[0].spec.name}: {record.cells[0].error}")
@@ -208,7 +209,7 @@ class _RunningCell(Listener):
 
     def _fresh_runs(self, winner: int) -> FreshRuns:
         if self._fresh is None:
-            requests = self._testing.tests_of(self._sweep.spec, winner)
+            requests = winner_requests(self._sweep.spec, self._comparison.record.design, winner)
             self._fresh = FreshRuns(self._recorder, requests, self._sweep.dataset)
         return self._fresh
 

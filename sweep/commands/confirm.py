@@ -135,7 +135,7 @@ class Confirming:
             queue = RunQueue(recorder, FreshSeeds(requests), sweep_inputs.checkpoints, code=sweep_inputs.code)
             queue.listener = _Progress(fresh, launch.view, mirror)
             with queue.watch.launch():
-                launch.run(Schedule([queue]), [sweep_inputs])
+                launch.run(Schedule([queue]), [sweep_inputs], [requests])
             yield fresh
 
 

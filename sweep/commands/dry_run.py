@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rich.console import Group, RenderableType
@@ -13,10 +13,12 @@ from sweep.commands.launch import Launch
 from sweep.commands.search import checked
 from sweep.display.comparison import outline
 from sweep.display.tables import table
+from sweep.encoding.plan import Plan
 from sweep.messages import MISSING, SweepError, counted, duration, listed, size, value
 from sweep.results import Results
 from sweep.runner.jobs import SweepInputs
-from sweep.runner.machine import check_this_machine
+from sweep.runner.machine import check_this_machine, worker_here
+from sweep.search.fresh_seeds import winner_requests
 from sweep.spec import Spec
 from sweep.spec.cells import ComparisonSpec
 from sweep.store.comparison import ComparisonDirectory, ComparisonRecord
@@ -29,8 +31,13 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
     spec, inputs, method, _ = checked(spec, directory, launch)
     method.enforce(launch.view.warn, lambda _: True)
     checkpoints = launch.checkpoints(directory, "dry-run")
-    slots = _slots([SweepInputs(spec, inputs.dataset, checkpoints, method.code)], launch)
-    forecast = Forecast.of(_as_timed(spec, launch), method.code, directory, inputs, _SAMPLES)
+    sweep_inputs = [SweepInputs(spec, inputs.dataset, checkpoints, method.code)]
+    slots, plan, timed = (
+        _slots(sweep_inputs, launch),
+        launch.encoding_plan(sweep_inputs),
+        _as_timed(spec, launch),
+    )
+    forecast = Forecast.of(timed, method.code, directory, inputs, _SAMPLES, plan.made_up()[0].frozen)
     if len(forecast.problems) == len(forecast.samples):
         raise SweepError(forecast.problems[0])
     samples = table("trial", "time", *spec.space)
@@ -49,8 +56,9 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
             f" in a race that costs about {runs}" if is_a_race else ""
         )
     if stream := inputs.stream:
-        images = sum(len(task.train) for task in stream.tasks)
-        subject = f"{spec.method} on {counted(len(stream.tasks), 'task')}, {images:,} training images"
+        count = sum(len(task.train) for task in stream.tasks)
+        noun = getattr(inputs.dataset, "raw", inputs.dataset).noun
+        subject = f"{spec.method} on {counted(len(stream.tasks), 'task')}, {count:,} training {noun}s"
     else:
         subject = spec.method.description
     return Group(
@@ -59,6 +67,7 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
         samples,
         "",
         *forecast.problems,
+        *_encoding(plan, timed, slots),
         f"{work}, {_estimate([forecast], slots, launch)}",
         f"Nothing was written. Without --dry-run, the sweep goes to {directory.as_given}.",
     )
@@ -71,14 +80,20 @@ def estimate_comparison(
     checkpoints = launch.checkpoints(directory, "dry-run")
     for sweep in sweeps:
         sweep.method.enforce(launch.view.warn, lambda _: True)
-    slots = _slots(
-        [SweepInputs(sweep.spec, sweep.dataset, checkpoints, sweep.method.code) for sweep in sweeps], launch
+    sweep_inputs = [
+        SweepInputs(sweep.spec, sweep.dataset, checkpoints, sweep.method.code) for sweep in sweeps
+    ]
+    slots = _slots(sweep_inputs, launch)
+    plan = launch.encoding_plan(
+        sweep_inputs, [winner_requests(sweep.spec, record.design) for sweep in sweeps]
     )
     rows, problems = table("sweep", "searched", "full runs to go", "a run", "in all", left=2), []
     forecasts: list[Forecast] = []
-    for sweep in sweeps:
+    for sweep, served in zip(sweeps, plan.made_up(), strict=True):
         spec, timed = sweep.spec, _as_timed(sweep.spec, launch)
-        forecast = Forecast.of(timed, sweep.method.code, sweep.directory, sweep.inputs, _SAMPLES_OF_A_CELL)
+        forecast = Forecast.of(
+            timed, sweep.method.code, sweep.directory, sweep.inputs, _SAMPLES_OF_A_CELL, served.frozen
+        )
         problems += [f"{spec.name}: {problem}" for problem in forecast.problems]
         # A search that goes on may find another winner, which then needs all its fresh seeds.
         searches = forecast.full_runs or (sweep.source and forecasts[sweep.source.sweep].full_runs)
@@ -96,6 +111,7 @@ def estimate_comparison(
         "",
         *comparison.notes,
         *problems,
+        *_encoding(plan, _as_timed(sweeps[0].spec, launch), slots),
         _estimate(forecasts, slots, launch),
         f"Nothing was written. Without --dry-run, the comparison goes to {directory.as_given}.",
     )
@@ -104,6 +120,21 @@ def estimate_comparison(
 def _as_timed(spec: Spec, launch: Launch) -> Spec:
     """A cluster's GPUs are out of reach from here."""
     return spec if launch.address is None else spec.changed(resources=spec.resources.changed(gpus=0.0))
+
+
+def _encoding(plan: Plan, timed: Spec, slots: int) -> Iterator[str]:
+    """`slots` are for runs, which may take several cores each, or a share of a card."""
+    resources = worker_here(timed.resources)
+    devices = math.ceil(slots * (resources.gpus or resources.cpus))
+    for encoder, noun, examples, lacking, seconds in plan.estimates(resources):
+        if not lacking:
+            yield f"The cache has the features of all {counted(examples, noun)} from {encoder}."
+            continue
+        where = counted(devices, "GPU" if resources.gpus else "core")
+        yield (
+            f"First, {lacking:,} of {counted(examples, noun)} to encode with {encoder}, once for all runs: "
+            f"about {duration(seconds / devices)} on {where}."
+        )
 
 
 def _seeds_done(directory: SweepDirectory, record: ComparisonRecord) -> int:

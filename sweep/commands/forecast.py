@@ -1,11 +1,13 @@
 """What is left of a sweep, and how long its runs will train."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple, Self
 
+from instaparam_core.encoders.results import FrozenFeatures
 from sweep.commands.inputs import Inputs
 from sweep.commands.timing import Cost, cost_of
 from sweep.results import Results
@@ -42,7 +44,15 @@ class Forecast:
     """What each of those predicts, over all its evaluations."""
 
     @classmethod
-    def of(cls, spec: Spec, code: Code, directory: SweepDirectory, inputs: Inputs, samples: int) -> Self:
+    def of(
+        cls,
+        spec: Spec,
+        code: Code,
+        directory: SweepDirectory,
+        inputs: Inputs,
+        samples: int,
+        frozen: Sequence[FrozenFeatures] = (),
+    ) -> Self:
         stored = Results.of(directory, live=False) if directory.holds_a_sweep else None
         history = replace(stored, spec=spec) if stored else History(spec=spec, trials={})
         searcher, search = searcher_for(history, inputs.lengths), spec.search
@@ -53,7 +63,9 @@ class Forecast:
             try:
                 run = spec.run(params=trial_params(spec, searched))
                 if stream := inputs.stream:
-                    cost = call_in_a_copy(code, partial(cost_of, stream=stream), run, quiet=True)
+                    cost = call_in_a_copy(
+                        code, partial(cost_of, stream=stream, frozen=frozen), run, quiet=True
+                    )
                     tried.append(Sample(values, cost))
                 else:  # we cannot give it just a few batches
                     tried.append(Sample(values, _cost_of_earlier_runs(history)))

@@ -1,8 +1,9 @@
 """What `sweep`, `confirm` and `compare` share: where a launch runs, keeps its checkpoints and is tracked."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,14 +17,18 @@ from sweep.cluster.slurm import ADDRESS as SLURM
 from sweep.cluster.slurm.allocation import across_the_job, node_count
 from sweep.cluster.storage import check_storage_option, storage_fault
 from sweep.display.live import LiveView
+from sweep.encoding.pending import awaiting_features
+from sweep.encoding.plan import Plan, Use
+from sweep.encoding.workers import Assignment, ClusterWorker, Worker, local_workers
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.signals import interruptible
 from sweep.results import Results
 from sweep.runner.jobs import JobSource, Runner, SweepInputs
 from sweep.runner.machine import check_this_machine, gpus_here, idle_gpu_warning, memory_warning
-from sweep.runner.session import local_session, quiet_ray, store_bytes_for
+from sweep.runner.session import Session, local_session, quiet_ray, store_bytes_for
 from sweep.runner.training import dataset_of
 from sweep.runner.tuner import TuneRunner
+from sweep.search.searcher import Request
 from sweep.spec import Spec
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.directory import SweepDirectory
@@ -94,8 +99,11 @@ class Launch:
         return Checkpoints(uri._replace(path=f"{uri.path.rstrip('/')}/{sweep_id}").geturl())
 
     def dataset(self, spec: Spec) -> Dataset:
+        """Under `data.encoder`, its features are made up. `run` gives the runs the real ones."""
         with self.view.aside("Reading the data"):  # downloads and image folders draw their own progress
-            return dataset_of(spec)
+            raw = dataset_of(spec)
+        with self.view.aside("Loading the encoder") if spec.data.encoder else nullcontext():
+            return awaiting_features(spec, raw)
 
     @contextmanager
     def mirrored(
@@ -120,6 +128,56 @@ class Launch:
 
     @contextmanager
     def runner(self, sweep_inputs: Sequence[SweepInputs]) -> Iterator[Runner]:
+        with self._session(sweep_inputs) as session:
+            yield TuneRunner(session, sweep_inputs, self.view.warn)
+
+    def run(
+        self,
+        schedule: JobSource,
+        sweep_inputs: Sequence[SweepInputs],
+        fresh: Sequence[Sequence[Request]] = (),
+        directories: Sequence[SweepDirectory] = (),
+    ) -> None:
+        """For each sweep, `fresh` has its runs on fresh seeds, and its directory gets the encoding's cost."""
+        if schedule.exhausted:
+            return
+        plan = self.encoding_plan(sweep_inputs, fresh)
+        served = plan.carried_out(partial(self._encoders, sweep_inputs), self.view)
+        for directory, own in zip(directories, served, strict=False):
+            directory.write_encodings(own.records)
+        pairs = zip(sweep_inputs, served, strict=True)
+        with self.runner(
+            [own._replace(dataset=s.dataset, frozen_features=s.frozen) for own, s in pairs]
+        ) as runner:
+            runner.run(schedule)
+
+    def encoding_plan(
+        self, sweep_inputs: Sequence[SweepInputs], fresh: Sequence[Sequence[Request]] = ()
+    ) -> Plan:
+        uses = []
+        for own, requests in zip(sweep_inputs, fresh or [()] * len(sweep_inputs), strict=True):
+            run, orders = own.spec.run(), {request.class_order_seed for request in requests}
+            whole = [
+                (run if order is None else run.with_class_order(order)).on_whole_stream() for order in orders
+            ]
+            uses.append(Use(own.spec, own.dataset, [run, *whole]))
+        return Plan(uses)
+
+    @contextmanager
+    def _encoders(
+        self, sweep_inputs: Sequence[SweepInputs], assignment: Assignment, most: int
+    ) -> Iterator[Sequence[Worker]]:
+        spec = sweep_inputs[0].spec
+        if self.is_local:
+            yield local_workers(assignment, spec.resources, most, spec.search.max_concurrent)
+            return
+        with self._session(sweep_inputs) as session:
+            whole = session.worker.changed(gpus=float(bool(session.worker.gpus)))  # one fills a card
+            count = min(session.slots(whole), most, spec.search.max_concurrent or most)
+            yield [ClusterWorker(assignment, whole, ships_code=session.ships_method) for _ in range(count)]
+
+    @contextmanager
+    def _session(self, sweep_inputs: Sequence[SweepInputs]) -> Iterator[Session]:
         """Starts Ray on this machine, or joins the cluster."""
         if self.is_local:
             opening = local_session(sweep_inputs[0].spec.resources, store_bytes_for(sweep_inputs))
@@ -128,9 +186,4 @@ class Launch:
         else:
             opening = joined_cluster(self.address, sweep_inputs, self.view.say)
         with quiet_ray(), opening as session:
-            yield TuneRunner(session, sweep_inputs, self.view.warn)
-
-    def run(self, schedule: JobSource, sweep_inputs: Sequence[SweepInputs]) -> None:
-        if not schedule.exhausted:
-            with self.runner(sweep_inputs) as runner:
-                runner.run(schedule)
+            yield session

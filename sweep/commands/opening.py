@@ -29,6 +29,7 @@ _OF_A_STORED_COMPARISON = (
     "experiment",
     "data.source",
     "data.path",
+    "data.encoder",
     "resources",
     "search.budget",
     "search.trials",

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from instaparam_core.measurements import SAMPLES_PER_TASK
 from sweep.commands.checking import Checked, checked_method, settled_for_a_sweep
 from sweep.commands.edits import edits_since, going_on, launch_record
 from sweep.commands.inputs import Inputs
@@ -121,8 +120,7 @@ def _create(directory: SweepDirectory, spec: Spec, inputs: Inputs, *, borrows: b
         task_classes=[[dataset.class_names[label] for label in task.classes] for task in tasks],
         validation_images=[len(task.validation) for task in tasks],
     )
-    samples = [stream.samples(task, SAMPLES_PER_TASK) for task in range(len(tasks))] if stream else []
-    directory.create(manifest, spec, samples)
+    directory.create(manifest, spec, inputs.samples(spec.run()))
 
 
 def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
@@ -144,7 +142,8 @@ def run_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Results:
             queue.listener = display = _ProgressDisplay(queue, search, view, mirror)
             display.show(queue.results)
             with searching(queue):
-                launch.run(Schedule([queue]), [SweepInputs(spec, inputs.dataset, checkpoints, code)])
+                sweep_inputs = SweepInputs(spec, inputs.dataset, checkpoints, code)
+                launch.run(Schedule([queue]), [sweep_inputs], directories=[directory])
             for note in search.closing_notes(queue.results, queue.seconds):
                 view.say(note)
         results = Results.of(directory)

@@ -3,7 +3,8 @@
 import io
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from statistics import median
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import torch
 
 from instaparam_core import gpu
+from instaparam_core.encoders.results import FrozenFeatures
 from instaparam_core.global_state import seeded
 from instaparam_core.learner import Learner
 from instaparam_core.scenarios.stream import TaskStream
@@ -35,11 +37,17 @@ class Cost(NamedTuple):
     runs_per_gpu: int = 1
 
 
-def cost_of(run: RunSpec, stream: TaskStream) -> Cost:
-    with on_this_machine(run) as device, run.project.entered(), seeded(device, run.seed):
-        trainer = build_trainer(run, stream.dataset, device=device)
+def cost_of(run: RunSpec, stream: TaskStream, frozen: Sequence[FrozenFeatures] = ()) -> Cost:
+    with (
+        on_this_machine(run) as device,
+        run.project.entered(),
+        seeded(device, run.seed),
+        ExitStack() as stack,
+    ):
+        trainer = build_trainer(run, stream.dataset, device=device, frozen_features=frozen)
+        stack.enter_context(trainer.looking_up())
         learner, tasks = trainer.learner, range(stream.info.num_tasks)
-        observer = Observer(learner, stream.protocol.batch_size, capture=run.resources.capture)
+        observer = Observer(learner, stream.protocol.batch_size, capture=trainer.captures)
         # The second task's times count, since replay and regularisation begin only there.
         for task in tasks[-1:] if learner.joint else tasks[:2]:
             a_step = _seconds_a_step(learner, observer, stream, task)

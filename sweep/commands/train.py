@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
 from instaparam_core.errors import DivergedError, InputError
 from instaparam_core.measurements import OF_A_GPU, Measurements
@@ -26,13 +25,15 @@ from instaparam_core.training.frozen import OtherFrozenWeightsError, lacks_froze
 from instaparam_core.training.trained import TrainedModel, with_frozen_weights
 from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
+from sweep.encoding.pending import awaiting_features
+from sweep.encoding.plan import Served, served_alone
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
 from sweep.results.explanations import unchecked_split
 from sweep.runner.jobs import not_captured_warning
 from sweep.runner.machine import gpus_here, idle_gpu_warning, on_this_machine, worker_here
 from sweep.runner.scripts import run_script
-from sweep.runner.training import build_trainer, dataset_of, settled_by
+from sweep.runner.training import build_trainer, dataset_of, require_servable, settled_by, stream_of
 from sweep.spec import RunSpec, Spec
 from sweep.store.migrate import as_swept, stored_state
 from sweep.store.resuming import require_same_data
@@ -89,7 +90,8 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
             f"No checkpoint holds trial {number}, and {have_changed(edited)} since it ran, so training it "
             "again would give the weights of other code. Undo the edit, or sweep again."
         )
-    dataset = as_swept(dataset_of(run).without_test(), other_data or results.manifest.data_fingerprint)
+    dataset = awaiting_features(run, dataset_of(run)).without_test()
+    dataset = as_swept(dataset, other_data or results.manifest.data_fingerprint)
     require_same_data(results.directory, run.data, dataset.fingerprint(), other_data)
     reason = Results.of(results.directory, dataset=dataset).trials[number].unrepeatable
     if reason and main_run and not other_data:
@@ -97,7 +99,9 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
             f"No checkpoint holds trial {number}, and {reason}. Sweep again, or export with that release."
         )
     LiveView().say(f"No checkpoint holds trial {number} at the end of its full run, so it is trained again.")
-    return _read(call_in_a_copy(code, partial(_trained_again, dataset=dataset), run, quiet=False))
+    with LiveView() as view:
+        served = served_alone(run, dataset, view)
+    return _read(call_in_a_copy(code, partial(_trained_again, served=served), run, quiet=False))
 
 
 def _read(state: bytes) -> dict[str, Any]:
@@ -115,9 +119,9 @@ def _with_frozen_weights(run: RunSpec, state: dict[str, Any] | None) -> bytes | 
     return stored.getvalue()
 
 
-def _trained_again(run: RunSpec, dataset: Dataset) -> bytes:
+def _trained_again(run: RunSpec, served: Served) -> bytes:
     with on_this_machine(run) as device, run.project.entered(), LiveView() as view:
-        trainer = build_trainer(run, dataset, device=device)
+        trainer = build_trainer(run, served.dataset, device=device, frozen_features=served.frozen)
         _train_to_the_end(trainer, view)
         if (logits := trainer.probe()) is not None:
             _require_whole(run, trainer.state_dict(), logits)
@@ -176,11 +180,12 @@ def _trained_on_our_stream(
     elif warning := idle_gpu_warning(run.resources):
         view.warn(warning)
     with on_this_machine(run) as device, project.entered(), running_here(spec, callers):
-        dataset = load_dataset(run.data, run.method_folder)
+        dataset = awaiting_features(run, load_dataset(run.data, run.method_folder))
         run = settled_by(dataset, run)
         splits = ("validation", "test") if run.data.validation else ("test",)
-        with run.project.entered():
-            trainer = build_trainer(run, dataset, splits=splits, device=device)
-            with view:
-                _train_to_the_end(trainer, view)
+        with run.project.entered(), view:
+            require_servable(run, stream_of(run, dataset).info)  # before hours of encoding
+            dataset, frozen, _ = served_alone(run, dataset, view)
+            trainer = build_trainer(run, dataset, splits=splits, device=device, frozen_features=frozen)
+            _train_to_the_end(trainer, view)
     return trainer.measurements

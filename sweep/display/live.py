@@ -68,6 +68,7 @@ class LiveView:
     def step(self, headline: str) -> None:
         """Work before or after training, of which the share that is done is not known."""
         self._headline, self._detail, self._time_left, self._body = headline, "", None, Text
+        self._fraction, self._origin = 0.0, None
 
     def detail(self, text: str) -> None:
         """How far that step is."""

@@ -17,6 +17,7 @@ from sweep.results import Confirmation, Results, Run, in_brief
 from sweep.results.explanations import (
     how_it_was_chosen,
     negative_forgetting,
+    shared_costs,
     tally,
     two_accuracies,
     unchecked_split,
@@ -107,7 +108,7 @@ def summary(results: Results) -> RenderableType:
             made.add_row(
                 name, *(value_text(t.params[name]) if name in t.params else MISSING for t in shown.values())
             )
-        notes = [*two_accuracies(rows), *unchecked_split(results.spec)]
+        notes = [*two_accuracies(rows), *unchecked_split(results.spec), *shared_costs([results])]
         notes += negative_forgetting(trial.means for trial in shown.values())
         title = f"Validation accuracy of trial {best} on each task (%), on seed {results.spec.seed}"
         parts += ["", made, *(note for note in notes if note not in parts)]

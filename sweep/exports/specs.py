@@ -1,6 +1,7 @@
 """A trial as a spec that `train` runs and `sweep` goes on from, with a note of where it came from."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ def exported_run(results: Results, number: int, overrides: Overrides = ()) -> Ru
         run = run.changed(data=confirmed.data, protocol=confirmed.protocol)
     if not overrides:
         return run
-    require_only(overrides, ("data.source", "data.path", "resources"), "export")
+    require_only(overrides, ("data.source", "data.path", "data.encoder", "resources"), "export")
     # A Learner is left out, since it may not be importable here. Only a method with its own stream has a say
     # in what `data` may be.
     keys = {"data", "resources", *(() if run.method.reads_our_stream else ("method", "params"))}
@@ -95,6 +96,9 @@ def _document(results: Results, number: int, folder: Path | None, overrides: Ove
 
 def _portable(run: RunSpec, folder: Path | None) -> RunSpec:
     run = run.changed(method=run.method.with_paths(lambda path: _portable_path(path, folder)))
+    if folder_of_a_model := re.fullmatch(r"(hf:|timm:local-dir:)(/.*)", run.data.encoder or ""):
+        library, path = folder_of_a_model.groups()
+        run = run.changed(data=run.data.changed(encoder=library + _portable_path(path, folder)))
     if run.data.path is None or run.data.source == IN_MEMORY:
         return run
     return run.changed(data=run.data.changed(path=_portable_path(run.data.path, folder)))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from instaparam_core.encoders.recipe import Recipe
 from instaparam_core.errors import InputError
 from instaparam_core.project import Project
 from instaparam_core.training.trained import TrainedModel
@@ -37,5 +38,7 @@ def read_weights(path: Path, device: str) -> TrainedModel:
         raise InputError(f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade it.")
     content = upgraded_weights(content)
     modules = LearnerName(content["method"]).modules(content["params"].values())
+    if (encoder := content["state"].get("encoder")) and Recipe.from_dict(encoder["recipe"]).is_users:
+        modules.add(encoder["recipe"]["name"])
     project = Project(path.resolve().parent if modules else None, bool(content.get("files")))
     return with_its_resizing(content, lambda: TrainedModel(content, project, torch.device(device)))

@@ -113,8 +113,7 @@ class Child:
             self.close()
             raise ChildDiedError("The process that ran your code has crashed or run out of memory.") from None
         except BaseException:  # it is still at work, and its answer would be taken for that of the next call
-            with suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGKILL)
+            self.kill()
             self.close()
             raise
         _servers[0].preloaded.update(imported)
@@ -125,6 +124,13 @@ class Child:
     @property
     def closed(self) -> bool:
         return self._line.closed
+
+    def kill(self) -> None:
+        """Ends it at once. A call that another thread is waiting for raises ChildDiedError."""
+        pid, self._pid = self._pid, 0  # another process may get its id
+        if pid and not self.closed:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def close(self) -> None:
         """The child ends when its line does, and with it the processes that it has started."""

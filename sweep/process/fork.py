@@ -24,7 +24,14 @@ from typing import Any
 from instaparam_core.ownership import is_ours
 from sweep.process.keeper import begin_a_session, fork_under_a_keeper
 
-_SLOW_IMPORTS = ("torch._dynamo", "torch.utils.serialization", "torchvision", "avalanche.training")
+_SLOW_IMPORTS = (
+    "torch._dynamo",
+    "torch.utils.serialization",
+    "torchvision",
+    "timm",
+    "transformers.modeling_utils",
+    "avalanche.training",
+)
 _inherited_modules = 0
 """In a fork, how many modules its parent had imported."""
 

@@ -6,7 +6,13 @@ from sweep.messages import counted, listed, percent
 from sweep.results.compared import Cell, Compared, ComparedSweeps
 from sweep.results.comparison import IGNORED_SEED, too_few_seeds
 from sweep.results.comparison.ranking import AS_ACCURATE
-from sweep.results.explanations import UNCHECKED_SPLIT, negative_forgetting, not_on_test_data, two_accuracies
+from sweep.results.explanations import (
+    UNCHECKED_SPLIT,
+    negative_forgetting,
+    not_on_test_data,
+    shared_costs,
+    two_accuracies,
+)
 from sweep.results.mismatches import DATA_OR_PROTOCOL
 from sweep.results.quantities import RETENTION, goal_of
 from sweep.results.wording import data_name, value_text
@@ -26,6 +32,7 @@ def main_caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str], spr
     yield from not_on_test_data(compared.shown)
     if compared.design.costs:
         yield "The costs are those of one run's training."
+    yield from shared_costs(cell.results for cell in compared.cells)
     if compared.design.tune_on:
         yield f"The methods were tuned in {compared.design.tune_on} alone."
     yield from _unlike_the_others(compared)
@@ -81,6 +88,7 @@ def _stream(spec: Spec) -> list[str]:
     data, protocol = spec.data, spec.protocol
     return [
         data_name(data),
+        *([f"features of {data.encoder}"] if data.encoder else []),
         counted(data.tasks, f"{data.scenario} task" if data.scenario in ("rotated", "permuted") else "task"),
         protocol.setting.replace("_", "-"),
         f"batches of {protocol.batch_size}",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sweep.messages import counted, listed, percent
+from sweep.messages import counted, duration, listed, percent
 from sweep.results.comparison import Estimate
 from sweep.results.quantities import ACCURACY, FORGETTING, OVERALL, Quantity
 from sweep.results.sweep_results import Results
@@ -47,6 +47,20 @@ def negative_forgetting(shown: Iterable[Any]) -> list[str]:
     means = [each.mean if isinstance(each, Estimate) else each for each in found if each is not None]
     sentence = "Negative forgetting means that accuracy on earlier tasks rose as later ones were learned."
     return [sentence] * any(FORGETTING.rounded(mean) < 0 for mean in means)
+
+
+def shared_costs(sweeps: Iterable[Results]) -> list[str]:
+    """A sentence for each encoder whose features the runs of these sweeps have shared."""
+    sentences = []
+    for record in dict.fromkeys(record for results in sweeps for record in results.manifest.encodings):
+        times = {"CPU": record.cpu_seconds, "GPU": record.gpu_seconds}
+        spent = listed([f"{duration(max(1, time))} of {of} time" for of, time in times.items() if time])
+        sentences.append(
+            f"Encoding {counted(record.examples, record.noun)} with {record.encoder} took "
+            f"{spent or 'no time'}, which all runs share and no run's time includes."
+        )
+        sentences += [record.cut_texts] * bool(record.cut)
+    return sentences
 
 
 def two_accuracies(shown: Sequence[Quantity]) -> list[str]:

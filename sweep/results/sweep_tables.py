@@ -6,7 +6,13 @@ from typing import Any
 from sweep.messages import MISSING
 from sweep.results.comparison import Estimate, interval
 from sweep.results.confirmed import confirmed_quantities
-from sweep.results.explanations import negative_forgetting, standing, two_accuracies, unchecked_split
+from sweep.results.explanations import (
+    negative_forgetting,
+    shared_costs,
+    standing,
+    two_accuracies,
+    unchecked_split,
+)
 from sweep.results.history import time_label
 from sweep.results.outcomes import ConfirmedTrial
 from sweep.results.quantities import Quantity
@@ -34,7 +40,7 @@ def trials_table(results: Results, numbers: Iterable[int], *, with_cpu_time: boo
 
     caption = f"Validation scores, {'as means over seeds' if raced else 'on one seed'}."
     scores = [*(quantity.heading for quantity in results.shown), *["seeds"] * raced]
-    notes = [*two_accuracies(results.shown), *unchecked_split(results.spec)]
+    notes = [*two_accuracies(results.shown), *unchecked_split(results.spec), *shared_costs([results])]
     return TextTable(
         " ".join([caption, *notes, *negative_forgetting(trial.means for trial in trials)]),
         ["trial", "state", *scores, *space, *[time_label(results)] * with_cpu_time],

@@ -35,7 +35,7 @@ def data_name(data: DataConfig) -> str:
     """A known data set's name, or that of the user's file or folder."""
     if data.source in (IN_MEMORY, SCRIPTS_OWN):
         return "data from Python" if data.source == IN_MEMORY else "its own data"
-    return PurePath(data.path).name if data.path and data.source in ("folder", "npz") else data.source
+    return PurePath(data.path).name if data.path and data.source in ("folder", "npz", "text") else data.source
 
 
 def cpu_time(seconds: float) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from instaparam_core.data.dataset import Dataset
+from instaparam_core.encoders.results import FrozenFeatures
 from instaparam_core.measurements import Measurements
 from instaparam_core.metrics import Matrix
 from instaparam_core.training.evaluation import Prediction
@@ -40,6 +41,7 @@ class SweepInputs(NamedTuple):
     dataset: Dataset
     checkpoints: Checkpoints
     code: Code = Code()
+    frozen_features: tuple[FrozenFeatures, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

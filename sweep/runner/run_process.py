@@ -38,7 +38,7 @@ def start_run(
 ) -> Run:
     if isinstance(job.run.method, Script):
         return ScriptRun(job, inputs.dataset)
-    return JobRun(job, inputs.dataset, inputs.checkpoints, clock, on_checkpoint)
+    return JobRun(job, inputs.dataset, inputs.checkpoints, clock, on_checkpoint, inputs.frozen_features)
 
 
 def serve(line: Connection, job: Job, inputs: SweepInputs, card_folder: Path | None) -> None:

@@ -38,6 +38,7 @@ def store_bytes_for(sweep_inputs: Sequence[SweepInputs]) -> int:
     """An object store that holds their data and code. Ray's default is a third of the machine's memory."""
     copied = (own.dataset for own in sweep_inputs if not own.dataset.file)
     sizes = {id(array): array.nbytes for data in copied for array in (data.x_train, data.x_test)}
+    sizes |= {id(of.features): of.features.nbytes for own in sweep_inputs for of in own.frozen_features}
     sizes |= {id(content): len(content) for own in sweep_inputs for content in own.code.files.values()}
     return _SMALLEST_OBJECT_STORE + 2 * sum(sizes.values())
 

@@ -1,7 +1,7 @@
 """Trains a run in this process. It needs no Ray."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
@@ -12,13 +12,16 @@ from instaparam_core import gpu
 from instaparam_core.config import SCRIPTS_OWN
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
+from instaparam_core.encoders.results import FrozenFeatures
 from instaparam_core.errors import DivergedError
+from instaparam_core.params import validated_params
 from instaparam_core.scenarios.data_defaults import with_data_defaults
 from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.stream_info import StreamInfo
 from instaparam_core.training.contract import advice_on_files
 from instaparam_core.training.loading import load_method
 from instaparam_core.training.restoring import NotRestoredError
-from instaparam_core.training.trainer import Trainer
+from instaparam_core.training.trainer import Trainer, require_served
 from sweep.process.child import Child
 from sweep.runner.checkpointing import Checkpointer, StorageError
 from sweep.runner.jobs import Job, Progress, Setback
@@ -48,6 +51,11 @@ def stream_of(run: RunSpec, dataset: Dataset) -> TaskStream:
     return TaskStream(dataset, run.data, run.protocol, run.seed, run.protocol.tune_tasks)
 
 
+def require_servable(run: RunSpec, info: StreamInfo) -> None:
+    method = load_method(str(run.method), run.project)
+    require_served(method, validated_params(method.Params, run.params), info)
+
+
 def build_trainer(run: RunSpec, dataset: Dataset, **options: Any) -> Trainer:
     """`options` are those of Trainer. Call it, and use what it returns, inside `run.project`."""
     return trainer_on(stream_of(run, dataset), run, **options)
@@ -71,7 +79,9 @@ class JobRun:
         checkpoints: Checkpoints,
         clock: Callable[[], float] | None = None,
         on_checkpoint: Callable[[Progress], object] = lambda _: None,
+        frozen_features: Sequence[FrozenFeatures] = (),
     ) -> None:
+        self._frozen_features = frozen_features
         self._job, self._clock, self._on_checkpoint = job, clock, on_checkpoint
         self._dataset = dataset if job.predict_test else dataset.without_test()
         self._location = checkpoints.location
@@ -137,6 +147,7 @@ class JobRun:
             clock=self._clock,
             pretraining_cache=self._checkpointer.shared_pretraining,
             predict_test=job.predict_test,
+            frozen_features=self._frozen_features,
         )
 
 

@@ -24,6 +24,11 @@ def fresh_requests(spec: Spec, trials: Iterable[int], seeds: int, *, class_order
     ]
 
 
+def winner_requests(spec: Spec, design: Design, trial: int = 0) -> list[Request]:
+    """In a comparison, the runs of a cell's winner. Their streams are the same whichever trial that is."""
+    return fresh_requests(spec, [trial], design.seeds, class_orders=design.fresh_class_orders)
+
+
 class FreshSeeds(Searcher):
     """For `confirm`."""
 
@@ -46,10 +51,7 @@ class SearchThenTest(Searcher):
         answer = self._search.ask(history, seconds)
         if answer or not self._search.is_over(history) or (best := self._search.winner(history)) is None:
             return answer
-        return Answer(runs=self.tests_of(history.spec, best))
-
-    def tests_of(self, spec: Spec, trial: int) -> list[Request]:
-        return fresh_requests(spec, [trial], self._design.seeds, class_orders=self._design.fresh_class_orders)
+        return Answer(runs=winner_requests(history.spec, self._design, best))
 
     def stops(self, history: History, trial: int, run: RunRecord) -> bool:
         return self._search.stops(history, trial, run)

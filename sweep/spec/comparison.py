@@ -24,6 +24,7 @@ from sweep.spec.model import SECTIONS, Spec
 from sweep.spec.overrides import Override, Overrides, apply_to_parameter, parse_overrides
 from sweep.spec.parameter_names import KEYS_OF_AN_ENTRY, spellings
 from sweep.spec.parameters import Parameters
+from sweep.spec.paths import located_encoder
 from sweep.spec.sections import Objective
 from sweep.spec.spelling import did_you_mean
 from sweep.spec.stored_values import ABSENT
@@ -305,6 +306,8 @@ def _settings(document: Document, folder: Path) -> dict[str | None, list[Overrid
             is_path = override.path == ("data", "path") and not in_memory
             if is_path and isinstance(path, str) and not path.startswith("~"):
                 override = replace(override, value=str(folder / path))  # not from the working directory
+            if override.path == ("data", "encoder") and isinstance(path, str):
+                override = replace(override, value=located_encoder(path, folder))
             settings[label].append(override)
     return settings or {None: []}
 

@@ -14,10 +14,12 @@ from instaparam_core.project import has_module
 from search_spaces import Space, preset_names, preset_text
 from sweep.process.child import end_children, in_child
 from sweep.spec.document import Document, Place, SpecError
+from sweep.spec.encoder_keys import check_encoder
 from sweep.spec.model import SECTIONS, Spec, declares_its_params, project_of
 from sweep.spec.overrides import Override, Overrides, override_settings, parse_overrides
 from sweep.spec.parameter_names import spellings
 from sweep.spec.parameters import Parameters
+from sweep.spec.paths import absolute, located_encoder
 from sweep.spec.reading import BareNone, read_file, read_python, read_text
 from sweep.spec.resolving import fit_search, resolve, use_default_space, whole_point
 from sweep.spec.sections import MAX_SIZE
@@ -148,13 +150,14 @@ def _check_structure(document: Document, changes: Sequence[Override], folder: Pa
         return Path.cwd() if document.place(path).sets else folder
 
     path = spec.data.path
-    if not path and spec.data.source in ("npz", "folder"):
+    if not path and spec.data.source in ("npz", "folder", "text"):
         raise SpecError(("data", "source"), f"{spec.data.source} needs data.path, to say where the data is.")
     if path is not None and (not path or "\0" in path):
         raise SpecError(("data", "path"), "is not a path. Give one, or leave the key out.")
     if path and spec.data.source != IN_MEMORY:
-        path = _absolute(start("data", "path"), path)
+        path = absolute(start("data", "path"), path)
     _check_scenario(spec)
+    check_encoder(spec)
     if spec.protocol.pretrain_epochs and spec.data.tasks < 2:
         raise SpecError(("protocol", "pretrain_epochs"), "takes up the only task. Raise data.tasks.")
     if sources := spec.search.start_from:
@@ -165,15 +168,12 @@ def _check_structure(document: Document, changes: Sequence[Override], folder: Pa
         home for home in (start("method"), folder) for name in spec.method.modules() if has_module(home, name)
     )
     return spec.changed(
-        data=spec.data.changed(path=path),
-        method=spec.method.with_paths(partial(_absolute, start("method", "folder"))),
+        data=spec.data.changed(
+            path=path, encoder=located_encoder(spec.data.encoder, start("data", "encoder"))
+        ),
+        method=spec.method.with_paths(partial(absolute, start("method", "folder"))),
         method_folder=next(homes, start("method")),
     )
-
-
-def _absolute(start: Path, path: str) -> str:
-    """A path in the home folder stays as it is, since that may be another one on a cluster's node."""
-    return path if path.startswith("~") else os.path.normpath(start / path)
 
 
 def _check_scenario(spec: Spec) -> None:

@@ -98,7 +98,7 @@ class Spec(Config):
     @property
     def modules(self) -> set[str]:
         """The user's modules that any trial may run."""
-        return self.method.modules([*self.params.values(), *self.choices])
+        return self.method.modules([*self.params.values(), *self.choices]) | self.data.encoder_modules
 
     @property
     def project(self) -> Project:
@@ -190,6 +190,7 @@ class Spec(Config):
 
 
 def project_of(spec: Spec | RunSpec, modules: set[str]) -> Project:
+    modules = modules | spec.data.encoder_modules
     return Project(spec.method_folder if modules else None, is_working_directory=bool(spec.files))
 
 

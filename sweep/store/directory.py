@@ -18,6 +18,7 @@ from sweep.store.files import read_model, write_file
 from sweep.store.folder import COMPARISON_MANIFEST, SWEEP_MANIFEST, Folder
 from sweep.store.records import (
     ConfirmationRecord,
+    EncodingRecord,
     Manifest,
     RoundRecord,
     RunRecord,
@@ -105,6 +106,10 @@ class SweepDirectory(Folder):
         if manifest.inode != inode:
             copy_id = None if manifest.inode is None else str(uuid.uuid4())
             self.write_manifest(manifest.changed(inode=inode, copy_id=copy_id))
+
+    def write_encodings(self, encodings: Sequence[EncodingRecord]) -> None:
+        if (manifest := self.read_manifest()).encodings != list(encodings):
+            self.write_manifest(manifest.changed(encodings=list(encodings)))
 
     def read(self) -> Contents:
         """A run is written before any record that names it, so this order suits a sweep that is running."""

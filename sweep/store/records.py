@@ -14,8 +14,8 @@ from instaparam_core.metrics import METRIC_NAMES, Scores
 from sweep.spec import Resources, RunSpec, Spec
 
 FORMAT = 3
-WHERE_THE_DATA_IS = ("data.source", "data.path", "data.image_size", "data.high_byte")
-"""These keys may change when the data moves or changes its format. Its checksum says if it is the same."""
+WHERE_THE_DATA_IS = ("data.source", "data.path", "data.image_size", "data.high_byte", "data.encoder")
+"""These keys may change when the data or its encoder moves. The data's checksum says if both are the same."""
 
 State = Literal["waiting", "running", "complete", "pruned", "failed"]
 
@@ -26,6 +26,23 @@ class _Stored(BaseModel):
     def changed(self, **changes: Any) -> Self:
         # Not model_copy, which would carry cached properties along.
         return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
+
+
+class EncodingRecord(_Stored):
+    """The work of an encoder, or of a frozen backbone, that all runs share and that none is charged for."""
+
+    encoder: str
+    noun: str
+    """What an example is, such as "image"."""
+    examples: int
+    cut: int
+    """How many of them are texts that the encoder has read only a part of."""
+    cpu_seconds: float
+    gpu_seconds: float
+
+    @property
+    def cut_texts(self) -> str:
+        return f"Of {self.examples:,} texts, {self.cut:,} had to be cut for the encoder."
 
 
 class Manifest(_Stored):
@@ -47,6 +64,7 @@ class Manifest(_Stored):
     """Whether its trials are the winners of another cell of a comparison, and not its own search's."""
     revision: int | None = None
     """That of its new runs, as in `RunConfig`. It is None until `migrate.upgrade` has seen the directory."""
+    encodings: list[EncodingRecord] = []
 
     @property
     def shared_id(self) -> str:

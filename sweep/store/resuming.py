@@ -102,6 +102,12 @@ def require_same_data(
     stored = stored or directory.read_manifest().data_fingerprint
     if fingerprint != stored:
         where = data.path or data.source
+        if (before := directory.read_spec().data.encoder) or data.encoder:
+            raise InputError(
+                f"data: {directory.as_given} was run on other features than those of {where} under the "
+                f"encoder {data.encoder}. The training examples, or the weights or the preprocessing of "
+                f"{before}, are not the same. Go back to those, or start a new sweep."
+            )
         raise InputError(
             f"data: {where} does not hold the training images that {directory.as_given} was run on "
             f"(the checksum of the data was {stored}, and is now {fingerprint}). "

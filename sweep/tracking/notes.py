@@ -5,6 +5,7 @@ from sweep.results import Results, confirmation_of, confirmed_quantities, interv
 from sweep.results.explanations import (
     how_it_was_chosen,
     negative_forgetting,
+    shared_costs,
     standing,
     tally,
     two_accuracies,
@@ -48,7 +49,7 @@ def sweep_description(results: Results) -> str:
         searched = results.spec.search_space.point(params.get)
         paragraphs.append(", ".join(f"`{name}={value(chosen)}`" for name, chosen in searched.items()))
     paragraphs += [" ".join([f"{results.spec.name}: {tally(results)}.", *how_it_was_chosen(results)])]
-    paragraphs += unchecked_split(results.spec)
+    paragraphs += [*unchecked_split(results.spec), *shared_costs([results])]
     notes = (results.threshold_warning(), results.confirmation_note())
     paragraphs += [f"Note: {note}" for note in notes if note]
     if not results.live:

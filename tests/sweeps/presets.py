@@ -1,3 +1,7 @@
 from search_spaces import preset_names
 
-SWEEP_PRESETS = [name for name in preset_names() if name not in ("baselines", "online_cifar")]
+SWEEP_PRESETS = [
+    name
+    for name in preset_names()
+    if name not in ("baselines", "online_cifar") and not name.startswith("pretrained_")
+]

@@ -1,5 +1,6 @@
 """Decodes image files of any usual format, mode and size into one array."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -84,6 +85,13 @@ def decode(
         np.floor_divide(images, _BYTE_TO_16_BITS, out=as_bytes, casting="unsafe")
         return as_bytes
     return images
+
+
+def fitted(image: Image.Image | str | os.PathLike[str], shape: Shape) -> NDArray[np.uint8]:
+    """One image of 8 bits, as `decode` would store it."""
+    if isinstance(image, Image.Image):
+        return _pixels(image, shape)
+    return np.asarray(decode([Path(image)], shape, high_byte=True)[0])
 
 
 def _read_each(

@@ -71,6 +71,10 @@ class BackboneLearner(NetworkLearner):
             """Another name for `lr`, here as in a spec."""
             return self.lr
 
+        def reusable_backbones(self) -> dict[str, bool]:
+            is_random = self.crop or self.cutout or self.strong_augmentation
+            return self._if_reusable(mirrored=self.flip) if self.frozen and not is_random else {}
+
     params: Params
     default_space: ClassVar[Mapping[str, Any]] = {"lr": LEARNING_RATES, "iterations": ITERATIONS}
     resumable_in_pretraining: ClassVar = True

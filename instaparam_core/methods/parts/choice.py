@@ -14,6 +14,7 @@ from instaparam_core.models import MODELS, patches, standard
 from instaparam_core.models.blocks import Backbone, channels_last, evaluating
 from instaparam_core.models.from_function import from_function
 from instaparam_core.models.from_timm import FromTimm, check_timm_name
+from instaparam_core.models.reuse import make_reusable
 from instaparam_core.stream_info import StreamInfo
 
 _BUILT_IN = {name: model.backbone for name, model in MODELS.items()} | {
@@ -43,6 +44,16 @@ class BackboneChoice(Config):
     """Channels of the stem, units in an MLP's layer, or filters. Its default follows the backbone."""
     pretrained: bool = True
     """Whether a model of timm starts from its published weights."""
+
+    def reusable_backbones(self) -> dict[str, bool]:
+        """Those whose features may be computed once for all runs, each with whether it gets mirror images."""
+        return {}
+
+    def _if_reusable(self, *, mirrored: bool) -> dict[str, bool]:
+        """For a backbone that is frozen. Each run draws the weights of a built-in one anew."""
+        name = self.backbone or ""
+        is_drawn = ":" not in name or (name.startswith(_TIMM) and not self.pretrained)
+        return {} if is_drawn else {name: mirrored}
 
     @model_validator(mode="before")
     @classmethod
@@ -141,4 +152,5 @@ def chosen_backbone(
         )
     if features.ndim != 2:
         raise ValueError(f"{name} must give features of shape (batch, features), not {tuple(features.shape)}")
+    make_reusable(network, name)
     return network, features.shape[1]

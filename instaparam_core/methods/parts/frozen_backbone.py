@@ -25,6 +25,9 @@ class FrozenBackboneLearner(Learner):
         flip: Flip = False
         """For `backbone: patches`: give an image and its mirror image the same features."""
 
+        def reusable_backbones(self) -> dict[str, bool]:
+            return self._if_reusable(mirrored=False)
+
     resumable_in_pretraining: ClassVar = True
 
     def __init__(self, params: Any, stream_info: StreamInfo, seed: int, device: torch.device) -> None:

@@ -1,0 +1,75 @@
+"""Finds the frozen backbones of a spec whose features are the same in all its runs."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from instaparam_core.data.dataset import Images
+from instaparam_core.encoders.encoder import Encoder, Signature, alike
+from instaparam_core.encoders.recipe import Recipe
+from instaparam_core.errors import InputError
+from instaparam_core.params import validated_params
+from instaparam_core.scenarios.stream import TaskStream
+from instaparam_core.training.known_features import reusable_backbones
+from instaparam_core.training.loading import load_method
+from sweep.encoding.pending import recipe_for
+from sweep.encoding.workers import in_a_new_child
+from sweep.process.child import in_child
+from sweep.search.sampling import Sampler
+from sweep.spec import RunSpec, Spec, trial_params
+from sweep.spec.document import strings_in
+
+_TRIED_TRIALS = 40
+
+
+def frozen_backbones(spec: Spec | RunSpec) -> dict[str, bool]:
+    """By name, whether some trial also gives it mirror images. A space is judged by its first trials."""
+    choices = spec.choices if isinstance(spec, Spec) and "backbone" in spec.space else []
+    may_have_one = any(":" in name for name in strings_in([spec.params.get("backbone"), *choices]))
+    if not (may_have_one and spec.method.reads_our_stream):
+        return {}
+    return in_child(spec.project, _frozen_backbones, spec)
+
+
+def _frozen_backbones(spec: Spec | RunSpec) -> dict[str, bool]:
+    trials, found = [spec.params], dict[str, bool]()
+    if isinstance(spec, Spec) and spec.space:
+        sampler = Sampler(spec)
+        for number in range(1, min(_TRIED_TRIALS, sampler.total(None))):
+            with suppress(InputError):
+                trials.append(trial_params(spec, sampler.propose(number, None)))
+    model = load_method(str(spec.method), spec.project).Params
+    for params in map(partial(validated_params, model), trials):
+        for name, mirrored in reusable_backbones(params).items():
+            found[name] = found.get(name, False) or mirrored
+    return found
+
+
+def as_an_encoder(name: str, spec: Spec | RunSpec, stream: TaskStream) -> tuple[Recipe, Signature] | None:
+    """None for a user's backbone that differs from run to run, or that fails, which its runs report."""
+    raw, first = stream.dataset, stream.first_examples()
+    general = recipe_for(spec.data, raw, first, stream.info, name=name)
+    if not general.is_users:
+        return general, in_a_new_child(spec.project, spec.resources, partial(_signature, general))
+    own = replace(general, info=stream.info)
+    if stream.normalise.mean is not None and stream.normalise.std is not None:
+        mean, std = (tuple(part.flatten().tolist()) for part in (stream.normalise.mean, stream.normalise.std))
+        own = replace(own, mean=mean, std=std)
+    with suppress(InputError):
+        return in_a_new_child(spec.project, spec.resources, partial(_of_a_user, general, own, first[:3]))
+    return None
+
+
+def _signature(recipe: Recipe) -> Signature:
+    return Encoder(recipe).signature
+
+
+def _of_a_user(general: Recipe, own: Recipe, examples: Images) -> tuple[Recipe, Signature] | None:
+    """`own` normalises as this stream does. If the backbone undoes that, `general` serves any stream."""
+    encoder, other = Encoder(own), Encoder(own, seed=1)
+    if not encoder.signature.is_like(other.signature):
+        return None
+    encoder.require_pure(examples)
+    other = Encoder(general)
+    chosen = other if alike(encoder.encode(examples).features, other.encode(examples).features) else encoder
+    return chosen.recipe, chosen.signature

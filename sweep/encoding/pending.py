@@ -1,0 +1,148 @@
+"""A data set whose features have yet to be computed. Checks and dry runs need only their shape."""
+
+import hashlib
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from instaparam_core.config import DataConfig
+from instaparam_core.data.dataset import Dataset, Images
+from instaparam_core.encoders.encoder import Encoder, Features, Signature
+from instaparam_core.encoders.recipe import Recipe
+from instaparam_core.encoders.results import EncodedDataset
+from instaparam_core.errors import InputError
+from instaparam_core.scenarios.scaling import black_and_white
+from instaparam_core.stream_info import StreamInfo
+from sweep.encoding.workers import in_a_new_child
+from sweep.spec import RunSpec, Spec
+
+Own = TypeVar("Own", bound=Dataset)
+_MEASURED_IMAGES = 1000
+_TRIED_EXAMPLES = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class PendingDataset(EncodedDataset):
+    """Its features are made up, and no run may be given it."""
+
+    raw: Dataset
+
+    def without_test(self) -> Self:
+        return _with_digests(replace(super().without_test(), raw=self.raw.without_test()), self.raw)
+
+    def with_features(self, features: Features, file: Path | None) -> EncodedDataset:
+        """Those of the training examples come first, and then those of the test examples."""
+        x_train, x_test = np.split(features, [len(self.y_train)])
+        own: dict[str, Any] = _fields(self, EncodedDataset) | {
+            "x_train": x_train,
+            "x_test": x_test,
+            "file": file,
+        }
+        return _with_digests(EncodedDataset(**own), self.raw)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"x_train": None, "x_test": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).update(_made_up_splits(self.signature, self))
+
+
+def awaiting_features(spec: Spec | RunSpec, raw: Dataset) -> Dataset:
+    """The data as a method will get it. This loads `data.encoder`, and refuses one that cannot be used."""
+    data = spec.data
+    if data.encoder is None:
+        if raw.kind == "text" and spec.method.reads_our_stream:
+            raise InputError(
+                "data.encoder: texts need one, to turn them into features. "
+                "Try --set data.encoder=hf:sentence-transformers/all-MiniLM-L6-v2."
+            )
+        return raw
+    _refuse_keys_of_other_kinds(data, raw)
+    recipe = recipe_for(data, raw, raw.x_train[:_MEASURED_IMAGES], _info_without_tasks(raw))
+    if not (recipe.is_users or recipe.info.pixels_known):
+        raise InputError(
+            f"data.encoder: {recipe.name} normalises pixels in its own way, and the images come normalised "
+            "in a way that cannot be undone. Remove Normalize from the Dataset's transform."
+        )
+    check = partial(_checked_signature, recipe, raw.x_train[:_TRIED_EXAMPLES])
+    signature = in_a_new_child(spec.project, spec.resources, check)
+    fingerprints = {
+        split: hashlib.sha256(f"{raw.fingerprint(split)} {signature.identity}".encode()).hexdigest()[:16]
+        for split in ("train", "test")
+    }
+    of_features = {"kind": "features", "columns": (), "normalisation": None, "file": None}
+    own: dict[str, Any] = _fields(raw, Dataset) | of_features | _made_up_splits(signature, raw)
+    own |= {
+        "recipe": recipe,
+        "signature": signature,
+        "fingerprints": fingerprints,
+        "raw_columns": raw.columns,
+    }
+    return _with_digests(PendingDataset(**own, raw=raw), raw)
+
+
+def recipe_for(data: DataConfig, raw: Dataset, first: Images, info: StreamInfo, **others: Any) -> Recipe:
+    """For an encoder that gets pixels from 0 to 1. Where no scale is known, `first` images show it."""
+    if not raw.has_images:
+        return Recipe.of(data, raw, info=info, **others)
+    black, white = black_and_white(first, raw.normalisation, None)
+    scale = {"mean": tuple(black.tolist()), "std": tuple((white - black).tolist())}
+    return Recipe.of(data, raw, info=replace(info, pixel_mean=(0.0,), pixel_std=(1.0,)), **scale, **others)
+
+
+def made_up_features(signature: Signature, count: int) -> Features:
+    """Distinct rows on the scale of real ones. They overlap in memory, so they take next to none."""
+    [real] = signature.probe
+    values = np.random.RandomState(0).choice(real, count + len(real))
+    return np.lib.stride_tricks.sliding_window_view(values, len(real))[:count]
+
+
+def _made_up_splits(signature: Signature, dataset: Dataset) -> dict[str, Features]:
+    features = made_up_features(signature, len(dataset.y_train) + len(dataset.y_test))
+    return dict(zip(("x_train", "x_test"), np.split(features, [len(dataset.y_train)]), strict=True))
+
+
+def _checked_signature(recipe: Recipe, examples: NDArray[Any]) -> Signature:
+    encoder = Encoder(recipe)
+    if recipe.is_users:
+        encoder.require_pure(examples)
+    return encoder.signature
+
+
+def _refuse_keys_of_other_kinds(data: DataConfig, raw: Dataset) -> None:
+    wanted = {
+        "encoder_preprocessing": "images" * (data.encoder_preprocessing == "plain"),
+        "encoder_mirror": "images" * bool(data.encoder_mirror),
+        "encoder_max_tokens": "text" * bool(data.encoder_max_tokens),
+    }
+    for key, kind in wanted.items():
+        if kind and kind != raw.kind:
+            raise InputError(f"data.{key}: is for {kind}, and the data is {raw.kind}. Leave it out.")
+
+
+def _info_without_tasks(raw: Dataset) -> StreamInfo:
+    """An encoder serves every stream of its data, so it is told nothing of classes or tasks."""
+    shape = raw.x_train.shape[1:]
+    return StreamInfo(
+        image_shape=(shape[-1], *shape[:-1]) if raw.has_images else shape,
+        classes_per_task=(),
+        batches_per_task=(),
+        task_known=False,
+        whole_numbers=raw.kind == "tokens",
+        pixels_known=not raw.normalisation or raw.normalisation.known,
+    )
+
+
+def _fields(dataset: Dataset, kind: type[Dataset]) -> dict[str, Any]:
+    return {field.name: getattr(dataset, field.name) for field in fields(kind)}
+
+
+def _with_digests(dataset: Own, raw: Dataset) -> Own:
+    """Copies are told by the examples themselves, so the same ones are held out under any encoder."""
+    vars(dataset)["train_digests"] = raw.train_digests
+    return dataset
