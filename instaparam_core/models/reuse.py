@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import torch
@@ -27,12 +26,18 @@ def looking_up(lookups: Mapping[str, Lookup]) -> Iterator[None]:
 
 def make_reusable(network: nn.Module, name: str) -> None:
     """The network keeps its type and its state, and holds no features itself, so that copies stay small."""
-    if name in (_lookups.get() or ()) and "forward" not in vars(network):
-        vars(network)["forward"] = partial(_forward, network, name)
+    is_plain = not isinstance(network, torch.jit.ScriptModule) and "forward" not in vars(network)
+    if is_plain and name in (_lookups.get() or ()):
+        vars(network)["forward"] = _Forward(network, name)
 
 
-def _forward(network: nn.Module, name: str, *inputs: Any, **options: Any) -> Any:
-    is_plain_call = len(inputs) == 1 and not options and not torch.compiler.is_compiling()
-    lookup = (_lookups.get() or {}).get(name) if is_plain_call else None
-    features = lookup(network, *inputs) if lookup else None
-    return type(network).forward(network, *inputs, **options) if features is None else features
+class _Forward:
+    def __init__(self, network: nn.Module, name: str) -> None:
+        self._network, self._name = network, name
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        network = self._network
+        is_plain_call = len(inputs) == 1 and not options and not torch.compiler.is_compiling()
+        lookup = (_lookups.get() or {}).get(self._name) if is_plain_call else None
+        features = lookup(network, *inputs) if lookup else None
+        return type(network).forward(network, *inputs, **options) if features is None else features

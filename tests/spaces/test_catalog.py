@@ -9,7 +9,18 @@ def test_the_presets_are_listed():
         *(f"{name}_paper" for name in compact),
         *(f"{name}_class_incremental" for name in compact[:2]),
     ]
-    assert preset_names() == sorted(["baselines", "demo", "digits", "online_cifar", *compact, *variants])
+    assert preset_names() == sorted(
+        [
+            "baselines",
+            "demo",
+            "digits",
+            "online_cifar",
+            "pretrained_cifar100",
+            "pretrained_text",
+            *compact,
+            *variants,
+        ]
+    )
 
 
 @pytest.mark.parametrize("name", preset_names())
