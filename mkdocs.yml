@@ -43,6 +43,7 @@ nav:
       - guides/first-sweep.md
       - guides/own-method.md
       - guides/compare.md
+      - guides/pretrained.md
       - guides/existing-code.md
       - guides/notebooks.md
       - guides/mlflow.md
@@ -63,6 +64,7 @@ nav:
       - reference/spec-keys.md
       - reference/comparisons.md
       - reference/data.md
+      - reference/encoders.md
       - reference/methods.md
       - reference/learner.md
       - reference/scripts.md

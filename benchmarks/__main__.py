@@ -27,6 +27,8 @@ NAMES = [
     "rounds",
     "search",
     "published",
+    "encoding",
+    "pretrained",
 ]
 
 

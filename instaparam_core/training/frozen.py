@@ -37,7 +37,7 @@ class FrozenWeights:
 
     def __init__(self, learner: Learner, rebuild: Callable[[], Learner]) -> None:
         self._rebuild = rebuild
-        self._entries = [_Entry(each, _digest(each), _stamp(each)) for each in _frozen_in(learner)]
+        self._entries = [_Entry(each, _digest(each), stamp_of(each)) for each in _frozen_in(learner)]
 
     def left_out_of(self, state: Any) -> Any:
         """The state, with a digest in place of each tensor that has the values of frozen weights."""
@@ -85,7 +85,7 @@ class FrozenWeights:
         """Forgets the weights that have other values than at first, and returns them."""
         kept, changed = [], []
         for entry in self._entries:
-            stamp = _stamp(entry.weights)
+            stamp = stamp_of(entry.weights)
             if stamp == entry.stamp or _digest(entry.weights) == entry.digest:
                 kept.append(entry._replace(stamp=stamp))
             else:
@@ -115,7 +115,7 @@ def _digest(tensor: Tensor) -> str:
     return digests({"": (tensor.detach(), tensor.stride())}, ())[""]
 
 
-def _stamp(tensor: Tensor) -> object:
+def stamp_of(tensor: Tensor) -> object:
     """Changes when the values do, and is much quicker than a digest.
 
     torch counts each write in place, except those through `.data` or numpy. The sum of the bits shows those.

@@ -18,15 +18,17 @@ from instaparam_core.encoders.encoder import ROUNDING, alike
 from instaparam_core.encoders.results import FrozenFeatures, Part
 from instaparam_core.models.blocks import channels_last
 from instaparam_core.models.reuse import looking_up
+from instaparam_core.object_graph import digests
 from instaparam_core.ownership import is_ours
 from instaparam_core.scenarios.splits import Indices
 from instaparam_core.scenarios.stream import TaskStream, mixed_batches
 from instaparam_core.training.flops import add_flops, flops_of
+from instaparam_core.training.frozen import stamp_of
 
 _TIMES_COARSER_ON_A_GPU = 20  # its convolutions round to TF32
 
 
-class _Trial(NamedTuple):
+class _Comparison(NamedTuple):
     """What came of comparing a network with the known features."""
 
     stamp: object
@@ -40,40 +42,55 @@ def reusable_backbones(params: Any) -> dict[str, bool]:
 
 
 class KnownFeatures:
-    def __init__(self, known: FrozenFeatures, stream: TaskStream, device: torch.device) -> None:
-        self._known, self._stream, self._device = known, stream, device
-        self._trials: WeakKeyDictionary[nn.Module, _Trial] = WeakKeyDictionary()
+    def __init__(
+        self, known: FrozenFeatures, stream: TaskStream, device: torch.device, *, is_users: bool
+    ) -> None:
+        """`is_users` says whether the learner is a user's."""
+        self._known, self._stream, self._device, self._is_users = known, stream, device, is_users
+        self._comparisons: WeakKeyDictionary[nn.Module, _Comparison] = WeakKeyDictionary()
         self._rows: dict[int, int] | None = None
-
-    def doubt(self) -> None:
-        """Has each network compared again, which finds a write through `.data` that torch does not count."""
-        self._trials.clear()
 
     def __call__(self, network: nn.Module, x: Any) -> Tensor | None:
         if not isinstance(x, Tensor) or x.shape[1:] != self._stream.info.image_shape or not len(x):
             return None
-        if x.requires_grad or x.dtype != self._stream.info.dtype or (stamp := _stamp(network)) is None:
+        if x.requires_grad or x.dtype != self._stream.info.dtype or (stamp := self._stamp(network)) is None:
             return None
-        if (trial := self._trials.get(network)) is None or trial.stamp != stamp:
-            trial = self._trials[network] = self._tried(network, stamp)
-        if not trial.agrees:
+        if (compared := self._comparisons.get(network)) is None or compared.stamp != stamp:
+            compared = self._comparisons[network] = self._compare(network)
+        if not compared.agrees:
             return None
         if self._rows is None:
             self._rows = dict(self._keys_and_rows())
         rows = [self._rows.get(key, -1) for key in _keys_of(x)]
         if -1 in rows:
             return None
-        add_flops(len(x) * trial.flops_an_example)
+        add_flops(len(x) * compared.flops_an_example)
         return gpu.send(torch.from_numpy(self._known.features[rows]), x.device)
 
-    def _tried(self, network: nn.Module, stamp: object) -> _Trial:
+    def _compare(self, network: nn.Module) -> _Comparison:
         """A run's network may differ from the encoder, as when its images are normalised otherwise."""
         x = channels_last(self._inputs("train", self._known.indices["train"][:1]))
         with looking_up({}), torch.no_grad(), torch.autocast(self._device.type, enabled=False):
             features, flops = flops_of(lambda: network(x))
         tolerance = ROUNDING * (_TIMES_COARSER_ON_A_GPU if gpu.is_gpu(self._device) else 1)
         agrees = self._known.is_made_up or alike(self._known.features[:1], features.cpu().numpy(), tolerance)
-        return _Trial(stamp, agrees, flops)
+        return _Comparison(self._stamp(network), agrees, flops)
+
+    def _stamp(self, network: nn.Module) -> object:
+        """Changes when the network does. None if it is being trained, or if a hook must see it work."""
+        tensors = []
+        for module in network.modules():
+            parts = vars(module)
+            hooks = (*parts["_forward_hooks"].values(), *parts["_forward_pre_hooks"].values())
+            if module.training or not all(is_ours(getattr(hook, "__module__", "")) for hook in hooks):
+                return None
+            own = (*parts["_parameters"].values(), *parts["_buffers"].values())
+            tensors += [tensor for tensor in own if tensor is not None]
+        if any(tensor.requires_grad for tensor in tensors):
+            return None
+        if self._is_users:  # their learner may write through `.data`, or set an attribute of the network
+            return [*map(stamp_of, tensors), digests({"": network}, (), tensors=False)]
+        return [(tensor.data_ptr(), tensor._version) for tensor in tensors]  # noqa: SLF001
 
     def _keys_and_rows(self) -> Iterator[tuple[int, int]]:
         """Of the run's own examples, as it normalises them. That depends on its first task."""
@@ -95,19 +112,3 @@ class KnownFeatures:
 
 def _keys_of(x: Tensor) -> list[int]:
     return [xxh3_64_intdigest(example.data) for example in x.contiguous().cpu().numpy()]
-
-
-def _stamp(network: nn.Module) -> object:
-    """Changes when the network does. None if it is being trained, or if a hook wants to see it at work."""
-    stamp = []
-    for module in network.modules():
-        parts = vars(module)
-        hooks = (*parts["_forward_hooks"].values(), *parts["_forward_pre_hooks"].values())
-        if module.training or not all(is_ours(getattr(hook, "__module__", "")) for hook in hooks):
-            return None
-        for tensor in (*parts["_parameters"].values(), *parts["_buffers"].values()):
-            if tensor is not None:
-                if tensor.requires_grad:
-                    return None
-                stamp.append((tensor.data_ptr(), tensor._version))  # noqa: SLF001
-    return stamp

@@ -102,7 +102,9 @@ class Trainer:
         """The state from inside a task at which the next step takes up its work."""
         self._build = partial(new_learner, method, own_params, seed=seed, device=self._device)
         self._known = {
-            known.backbone: KnownFeatures(known, stream, self._device)
+            known.backbone: KnownFeatures(
+                known, stream, self._device, is_users=not is_ours(method.__module__)
+            )
             for known in frozen_features
             if known.backbone in reusable_backbones(own_params)
         }
@@ -123,8 +125,6 @@ class Trainer:
 
         `after_batch` may call `state_inside_task`. The run is not charged for the time that it takes.
         """
-        for known in self._known.values() if restoring.is_users(self.learner) else ():
-            known.doubt()
         with self.looking_up():
             self._step(after_batch)
 

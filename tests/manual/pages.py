@@ -4,6 +4,7 @@ import json
 import re
 
 import yaml
+from PIL import Image
 
 import sweep
 from tests.manual.examples import ROOT, SMALL, blocks_of
@@ -55,6 +56,10 @@ def follow_page(reader, name, blocks, only_parsed=ONLY_PARSED):
     if name in _AFTER_A_SWEEP:
         reader.has_sweeps(*set(re.findall(r"\bsweeps/\w+", "".join(block.text for block in blocks))))
         sweep.export(reader.stand_in, reader.folder / "best.yaml")
+    if name == "pretrained":
+        _write_texts_and_photos(reader.folder)
+        few_features = "--trials 1 --seeds 2 --set params.random_features=100"
+        reader.smaller = {"compare pretrained_text": few_features, "compare photos": "--trials 1 --seeds 2"}
 
     reader.follows(blocks)
 
@@ -64,6 +69,29 @@ def follow_page(reader, name, blocks, only_parsed=ONLY_PARSED):
         assert "failed" not in [each.state for each in getattr(status, "cells", None) or status.trials]
     if name in _CHECKS:
         _CHECKS[name](reader)
+
+
+def _write_texts_and_photos(folder):
+    (folder / "intents").mkdir()
+    forms = {
+        "train": ["Where is my {}?", "I need a {}", "A new {}, please", "{}?"],
+        "test": ["My {} is late"],
+    }
+    for split, own in forms.items():
+        rows = [f'"{form.format(word)}",{word}' for word in ("card", "refund", "loan", "pin") for form in own]
+        (folder / f"intents/{split}.csv").write_text("\n".join(["text,label", *rows]))
+        for colour in ("red", "green", "blue", "white"):
+            (place := folder / "photos" / split / colour).mkdir(parents=True)
+            for number in range(len(own)):
+                image = Image.new("RGB", (16, 16), colour)
+                image.putpixel((number, len(own)), (0, 0, 0))
+                image.save(place / f"{number}.png")
+
+
+def _check_the_pretrained_models(reader):
+    model = sweep.load_model(reader.folder / "intents.pt")
+    assert model.predict(["Where is my new card?"]) == ["card"]
+    assert "resnet18.a1_in1k, for 20 examples" in reader.printed["cache"]
 
 
 def _check_the_readme(reader):
@@ -111,6 +139,7 @@ _CHECKS = {
     "first-sweep": _check_the_first_sweep,
     "own-method": _check_the_own_method,
     "compare": _check_the_comparison,
+    "pretrained": _check_the_pretrained_models,
     "report": _check_the_reports,
     "mlflow": _check_the_mirror,
 }

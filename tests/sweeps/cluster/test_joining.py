@@ -32,6 +32,22 @@ from tests.sweeps.toy import assert_whole
 pytestmark = pytest.mark.system
 
 WORKER = "node worker (10.77.0.3)"
+ENCODER = f"""
+import socket, time
+from pathlib import Path
+from torch import nn
+
+class Flat(nn.Module):
+    def forward(self, x):
+        if len(x) > 3:  # so not a check. Each node waits for the other, so that both get work
+            Path("{SHARED}", "encoded-on." + socket.gethostname()).touch()
+            while len(list(Path("{SHARED}").glob("encoded-on.*"))) < 2:
+                time.sleep(0.1)
+        return x.flatten(1)
+
+def build():
+    return Flat()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +115,19 @@ def test_helpers_and_weights_are_sent_with_the_method(cluster):
     results = Results.read(cluster.head.disk.parent / "shared/research")
     assert (len(results.complete), results.code.uncopied) == (3, [])
     assert train(results.directory.spec_file, quiet=True).validation == results.trials[0].scores
+
+
+def test_every_node_encodes_with_the_drivers_encoder_and_only_the_driver_keeps_features(cluster):
+    folder = HOME / "encoding"
+    cluster.head.write(folder / "net.py", ENCODER)
+    spec = "data: {source: digits, encoder: 'net:build'}\nmethod: ridge\nsearch: {trials: 2}\n"
+    cluster.head.write(folder / "spec.yaml", spec)
+    command = ["sweep", folder / "spec.yaml", "--address", ADDRESS, "--out", SHARED / "encoded"]
+    assert "Encoding 1,442 images with net:build" in run_instaparam(cluster.head, *command)
+    results = Results.read(cluster.network.shared / "encoded")
+    assert results.trials[0].scores.average_accuracy > 0.9
+    assert {file.suffix for file in cluster.network.shared.glob("encoded-on.*")} == {".head", ".worker"}
+    assert not list(cluster.worker.disk.rglob("features/*/*.npz"))
 
 
 def test_a_late_node_without_the_storage_stops_the_sweep_and_no_actor_is_left(cluster):

@@ -22,7 +22,7 @@ class Counting(nn.Module):
 
     def __init__(self, info, seed=0):
         super().__init__()
-        self.pixels = info.pixels
+        self.pixels, self.sign = info.pixels, 1
         self.linear = nn.Linear(64, 12)
         generator = torch.Generator().manual_seed(seed)
         for weights in self.linear.parameters():
@@ -34,7 +34,7 @@ class Counting(nn.Module):
             log.write("." * len(x))
         if len(x) > 3:
             time.sleep(float(os.environ.get("PAUSE", 0)))
-        return SCALE * self.linear(pixels).relu()
+        return SCALE * self.sign * self.linear(pixels).relu()
 
 
 def build(info):

@@ -144,8 +144,8 @@ def test_an_export_takes_raw_images_and_refuses_another_encoder(lab, tmp_path):
     assert np.mean(np.array(predicted, int) == y) == pytest.approx(train("best.yaml").test.overall_accuracy)
 
     Image.fromarray(x[0, ..., 0]).save("first.png")
-    enlarged = Image.fromarray(x[1, ..., 0]).resize((64, 64), Image.Resampling.BICUBIC).convert("RGB")
-    assert model.predict(["first.png", enlarged]) == predicted[:2]
+    widened = [Image.fromarray(np.pad(own[..., 0], ((0, 0), (4, 4)))).convert("RGB") for own in x[1:]]
+    assert model.predict(["first.png", *widened]) == predicted
     assert model.predict([]) == []
 
     (code := tmp_path / "model/net.py").write_text(code.read_text().replace("SCALE *", "2 *"))

@@ -25,6 +25,12 @@ class Shrinking(ReplayLearner):
         self.backbone.linear.weight.data.mul_(0.5)
 
 
+class Switching(ReplayLearner):
+    def begin_task(self, task):
+        super().begin_task(task)
+        self.backbone.sign = (-1) ** task
+
+
 class Noisy(ReplayLearner):
     def loss(self, x, y):
         return super().loss(x + 0.5 * torch.randn_like(x), y)
@@ -74,7 +80,7 @@ def test_scores_flops_and_stored_bytes_are_those_of_a_run_that_computes(lab, met
     assert images - 5 <= encoded < images + CHECKED
 
 
-@pytest.mark.parametrize("method", ["Thawing", "Shrinking", "Noisy", "Listening"])
+@pytest.mark.parametrize("method", ["Thawing", "Shrinking", "Switching", "Noisy", "Listening"])
 def test_a_subclass_that_changes_the_backbone_or_the_images_gets_what_it_asks_for(lab, method):
     Path("mine.py").write_text(LEARNERS)
     ours, plain, _ = with_and_without(lab, frozen(lab, f"mine:{method}"))
