@@ -103,8 +103,8 @@ def _frozen_sweep(data: list[str], folder: Path) -> Iterator[str]:
         seconds = fmean(trial.cpu_seconds for trial in other)
         first = [100 * trials[0].validation.average_accuracy for trials in (ours, other)]
         yield (
-            f"the other release trains {seconds:.0f} s a run, over {OTHER_RUNS} runs. So {RUNS}, two at a time, "
-            f"take at least {RUNS * seconds / 2:.0f} s: {RUNS * seconds / 2 / wall:.1f} times as long. "
+            f"the other release trains {seconds:.0f} s a run, over {OTHER_RUNS} runs. So {RUNS}, two at a "
+            f"time, take at least {RUNS * seconds / 2:.0f} s: {RUNS * seconds / 2 / wall:.1f} times as long. "
             f"Trial 0 has {first[0]:.2f}% here, and {first[1]:.2f}% there"
         )
 
