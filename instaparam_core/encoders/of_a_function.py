@@ -24,7 +24,8 @@ class UsersNetwork(Network):
         function = resolve_name(recipe.name)
         parameters = inspect.signature(function).parameters.values()
         needs_info = any(
-            each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+            each.default in (each.empty, None)
+            and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
             for each in parameters
         )
         module = function(recipe.info) if needs_info else function()

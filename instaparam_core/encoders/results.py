@@ -1,7 +1,7 @@
 """What runs are given of an encoder's work."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ Part = Literal["train", "test", "mirrored"]
 class EncodedDataset(Dataset):
     """The features that `data.encoder` has made of a data set. Those that no run needs are NaN."""
 
+    is_ready: ClassVar[bool] = True
+    """False while its features are only made up."""
     recipe: Recipe
     signature: Signature
     raw_columns: tuple[str, ...]

@@ -56,10 +56,11 @@ class Holdout:
                 "the column `group` means something else, rename it."
             )
         distinct = len(self._without_repeats(rows))
+        noun = self._dataset.noun
         copies = f", which are copies of {distinct:,}," if distinct < len(rows) else ""
         return (
-            f"holding out {self._fraction:g} of class {name!r} leaves none of its {len(rows)} image(s)"
-            f"{copies} to train on. Add other images, or lower data.validation."
+            f"holding out {self._fraction:g} of class {name!r} leaves none of its {len(rows)} {noun}(s)"
+            f"{copies} to train on. Add other {noun}s, or lower data.validation."
         )
 
     def _held_images(self) -> NDArray[np.bool_]:

@@ -11,6 +11,7 @@ from sweep.commands.checking import Checked, checked_method, require_class_order
 from sweep.commands.edits import launch_record, require_same_surroundings
 from sweep.commands.inputs import Inputs
 from sweep.commands.launch import Launch
+from sweep.encoding.pending import fingerprint_beside
 from sweep.results import Results
 from sweep.spec import Spec
 from sweep.spec.cells import CellSpec, ComparisonSpec
@@ -182,7 +183,9 @@ def _stored_sweeps(
     stored.sort(key=lambda results: -results.manifest.created_at)
     pairs = []
     for index, (spec, own, code) in enumerate(zip(specs, read, codes, strict=True)):
-        on_this_data = (r for r in stored if r.manifest.data_fingerprint == own.fingerprint)
+        on_this_data = (
+            r for r in stored if r.manifest.data_fingerprint == fingerprint_beside(own.dataset, r.manifest)
+        )
         of_its_kind = (r for r in on_this_data if r.manifest.borrows == bool(sources[index]))
         alike = [results for results in of_its_kind if not search_changes(results.spec, spec)]
         same = [r for r in alike if not r.with_code(launch_record(r, code, launch)).outdated]

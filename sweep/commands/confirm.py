@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from instaparam_core.config import DataConfig
 from instaparam_core.errors import InputError
 from instaparam_core.metrics import needs_two_tasks
 from sweep.commands.checking import checked_method, require_class_orders
@@ -15,6 +16,7 @@ from sweep.commands.launch import Launch
 from sweep.commands.opening import read_spec
 from sweep.commands.varying import varied_params
 from sweep.display.live import LiveView
+from sweep.encoding.pending import fingerprint_beside
 from sweep.messages import SweepError, counted, listed
 from sweep.results import Confirmation, Results, confirmation_of
 from sweep.results.sensitivity import Sensitivity, sensitivity_of
@@ -36,7 +38,8 @@ from sweep.store.resuming import require_same_data
 from sweep.tracking.background import BackgroundMirror
 from sweep.user_code.edits import SAME_CODE, have_changed
 
-_OTHER_DATA = ("data", "data.validation", "data.kind", *WHERE_THE_DATA_IS)
+_OF_THE_ENCODER = (f"data.{key}" for key in DataConfig.model_fields if key.startswith("encoder"))
+_OTHER_DATA = ("data", "data.validation", "data.kind", *WHERE_THE_DATA_IS, *_OF_THE_ENCODER)
 
 
 @dataclass(frozen=True)
@@ -98,12 +101,15 @@ class Confirming:
             _require_trials(results, spec.objective.metric)
             swept = results.manifest.data_fingerprint
             upgrade_with = dataset = as_swept(launch.dataset(spec), swept)
-            fingerprint = dataset.fingerprint()
+            fingerprint = fingerprint_beside(dataset, results.manifest)
             # Unless --set asks for other data, the data must still be what the sweep was tuned on.
             if not any(".".join(flag.path) in _OTHER_DATA for flag in parse_overrides(self.overrides)):
                 require_same_data(directory, spec.data, fingerprint)
             if fingerprint != swept:
-                launch.view.warn(f"{data_name(spec.data)} is other data than the sweep was tuned on.")
+                encoded = f", as {spec.data.encoder} encodes it," if spec.data.encoder else ""
+                launch.view.warn(
+                    f"{data_name(spec.data)}{encoded} is other data than the sweep was tuned on."
+                )
                 if not is_up_to_date(directory):
                     with suppress(*() if is_old(directory) else [InputError]):  # its own data may be gone
                         upgrade_with = as_swept(launch.dataset(results.spec), swept)
@@ -135,7 +141,9 @@ class Confirming:
             queue = RunQueue(recorder, FreshSeeds(requests), sweep_inputs.checkpoints, code=sweep_inputs.code)
             queue.listener = _Progress(fresh, launch.view, mirror)
             with queue.watch.launch():
-                launch.run(Schedule([queue]), [sweep_inputs], [requests])
+                trials = recorder.results.trials
+                whole = [each._replace(params=each.params or trials[each.trial].params) for each in requests]
+                launch.run(Schedule([queue]), [sweep_inputs], [whole])
             yield fresh
 
 

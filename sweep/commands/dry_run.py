@@ -37,7 +37,7 @@ def estimate_sweep(spec: Spec, directory: SweepDirectory, launch: Launch) -> Ren
         launch.encoding_plan(sweep_inputs),
         _as_timed(spec, launch),
     )
-    forecast = Forecast.of(timed, method.code, directory, inputs, _SAMPLES, plan.made_up()[0].frozen)
+    forecast = Forecast.of(timed, method.code, directory, inputs, _SAMPLES, plan.made_up(0))
     if len(forecast.problems) == len(forecast.samples):
         raise SweepError(forecast.problems[0])
     samples = table("trial", "time", *spec.space)
@@ -89,10 +89,10 @@ def estimate_comparison(
     )
     rows, problems = table("sweep", "searched", "full runs to go", "a run", "in all", left=2), []
     forecasts: list[Forecast] = []
-    for sweep, served in zip(sweeps, plan.made_up(), strict=True):
+    for number, sweep in enumerate(sweeps):
         spec, timed = sweep.spec, _as_timed(sweep.spec, launch)
         forecast = Forecast.of(
-            timed, sweep.method.code, sweep.directory, sweep.inputs, _SAMPLES_OF_A_CELL, served.frozen
+            timed, sweep.method.code, sweep.directory, sweep.inputs, _SAMPLES_OF_A_CELL, plan.made_up(number)
         )
         problems += [f"{spec.name}: {problem}" for problem in forecast.problems]
         # A search that goes on may find another winner, which then needs all its fresh seeds.

@@ -181,6 +181,11 @@ def _warnings(results: Results) -> list[str]:
         warnings.append(
             f"the method names {listed(files)}, which the export lacks. If it reads that, copy it along."
         )
+    confirmed = results.confirmation.settings.data if results.confirmation else results.spec.data
+    if confirmed.encoder_modules - results.spec.data.encoder_modules:
+        warnings.append(
+            f"`confirm` ran the encoder {confirmed.encoder}, which the export lacks. Copy it along."
+        )
     if winner is not None and (error := results.trials[winner].error):
         warnings.append(f"trial {winner} has failed since `confirm` chose it: {error}")
     return [warning for warning in warnings if warning]

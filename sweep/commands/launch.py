@@ -156,11 +156,11 @@ class Launch:
     ) -> Plan:
         uses = []
         for own, requests in zip(sweep_inputs, fresh or [()] * len(sweep_inputs), strict=True):
-            run, orders = own.spec.run(), {request.class_order_seed for request in requests}
-            whole = [
-                (run if order is None else run.with_class_order(order)).on_whole_stream() for order in orders
-            ]
-            uses.append(Use(own.spec, own.dataset, [run, *whole]))
+            runs = [own.spec.run()]
+            for request in requests:
+                run, order = own.spec.run(params=request.params or own.spec.params), request.class_order_seed
+                runs.append((run if order is None else run.with_class_order(order)).on_whole_stream())
+            uses.append(Use(own.spec, own.dataset, runs))
         return Plan(uses)
 
     @contextmanager

@@ -13,6 +13,7 @@ from sweep.commands.inputs import Inputs
 from sweep.commands.launch import Launch
 from sweep.display import tables
 from sweep.display.live import LiveView
+from sweep.encoding.pending import PendingDataset, fingerprint_beside
 from sweep.messages import SweepError, counted
 from sweep.results import Results
 from sweep.results.trials import TrialResult
@@ -56,7 +57,7 @@ def checked(spec: Spec, directory: SweepDirectory, launch: Launch) -> CheckedSwe
     spec = settled_for_a_sweep(spec, dataset)
     if stored:
         spec = resumed(directory, stored.spec, (trial.params for trial in stored.trials.values()), spec)
-        require_same_data(directory, spec.data, dataset.fingerprint())
+        require_same_data(directory, spec.data, fingerprint_beside(dataset, stored.manifest))
         if not is_up_to_date(directory):  # which runs are unrepeatable may depend on the data
             stored = Results.of(directory, dataset=dataset)
     inputs = Inputs.of(spec.run(), dataset)
@@ -117,6 +118,7 @@ def _create(directory: SweepDirectory, spec: Spec, inputs: Inputs, *, borrows: b
         borrows=borrows,
         revision=0,
         data_fingerprint=dataset.fingerprint(),
+        encoder_probe=dataset.signature.probe[0].tolist() if isinstance(dataset, PendingDataset) else [],
         task_classes=[[dataset.class_names[label] for label in task.classes] for task in tasks],
         validation_images=[len(task.validation) for task in tasks],
     )

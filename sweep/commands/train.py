@@ -25,8 +25,9 @@ from instaparam_core.training.frozen import OtherFrozenWeightsError, lacks_froze
 from instaparam_core.training.trained import TrainedModel, with_frozen_weights
 from instaparam_core.training.trainer import Trainer
 from sweep.display.live import LiveView
-from sweep.encoding.pending import awaiting_features
-from sweep.encoding.plan import Served, served_alone
+from sweep.encoding.needs import Served
+from sweep.encoding.pending import awaiting_features, fingerprint_beside
+from sweep.encoding.plan import served_alone
 from sweep.messages import SweepError, by_task
 from sweep.results import Results, Run
 from sweep.results.explanations import unchecked_split
@@ -92,7 +93,7 @@ def trained_state(results: Results, number: int, run: RunSpec) -> dict[str, Any]
         )
     dataset = awaiting_features(run, dataset_of(run)).without_test()
     dataset = as_swept(dataset, other_data or results.manifest.data_fingerprint)
-    require_same_data(results.directory, run.data, dataset.fingerprint(), other_data)
+    require_same_data(results.directory, run.data, fingerprint_beside(dataset, results.manifest), other_data)
     reason = Results.of(results.directory, dataset=dataset).trials[number].unrepeatable
     if reason and main_run and not other_data:
         raise InputError(

@@ -1,8 +1,10 @@
 """Finds the frozen backbones of a spec whose features are the same in all its runs."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from instaparam_core.data.dataset import Images
 from instaparam_core.encoders.encoder import Encoder, Signature, alike
@@ -12,8 +14,8 @@ from instaparam_core.params import validated_params
 from instaparam_core.scenarios.stream import TaskStream
 from instaparam_core.training.known_features import reusable_backbones
 from instaparam_core.training.loading import load_method
+from sweep.encoding.describing import in_a_new_child, signature_of
 from sweep.encoding.pending import recipe_for
-from sweep.encoding.workers import in_a_new_child
 from sweep.process.child import in_child
 from sweep.search.sampling import Sampler
 from sweep.spec import RunSpec, Spec, trial_params
@@ -22,17 +24,18 @@ from sweep.spec.document import strings_in
 _TRIED_TRIALS = 40
 
 
-def frozen_backbones(spec: Spec | RunSpec) -> dict[str, bool]:
-    """By name, whether some trial also gives it mirror images. A space is judged by its first trials."""
+def frozen_backbones(spec: Spec | RunSpec, runs: Sequence[RunSpec]) -> dict[str, bool]:
+    """By name, whether some run also gives it mirror images. A space is judged by its first trials."""
+    trials = [run.params for run in runs]
     choices = spec.choices if isinstance(spec, Spec) and "backbone" in spec.space else []
-    may_have_one = any(":" in name for name in strings_in([spec.params.get("backbone"), *choices]))
-    if not (may_have_one and spec.method.reads_our_stream):
+    names = strings_in([*(params.get("backbone") for params in trials), *choices])
+    if not (spec.method.reads_our_stream and any(":" in name for name in names)):
         return {}
-    return in_child(spec.project, _frozen_backbones, spec)
+    return in_child(spec.project, _frozen_backbones, spec, trials)
 
 
-def _frozen_backbones(spec: Spec | RunSpec) -> dict[str, bool]:
-    trials, found = [spec.params], dict[str, bool]()
+def _frozen_backbones(spec: Spec | RunSpec, trials: list[dict[str, Any]]) -> dict[str, bool]:
+    found = dict[str, bool]()
     if isinstance(spec, Spec) and spec.space:
         sampler = Sampler(spec)
         for number in range(1, min(_TRIED_TRIALS, sampler.total(None))):
@@ -50,13 +53,13 @@ def as_an_encoder(name: str, spec: Spec | RunSpec, stream: TaskStream) -> tuple[
     raw, first = stream.dataset, stream.first_examples()
     general = recipe_for(spec.data, raw, first, stream.info, name=name)
     if not general.is_users:
-        return general, in_a_new_child(spec.project, spec.resources, partial(_signature, general))
+        return general, in_a_new_child(spec, partial(_signature, general))
     own = replace(general, info=stream.info)
     if stream.normalise.mean is not None and stream.normalise.std is not None:
         mean, std = (tuple(part.flatten().tolist()) for part in (stream.normalise.mean, stream.normalise.std))
         own = replace(own, mean=mean, std=std)
     with suppress(InputError):
-        return in_a_new_child(spec.project, spec.resources, partial(_of_a_user, general, own, first[:3]))
+        return in_a_new_child(spec, partial(_of_a_user, general, own, first[:3]))
     return None
 
 
@@ -72,4 +75,4 @@ def _of_a_user(general: Recipe, own: Recipe, examples: Images) -> tuple[Recipe, 
     encoder.require_pure(examples)
     other = Encoder(general)
     chosen = other if alike(encoder.encode(examples).features, other.encode(examples).features) else encoder
-    return chosen.recipe, chosen.signature
+    return chosen.recipe, signature_of(chosen)

@@ -1,21 +1,26 @@
 """The examples that one encoder has to give features for, and what the cache has of them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset, Digests, digests_of
+from instaparam_core.data.mapping import taken
 from instaparam_core.data.sources.cache import cached, require_room
 from instaparam_core.encoders.encoder import Features
-from instaparam_core.encoders.results import Part
+from instaparam_core.encoders.results import FrozenFeatures, Part
 from instaparam_core.encoders.shards import Shards
 from instaparam_core.scenarios.splits import Indices
+from instaparam_core.scenarios.stream import TaskStream
 from sweep.encoding.filling import Chunk
+from sweep.encoding.pending import PendingDataset, made_up_features
 from sweep.encoding.workers import Assignment
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.store.records import EncodingRecord
@@ -27,15 +32,29 @@ _SAMPLES_IN_A_SHARD = 4
 _READ_AT_ONCE = 256
 
 
+class Served(NamedTuple):
+    """What the runs of one sweep are given."""
+
+    dataset: Dataset
+    frozen: tuple[FrozenFeatures, ...] = ()
+    records: tuple[EncodingRecord, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Need:
+class Need(ABC):
     assignment: Assignment
+    data: DataConfig
     raw: Dataset
     indices: dict[Part, Indices]
     """The examples of each part, in ascending order. A place counts through all parts."""
-    read: Callable[[Part, Indices], NDArray[Any]]
-    reads_as_stored: bool
-    """Whether `read` gives the data set's own rows, and not the examples of a task's domain."""
+
+    @abstractmethod
+    def read(self, part: Part, indices: Indices) -> NDArray[Any]:
+        """As the encoder takes them."""
+
+    @abstractmethod
+    def served(self, shards: Shards) -> Served:
+        """Call it once nothing is lacking."""
 
     @cached_property
     def keys(self) -> Digests:
@@ -69,7 +88,7 @@ class Need:
         count = min(len(indices), self._shard_size(on_gpu=on_gpu) // _SAMPLES_IN_A_SHARD)
         return self.read("train", indices[np.linspace(0, len(indices) - 1, count, dtype=int)])
 
-    def assembled(self, shards: Shards, rows: Indices, total: int, name: str) -> tuple[Features, Path | None]:
+    def _assembled(self, shards: Shards, rows: Indices, total: int) -> tuple[Features, Path | None]:
         """An array of `total` rows, mapped from disk, in which each place has its row. The others are NaN."""
         shape = (total, self.assignment.signature.probe.shape[1])
         distinct, example_at = np.unique(self.keys, return_inverse=True)
@@ -88,11 +107,12 @@ class Need:
                 raise SweepError(f"Features were deleted from {shards.folder} meanwhile.\n{HOW_TO_RESUME}")
             return features
 
+        name = repr(
+            [type(self).__name__, shards.folder.name, self.data.source, self.data.path, *self.indices]
+        )
         stamps = [str(digests_of(np.stack([self.keys, rows.astype(np.uint64)])).tolist()), str(total)]
         description = f"features of {total:,} {self.raw.noun}s in order, from {self.assignment.recipe}"
-        found = cached(
-            f"features {shards.folder.name} {name} {[*self.indices]}", stamps, description, gathered
-        )
+        found = cached(name, stamps, description, gathered)
         return np.asarray(found.images, np.float32), found.file
 
     def record(self, shards: Shards) -> EncodingRecord:
@@ -109,6 +129,7 @@ class Need:
             cut=cut,
             cpu_seconds=seconds[False],
             gpu_seconds=seconds[True],
+            is_a_backbone=not self.data.encoder,
         )
 
     def _shard_size(self, *, on_gpu: bool) -> int:
@@ -116,7 +137,41 @@ class Need:
         return size * (_TIMES_MORE_ON_A_GPU if on_gpu else 1)
 
     def _keys_of(self, part: Part, indices: Indices) -> Digests:
-        if self.reads_as_stored and part != "mirrored":
+        if self.data.scenario in ("split", "given") and part != "mirrored":  # the data set's own rows
             return (self.raw.train_digests if part == "train" else self.raw.test_digests)[indices]
         pieces = np.split(indices, range(_READ_AT_ONCE, len(indices), _READ_AT_ONCE))
         return np.concatenate([digests_of(self.read(part, piece)) for piece in pieces])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EncoderNeed(Need):
+    """For `data.encoder`, whose features take the place of the examples."""
+
+    pending: PendingDataset
+
+    def read(self, part: Part, indices: Indices) -> NDArray[Any]:
+        return taken(self.raw.x_test if part == "test" else self.raw.x_train, indices)
+
+    def served(self, shards: Shards) -> Served:
+        train, test = len(self.raw.y_train), len(self.raw.y_test)
+        rows = np.concatenate([own + train * (part == "test") for part, own in self.indices.items()])
+        return Served(self.pending.with_features(*self._assembled(shards, rows, train + test)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BackboneNeed(Need):
+    """For a frozen backbone, whose features go beside the examples. Without them, runs compute their own."""
+
+    stream: TaskStream
+
+    def read(self, part: Part, indices: Indices) -> NDArray[Any]:
+        examples = self.stream.stored("test" if part == "test" else "train", indices)
+        return np.ascontiguousarray(examples[:, :, ::-1]) if part == "mirrored" else examples
+
+    def served(self, shards: Shards) -> Served:
+        features, _ = self._assembled(shards, np.arange(len(self.keys)), len(self.keys))
+        return Served(self.raw, (FrozenFeatures(self.assignment.recipe.name, self.indices, features),))
+
+    def made_up(self) -> FrozenFeatures:
+        features = made_up_features(self.assignment.signature.probe, len(self.keys))
+        return FrozenFeatures(self.assignment.recipe.name, self.indices, features, is_made_up=True)

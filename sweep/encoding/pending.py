@@ -4,21 +4,22 @@ import hashlib
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from instaparam_core.config import DataConfig
 from instaparam_core.data.dataset import Dataset, Images
-from instaparam_core.encoders.encoder import Encoder, Features, Signature
+from instaparam_core.encoders.encoder import Encoder, Features, Signature, alike
 from instaparam_core.encoders.recipe import Recipe
 from instaparam_core.encoders.results import EncodedDataset
 from instaparam_core.errors import InputError
 from instaparam_core.scenarios.scaling import black_and_white
 from instaparam_core.stream_info import StreamInfo
-from sweep.encoding.workers import in_a_new_child
+from sweep.encoding.describing import in_a_new_child, signature_of
 from sweep.spec import RunSpec, Spec
+from sweep.store.records import Manifest
 
 Own = TypeVar("Own", bound=Dataset)
 _MEASURED_IMAGES = 1000
@@ -30,6 +31,9 @@ class PendingDataset(EncodedDataset):
     """Its features are made up, and no run may be given it."""
 
     raw: Dataset
+    tried: Features
+    """The real features of a few examples."""
+    is_ready: ClassVar = False
 
     def without_test(self) -> Self:
         return _with_digests(replace(super().without_test(), raw=self.raw.without_test()), self.raw)
@@ -49,7 +53,7 @@ class PendingDataset(EncodedDataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        vars(self).update(_made_up_splits(self.signature, self))
+        vars(self).update(_made_up_splits(self.tried, self))
 
 
 def awaiting_features(spec: Spec | RunSpec, raw: Dataset) -> Dataset:
@@ -69,21 +73,17 @@ def awaiting_features(spec: Spec | RunSpec, raw: Dataset) -> Dataset:
             f"data.encoder: {recipe.name} normalises pixels in its own way, and the images come normalised "
             "in a way that cannot be undone. Remove Normalize from the Dataset's transform."
         )
-    check = partial(_checked_signature, recipe, raw.x_train[:_TRIED_EXAMPLES])
-    signature = in_a_new_child(spec.project, spec.resources, check)
-    fingerprints = {
-        split: hashlib.sha256(f"{raw.fingerprint(split)} {signature.identity}".encode()).hexdigest()[:16]
-        for split in ("train", "test")
-    }
+    signature, real = in_a_new_child(spec, partial(_tried, recipe, raw.x_train[:_TRIED_EXAMPLES]))
+    fingerprints = {split: _digest(raw.fingerprint(split), signature.identity) for split in ("train", "test")}
     of_features = {"kind": "features", "columns": (), "normalisation": None, "file": None}
-    own: dict[str, Any] = _fields(raw, Dataset) | of_features | _made_up_splits(signature, raw)
+    own: dict[str, Any] = _fields(raw, Dataset) | of_features | _made_up_splits(real, raw)
     own |= {
         "recipe": recipe,
         "signature": signature,
         "fingerprints": fingerprints,
         "raw_columns": raw.columns,
     }
-    return _with_digests(PendingDataset(**own, raw=raw), raw)
+    return _with_digests(PendingDataset(**own, raw=raw, tried=real), raw)
 
 
 def recipe_for(data: DataConfig, raw: Dataset, first: Images, info: StreamInfo, **others: Any) -> Recipe:
@@ -95,23 +95,36 @@ def recipe_for(data: DataConfig, raw: Dataset, first: Images, info: StreamInfo, 
     return Recipe.of(data, raw, info=replace(info, pixel_mean=(0.0,), pixel_std=(1.0,)), **scale, **others)
 
 
-def made_up_features(signature: Signature, count: int) -> Features:
-    """Distinct rows on the scale of real ones. They overlap in memory, so they take next to none."""
-    [real] = signature.probe
-    values = np.random.RandomState(0).choice(real, count + len(real))
-    return np.lib.stride_tricks.sliding_window_view(values, len(real))[:count]
+def made_up_features(real: Features, count: int) -> Features:
+    """Rows with the values of a few real ones, shuffled. They overlap, and so take next to no memory."""
+    shuffle, size = np.random.RandomState(0).permutation, real.shape[1]
+    values = np.concatenate([shuffle(real[row % len(real)]) for row in range(count // size + 2)])
+    return np.lib.stride_tricks.sliding_window_view(values, size)[:count]
 
 
-def _made_up_splits(signature: Signature, dataset: Dataset) -> dict[str, Features]:
-    features = made_up_features(signature, len(dataset.y_train) + len(dataset.y_test))
+def fingerprint_beside(dataset: Dataset, manifest: Manifest) -> str:
+    """The data's fingerprint. It differs from the sweep's also if only the probe shows a change."""
+    own, stored = dataset.fingerprint(), np.array([manifest.encoder_probe])
+    if own == manifest.data_fingerprint and isinstance(dataset, EncodedDataset):
+        return own if alike(stored, dataset.signature.probe) else _digest(own, "another probe")
+    return own
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:16]
+
+
+def _made_up_splits(real: Features, dataset: Dataset) -> dict[str, Features]:
+    features = made_up_features(real, len(dataset.y_train) + len(dataset.y_test))
     return dict(zip(("x_train", "x_test"), np.split(features, [len(dataset.y_train)]), strict=True))
 
 
-def _checked_signature(recipe: Recipe, examples: NDArray[Any]) -> Signature:
+def _tried(recipe: Recipe, examples: NDArray[Any]) -> tuple[Signature, Features]:
     encoder = Encoder(recipe)
     if recipe.is_users:
         encoder.require_pure(examples)
-    return encoder.signature
+    features = encoder.encode(examples).features
+    return signature_of(encoder), features
 
 
 def _refuse_keys_of_other_kinds(data: DataConfig, raw: Dataset) -> None:

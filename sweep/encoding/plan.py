@@ -1,28 +1,27 @@
 """From the sweeps of a launch to what must be encoded, and from that to what their runs are given."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from instaparam_core.data.dataset import Dataset
-from instaparam_core.data.mapping import taken
 from instaparam_core.encoders.results import FrozenFeatures, Part
 from instaparam_core.encoders.shards import Shards
 from instaparam_core.scenarios.splits import Indices, split_into_tasks
 from sweep.display.live import LiveView
 from sweep.encoding.backbones import as_an_encoder, frozen_backbones
 from sweep.encoding.filling import fill
-from sweep.encoding.needs import Need
-from sweep.encoding.pending import PendingDataset, made_up_features
+from sweep.encoding.needs import BackboneNeed, EncoderNeed, Need, Served
+from sweep.encoding.pending import PendingDataset
 from sweep.encoding.workers import Assignment, Worker, local_workers
-from sweep.messages import counted
+from sweep.messages import SweepError, counted
 from sweep.runner.training import stream_of
 from sweep.spec import Resources, RunSpec, Spec
-from sweep.store.records import EncodingRecord
+
+_ANOTHER_CACHE = "Set XDG_CACHE_HOME to a folder that can take them."
 
 Workers = Callable[[Assignment, int], AbstractContextManager[Sequence[Worker]]]
 """Gives workers for an encoder: as many as there is room for, and no more than that number."""
@@ -38,14 +37,6 @@ class Use(NamedTuple):
     """Their streams have all the examples that any of its runs will meet."""
 
 
-class Served(NamedTuple):
-    """What the runs of one sweep are given."""
-
-    dataset: Dataset
-    frozen: tuple[FrozenFeatures, ...] = ()
-    records: tuple[EncodingRecord, ...] = ()
-
-
 class Estimate(NamedTuple):
     encoder: str
     noun: str
@@ -56,38 +47,18 @@ class Estimate(NamedTuple):
     """What those take on one core, or on one card."""
 
 
-@dataclass
-class _Shared:
-    """The sweeps that use one encoder on the same examples."""
-
-    backbone: str | None
-    """None for `data.encoder`."""
-    uses: list[int] = field(default_factory=list)
-    mirrored: bool = False
-
-
 class Plan:
     """Making it loads the frozen backbones, and writes nothing."""
 
     def __init__(self, uses: Sequence[Use]) -> None:
         self._uses = uses
-        groups: dict[Any, _Shared] = {}
-        for number, (spec, dataset, _) in enumerate(uses):
-            pending = isinstance(dataset, PendingDataset)
-            for name, mirrored in ({None: False} if pending else frozen_backbones(spec)).items():
-                # A user's backbone is given images as the stream normalises them.
-                is_general = name is None or (name.startswith("timm:") and spec.data.scenario == "split")
-                key = (id(dataset), name, None if is_general else spec.data.model_dump_json())
-                group = groups.setdefault(key, _Shared(name))
-                group.uses.append(number)
-                group.mirrored |= mirrored and dataset.has_images
-        needs = ((self._need_of(group), group) for group in groups.values())
-        self._groups = {need: group for need, group in needs if need}
+        self._needs: dict[Need, list[int]] = dict(chain(_of_encoders(uses), _of_backbones(uses)))
+        """Each with the sweeps that share it, by their places among the uses."""
 
     def estimates(self, resources: Resources) -> list[Estimate]:
         """For a dry run. A few examples are timed on one core or one card of this machine."""
         found = []
-        for need in self._groups:
+        for need in self._needs:
             lacking, seconds = int(need.lacking(Shards.of(need.assignment.signature)).sum()), 0.0
             if lacking:
                 [worker] = local_workers(need.assignment, resources.changed(cpus=1), 1, 1)
@@ -103,68 +74,31 @@ class Plan:
             )
         return found
 
-    def made_up(self) -> list[Served]:
-        """For a dry run, which times steps that look up features."""
-        served = [Served(use.dataset) for use in self._uses]
-        for need, group in self._groups.items():
-            features = made_up_features(need.assignment.signature, len(need.keys))
-            for number in group.uses if group.backbone else ():
-                frozen = FrozenFeatures(group.backbone or "", need.indices, features, is_made_up=True)
-                served[number] = served[number]._replace(frozen=(*served[number].frozen, frozen))
-        return served
+    def made_up(self, number: int) -> list[FrozenFeatures]:
+        """For a dry run of that sweep, which times steps that look up features."""
+        needs = (need for need, numbers in self._needs.items() if number in numbers)
+        return [need.made_up() for need in needs if isinstance(need, BackboneNeed)]
 
     def carried_out(self, workers: Workers, view: LiveView) -> list[Served]:
         served = [Served(use.dataset) for use in self._uses]
-        for need, group in self._groups.items():
-            spec, dataset, _ = self._uses[group.uses[0]]
-            assignment, name = need.assignment, f"{spec.data.source} {spec.data.path}"
-            with Shards.opened(assignment.signature, str(assignment.recipe)) as shards:
-                _encode_what_lacks(need, shards, workers, view)
-                record, frozen = need.record(shards), []
-                if isinstance(dataset, PendingDataset):
-                    starts = {"train": 0, "test": len(dataset.y_train)}
-                    rows = np.concatenate([starts[part] + own for part, own in need.indices.items()])
-                    features, file = need.assembled(
-                        shards, rows, len(dataset.y_train) + len(dataset.y_test), name
-                    )
-                    dataset = dataset.with_features(features, file)
-                else:
-                    features, _ = need.assembled(
-                        shards, np.arange(len(need.keys)), len(need.keys), f"{name} frozen"
-                    )
-                    frozen = [FrozenFeatures(group.backbone or "", need.indices, features)]
-            if need.raw.kind == "text" and not assignment.recipe.is_users:
+        for need, numbers in self._needs.items():
+            recipe = need.assignment.recipe
+            try:
+                with Shards.opened(need.assignment.signature, str(recipe)) as shards:
+                    _encode_what_lacks(need, shards, workers, view)
+                    record, own = need.record(shards), need.served(shards)
+            except OSError as error:
+                fault = f"The features of {recipe} cannot be kept: {error}. {_ANOTHER_CACHE}"
+                if isinstance(need, EncoderNeed):
+                    raise SweepError(fault) from error
+                view.warn(f"each run computes its own features. {fault}")
+                continue
+            if need.raw.kind == "text" and not recipe.is_users:
                 view.say(record.cut_texts)
-            for number in group.uses:
-                _, earlier, records = served[number]
-                served[number] = Served(dataset, (*earlier, *frozen), (*records, record))
+            for number in numbers:
+                _, frozen, records = served[number]
+                served[number] = Served(own.dataset, (*frozen, *own.frozen), (*records, record))
         return served
-
-    def _need_of(self, group: _Shared) -> Need | None:
-        spec, dataset, _ = self._uses[group.uses[0]]
-        indices = _needed(dataset, (run for number in group.uses for run in self._uses[number].runs))
-        if not group.mirrored:
-            del indices["mirrored"]
-        if isinstance(dataset, PendingDataset):
-            raw = dataset.raw
-            return Need(
-                assignment=Assignment(dataset.recipe, dataset.signature, spec.project),
-                raw=raw,
-                indices=indices,
-                read=lambda part, some: taken(raw.x_test if part == "test" else raw.x_train, some),
-                reads_as_stored=True,
-            )
-        stream = stream_of(spec.run() if isinstance(spec, Spec) else spec, dataset)
-        if stream.standardise or not (found := as_an_encoder(group.backbone or "", spec, stream)):
-            return None
-
-        def read(part: Part, some: Indices) -> NDArray[Any]:
-            examples = stream.stored("test" if part == "test" else "train", some)
-            return np.ascontiguousarray(examples[:, :, ::-1]) if part == "mirrored" else examples
-
-        as_stored = spec.data.scenario in ("split", "given")
-        assignment = Assignment(*found, spec.project)
-        return Need(assignment=assignment, raw=dataset, indices=indices, read=read, reads_as_stored=as_stored)
 
 
 def served_alone(run: RunSpec, dataset: Dataset, view: LiveView) -> Served:
@@ -177,14 +111,45 @@ def served_alone(run: RunSpec, dataset: Dataset, view: LiveView) -> Served:
     return served
 
 
-def _needed(dataset: Dataset, runs: Iterable[RunSpec]) -> dict[Part, Indices]:
+def _of_encoders(uses: Sequence[Use]) -> Iterator[tuple[Need, list[int]]]:
+    for pending in {id(use.dataset): use.dataset for use in uses}.values():
+        if isinstance(pending, PendingDataset):
+            numbers = [number for number, use in enumerate(uses) if use.dataset is pending]
+            spec, indices = uses[numbers[0]].spec, _needed([uses[number] for number in numbers])
+            assignment = Assignment(pending.recipe, pending.signature, spec.project)
+            shared: dict[str, Any] = {"assignment": assignment, "data": spec.data, "indices": indices}
+            yield EncoderNeed(**shared, raw=pending.raw, pending=pending), numbers
+
+
+def _of_backbones(uses: Sequence[Use]) -> Iterator[tuple[Need, list[int]]]:
+    groups: dict[tuple[str, int, str], dict[int, bool]] = {}
+    for number, (spec, dataset, runs) in enumerate(uses):
+        for name, mirrored in ({} if spec.data.encoder else frozen_backbones(spec, runs)).items():
+            # A user's backbone gets images as the stream normalises them, which depends on the first task.
+            serves_any_split = name.startswith("timm:") and spec.data.scenario == "split"
+            key = (name, id(dataset), "" if serves_any_split else spec.data.model_dump_json())
+            groups.setdefault(key, {})[number] = mirrored and dataset.has_images
+    for (name, _, _), group in groups.items():
+        spec, dataset, runs = uses[min(group)]
+        stream = stream_of(runs[0], dataset)
+        if not stream.standardise and (found := as_an_encoder(name, spec, stream)):
+            indices = _needed([uses[number] for number in group], mirrored=any(group.values()))
+            assignment = Assignment(*found, spec.project)
+            shared: dict[str, Any] = {"assignment": assignment, "data": spec.data, "indices": indices}
+            yield BackboneNeed(**shared, raw=dataset, stream=stream), list(group)
+
+
+def _needed(uses: Sequence[Use], *, mirrored: bool = False) -> dict[Part, Indices]:
+    """For uses of one data set."""
+    dataset, runs = uses[0].dataset, (run for use in uses for run in use.runs)
     streams = {(run.data.model_dump_json(), run.protocol.tune_tasks): run.data for run in runs}
     tasks = [task for (_, most), data in streams.items() for task in split_into_tasks(dataset, data)[:most]]
     train, validation, test = (
         np.unique(np.concatenate([getattr(task, split) for task in tasks]))
         for split in ("train", "validation", "test")
     )
-    parts: dict[Part, Indices] = {"train": np.union1d(train, validation), "test": test, "mirrored": train}
+    parts: dict[Part, Indices] = {"train": np.union1d(train, validation), "test": test}
+    parts |= {"mirrored": train} if mirrored else {}
     return {part: own for part, own in parts.items() if len(own)}
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from instaparam_core.errors import InputError
 from instaparam_core.project import Project
 from sweep.messages import HOW_TO_RESUME, SweepError
 from sweep.process.child import Child, ChildDiedError
-from sweep.runner.machine import our_share, variables_without_gpus, worker_here
+from sweep.runner.machine import our_share, variables_without_gpus
 from sweep.spec import Resources
 
 Result = TypeVar("Result")
@@ -173,16 +173,3 @@ class _OnANode(_Host):
         if ships_code and assignment.project.folder:  # Ray has put the user's files in the working directory
             assignment = Assignment(assignment.recipe, assignment.signature, Project(Path.cwd()))
         super().__init__(assignment, threads, on_gpu=on_gpu)
-
-
-def in_a_new_child(project: Project, resources: Resources, work: Callable[[], Result]) -> Result:
-    """A new one, so that the user's modules in it are only those of the work, and as they are on disk."""
-    hidden = {} if worker_here(resources).gpus else variables_without_gpus()
-    with closing(Child()) as child:
-        return child.call(partial(_in_the_project, project, hidden, work))
-
-
-def _in_the_project(project: Project, variables: dict[str, str], work: Callable[[], Result]) -> Result:
-    os.environ.update(variables)
-    with project.entered():
-        return work()

@@ -21,7 +21,7 @@ from sweep.spec import Spec
 
 def main_caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str], spread: str) -> Iterator[str]:
     ours = [cell for cell in compared.cells if cell.results.spec.method.reads_our_stream]
-    facts = [_stream(cell.tested.settings if cell.tested else cell.results.spec) for cell in ours]
+    facts = [_stream(c.tested.settings if c.tested else c.results.spec, c.results.noun) for c in ours]
     common = [fact for fact in next(iter(facts), []) if all(fact in others for others in facts)]
     seeds = f"{' or '.join(map(str, compared.seeds))} fresh seeds".lstrip()
     tested = [cell.tested.fresh_class_orders for cell in compared.cells if cell.tested]
@@ -37,9 +37,10 @@ def main_caption(compared: ComparedSweeps, mark: str, bounds: Sequence[str], spr
         yield f"The methods were tuned in {compared.design.tune_on} alone."
     yield from _unlike_the_others(compared)
     if compared.is_like_for_like:
+        of_the_test_data = f" and of the test {ours[0].results.noun}s" if ours else ""
         yield (
             f"{mark} marks the best mean of a column, and each one within noise of it. That is the noise "
-            f"of the seeds{' and of the test images' * bool(ours)}, at 95% with Bonferroni's correction."
+            f"of the seeds{of_the_test_data}, at 95% with Bonferroni's correction."
         )
         if any(quantity.name in RETENTION for quantity in compared.shown):
             yield (
@@ -84,7 +85,7 @@ def ignores_the_split(cell: Cell) -> bool:
     return bool(cell.contender and cell.contender.ignores_the_split)
 
 
-def _stream(spec: Spec) -> list[str]:
+def _stream(spec: Spec, noun: str) -> list[str]:
     data, protocol = spec.data, spec.protocol
     return [
         data_name(data),
@@ -92,7 +93,7 @@ def _stream(spec: Spec) -> list[str]:
         counted(data.tasks, f"{data.scenario} task" if data.scenario in ("rotated", "permuted") else "task"),
         protocol.setting.replace("_", "-"),
         f"batches of {protocol.batch_size}",
-        *([f"{data.samples_per_task:,} images a task"] if data.samples_per_task else []),
+        *([f"{data.samples_per_task:,} {noun}s a task"] if data.samples_per_task else []),
         *([f"blur {data.blur:g}"] if data.blur else []),
         *(["task 1 pre-trained"] if protocol.pretrain_epochs else []),
     ]
@@ -105,8 +106,12 @@ def appendix_caption(compared: ComparedSweeps) -> Iterator[str]:
     if isinstance(compared, Compared):  # a sweep of its own does not record which values the user has set
         yield "The other parameters have their defaults."
     tuned = [c.results.spec for c in compared.cells if not (c.is_upper_bound or c.results.manifest.borrows)]
+    noun = compared.cells[0].results.noun
     for ours in (True, False):
-        if len(choices := {_choice(spec) for spec in tuned if spec.method.reads_our_stream == ours}) == 1:
+        if (
+            len(choices := {_choice(spec, noun) for spec in tuned if spec.method.reads_our_stream == ours})
+            == 1
+        ):
             yield choices.pop()
     for label, overrides in compared.overrides.items():
         changes = listed(
@@ -115,7 +120,7 @@ def appendix_caption(compared: ComparedSweeps) -> Iterator[str]:
         yield f"{label} sets {changes or 'nothing'}."
 
 
-def _choice(spec: Spec) -> str:
+def _choice(spec: Spec, noun: str) -> str:
     objective, goal = spec.objective, goal_of(spec.objective)
     extreme, among = "highest" if goal.higher_is_better else "lowest", ""
     if objective.accuracy_within is not None:
@@ -129,10 +134,10 @@ def _choice(spec: Spec) -> str:
     held_out = (
         "the data's own validation split"
         if isinstance(share, str)
-        else f"{100 * share:g}% of the training images, which were held out"
+        else f"{100 * share:g}% of the training {noun}s, which were held out"
     )
     if most := spec.data.validation_per_task:
-        held_out = f"at most {counted(most, 'image')} a task from {held_out}"
+        held_out = f"at most {counted(most, noun)} a task from {held_out}"
     whose, data = "Each", held_out
     if not spec.method.reads_our_stream:
         whose, data = "A script's", "the script's validation data"

@@ -137,7 +137,8 @@ def differences_table(compared: ComparedSweeps) -> TextTable:
     ]
     caption = (
         "The best test mean, minus each other one, paired by seed. The 95% intervals cover the noise of the "
-        "seeds and of the test images, and are widened for the number of others (Bonferroni's correction)."
+        f"seeds and of the test {compared.cells[0].results.noun}s, and are widened for the number of others "
+        "(Bonferroni's correction)."
     )
     if not all(cell.results.spec.method.gives_predictions for cell in compared.cells):
         caption += " A script's interval covers only the seeds."

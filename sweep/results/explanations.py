@@ -59,13 +59,15 @@ def shared_costs(sweeps: Iterable[Results]) -> list[str]:
             f"Encoding {counted(record.examples, record.noun)} with {record.encoder} took "
             f"{spent or 'no time'}, which all runs share and no run's time includes."
         )
+        if record.is_a_backbone:
+            sentences.append("A run that changes the images or the backbone computes its own features.")
         sentences += [record.cut_texts] * bool(record.cut)
     return sentences
 
 
 def two_accuracies(shown: Sequence[Quantity]) -> list[str]:
     """A sentence that tells them apart if a table shows both, and otherwise none."""
-    sentence = "Average accuracy is the mean over tasks, and overall accuracy is over all of their images."
+    sentence = "Average accuracy is the mean over tasks, and overall accuracy is over all of their examples."
     return [sentence] * any(quantity.name == OVERALL.name for quantity in shown)
 
 
@@ -149,7 +151,7 @@ def _noise(results: Results) -> str:
     noises = {q: noise for q in dict.fromkeys((ACCURACY, results.goal)) if (noise := results.noise(q))}
     meaning = "Noise is how far chance can move a score (at 95%)."
     if images:
-        of_images = f"It covers the choice of the {images:,} validation images."
+        of_images = f"It covers the choice of the {images:,} validation {results.noun}s."
     else:
         of_images = "It leaves out the choice of validation images, whose number a script does not tell."
     spreads = [f"{q.of_differences.with_unit(q.show(noise.std))} in {q.label}" for q, noise in noises.items()]

@@ -190,6 +190,11 @@ class Results(History):
         return self.confirmation.winner if self.confirmation else self.standings.best
 
     @property
+    def noun(self) -> str:
+        """What a table calls one example."""
+        return "text" if any(record.noun == "text" for record in self.manifest.encodings) else "image"
+
+    @property
     def task_count(self) -> int:
         """If the method has a stream of its own, its runs tell that. Until then, the spec does."""
         if self.spec.method.reads_our_stream:

@@ -12,7 +12,7 @@ from instaparam_core import gpu
 from instaparam_core.config import SCRIPTS_OWN
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.data.sources import load_dataset
-from instaparam_core.encoders.results import FrozenFeatures
+from instaparam_core.encoders.results import EncodedDataset, FrozenFeatures
 from instaparam_core.errors import DivergedError
 from instaparam_core.params import validated_params
 from instaparam_core.scenarios.data_defaults import with_data_defaults
@@ -81,6 +81,7 @@ class JobRun:
         on_checkpoint: Callable[[Progress], object] = lambda _: None,
         frozen_features: Sequence[FrozenFeatures] = (),
     ) -> None:
+        assert not isinstance(dataset, EncodedDataset) or dataset.is_ready
         self._frozen_features = frozen_features
         self._job, self._clock, self._on_checkpoint = job, clock, on_checkpoint
         self._dataset = dataset if job.predict_test else dataset.without_test()

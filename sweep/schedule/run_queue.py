@@ -58,7 +58,8 @@ class RunQueue:
         self.waits_for: RunQueue | None = None
         """Another queue that must be over before this one begins."""
         self._searcher, self.checkpoints = searcher, checkpoints
-        self._began, self._time_limit = time.monotonic(), seconds or math.inf
+        self._time_limit = seconds or math.inf
+        self._began: float | None = None
         self._versions = versions(recorder.spec.method_folder)
         self._waiting: dict[str, Job] = {}
         self._running: set[str] = set()
@@ -75,7 +76,8 @@ class RunQueue:
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._began
+        """Since the launch's first run began. So an encoding before that uses up no budget of time."""
+        return time.monotonic() - self._began if self._began else 0.0
 
     @property
     def best(self) -> int | None:
@@ -198,6 +200,7 @@ class RunQueue:
             job = replace(job, folder=self._folder_of(job.name))
         self._running.add(job.name)
         self._started.add(job.name)
+        self._began = self._began or time.monotonic()
         if not job.predict_test:
             self._failures.started(self.recorder.trials_of(job.name))
         origin = {"resources": job.run.resources, "versions": self._versions}

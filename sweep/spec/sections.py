@@ -90,7 +90,7 @@ class Search(Config):
     seed: int = Field(0, ge=0, lt=2**32)
     """The sampler's seed."""
     time_budget_seconds: float | None = Field(None, gt=0)
-    """The time that the sweep may take. null: no limit."""
+    """The time that a launch may take, from its first run on. null: no limit."""
     cpu_budget_seconds: float | None = Field(None, gt=0)
     """The time of the CPU, or of the GPU, that all runs may take. With it, `budget` is 1000 by default."""
     trial_timeout_seconds: float | None = Field(None, gt=0)

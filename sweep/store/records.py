@@ -39,6 +39,7 @@ class EncodingRecord(_Stored):
     """How many of them are texts that the encoder has read only a part of."""
     cpu_seconds: float
     gpu_seconds: float
+    is_a_backbone: bool = False
 
     @property
     def cut_texts(self) -> str:
@@ -64,6 +65,8 @@ class Manifest(_Stored):
     """Whether its trials are the winners of another cell of a comparison, and not its own search's."""
     revision: int | None = None
     """That of its new runs, as in `RunConfig`. It is None until `migrate.upgrade` has seen the directory."""
+    encoder_probe: list[float] = []
+    """Under `data.encoder`, its features of a made-up example. They show what the fingerprint misses."""
     encodings: list[EncodingRecord] = []
 
     @property

@@ -43,7 +43,7 @@ class _Names:
                 settings = (
                     {k: v for k, v in value.items() if k not in data} if isinstance(value, Mapping) else {}
                 )
-                section = settings | self._held(data)
+                section = dict(self._entries(settings, path)) | self._held(data)
                 yield from (
                     ((f"{key}.{k}", v) for k, v in section.items()) if self._dotted else [(key, section)]
                 )
@@ -52,6 +52,8 @@ class _Names:
                 if len(set(map(str, labels))) < len(labels):
                     raise InputError("methods: two have one name. Give a mapping from labels to methods.")
                 yield key, dict(self._entries(dict(zip(labels, value, strict=True)), path))
+            elif own == ("data", "encoder") and _is_code(value):  # it always runs in other processes
+                yield key, importable_name(value)
             elif isinstance(value, Mapping) and len(path) < _DEEPEST:
                 yield key, dict(self._entries(value, path))
             elif type(value) is list:

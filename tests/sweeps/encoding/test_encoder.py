@@ -205,3 +205,48 @@ def test_what_cannot_work_is_refused_before_anything_is_written(lab, data, reaso
         sweep.sweep(written(lab.spec(**data)), quiet=True)
     assert not Path("sweeps").exists()
     assert not shards()
+
+
+def test_a_file_that_the_encoder_reads_counts_as_its_code(lab):
+    """The made-up example does not show this change, since none of its pixels is black."""
+    code = Path("net.py").read_text().replace("SCALE =", "BLACK = float(open('black.txt').read())\nSCALE =")
+    Path("net.py").write_text(
+        code.replace("self.linear(pixels)", "self.linear(pixels + BLACK * (pixels == 0))")
+    )
+    scores = []
+    for black in ("0", "1"):
+        Path("black.txt").write_text(black)
+        scores.append(train(lab.spec("ncm")).test)
+        assert lab.encoded() >= 360
+    assert scores[0] != scores[1]
+
+
+def test_a_sweep_does_not_go_on_when_only_the_features_show_a_change(lab, monkeypatch):
+    sweep.sweep(lab.spec(), overrides=FEW, out="swept", quiet=True)
+    monkeypatch.setenv("SCALE", "2")
+    with pytest.raises(InputError, match="was run on other features"):
+        sweep.sweep("swept", overrides={"search.trials": 3}, quiet=True)
+    with pytest.raises(InputError, match="was run on other features"):
+        sweep.confirm("swept", quiet=True)
+
+
+def test_the_encoding_uses_up_no_budget_of_time(lab, monkeypatch):
+    monkeypatch.setenv("PAUSE", "0.6")
+    limits = FEW | {"search.time_budget_seconds": 2, "search.max_concurrent": 1}
+    sweep.sweep(lab.spec("ncm", samples_per_task=25), overrides=limits, out="swept", quiet=True)
+    assert [trial.state for trial in sweep.status("swept").trials] == ["complete"] * 2
+
+
+def test_a_notebook_gives_its_arrays_and_its_function(lab):
+    cell = {"__name__": "__main__"}
+    exec("def build():\n    import torch\n    return torch.nn.Flatten()", cell)
+    spec = {"data": lab.arrays | {"encoder": cell["build"]}, "method": "ncm"}
+    assert train(spec).test.average_accuracy > 0.9
+
+
+def test_a_cache_that_cannot_be_written_is_named(lab, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(lab.folder / "net.py"))
+    with pytest.raises(sweep.SweepError, match="Set XDG_CACHE_HOME"):
+        train(lab.spec())
+    frozen = lab.spec("ncm", encoder=None) | {"params": {"backbone": "net:build"}}
+    assert "each run computes its own features" in instaparam("train", written(frozen)).stderr

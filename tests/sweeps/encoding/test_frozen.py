@@ -113,3 +113,11 @@ def test_a_model_of_timm_is_looked_up_and_its_export_is_whole(lab):
     assert [len(call.args[1]) for call in computed.call_args_list] == [2, 1]  # for its size, and to compare
     sweep.export("swept", out="best.pt")
     assert len(sweep.load_model("best.pt").predict(lab.arrays["x_test"][:2])) == 2
+
+
+def test_confirm_encodes_with_the_backbone_of_each_contender(lab):
+    spec = frozen(lab, backbone="net:drawn") | {"space": {"backbone": ["net:drawn", "net:build"]}}
+    sweep.sweep(spec, overrides={"search.sampler": "grid"}, out="swept", quiet=True)
+    lab.encoded()
+    sweep.confirm("swept", seeds=2, quiet=True)
+    assert 60 <= lab.encoded() < 300
