@@ -15,7 +15,7 @@ from instaparam_core.models.blocks import Backbone
 
 class Fecam(ClosedFormLearner):
     class Params(ClosedFormLearner.Params):
-        gamma1: float = Field(1.0, gt=0)
+        gamma1: float = Field(10.0, gt=0)
         """γ₁: so many times a covariance's mean variance is added to its diagonal."""
         off_diagonal: float = Field(0.0, ge=0, le=1)
         """γ₂ / γ₁, where γ₂ times the mean of the other entries is added to those."""
@@ -24,7 +24,7 @@ class Fecam(ClosedFormLearner):
 
     scatter: ClassVar = "per_class"
     dtype: ClassVar = torch.float32
-    default_space: ClassVar = {"gamma1": {"low": 0.03, "high": 30, "log": True}}
+    default_space: ClassVar = {"gamma1": {"low": 0.3, "high": 100, "log": True}}
 
     def build_feature_map(self, features: int) -> Backbone:
         return _PowerAndUnitLength(self.params.tukey), features

@@ -17,16 +17,16 @@ class Klda(ClosedFormLearner):
     class Params(ClosedFormLearner.Params):
         random_features: int = Field(5000, ge=1)
         """Memory grows with their square, and the time of a solution with their cube."""
-        bandwidth: float = Field(1.0, gt=0)
+        bandwidth: float = Field(2.0, gt=0)
         """The kernel's width, as a multiple of the root mean square distance between the first examples."""
-        ridge: float = Field(0.1, gt=0)
+        ridge: float = Field(0.03, gt=0)
         """What is added to the scatter's diagonal, as a multiple of the random features' total variance."""
 
     scatter: ClassVar = "shared"
     dtype: ClassVar = torch.float32
     default_space: ClassVar = {
-        "bandwidth": {"low": 0.3, "high": 5, "log": True},
-        "ridge": {"low": 1e-3, "high": 10, "log": True},
+        "bandwidth": {"low": 0.4, "high": 8, "log": True},
+        "ridge": {"low": 1e-3, "high": 1, "log": True},
     }
 
     def build_feature_map(self, features: int) -> Backbone:

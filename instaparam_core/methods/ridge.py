@@ -20,7 +20,7 @@ class Ridge(ClosedFormLearner):
         """The weight of the penalty, as a multiple of the features' total variance."""
 
     scatter: ClassVar = "shared"
-    default_space: ClassVar[Mapping[str, Any]] = {"ridge": {"low": 1e-3, "high": 100, "log": True}}
+    default_space: ClassVar[Mapping[str, Any]] = {"ridge": {"low": 1e-3, "high": 10, "log": True}}
 
     def solve(self, statistics: ClassStatistics) -> Classifier:
         """The Gram matrix is S + MᵀNM, for the scatter S, the means M and the counts N on a diagonal.

@@ -81,7 +81,7 @@ def test_ridge_equals_a_regression_on_all_the_data(method, tolerance, batch_size
 
 
 def test_klda_is_lda_on_its_features():
-    learner = fitted("klda", random_features=150, ridge=1e-9)
+    learner = fitted("klda", random_features=150, bandwidth=1, ridge=1e-9)
     train, test = mapped(learner, X), mapped(learner, HELD_OUT)
     whole = LinearDiscriminantAnalysis(solver="lsqr").fit(train, Y)
     expected = whole.decision_function(test) - np.log(whole.priors_)
