@@ -190,3 +190,11 @@ def test_a_folder_without_a_tokenizer_is_refused(tmp_path):
 def test_what_cannot_encode_the_data_is_refused_by_name(name, kind, reason):
     with pytest.raises(InputError, match=reason):
         encoder(name, kind)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "identity"),
+    [("timm:resnet18.a1_in1k", "images", "9c0929d798ea38b5"), (f"hf:{MINILM}", "text", "51b941cad291bdbe")],
+)
+def test_an_encoder_keeps_the_identity_that_stored_sweeps_and_exports_hold(name, kind, identity):
+    assert encoder(name, kind).signature.identity == identity
