@@ -1,7 +1,7 @@
 """The methods on frozen features against published tables, each tuned on validation data by `compare`.
 
 The variable BANKING77 names the folder of that data set. CIFAR-100 is read from CIFAR-10's path, with its own
-name. The times are those of an empty cache only if you clear it first.
+name, and each of its two encodings takes hours on a CPU. The times are those of an empty cache only if you clear it first.
 """
 
 import json
@@ -25,6 +25,7 @@ class Table(NamedTuple):
     """If there are any, only these methods are run."""
 
 
+BRIEFLY = ["protocol.tune_tasks=2", "search.trials=4", "seeds=2"]
 TABLES = {
     "minilm": Table("pretrained_text", [], {}),
     # Momeni et al., AAAI 2025.
@@ -34,7 +35,10 @@ TABLES = {
         {"ncm": 71.1, "slda": 89.1, "klda": 92.2},
     ),
     # McDonnell et al., NeurIPS 2023.
-    "vit": Table("pretrained_cifar100", [], {"ncm": 83.4, "ridge": 87.0, "ranpac": 89.0}),
+    "vit": Table("pretrained_cifar100", BRIEFLY, {"ncm": 83.4, "ridge": 87.0, "ranpac": 89.0}),
+    "vit_layers": Table(
+        "pretrained_cifar100", [*BRIEFLY, "data.encoder_layers=6"], {"ridge": 87.0, "ranpac": 89.0}
+    ),
 }
 
 
@@ -42,7 +46,8 @@ def measure(data: list[str], folder: Path) -> Iterator[str]:
     if banking := os.environ.get("BANKING77"):
         for name in ("minilm", "bart"):
             yield from compared(name, [f"data.path={banking}"], folder)
-    yield from compared("vit", [setting.replace("cifar10", "cifar100") for setting in data], folder)
+    for name in ("vit", "vit_layers"):
+        yield from compared(name, [setting.replace("cifar10", "cifar100") for setting in data], folder)
 
 
 def compared(name: str, data: list[str], folder: Path) -> Iterator[str]:

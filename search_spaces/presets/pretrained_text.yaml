@@ -12,6 +12,8 @@ protocol:
   setting: class_incremental
   batch_size: 500         # these methods learn the same from batches of any size
 
+# For InstAParam's row, list them as a mapping, with instaparam: {params: {controller: discriminant, mu: 0.001}},
+# and set batch_size to 10.
 methods: [ncm, slda, ridge, fecam, klda, ranpac]
 
 params:
