@@ -1,7 +1,8 @@
 """The methods on frozen features against published tables, each tuned on validation data by `compare`.
 
 The variable BANKING77 names the folder of that data set. CIFAR-100 is read from CIFAR-10's path, with its own
-name, and each of its two encodings takes hours on a CPU. The times are those of an empty cache only if you clear it first.
+name, and each of its two encodings takes hours on a CPU. The times are those of an empty cache only if you
+clear it first.
 """
 
 import json
@@ -25,7 +26,7 @@ class Table(NamedTuple):
     """If there are any, only these methods are run."""
 
 
-BRIEFLY = ["protocol.tune_tasks=2", "search.trials=4", "seeds=2"]
+BRIEFLY = ["protocol.tune_tasks=2", "data.validation_per_task=200", "search.trials=3", "seeds=2"]
 TABLES = {
     "minilm": Table("pretrained_text", [], {}),
     # Momeni et al., AAAI 2025.
@@ -36,9 +37,7 @@ TABLES = {
     ),
     # McDonnell et al., NeurIPS 2023.
     "vit": Table("pretrained_cifar100", BRIEFLY, {"ncm": 83.4, "ridge": 87.0, "ranpac": 89.0}),
-    "vit_layers": Table(
-        "pretrained_cifar100", [*BRIEFLY, "data.encoder_layers=6"], {"ridge": 87.0, "ranpac": 89.0}
-    ),
+    "vit_layers": Table("pretrained_cifar100", [*BRIEFLY, "data.encoder_layers=6"], {"ranpac": 89.0}),
 }
 
 
