@@ -77,7 +77,7 @@ class RunQueue:
     @property
     def seconds(self) -> float:
         """Since the launch's first run began. So an encoding before that uses up no budget of time."""
-        return time.monotonic() - self._began if self._began else 0.0
+        return 0.0 if self._began is None else time.monotonic() - self._began
 
     @property
     def best(self) -> int | None:
@@ -200,7 +200,8 @@ class RunQueue:
             job = replace(job, folder=self._folder_of(job.name))
         self._running.add(job.name)
         self._started.add(job.name)
-        self._began = self._began or time.monotonic()
+        if self._began is None:
+            self._began = time.monotonic()
         if not job.predict_test:
             self._failures.started(self.recorder.trials_of(job.name))
         origin = {"resources": job.run.resources, "versions": self._versions}
