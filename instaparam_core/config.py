@@ -36,7 +36,8 @@ HOW_TO_PASS_DATA = (
     "--set data.source=npz --set data.path=FILE."
 )
 MAX_TASKS = 1000
-_HUBS = ("timm:", "hf:")
+HUBS = ("timm:", "hf:")
+"""How the name of an encoder begins, unless it is a user's function."""
 _Fraction = Annotated[float, Field(ge=0, lt=1, allow_inf_nan=False)]
 
 
@@ -106,7 +107,7 @@ class DataConfig(Config):
     @property
     def encoder_modules(self) -> set[str]:
         """The user's top-level module that has the encoder, if it is module:function."""
-        is_a_function = self.encoder and not self.encoder.startswith(_HUBS)
+        is_a_function = self.encoder and not self.encoder.startswith(HUBS)
         return {top_of(self.encoder or "")} if is_a_function else set()
 
     @property
@@ -156,7 +157,7 @@ class DataConfig(Config):
     @field_validator("encoder")
     @classmethod
     def _known_encoder(cls, given: str | None) -> str | None:
-        if given is None or (given.startswith(_HUBS) and given.partition(":")[2]):
+        if given is None or (given.startswith(HUBS) and given.partition(":")[2]):
             return given
         return _function_named(given, "timm:NAME, hf:NAME")
 

@@ -105,7 +105,7 @@ class Encoder:
     def require_pure(self, examples: NDArray[Any]) -> None:
         """Features that depend on the batch would carry something of held-out examples into training."""
         together, alone = (self.encode(some, exact=True).features[:1] for some in (examples, examples[:1]))
-        if not alike(together, alone, 100 * ROUNDING if gpu.is_gpu(self._device) else ROUNDING):
+        if not alike(together, alone):
             raise InputError(
                 f"The encoder {self.recipe.name} gives an example other features in another batch. In eval "
                 "mode, it must use no random numbers and no statistics of the batch."

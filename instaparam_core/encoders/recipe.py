@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from instaparam_core.config import DataConfig, Kind, Precision, Preprocessing
+from instaparam_core.config import HUBS, DataConfig, Kind, Precision, Preprocessing
 from instaparam_core.data.dataset import Dataset
 from instaparam_core.stream_info import StreamInfo
 
@@ -55,7 +55,7 @@ class Recipe:
 
     @property
     def is_users(self) -> bool:
-        return not self.name.startswith(("timm:", "hf:"))
+        return not self.name.startswith(HUBS)
 
     def __str__(self) -> str:
         unusual = [

@@ -1,7 +1,6 @@
 """What is settled and checked once the data has been read, before anything is started."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,8 +19,8 @@ from sweep.process.child import ChildDiedError, ChildHungError, in_child
 from sweep.process.idleness import hung
 from sweep.runner.machine import can_use_cuda, on_this_machine
 from sweep.runner.training import dataset_of, require_servable, settled_by, trainer_on
-from sweep.search.sampling import Sampler
-from sweep.spec import RunSpec, Spec, trial_params
+from sweep.search.sampling import first_configurations
+from sweep.spec import RunSpec, Spec
 from sweep.spec.loading import check_sweep_settings
 from sweep.spec.sections import Search
 from sweep.user_code.code import Code
@@ -30,6 +29,7 @@ from sweep.user_code.module_values import modules_of, refuse_set_values
 from sweep.user_code.workspace import temporary_workspace
 
 _CONFIGURATIONS = 3
+"""So many are checked. If only trial 0's own values fail, the sweep is not refused."""
 _ON_THE_GPU = "It ran on the GPU. If it is written for a CPU alone, set resources.gpus: 0."
 
 
@@ -89,7 +89,8 @@ def checked_method(
     lacks_gpu = bool(spec.resources.gpus) and not can_use_cuda()
     run = spec.run(resources=spec.resources.changed(gpus=0.0)) if lacks_gpu else spec.run()
     short = inputs.lengths.short if spec.search.pruner == "race" else None
-    check = partial(_faults, configurations=list(_configurations(spec)), stream=stream, short=short)
+    configurations = list(first_configurations(spec, _CONFIGURATIONS))
+    check = partial(_faults, configurations=configurations, stream=stream, short=short)
     if code.folder is None:
         faults = check(run)
     else:
@@ -108,15 +109,6 @@ def require_class_orders(spec: Spec) -> None:
             "{class_order_seed}, so all its runs would have one order. If its seed draws the order, set "
             "method.seed_orders_classes: true."
         )
-
-
-def _configurations(spec: Spec) -> Iterator[dict[str, Any]]:
-    """Trial 0's parameters and the next few. If only its own values fail, the sweep is not refused."""
-    yield spec.params
-    sampler = Sampler(spec)
-    for number in range(1, min(_CONFIGURATIONS, sampler.total(None))):
-        with suppress(InputError):
-            yield trial_params(spec, sampler.propose(number, None))
 
 
 def _checked_in_a_copy(

@@ -156,10 +156,7 @@ class Launch:
     ) -> Plan:
         uses = []
         for own, requests in zip(sweep_inputs, fresh or [()] * len(sweep_inputs), strict=True):
-            runs = [own.spec.run()]
-            for request in requests:
-                run, order = own.spec.run(params=request.params or own.spec.params), request.class_order_seed
-                runs.append((run if order is None else run.with_class_order(order)).on_whole_stream())
+            runs = [own.spec.run(), *(request.run_of(own.spec, own.spec.params) for request in requests)]
             uses.append(Use(own.spec, own.dataset, runs))
         return Plan(uses)
 

@@ -34,7 +34,14 @@ from sweep.results.explanations import unchecked_split
 from sweep.runner.jobs import not_captured_warning
 from sweep.runner.machine import gpus_here, idle_gpu_warning, on_this_machine, worker_here
 from sweep.runner.scripts import run_script
-from sweep.runner.training import build_trainer, dataset_of, require_servable, settled_by, stream_of
+from sweep.runner.training import (
+    build_trainer,
+    dataset_of,
+    require_servable,
+    settled_by,
+    stream_of,
+    trainer_on,
+)
 from sweep.spec import RunSpec, Spec
 from sweep.store.migrate import as_swept, stored_state
 from sweep.store.resuming import require_same_data
@@ -185,8 +192,11 @@ def _trained_on_our_stream(
         run = settled_by(dataset, run)
         splits = ("validation", "test") if run.data.validation else ("test",)
         with run.project.entered(), view:
-            require_servable(run, stream_of(run, dataset).info)  # before hours of encoding
-            dataset, frozen, _ = served_alone(run, dataset, view)
-            trainer = build_trainer(run, dataset, splits=splits, device=device, frozen_features=frozen)
+            stream = stream_of(run, dataset)
+            require_servable(run, stream.info)  # before hours of encoding
+            served = served_alone(run, dataset, view)
+            if served.dataset is not dataset:
+                stream = stream_of(run, served.dataset)
+            trainer = trainer_on(stream, run, splits=splits, device=device, frozen_features=served.frozen)
             _train_to_the_end(trainer, view)
     return trainer.measurements

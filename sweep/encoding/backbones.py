@@ -17,8 +17,8 @@ from instaparam_core.training.loading import load_method
 from sweep.encoding.describing import in_a_new_child, signature_of
 from sweep.encoding.pending import recipe_for
 from sweep.process.child import in_child
-from sweep.search.sampling import Sampler
-from sweep.spec import RunSpec, Spec, trial_params
+from sweep.search.sampling import first_configurations
+from sweep.spec import RunSpec, Spec
 from sweep.spec.document import strings_in
 
 _TRIED_TRIALS = 40
@@ -37,10 +37,7 @@ def frozen_backbones(spec: Spec | RunSpec, runs: Sequence[RunSpec]) -> dict[str,
 def _frozen_backbones(spec: Spec | RunSpec, trials: list[dict[str, Any]]) -> dict[str, bool]:
     found = dict[str, bool]()
     if isinstance(spec, Spec) and spec.space:
-        sampler = Sampler(spec)
-        for number in range(1, min(_TRIED_TRIALS, sampler.total(None))):
-            with suppress(InputError):
-                trials.append(trial_params(spec, sampler.propose(number, None)))
+        trials += first_configurations(spec, _TRIED_TRIALS)
     model = load_method(str(spec.method), spec.project).Params
     for params in map(partial(validated_params, model), trials):
         for name, mirrored in reusable_backbones(params).items():

@@ -15,6 +15,7 @@ from instaparam_core.project import Project
 from sweep.process.child import Child
 from sweep.runner.machine import variables_without_gpus, worker_here
 from sweep.spec import RunSpec, Spec
+from sweep.store.code_record import file_digest
 
 Result = TypeVar("Result")
 
@@ -37,8 +38,8 @@ def signature_of(encoder: Encoder) -> Signature:
     digests = set()
     for name in [name for name in _opened if is_users_file(name) and not name.startswith(_OF_THE_SYSTEM)]:
         if (file := Path(name)).is_file() and file.suffix not in (".py", ".pyc"):
-            with suppress(OSError), file.open("rb") as content:
-                digests.add(hashlib.file_digest(content, "sha256").hexdigest())
+            with suppress(OSError):
+                digests.add(file_digest(file))
     code = hashlib.sha256(repr([encoder.signature.code, sorted(digests)]).encode())
     return encoder.signature._replace(code=code.hexdigest()[:16])
 

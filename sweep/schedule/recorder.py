@@ -58,12 +58,7 @@ class Recorder:
         return [self.results.trials[number] for number in sorted(self._trials_of[name])]
 
     def job_for(self, request: Request) -> Job:
-        params = request.params or self.results.trials[request.trial].params
-        run = self.spec.run(params=params, seed=request.seed).shortened(request.short_length)
-        if request.fresh:
-            run = run.on_whole_stream()
-        if request.class_order_seed is not None:
-            run = run.with_class_order(request.class_order_seed)
+        run = request.run_of(self.spec, self.results.trials[request.trial].params)
         config = RunConfig.of(
             run,
             code=self.results.code.labels[0],

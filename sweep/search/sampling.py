@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -13,11 +14,12 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 from scipy.stats import qmc
 
+from instaparam_core.errors import InputError
 from search_spaces import SpaceError
 from sweep.messages import SweepError
 from sweep.results.history import History
 from sweep.results.optuna_view import optuna_trial
-from sweep.spec import Spec
+from sweep.spec import Spec, trial_params
 from sweep.spec.trial_values import accepted
 
 # TPE draws its first trials at random. Optuna's 10 of those would be a third of a usual sweep.
@@ -207,3 +209,12 @@ class Sampler:
             n: rank for rank, n in enumerate(ranking) if rank < _BEST_SHOWN or n >= number - _LATEST_SHOWN
         }
         return dict.fromkeys(running[-_RUNNING_SHOWN:]) | shown
+
+
+def first_configurations(spec: Spec, count: int) -> Iterator[dict[str, Any]]:
+    """The parameters of so many trials, from trial 0 on. Those that the method rejects are left out."""
+    yield spec.params
+    sampler = Sampler(spec)
+    for number in range(1, min(count, sampler.total(None))):
+        with suppress(InputError):
+            yield trial_params(spec, sampler.propose(number, None))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sweep.results.history import History
+from sweep.spec import RunSpec, Spec
 from sweep.store.records import RoundRecord, RunRecord
 
 
@@ -22,6 +23,12 @@ class Request(NamedTuple):
     """None keeps the spec's class order."""
     params: Mapping[str, Any] | None = None
     """For `confirm --vary`, in place of the trial's own."""
+
+    def run_of(self, spec: Spec, trial_params: Mapping[str, Any]) -> RunSpec:
+        run = spec.run(params=self.params or trial_params, seed=self.seed).shortened(self.short_length)
+        if self.fresh:
+            run = run.on_whole_stream()
+        return run if self.class_order_seed is None else run.with_class_order(self.class_order_seed)
 
 
 @dataclass(frozen=True, kw_only=True)
